@@ -1,0 +1,27 @@
+# Everyday commands. CMake does the building, into $(BUILD).
+BUILD ?= build
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+CMAKE_FLAGS ?=
+
+.PHONY: all test demo bench test-python clean
+
+all:
+	cmake -S . -B $(BUILD) $(CMAKE_FLAGS)
+	cmake --build $(BUILD) --parallel $(JOBS) -- --no-print-directory
+
+test: all
+	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
+
+demo:
+	cmake -S . -B $(BUILD) $(CMAKE_FLAGS)
+	cmake --build $(BUILD) --parallel $(JOBS) --target normkit_demo -- --no-print-directory
+	$(BUILD)/normkit_demo examples/demo/data
+
+bench:
+	bench/run $(ARGS)
+
+test-python:
+	python/run-tests $(ARGS)
+
+clean:
+	rm -rf $(BUILD)

@@ -1,0 +1,418 @@
+/* normkit: neural-network normalization layers, forward and backward, on any layout.
+ *
+ * Every layer is one operation,
+ *
+ *     y = activation((x + residual - mean) * rstd * gamma + beta + skip)
+ *
+ * where a *group* is the set of elements that share one mean and one rstd. Describe the tensors as
+ * views, make an operation, and call a verb. This is instance norm with a clamp, in place:
+ *
+ *     normkit_view x = normkit_nhwc(pixels, NORMKIT_F32, n, c, h, w);
+ *     normkit_op op = normkit_instance_norm();
+ *     op.activation = normkit_clamp(0, 6);
+ *     normkit_forward_args args = {.size = sizeof args, .x = x, .y = x};
+ *     normkit_status status = normkit_forward(op, &args, NULL);
+ *
+ * There is nothing to create or destroy, and every function may be called from any thread.
+ * Constructors never fail: a verb refuses what is wrong with their result, before any write. */
+#ifndef NORMKIT_NORMKIT_H
+#define NORMKIT_NORMKIT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define NORMKIT_VERSION_MAJOR 0
+#define NORMKIT_VERSION_MINOR 1
+#define NORMKIT_VERSION_PATCH 0
+
+#if defined(_WIN32) && defined(NORMKIT_BUILDING_SHARED)
+#define NORMKIT_API __declspec(dllexport)
+#elif defined(__GNUC__) && defined(NORMKIT_BUILDING_SHARED)
+#define NORMKIT_API __attribute__((visibility("default")))
+#else
+#define NORMKIT_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Statuses ------------------------------------------------------------------------------- */
+
+typedef int32_t normkit_status;
+enum {
+    NORMKIT_OK = 0,
+    NORMKIT_INVALID = 1,       /* The arguments are wrong. */
+    NORMKIT_UNSUPPORTED = 2,   /* They make sense, but this library does not offer that. */
+    NORMKIT_OUT_OF_MEMORY = 3, /* No workspace was given and none could be allocated. */
+    NORMKIT_DEVICE_ERROR = 4,  /* From normkit/cuda.h: the driver or the device failed. */
+    NORMKIT_REMOTE_ERROR = 5   /* From normkit/mpi.h: another rank, or the exchange, failed. */
+};
+
+/* "ok", "invalid" and so on; "unknown" for any other value. */
+NORMKIT_API const char *normkit_status_name(normkit_status status);
+
+/* ---- Views ---------------------------------------------------------------------------------- */
+
+#define NORMKIT_MAX_RANK 8
+
+typedef int32_t normkit_dtype;
+enum {
+    NORMKIT_ABSENT = 0, /* The argument is not given, so a zeroed view is an absent one. */
+    NORMKIT_F32 = 1,
+    NORMKIT_F64 = 2,
+    NORMKIT_F16 = 3,
+    NORMKIT_BF16 = 4,
+    NORMKIT_S8 = 5, /* The integer types are quantized data, for forward only. */
+    NORMKIT_U8 = 6,
+    NORMKIT_S16 = 7,
+    NORMKIT_BOOL = 8 /* One byte, true unless 0. For masks only. */
+};
+
+/* "f32", "bf16" and so on; NULL for a value that is not a type. */
+NORMKIT_API const char *normkit_dtype_name(normkit_dtype dtype);
+/* Bytes per element; 0 for a value that is not a type. */
+NORMKIT_API size_t normkit_dtype_size(normkit_dtype dtype);
+
+/* A tensor in the caller's memory. Axes are logical, (N, C, spatial...), whatever the layout:
+ * channels-last, padded rows and slices are only strides. */
+typedef struct normkit_view {
+    void *data; /* Element (0, 0, ...), aligned to its type. May be NULL if the view is empty. */
+    normkit_dtype dtype;
+    int32_t rank;                      /* 0, a scalar, to NORMKIT_MAX_RANK. */
+    int64_t shape[NORMKIT_MAX_RANK];   /* Entries past the rank are ignored. */
+    int64_t strides[NORMKIT_MAX_RANK]; /* In elements, of either sign; inputs may use 0. */
+    double scale;                      /* Integer types: q means (q - zero_point) * scale. */
+    int32_t zero_point;
+    int32_t reserved[3]; /* Must be 0. */
+} normkit_view;
+
+/* Constructors take a const pointer so that they serve inputs too; only outputs are written. */
+
+/* Row-major with no gaps. `shape` has `rank` entries. */
+NORMKIT_API normkit_view normkit_contiguous(const void *data, normkit_dtype dtype, int32_t rank,
+                                            const int64_t *shape);
+/* Stored as (N, spatial..., C). `shape` is still (N, C, spatial...). */
+NORMKIT_API normkit_view normkit_channels_last(const void *data, normkit_dtype dtype, int32_t rank,
+                                               const int64_t *shape);
+/* Any layout. `strides` has `rank` entries, in elements. */
+NORMKIT_API normkit_view normkit_strided(const void *data, normkit_dtype dtype, int32_t rank,
+                                         const int64_t *shape, const int64_t *strides);
+NORMKIT_API normkit_view normkit_scalar(const void *data, normkit_dtype dtype);
+NORMKIT_API normkit_view normkit_vector(const void *data, normkit_dtype dtype, int64_t length);
+NORMKIT_API normkit_view normkit_matrix(const void *data, normkit_dtype dtype, int64_t rows,
+                                        int64_t columns);
+/* Both take their extents in the logical order n, c, h, w. */
+NORMKIT_API normkit_view normkit_nchw(const void *data, normkit_dtype dtype, int64_t n, int64_t c,
+                                      int64_t h, int64_t w);
+NORMKIT_API normkit_view normkit_nhwc(const void *data, normkit_dtype dtype, int64_t n, int64_t c,
+                                      int64_t h, int64_t w);
+/* `view`, of an integer type, with its scale (positive and finite) and zero point (in the type's
+ * range). Stores saturate, round ties to even, and write NaN as the zero point. */
+NORMKIT_API normkit_view normkit_quantized(normkit_view view, double scale, int32_t zero_point);
+
+/* ---- Operations ----------------------------------------------------------------------------- */
+
+/* A set of axes. Negative ones count from the end; none may be named twice. */
+typedef struct normkit_axes {
+    int32_t count;
+    int32_t axis[NORMKIT_MAX_RANK];
+    int32_t complement; /* 1: the set is every axis but those listed. Otherwise 0. */
+} normkit_axes;
+
+NORMKIT_API normkit_axes normkit_axes_of(int32_t count, const int32_t *axes);
+NORMKIT_API normkit_axes normkit_axes_except(int32_t count, const int32_t *axes);
+NORMKIT_API normkit_axes normkit_last_axes(int32_t count);
+
+/* What is taken out of a group of n elements, and which `var` its rstd comes from. */
+typedef int32_t normkit_method;
+enum {
+    NORMKIT_MEAN_VARIANCE = 0, /* The mean; var = sum((x - mean)^2) / n. */
+    NORMKIT_MEAN_ONLY = 1,     /* The mean; rstd = 1. */
+    NORMKIT_RMS = 2,           /* No mean; var = sum(x^2) / n. */
+    NORMKIT_L2 = 3             /* No mean; var = sum(x^2). */
+};
+
+/* Where eps goes. An rstd that would be 1 / 0 is 0. */
+typedef int32_t normkit_eps_mode;
+enum {
+    NORMKIT_EPS_INSIDE = 0,  /* rstd = 1 / sqrt(var + eps) */
+    NORMKIT_EPS_OUTSIDE = 1, /* rstd = 1 / (sqrt(var) + eps) */
+    NORMKIT_EPS_FLOOR = 2    /* rstd = 1 / max(sqrt(var), eps) */
+};
+
+typedef int32_t normkit_activation_kind;
+enum {
+    NORMKIT_IDENTITY = 0,
+    NORMKIT_RELU = 1,
+    NORMKIT_CLAMP = 2,      /* a: the minimum, -1; b: the maximum, 1. Either may be infinite. */
+    NORMKIT_LEAKY_RELU = 3, /* a: the slope below 0, 0.01 */
+    NORMKIT_ELU = 4,        /* a: alpha, 1 */
+    NORMKIT_SELU = 5,       /* a: alpha, 1.67326...; b: lambda, 1.05070... */
+    NORMKIT_TANH = 6,
+    NORMKIT_SIGMOID = 7,
+    NORMKIT_SILU = 8,
+    NORMKIT_GELU = 9, /* The erf form. */
+    NORMKIT_GELU_TANH = 10,
+    NORMKIT_HARD_SWISH = 11
+};
+
+typedef struct normkit_activation {
+    normkit_activation_kind kind;
+    int32_t reserved; /* Must be 0. */
+    double a, b;      /* Ignored by a kind that does not list them. */
+} normkit_activation;
+
+/* An activation with the default parameters listed above, which are PyTorch's. */
+NORMKIT_API normkit_activation normkit_activation_of(normkit_activation_kind kind);
+NORMKIT_API normkit_activation normkit_clamp(double min, double max);
+/* "none", "relu", "leaky_relu", "gelu_tanh" and so on; NULL for a value that is not a kind. */
+NORMKIT_API const char *normkit_activation_name(normkit_activation_kind kind);
+
+/* Bits of normkit_op.flags. */
+enum {
+    NORMKIT_GAMMA_PLUS_ONE = 1 << 0,       /* Scale by 1 + gamma. */
+    NORMKIT_PARAMETERS_PER_GROUP = 1 << 1, /* gamma and beta count `groups` along axis 1, not C. */
+    NORMKIT_BIASED_RUNNING_VAR = 1 << 2,   /* Leave out the factor n / (n - 1). */
+    NORMKIT_SKIP_NONFINITE = 1 << 3,       /* Keep a running mean and var if either new one is NaN
+                                              or infinite. */
+    NORMKIT_FROZEN_STATISTICS = 1 << 4     /* Backward treats measured statistics as constants. */
+};
+
+/* A layer's description. Make one with a constructor below, then adjust it. */
+typedef struct normkit_op {
+    normkit_axes axes;           /* The axes that a group spans; the others are *kept*. */
+    normkit_axes parameter_axes; /* The axes that gamma and beta usually vary along. */
+    int64_t groups; /* Above 1: axis 1, which must be in `axes`, is cut into this many equal
+                       runs, each with statistics of its own. Otherwise 1. */
+    normkit_method method;
+    normkit_eps_mode eps_mode;
+    double eps;      /* Finite, 0 or more. */
+    double momentum; /* 0 to 1: running = (1 - momentum) * running + momentum * measured. */
+    normkit_activation activation;
+    uint32_t flags;
+    uint32_t reserved[7]; /* Must be 0. */
+} normkit_op;
+
+/*                     a group spans        parameter axes  method         eps
+ * batch_norm          all but axis 1       1               mean, variance 1e-5
+ * instance_norm       all but axes 0, 1    1               mean, variance 1e-5
+ * group_norm          all but axis 0, cut  1               mean, variance 1e-5
+ * mvn                 all but axes 0, 1    1               mean, variance 1e-9, outside
+ * mvn_across_channels all but axis 0       1               mean, variance 1e-9, outside
+ * layer_norm          the last axis        the same        mean, variance 1e-5
+ * rms_norm            the last axis        the same        RMS            1e-6
+ * l2_norm             the last axis        the same        L2             1e-12, as a floor
+ *
+ * All have momentum 0.1 and no activation. Batch norm trains unless its statistics are given. */
+NORMKIT_API normkit_op normkit_batch_norm(void);
+NORMKIT_API normkit_op normkit_instance_norm(void);
+NORMKIT_API normkit_op normkit_group_norm(int64_t groups);
+NORMKIT_API normkit_op normkit_mvn(void);
+NORMKIT_API normkit_op normkit_mvn_across_channels(void);
+NORMKIT_API normkit_op normkit_layer_norm(void);
+NORMKIT_API normkit_op normkit_rms_norm(void);
+NORMKIT_API normkit_op normkit_l2_norm(void);
+/* `op` with `axes` as both its axes and its parameter axes. Layer norm over the last two axes is
+ * normkit_over(normkit_layer_norm(), normkit_last_axes(2)). */
+NORMKIT_API normkit_op normkit_over(normkit_op op, normkit_axes axes);
+
+/* The number of groups that `op` makes of `x`, or -1 if a verb would refuse the pair. Groups are
+ * numbered row-major over the kept axes, axis 1 counting as kept, of extent `groups`, if cut. */
+NORMKIT_API int64_t normkit_group_count(normkit_op op, normkit_view x);
+
+/* ---- Statistics ----------------------------------------------------------------------------- */
+
+/* All that forward learns of a group, with no loss of accuracy. With unit = 2^exponent,
+ *
+ *     mean               = (mean_hi + mean_lo) * unit            (0 for RMS and L2)
+ *     sum((x - mean)^2)  = (squares_hi + squares_lo) * unit^2
+ *
+ * All zeros is the group of no elements. The layout is fixed, so records may be stored or sent. */
+typedef struct normkit_moments {
+    double count;
+    double mean_hi, mean_lo;
+    double squares_hi, squares_lo;
+    double exponent; /* A whole number, and 0 unless f64 data would overflow or underflow. */
+} normkit_moments;
+
+/* What backward sums over a group, with g = gamma * dy and xhat = (x - mean) * rstd. */
+typedef struct normkit_sums {
+    double g;
+    double g_xhat;
+} normkit_sums;
+
+/* Records as an argument: a contiguous f64 matrix with one row for each group. */
+NORMKIT_API normkit_view normkit_moments_view(const normkit_moments *moments, int64_t groups);
+NORMKIT_API normkit_view normkit_sums_view(const normkit_sums *sums, int64_t groups);
+
+/* Merge part[i], taken over other elements of the same group, into total[i], for i < groups. */
+NORMKIT_API void normkit_merge_moments(normkit_moments *total, const normkit_moments *part,
+                                       int64_t groups);
+NORMKIT_API void normkit_merge_sums(normkit_sums *total, const normkit_sums *part, int64_t groups);
+
+/* Statistics as arguments. An input is `moments` alone, or `mean` with one of `var` and `rstd`
+ * (RMS and L2 take no mean; mean-only takes nothing else). Any of the four may be an output. */
+typedef struct normkit_statistics {
+    normkit_view mean;
+    normkit_view var; /* As normkit_method defines it: biased, and without eps. */
+    normkit_view rstd;
+    normkit_view moments;
+} normkit_statistics;
+
+/* ---- Context -------------------------------------------------------------------------------- */
+
+/* Calls task(work, i) once for each i < count, in any order and on any threads, and returns when
+ * all have returned. Tasks never wait for one another. */
+typedef void (*normkit_task)(void *work, int64_t index);
+typedef void (*normkit_executor)(void *pool, int64_t count, normkit_task task, void *work);
+
+/* How a call runs. A NULL context, or a zero field, asks for the default. No field changes a bit
+ * of the result. */
+typedef struct normkit_context {
+    size_t size;               /* sizeof(normkit_context) */
+    int32_t threads;           /* The most threads to use; with an executor, how many it has. */
+    int32_t reserved;          /* Must be 0. */
+    normkit_executor executor; /* By default OpenMP, or the calling thread where that is absent. */
+    void *pool;                /* Passed to the executor. */
+    void *workspace;           /* Scratch memory, of any alignment. With it nothing is allocated. */
+    size_t workspace_size;     /* At least what the verb's workspace query gives. */
+    char *message;             /* Receives the reason for a refusal, or "" on success. */
+    size_t message_size;       /* A longer message is cut. NORMKIT_MESSAGE_SIZE holds any. */
+} normkit_context;
+
+#define NORMKIT_MESSAGE_SIZE 512
+
+/* ---- Forward and backward ------------------------------------------------------------------- *
+ *
+ * Zero an argument struct, set `size` to its sizeof, and fill in what you have.
+ *
+ * Shapes are never guessed from sizes:
+ *   - *Data* has x's shape. An input may broadcast with strides of 0.
+ *   - A *parameter* is a scalar (rank 0), or has the shape of x's parameter axes, or has x's rank
+ *     with each extent 1 or x's. A gradient has its parameter's shape.
+ *   - A *statistic* has the shape of x's kept axes, or x's rank with extent 1 along the axes that a
+ *     group spans. One that is given or running may also be shared between groups: a scalar, of
+ *     extent 1 along kept axes, or shaped as the parameter axes where those are all kept.
+ * Parameters and statistics have any floating-point type and any strides.
+ *
+ * An output may be exactly the same view as an input where its comment says so. Other overlap is
+ * refused where it is cheap to see, and otherwise undefined. */
+
+typedef struct normkit_forward_args {
+    size_t size;        /* sizeof(normkit_forward_args) */
+    normkit_view x;     /* Data, of rank 1 or more. */
+    normkit_view y;     /* Data out; may be x, residual or skip. Absent, the call only measures. */
+    normkit_view gamma; /* Parameter. Absent, the scale is 1. */
+    normkit_view beta;  /* Parameter. Absent, the shift is 0. */
+
+    normkit_statistics given; /* In: used in place of measuring x. */
+    normkit_statistics saved; /* Out: what was measured, or what given moments amount to. */
+    /* Statistics, in and out, each optional: updated from what was measured or from given moments.
+     * Groups that share one are averaged, leaving out those with no elements. */
+    normkit_view running_mean;
+    normkit_view running_var;
+
+    /* Data added to x first. The sum is formed in f32 (f64 if either is f64), then rounded to the
+     * type of `sum`, else to that of x (f32 if x is quantized). */
+    normkit_view residual;
+    normkit_view sum;  /* Data out, floating-point: x + residual. May be x or residual. */
+    normkit_view skip; /* Data added just before the activation. */
+    /* NORMKIT_BOOL, of x's rank with each extent 1 or x's. Where it is false, an element stays out
+     * of the statistics and its y is 0, whatever the other inputs hold there. */
+    normkit_view mask;
+} normkit_forward_args;
+
+/* Bits of normkit_backward_args.accumulate. */
+enum {
+    NORMKIT_ACCUMULATE_DX = 1 << 0,
+    NORMKIT_ACCUMULATE_DGAMMA = 1 << 1,
+    NORMKIT_ACCUMULATE_DBETA = 1 << 2,
+    NORMKIT_ACCUMULATE_DSKIP = 1 << 3
+};
+
+/* Pass the operation and inputs that forward had, dy, and the gradients that you want. */
+typedef struct normkit_backward_args {
+    size_t size;         /* sizeof(normkit_backward_args) */
+    uint32_t accumulate; /* The gradients to add to. The others are overwritten. */
+    uint32_t reserved;   /* Must be 0. */
+    normkit_view x;      /* Data. A stored `sum` may stand for x and residual together. */
+    normkit_view dy;     /* Data. */
+    normkit_view dx;     /* Data out, the residual's gradient too. May be dy unless accumulated. */
+    normkit_view gamma;
+    normkit_view beta;   /* Matters only with an activation. */
+    normkit_view dgamma; /* Parameters out. Either may be asked for without its parameter. */
+    normkit_view dbeta;
+
+    /* At most one of these; with neither, x is measured again. */
+    normkit_statistics given; /* Constants, as at inference: dx = rstd * gamma * dy. */
+    normkit_statistics saved; /* Measured from x. The accuracy bounds need `moments`. */
+
+    normkit_view residual;
+    normkit_view dsum;  /* Data: the gradient of the stored `sum`, added to dx, masked or not. */
+    normkit_view skip;  /* Matters only with an activation. */
+    normkit_view dskip; /* Data out: dy taken back through the activation and the mask. */
+    normkit_view mask;
+
+    /* Data, in place of x, for a forward that ran in place. It needs `saved`, and an operation with
+     * no gamma, beta, residual, skip or activation. */
+    normkit_view y;
+
+    /* For groups that span several calls, each with the merged saved.moments. First ask each part
+     * for `sums` and its share of dgamma and dbeta. Then merge the sums, and pass them as
+     * `total_sums` when asking each part for dx. */
+    normkit_view sums;       /* Out, from normkit_sums_view. */
+    normkit_view total_sums; /* In, likewise. */
+} normkit_backward_args;
+
+NORMKIT_API normkit_status normkit_forward(normkit_op op, const normkit_forward_args *args,
+                                           const normkit_context *context);
+NORMKIT_API normkit_status normkit_backward(normkit_op op, const normkit_backward_args *args,
+                                            const normkit_context *context);
+
+/* Set *bytes to the workspace that the verb needs, which may be 0. It depends on neither the data
+ * pointers, which may be NULL, nor the threads. Only the context's message is used. */
+NORMKIT_API normkit_status normkit_forward_workspace(normkit_op op,
+                                                     const normkit_forward_args *args,
+                                                     size_t *bytes, const normkit_context *context);
+NORMKIT_API normkit_status normkit_backward_workspace(normkit_op op,
+                                                      const normkit_backward_args *args,
+                                                      size_t *bytes,
+                                                      const normkit_context *context);
+
+/* ---- Folding -------------------------------------------------------------------------------- */
+
+/* A convolution or linear layer with C output channels, and the inference batch norm after it.
+ * All are floating-point, and all but the weights are vectors of length C. */
+typedef struct normkit_fold_args {
+    size_t size;          /* sizeof(normkit_fold_args) */
+    int32_t channel_axis; /* The weights' axis of output channels: 0 for OIHW, -1 for HWIO. */
+    int32_t reserved;     /* Must be 0. */
+    normkit_view weights;
+    normkit_view bias;           /* Optional, as are gamma and beta. */
+    normkit_view folded_weights; /* Out: weights * rstd * gamma. May be weights. */
+    normkit_view folded_bias;    /* Out: (bias - mean) * rstd * gamma + beta. May be bias. */
+    normkit_view gamma;
+    normkit_view beta;
+    normkit_statistics given; /* mean, with one of var and rstd. */
+} normkit_fold_args;
+
+/* Makes one layer of the two. `op` is the batch norm, and has no activation. Needs no workspace. */
+NORMKIT_API normkit_status normkit_fold_batch_norm(normkit_op op, const normkit_fold_args *args,
+                                                   const normkit_context *context);
+
+/* ---- This build ----------------------------------------------------------------------------- */
+
+/* The library's version, as "major.minor.patch". */
+NORMKIT_API const char *normkit_version(void);
+/* The instruction set in use: "portable", "avx2", "avx512" or "neon". It is the best that the CPU
+ * has, unless the environment variable NORMKIT_ISA names a lower one before the first call. */
+NORMKIT_API const char *normkit_isa(void);
+/* The threads that a call from here would use by default. */
+NORMKIT_API int32_t normkit_default_threads(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
