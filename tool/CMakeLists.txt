@@ -1,0 +1,16 @@
+# The normkit command, and two small libraries that it shares with the tests, demo and benchmark.
+add_library(normkit_npy STATIC npy_array.c npy_file.c npy_header.c)
+target_include_directories(normkit_npy PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(normkit_npy PUBLIC m)
+
+add_library(normkit_timing STATIC timing.c timing_floor.c)
+target_include_directories(normkit_timing PUBLIC .)
+target_compile_definitions(normkit_timing PRIVATE _XOPEN_SOURCE=700)
+target_link_libraries(normkit_timing PUBLIC m)
+set_target_properties(normkit_timing PROPERTIES POSITION_INDEPENDENT_CODE ON)
+if(NORMKIT_OPENMP)
+  find_package(OpenMP QUIET COMPONENTS C)
+  if(OpenMP_C_FOUND)
+    target_link_libraries(normkit_timing PRIVATE OpenMP::OpenMP_C)
+  endif()
+endif()
