@@ -1,0 +1,185 @@
+/* The register layer for AVX2 with FMA and F16C. simd.h states the contract. */
+#ifndef NORMKIT_CPU_SIMD_AVX2_H
+#define NORMKIT_CPU_SIMD_AVX2_H
+
+#include <immintrin.h>
+#include <string.h>
+
+#if NORMKIT_WIDE
+typedef __m256d reg;
+#define REG_LANES 4
+#define TYPED(name) _mm256_##name##_pd
+INLINE __m256i bits_of(reg v) { return _mm256_castpd_si256(v); }
+INLINE reg from_bits(__m256i bits) { return _mm256_castsi256_pd(bits); }
+#else
+typedef __m256 reg;
+#define REG_LANES 8
+#define TYPED(name) _mm256_##name##_ps
+INLINE __m256i bits_of(reg v) { return _mm256_castps_si256(v); }
+INLINE reg from_bits(__m256i bits) { return _mm256_castsi256_ps(bits); }
+#endif
+
+INLINE reg reg_splat(real value) { return TYPED(set1)(value); }
+INLINE reg reg_load(const void *from) { return from_bits(_mm256_loadu_si256(from)); }
+INLINE void reg_store(void *to, reg v) { _mm256_storeu_si256(to, bits_of(v)); }
+INLINE reg reg_add(reg a, reg b) { return TYPED(add)(a, b); }
+INLINE reg reg_sub(reg a, reg b) { return TYPED(sub)(a, b); }
+INLINE reg reg_mul(reg a, reg b) { return TYPED(mul)(a, b); }
+INLINE reg reg_div(reg a, reg b) { return TYPED(div)(a, b); }
+INLINE reg reg_fma(reg a, reg b, reg c) { return TYPED(fmadd)(a, b, c); }
+INLINE reg reg_abs(reg v) { return TYPED(andnot)(reg_splat((real)-0.0), v); }
+INLINE reg reg_min(reg limit, reg v) { return TYPED(min)(limit, v); }
+INLINE reg reg_max(reg limit, reg v) { return TYPED(max)(limit, v); }
+
+INLINE reg reg_if_less(reg a, reg b, reg yes, reg no) {
+    return TYPED(blendv)(no, yes, TYPED(cmp)(a, b, _CMP_LT_OQ));
+}
+
+INLINE __m256i first_words(int words) {
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32(words), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+
+INLINE reg reg_first(reg v, int count) {
+    return TYPED(and)(v, from_bits(first_words(count * (8 / REG_LANES))));
+}
+
+INLINE reg reg_load_bytes(const void *from, int bytes) {
+    __m256i whole = first_words(bytes >> 2);
+    __m256i bits = _mm256_maskload_epi32(from, whole);
+    if (bytes & 2) {
+        uint16_t last;
+        memcpy(&last, (const char *)from + bytes - 2, sizeof last);
+        __m256i word = _mm256_xor_si256(whole, first_words((bytes >> 2) + 1));
+        bits = _mm256_or_si256(bits, _mm256_and_si256(word, _mm256_set1_epi32(last)));
+    }
+    return from_bits(bits);
+}
+
+/* By halves, because a masked store takes dozens of micro-operations on AMD cores. */
+INLINE void reg_store_bytes(void *to, reg v, int bytes) {
+    char *next = to;
+    __m128i rest = _mm256_castsi256_si128(bits_of(v));
+    if (bytes & 16) {
+        memcpy(next, &rest, 16);
+        rest = _mm256_extracti128_si256(bits_of(v), 1);
+        next += 16;
+    }
+    if (bytes & 8) {
+        _mm_storel_epi64((void *)next, rest);
+        rest = _mm_srli_si128(rest, 8);
+        next += 8;
+    }
+    if (bytes & 4) {
+        int32_t word = _mm_cvtsi128_si32(rest);
+        memcpy(next, &word, 4);
+        rest = _mm_srli_si128(rest, 4);
+        next += 4;
+    }
+    if (bytes & 2) {
+        uint16_t last = (uint16_t)_mm_cvtsi128_si32(rest);
+        memcpy(next, &last, 2);
+    }
+}
+
+INLINE void reg_stream(void *to, reg v) {
+    _mm_stream_si128(to, _mm256_castsi256_si128(bits_of(v)));
+    _mm_stream_si128((__m128i *)to + 1, _mm256_extracti128_si256(bits_of(v), 1));
+}
+
+INLINE void reg_stream_fence(void) { _mm_sfence(); }
+INLINE void reg_prefetch(const void *address) { __builtin_prefetch(address, 0, 2); }
+
+INLINE double sum_of_doubles(__m256d v) {
+    __m128d half = _mm_add_pd(_mm256_castpd256_pd128(v), _mm256_extractf128_pd(v, 1));
+    return _mm_cvtsd_f64(_mm_add_sd(half, _mm_unpackhi_pd(half, half)));
+}
+
+#if NORMKIT_WIDE
+
+INLINE reg reg_power_of_two(reg n) {
+    return from_bits(_mm256_slli_epi64(bits_of(reg_add(n, reg_splat(0x1p52 + 1023))), 52));
+}
+
+INLINE reg reg_keep(reg v, const uint8_t *mask) {
+    int32_t bytes;
+    memcpy(&bytes, mask, sizeof bytes);
+    __m256i lanes = _mm256_cvtepu8_epi64(_mm_cvtsi32_si128(bytes));
+    return TYPED(andnot)(from_bits(_mm256_cmpeq_epi64(lanes, _mm256_setzero_si256())), v);
+}
+
+INLINE real reg_sum(reg v) { return sum_of_doubles(v); }
+
+INLINE real reg_largest(reg v) {
+    __m128d half = _mm_max_pd(_mm256_castpd256_pd128(v), _mm256_extractf128_pd(v, 1));
+    return _mm_cvtsd_f64(_mm_max_sd(half, _mm_unpackhi_pd(half, half)));
+}
+
+#else
+
+INLINE reg reg_power_of_two(reg n) {
+    return from_bits(_mm256_slli_epi32(bits_of(reg_add(n, reg_splat(0x1p23F + 127))), 23));
+}
+
+INLINE reg reg_keep(reg v, const uint8_t *mask) {
+    __m256i lanes = _mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)mask));
+    return TYPED(andnot)(from_bits(_mm256_cmpeq_epi32(lanes, _mm256_setzero_si256())), v);
+}
+
+INLINE real reg_sum(reg v) {
+    __m128 half = _mm_add_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1));
+    half = _mm_add_ps(half, _mm_movehl_ps(half, half));
+    return _mm_cvtss_f32(_mm_add_ss(half, _mm_movehdup_ps(half)));
+}
+
+INLINE real reg_largest(reg v) {
+    __m128 half = _mm_max_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1));
+    half = _mm_max_ps(half, _mm_movehl_ps(half, half));
+    return _mm_cvtss_f32(_mm_max_ss(half, _mm_movehdup_ps(half)));
+}
+
+INLINE reg reg_load_f16(const void *from) { return _mm256_cvtph_ps(_mm_loadu_si128(from)); }
+
+INLINE reg reg_load_bf16(const void *from) {
+    __m256i spread = _mm256_setr_epi8(-1, -1, 0, 1, -1, -1, 2, 3, -1, -1, 4, 5, -1, -1, 6, 7, -1,
+                                      -1, 8, 9, -1, -1, 10, 11, -1, -1, 12, 13, -1, -1, 14, 15);
+    __m256i twice = _mm256_broadcastsi128_si256(_mm_loadu_si128(from));
+    return from_bits(_mm256_shuffle_epi8(twice, spread));
+}
+
+INLINE reg reg_pack_f16(reg low, reg high) {
+    return from_bits(_mm256_setr_m128i(_mm256_cvtps_ph(low, _MM_FROUND_TO_NEAREST_INT),
+                                       _mm256_cvtps_ph(high, _MM_FROUND_TO_NEAREST_INT)));
+}
+
+/* Separates the kept and the dropped halves first, so that sixteen values round at once. */
+INLINE reg reg_pack_bf16(reg low, reg high) {
+    __m256i separate = _mm256_broadcastsi128_si256(
+        _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
+    __m256i a = _mm256_shuffle_epi8(bits_of(low), separate);
+    __m256i b = _mm256_shuffle_epi8(bits_of(high), separate);
+    __m256i dropped = _mm256_unpacklo_epi64(a, b);
+    __m256i kept = _mm256_unpackhi_epi64(a, b);
+    /* Cap a NaN's payload, of either sign, so that a carry cannot leave the NaNs. */
+    kept = _mm256_min_epi16(kept, _mm256_set1_epi16(0x7fc0));
+    kept = _mm256_min_epu16(kept, _mm256_set1_epi16((int16_t)0xffc0));
+    /* The average's top bit is the carry out of dropped + 0x7fff + (kept & 1). */
+    __m256i odd = _mm256_and_si256(kept, _mm256_set1_epi16(1));
+    __m256i average = _mm256_avg_epu16(dropped, _mm256_or_si256(odd, _mm256_set1_epi16(0x7ffe)));
+    __m256i rounded = _mm256_add_epi16(kept, _mm256_srli_epi16(average, 15));
+    return from_bits(_mm256_permute4x64_epi64(rounded, 0xd8));
+}
+
+typedef __m256d dreg;
+INLINE dreg dreg_zero(void) { return _mm256_setzero_pd(); }
+INLINE dreg dreg_low(reg v) { return _mm256_cvtps_pd(_mm256_castps256_ps128(v)); }
+INLINE dreg dreg_high(reg v) { return _mm256_cvtps_pd(_mm256_extractf128_ps(v, 1)); }
+INLINE dreg dreg_load_f32(const float *from) { return _mm256_cvtps_pd(_mm_loadu_ps(from)); }
+INLINE dreg dreg_load(const double *from) { return _mm256_loadu_pd(from); }
+INLINE void dreg_store(double *to, dreg v) { _mm256_storeu_pd(to, v); }
+INLINE dreg dreg_add(dreg a, dreg b) { return _mm256_add_pd(a, b); }
+INLINE dreg dreg_fma(dreg a, dreg b, dreg c) { return _mm256_fmadd_pd(a, b, c); }
+INLINE double dreg_sum(dreg v) { return sum_of_doubles(v); }
+
+#endif
+
+#endif
