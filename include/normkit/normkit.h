@@ -7,14 +7,16 @@
  * where a *group* is the set of elements that share one mean and one rstd. Describe the tensors as
  * views, make an operation, and call a verb. This is instance norm with a clamp, in place:
  *
- *     normkit_view x = normkit_nhwc(pixels, NORMKIT_F32, n, c, h, w);
+ *     normkit_view x = normkit_nhwc(pixels, NORMKIT_F32, n, h, w, c);
  *     normkit_op op = normkit_instance_norm();
  *     op.activation = normkit_clamp(0, 6);
  *     normkit_forward_args args = {.size = sizeof args, .x = x, .y = x};
  *     normkit_status status = normkit_forward(op, &args, NULL);
  *
  * There is nothing to create or destroy, and every function may be called from any thread.
- * Constructors never fail: a verb refuses what is wrong with their result, before any write. */
+ * Constructors never fail: a verb refuses what is wrong with their result, before any write.
+ * Unknown enum values are NORMKIT_INVALID. Unknown flag bits and reserved fields that are not 0 are
+ * NORMKIT_UNSUPPORTED, since a later version may give them a meaning. */
 #ifndef NORMKIT_NORMKIT_H
 #define NORMKIT_NORMKIT_H
 
@@ -69,7 +71,7 @@ enum {
     NORMKIT_BOOL = 8 /* One byte, true unless 0. For masks only. */
 };
 
-/* "f32", "bf16" and so on; NULL for a value that is not a type. */
+/* "f32", "bf16" and so on. Types count up from 1; any other value gives NULL. */
 NORMKIT_API const char *normkit_dtype_name(normkit_dtype dtype);
 /* Bytes per element; 0 for a value that is not a type. */
 NORMKIT_API size_t normkit_dtype_size(normkit_dtype dtype);
@@ -102,11 +104,11 @@ NORMKIT_API normkit_view normkit_scalar(const void *data, normkit_dtype dtype);
 NORMKIT_API normkit_view normkit_vector(const void *data, normkit_dtype dtype, int64_t length);
 NORMKIT_API normkit_view normkit_matrix(const void *data, normkit_dtype dtype, int64_t rows,
                                         int64_t columns);
-/* Both take their extents in the logical order n, c, h, w. */
+/* Each takes its extents in the order of its name; either view has the shape (n, c, h, w). */
 NORMKIT_API normkit_view normkit_nchw(const void *data, normkit_dtype dtype, int64_t n, int64_t c,
                                       int64_t h, int64_t w);
-NORMKIT_API normkit_view normkit_nhwc(const void *data, normkit_dtype dtype, int64_t n, int64_t c,
-                                      int64_t h, int64_t w);
+NORMKIT_API normkit_view normkit_nhwc(const void *data, normkit_dtype dtype, int64_t n, int64_t h,
+                                      int64_t w, int64_t c);
 /* `view`, of an integer type, with its scale (positive and finite) and zero point (in the type's
  * range). Stores saturate, round ties to even, and write NaN as the zero point. */
 NORMKIT_API normkit_view normkit_quantized(normkit_view view, double scale, int32_t zero_point);
@@ -143,12 +145,12 @@ enum {
 
 typedef int32_t normkit_activation_kind;
 enum {
-    NORMKIT_IDENTITY = 0,
+    NORMKIT_NO_ACTIVATION = 0,
     NORMKIT_RELU = 1,
-    NORMKIT_CLAMP = 2,      /* a: the minimum, -1; b: the maximum, 1. Either may be infinite. */
-    NORMKIT_LEAKY_RELU = 3, /* a: the slope below 0, 0.01 */
-    NORMKIT_ELU = 4,        /* a: alpha, 1 */
-    NORMKIT_SELU = 5,       /* a: alpha, 1.67326...; b: lambda, 1.05070... */
+    NORMKIT_CLAMP = 2,      /* a: the minimum (default -1); b: the maximum (1). May be infinite. */
+    NORMKIT_LEAKY_RELU = 3, /* a: the slope below 0 (default 0.01) */
+    NORMKIT_ELU = 4,        /* a: alpha (default 1) */
+    NORMKIT_SELU = 5,       /* a: alpha (default 1.67326...); b: lambda (1.05070...) */
     NORMKIT_TANH = 6,
     NORMKIT_SIGMOID = 7,
     NORMKIT_SILU = 8,
@@ -166,7 +168,7 @@ typedef struct normkit_activation {
 /* An activation with the default parameters listed above, which are PyTorch's. */
 NORMKIT_API normkit_activation normkit_activation_of(normkit_activation_kind kind);
 NORMKIT_API normkit_activation normkit_clamp(double min, double max);
-/* "none", "relu", "leaky_relu", "gelu_tanh" and so on; NULL for a value that is not a kind. */
+/* "none", "relu", "leaky_relu", "gelu_tanh" and so on; kinds count up from 0, then it is NULL. */
 NORMKIT_API const char *normkit_activation_name(normkit_activation_kind kind);
 
 /* Bits of normkit_op.flags. */
@@ -182,7 +184,7 @@ enum {
 /* A layer's description. Make one with a constructor below, then adjust it. */
 typedef struct normkit_op {
     normkit_axes axes;           /* The axes that a group spans; the others are *kept*. */
-    normkit_axes parameter_axes; /* The axes that gamma and beta usually vary along. */
+    normkit_axes parameter_axes; /* What a gamma or beta of less than x's rank lies along. */
     int64_t groups; /* Above 1: axis 1, which must be in `axes`, is cut into this many equal
                        runs, each with statistics of its own. Otherwise 1. */
     normkit_method method;
@@ -220,6 +222,12 @@ NORMKIT_API normkit_op normkit_over(normkit_op op, normkit_axes axes);
 /* The number of groups that `op` makes of `x`, or -1 if a verb would refuse the pair. Groups are
  * numbered row-major over the kept axes, axis 1 counting as kept, of extent `groups`, if cut. */
 NORMKIT_API int64_t normkit_group_count(normkit_op op, normkit_view x);
+/* Contiguous views of `data`, shaped as x's parameter axes and as its kept axes. If a verb would
+ * refuse `op` and `x`, their rank is -1, which it refuses too. */
+NORMKIT_API normkit_view normkit_parameter_view(const void *data, normkit_dtype dtype,
+                                                normkit_op op, normkit_view x);
+NORMKIT_API normkit_view normkit_statistic_view(const void *data, normkit_dtype dtype,
+                                                normkit_op op, normkit_view x);
 
 /* ---- Statistics ----------------------------------------------------------------------------- */
 
@@ -236,23 +244,25 @@ typedef struct normkit_moments {
     double exponent; /* A whole number, and 0 unless f64 data would overflow or underflow. */
 } normkit_moments;
 
-/* What backward sums over a group, with g = gamma * dy and xhat = (x - mean) * rstd. */
+/* What backward sums over a group, with g = gamma * dy and xhat = (x - mean) * rstd. Each sum is
+ * hi + lo, so that merging many parts loses nothing. The layout is fixed. */
 typedef struct normkit_sums {
-    double g;
-    double g_xhat;
+    double g_hi, g_lo;
+    double g_xhat_hi, g_xhat_lo;
 } normkit_sums;
 
 /* Records as an argument: a contiguous f64 matrix with one row for each group. */
-NORMKIT_API normkit_view normkit_moments_view(const normkit_moments *moments, int64_t groups);
-NORMKIT_API normkit_view normkit_sums_view(const normkit_sums *sums, int64_t groups);
+NORMKIT_API normkit_view normkit_moments_view(const normkit_moments *moments, int64_t count);
+NORMKIT_API normkit_view normkit_sums_view(const normkit_sums *sums, int64_t count);
 
-/* Merge part[i], taken over other elements of the same group, into total[i], for i < groups. */
+/* Merge part[i], taken over other elements of the same group, into total[i], for i < count. */
 NORMKIT_API void normkit_merge_moments(normkit_moments *total, const normkit_moments *part,
-                                       int64_t groups);
-NORMKIT_API void normkit_merge_sums(normkit_sums *total, const normkit_sums *part, int64_t groups);
+                                       int64_t count);
+NORMKIT_API void normkit_merge_sums(normkit_sums *total, const normkit_sums *part, int64_t count);
 
 /* Statistics as arguments. An input is `moments` alone, or `mean` with one of `var` and `rstd`
- * (RMS and L2 take no mean; mean-only takes nothing else). Any of the four may be an output. */
+ * (RMS and L2 take no mean; mean-only takes nothing else). Any of the four may be an output:
+ * RMS and L2 give a mean of 0, and a group of no elements has a mean and var of 0. */
 typedef struct normkit_statistics {
     normkit_view mean;
     normkit_view var; /* As normkit_method defines it: biased, and without eps. */
@@ -270,13 +280,13 @@ typedef void (*normkit_executor)(void *pool, int64_t count, normkit_task task, v
 /* How a call runs. A NULL context, or a zero field, asks for the default. No field changes a bit
  * of the result. */
 typedef struct normkit_context {
-    size_t size;               /* sizeof(normkit_context) */
-    int32_t threads;           /* The most threads to use; with an executor, how many it has. */
-    int32_t reserved;          /* Must be 0. */
+    size_t size;      /* sizeof(normkit_context) */
+    int32_t threads;  /* The most threads to use. With an executor, how many it has: 64 if 0. */
+    int32_t reserved; /* Must be 0. */
     normkit_executor executor; /* By default OpenMP, or the calling thread where that is absent. */
     void *pool;                /* Passed to the executor. */
     void *workspace;           /* Scratch memory, of any alignment. With it nothing is allocated. */
-    size_t workspace_size;     /* At least what the verb's workspace query gives. */
+    size_t workspace_size;     /* Refused if less than the verb's workspace query gives. */
     char *message;             /* Receives the reason for a refusal, or "" on success. */
     size_t message_size;       /* A longer message is cut. NORMKIT_MESSAGE_SIZE holds any. */
 } normkit_context;
@@ -285,16 +295,19 @@ typedef struct normkit_context {
 
 /* ---- Forward and backward ------------------------------------------------------------------- *
  *
- * Zero an argument struct, set `size` to its sizeof, and fill in what you have.
+ * Zero an argument struct, set `size` to its sizeof, and fill in what you have. Fields past a
+ * smaller `size` count as zero. Bytes past this version's struct must be zero. So too the context.
  *
  * Shapes are never guessed from sizes:
  *   - *Data* has x's shape. An input may broadcast with strides of 0.
- *   - A *parameter* is a scalar (rank 0), or has the shape of x's parameter axes, or has x's rank
- *     with each extent 1 or x's. A gradient has its parameter's shape.
+ *   - A *parameter* is a scalar (rank 0), or has the shape of x's parameter axes in ascending
+ *     order, or has x's rank with each extent 1 or x's. A gradient has its parameter's shape.
  *   - A *statistic* has the shape of x's kept axes, or x's rank with extent 1 along the axes that a
  *     group spans. One that is given or running may also be shared between groups: a scalar, of
  *     extent 1 along kept axes, or shaped as the parameter axes where those are all kept.
- * Parameters and statistics have any floating-point type and any strides.
+ *     Where axis 1 is cut, its extent here is `groups`: (N, G) or (N, G, 1, 1), for G = 1 too.
+ * Parameters and statistics have any strides and floating-point type. In forward, any input and y
+ * may be quantized instead.
  *
  * An output may be exactly the same view as an input where its comment says so. Other overlap is
  * refused where it is cheap to see, and otherwise undefined. */
@@ -309,14 +322,15 @@ typedef struct normkit_forward_args {
     normkit_statistics given; /* In: used in place of measuring x. */
     normkit_statistics saved; /* Out: what was measured, or what given moments amount to. */
     /* Statistics, in and out, each optional: updated from what was measured or from given moments.
-     * Groups that share one are averaged, leaving out those with no elements. */
+     * Groups that share one are averaged, leaving out those with no elements. Only a var about a
+     * measured mean gains the factor n / (n - 1). Refused with a given mean, var or rstd. */
     normkit_view running_mean;
     normkit_view running_var;
 
     /* Data added to x first. The sum is formed in f32 (f64 if either is f64), then rounded to the
      * type of `sum`, else to that of x (f32 if x is quantized). */
     normkit_view residual;
-    normkit_view sum;  /* Data out, floating-point: x + residual. May be x or residual. */
+    normkit_view sum;  /* Data out, floating-point: x + residual, unmasked. May be either. */
     normkit_view skip; /* Data added just before the activation. */
     /* NORMKIT_BOOL, of x's rank with each extent 1 or x's. Where it is false, an element stays out
      * of the statistics and its y is 0, whatever the other inputs hold there. */
@@ -336,9 +350,10 @@ typedef struct normkit_backward_args {
     size_t size;         /* sizeof(normkit_backward_args) */
     uint32_t accumulate; /* The gradients to add to. The others are overwritten. */
     uint32_t reserved;   /* Must be 0. */
-    normkit_view x;      /* Data. A stored `sum` may stand for x and residual together. */
+    normkit_view x;      /* Data. If forward stored a `sum`, pass that, and no residual. */
     normkit_view dy;     /* Data. */
-    normkit_view dx;     /* Data out, the residual's gradient too. May be dy unless accumulated. */
+    normkit_view
+        dx; /* Data out, the residual's gradient too. Unless accumulated, may be dy or dsum. */
     normkit_view gamma;
     normkit_view beta;   /* Matters only with an activation. */
     normkit_view dgamma; /* Parameters out. Either may be asked for without its parameter. */
@@ -349,20 +364,21 @@ typedef struct normkit_backward_args {
     normkit_statistics saved; /* Measured from x. The accuracy bounds need `moments`. */
 
     normkit_view residual;
-    normkit_view dsum;  /* Data: the gradient of the stored `sum`, added to dx, masked or not. */
-    normkit_view skip;  /* Matters only with an activation. */
-    normkit_view dskip; /* Data out: dy taken back through the activation and the mask. */
+    normkit_view dsum; /* Data: the gradient of the stored `sum`, added to dx, masked or not. */
+    normkit_view skip; /* Matters only with an activation. */
+    normkit_view
+        dskip; /* Data out: dy back through activation and mask. Unless accumulated, may be dy. */
     normkit_view mask;
 
-    /* Data, in place of x, for a forward that ran in place. It needs `saved`, and an operation with
-     * no gamma, beta, residual, skip or activation. */
+    /* Data, in place of x, for a forward that ran in place. It needs `saved`, where the mean may
+     * be left out, and an operation with no gamma, beta, residual, skip or activation. */
     normkit_view y;
 
     /* For groups that span several calls, each with the merged saved.moments. First ask each part
-     * for `sums` and its share of dgamma and dbeta. Then merge the sums, and pass them as
-     * `total_sums` when asking each part for dx. */
-    normkit_view sums;       /* Out, from normkit_sums_view. */
-    normkit_view total_sums; /* In, likewise. */
+     * for `partial_sums` and its share of dgamma and dbeta. Then merge the sums, and pass them as
+     * `total_sums` when asking each part for dx; without them, dx sees only that part's dy. */
+    normkit_view partial_sums; /* Out, from normkit_sums_view. */
+    normkit_view total_sums;   /* In, likewise. */
 } normkit_backward_args;
 
 NORMKIT_API normkit_status normkit_forward(normkit_op op, const normkit_forward_args *args,
@@ -371,7 +387,8 @@ NORMKIT_API normkit_status normkit_backward(normkit_op op, const normkit_backwar
                                             const normkit_context *context);
 
 /* Set *bytes to the workspace that the verb needs, which may be 0. It depends on neither the data
- * pointers, which may be NULL, nor the threads. Only the context's message is used. */
+ * pointers, which may be NULL, nor the threads or the instruction set. A smaller tensor may need
+ * more, so ask for each shape. Only the context's message is used. */
 NORMKIT_API normkit_status normkit_forward_workspace(normkit_op op,
                                                      const normkit_forward_args *args,
                                                      size_t *bytes, const normkit_context *context);
