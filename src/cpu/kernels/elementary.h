@@ -1,0 +1,82 @@
+/* The exponential and the normal distribution's tail on registers, for the activations.
+ *
+ * All pass NaN on. The reduction by ln 2 takes one step, which adds a relative error of up to
+ * |x| u: no more than the rounding of x itself has already cost. */
+#ifndef NORMKIT_CPU_KERNELS_ELEMENTARY_H
+#define NORMKIT_CPU_KERNELS_ELEMENTARY_H
+
+#include "cpu/kernels/polynomials.h"
+#include "cpu/simd/simd.h"
+
+#include <float.h>
+
+#if NORMKIT_WIDE
+#define LARGEST_REAL DBL_MAX
+#define EXPONENT_BIAS 1023
+#define ROUNDER 0x1.8p52 /* A sum with it has no bits left for a fraction. */
+#else
+#define LARGEST_REAL FLT_MAX
+#define EXPONENT_BIAS 127
+#define ROUNDER 0x1.8p23
+#endif
+
+#define LN_2 0.693147180559945309417
+/* Beyond these, the power of two in decay() is infinite or 0, so no subnormal arises. */
+#define DECAY_FIRST (-(EXPONENT_BIAS + 0.75) * LN_2)
+#define DECAY_LAST ((EXPONENT_BIAS - 0.25) * LN_2)
+#define TERM_COUNT(terms) ((int)(sizeof(terms) / sizeof(real)))
+
+INLINE reg constant(double value) { return reg_splat((real)value); }
+
+INLINE reg limited(double low, double high, reg v) {
+    return reg_min(constant(high), reg_max(constant(low), v));
+}
+
+INLINE reg polynomial(const real *terms, int count, reg x) {
+    reg sum = reg_splat(terms[0]);
+#pragma GCC unroll 32
+    for (int i = 1; i < count; i++) sum = reg_fma(sum, x, reg_splat(terms[i]));
+    return sum;
+}
+
+/* e^-x = power e^-rest, with |rest| <= ln(2) / 2. */
+typedef struct reduced_decay {
+    reg power, rest;
+} reduced_decay;
+
+INLINE reduced_decay reduce_decay(reg x) {
+    reg n = reg_sub(reg_fma(x, constant(-1 / LN_2), constant(ROUNDER)), constant(ROUNDER));
+    return (reduced_decay){reg_power_of_two(n), reg_fma(n, constant(LN_2), x)};
+}
+
+INLINE reg decay_of_rest(reg rest) {
+    return reg_fma(polynomial(decay_terms, TERM_COUNT(decay_terms), rest), rest, constant(1));
+}
+
+/* e^-x for x >= 0. */
+INLINE reg decay(reg x) {
+    reduced_decay e = reduce_decay(reg_min(constant(DECAY_LAST), x));
+    return reg_mul(decay_of_rest(e.rest), e.power);
+}
+
+/* e^-x + 1 for x >= DECAY_FIRST, where it is infinite. */
+INLINE reg decay_plus_one(reg x) {
+    reduced_decay e = reduce_decay(reg_min(constant(DECAY_LAST), x));
+    return reg_fma(decay_of_rest(e.rest), e.power, constant(1));
+}
+
+/* e^-x - 1, with a small relative error near 0 too. Below -40, x counts as -40. */
+INLINE reg decay_minus_one(reg x) {
+    reduced_decay e = reduce_decay(limited(-40, 40, x));
+    reg slope = polynomial(decay_minus_one_terms, TERM_COUNT(decay_minus_one_terms), e.rest);
+    return reg_fma(reg_mul(slope, e.rest), e.power, reg_sub(e.power, constant(1)));
+}
+
+/* Phi(-t) e^(t^2 / 2) for finite t >= 0: Mills' ratio over sqrt(2 pi). It falls like 1 / t, so
+ * that little is left for a polynomial in 4 / (t + 4). */
+INLINE reg scaled_normal_tail(reg t) {
+    reg s = reg_div(constant(4), reg_add(t, constant(4)));
+    return reg_mul(s, polynomial(mills_terms, TERM_COUNT(mills_terms), reg_sub(s, constant(0.5))));
+}
+
+#endif
