@@ -1,0 +1,114 @@
+/* Reads, writes and rounds single elements of any type, independently of the library. */
+#include "element.h"
+
+#include <float.h>
+#include <math.h>
+
+static const struct {
+    size_t size;
+    double lowest, largest;
+    double smallest_normal, roundoff;
+} formats[] = {
+    [NORMKIT_F32] = {4, -FLT_MAX, FLT_MAX, FLT_MIN, 0x1p-24},
+    [NORMKIT_F64] = {8, -DBL_MAX, DBL_MAX, DBL_MIN, 0x1p-53},
+    [NORMKIT_F16] = {2, -65504, 65504, 0x1p-14, 0x1p-11},
+    [NORMKIT_BF16] = {2, -0x1.FEp127, 0x1.FEp127, FLT_MIN, 0x1p-8},
+    [NORMKIT_S8] = {1, INT8_MIN, INT8_MAX, 0, 0},
+    [NORMKIT_U8] = {1, 0, UINT8_MAX, 0, 0},
+    [NORMKIT_S16] = {2, INT16_MIN, INT16_MAX, 0, 0},
+    [NORMKIT_BOOL] = {1, 0, UINT8_MAX, 0, 0},
+};
+
+bool is_quantized(normkit_dtype dtype) {
+    return dtype == NORMKIT_S8 || dtype == NORMKIT_U8 || dtype == NORMKIT_S16;
+}
+
+size_t element_size(normkit_dtype dtype) { return formats[dtype].size; }
+double lowest_of(normkit_dtype dtype) { return formats[dtype].lowest; }
+double largest_of(normkit_dtype dtype) { return formats[dtype].largest; }
+
+wide half_ulp(normkit_dtype dtype, wide value) {
+    union {
+        double value;
+        uint64_t bits;
+    } power = {.value = fabsl(value) < DBL_MAX ? (double)value : DBL_MAX};
+    power.bits &= UINT64_C(0x7FF) << 52;
+    double smallest = formats[dtype].smallest_normal;
+    return (wide)(power.value > smallest ? power.value : smallest) * formats[dtype].roundoff;
+}
+
+double round_to(normkit_dtype dtype, double value) {
+    if (dtype == NORMKIT_F64 || !isfinite(value)) return value;
+    if (dtype == NORMKIT_F32) return (float)value;
+    double step = (double)(2 * half_ulp(dtype, value));
+    double rounded = rint(value / step) * step;
+    return fabs(rounded) > largest_of(dtype) ? copysign(INFINITY, value) : rounded;
+}
+
+typedef union single {
+    float value;
+    uint32_t bits;
+} single;
+
+static double decode_f16(uint16_t bits) {
+    int exponent = bits >> 10 & 31;
+    int fraction = bits & 1023;
+    double magnitude = fraction * 0x1p-24;
+    if (exponent == 31) {
+        magnitude = fraction ? NAN : INFINITY;
+    } else if (exponent > 0) {
+        magnitude = (1024 + fraction) * 0x1p-25 * (1 << exponent);
+    }
+    return bits >> 15 ? -magnitude : magnitude;
+}
+
+/* `value` is already an f16. */
+static uint16_t encode_f16(double value) {
+    uint32_t sign = signbit(value) ? 0x8000 : 0;
+    single magnitude = {.value = (float)fabs(value)};
+    if (!isfinite(value)) return (uint16_t)(sign | (isnan(value) ? 0x7E00 : 0x7C00));
+    if (magnitude.value < 0x1p-14) return (uint16_t)(sign | (uint32_t)(magnitude.value * 0x1p24));
+    return (uint16_t)(sign | ((magnitude.bits >> 13) - ((127 - 15) << 10)));
+}
+
+static int quantize(const normkit_view *view, double value) {
+    if (isnan(value)) return view->zero_point;
+    double level = rint(value / view->scale) + view->zero_point;
+    return (int)fmin(fmax(level, lowest_of(view->dtype)), largest_of(view->dtype));
+}
+
+void *element_at(const normkit_view *view, int64_t offset) {
+    return (char *)view->data + offset * (int64_t)element_size(view->dtype);
+}
+
+wide load(const normkit_view *view, int64_t offset) {
+    const void *at = element_at(view, offset);
+    switch (view->dtype) {
+    case NORMKIT_F32: return *(const float *)at;
+    case NORMKIT_F64: return *(const double *)at;
+    case NORMKIT_F16: return decode_f16(*(const uint16_t *)at);
+    case NORMKIT_BF16: return (single){.bits = (uint32_t)(*(const uint16_t *)at) << 16}.value;
+    case NORMKIT_S8: return (wide)(*(const int8_t *)at - view->zero_point) * view->scale;
+    case NORMKIT_U8: return (wide)(*(const uint8_t *)at - view->zero_point) * view->scale;
+    case NORMKIT_S16: return (wide)(*(const int16_t *)at - view->zero_point) * view->scale;
+    default: return *(const uint8_t *)at;
+    }
+}
+
+void store(const normkit_view *view, int64_t offset, double value) {
+    void *at = element_at(view, offset);
+    switch (view->dtype) {
+    case NORMKIT_F32: *(float *)at = (float)value; break;
+    case NORMKIT_F64: *(double *)at = value; break;
+    case NORMKIT_F16: *(uint16_t *)at = encode_f16(round_to(NORMKIT_F16, value)); break;
+    case NORMKIT_BF16: {
+        single rounded = {.value = (float)round_to(NORMKIT_BF16, value)};
+        *(uint16_t *)at = (uint16_t)(rounded.bits >> 16);
+        break;
+    }
+    case NORMKIT_S8: *(int8_t *)at = (int8_t)quantize(view, value); break;
+    case NORMKIT_U8: *(uint8_t *)at = (uint8_t)quantize(view, value); break;
+    case NORMKIT_S16: *(int16_t *)at = (int16_t)quantize(view, value); break;
+    default: *(uint8_t *)at = (uint8_t)value; break;
+    }
+}

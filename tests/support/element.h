@@ -1,0 +1,26 @@
+/* Reads, writes and rounds single elements of any type, independently of the library. */
+#ifndef NORMKIT_TESTS_ELEMENT_H
+#define NORMKIT_TESTS_ELEMENT_H
+
+#include <normkit/normkit.h>
+#include <stdbool.h>
+
+typedef long double wide;
+
+bool is_quantized(normkit_dtype dtype);
+size_t element_size(normkit_dtype dtype);
+/* The extremes of a type; of its integers, if it is quantized. */
+double lowest_of(normkit_dtype dtype);
+double largest_of(normkit_dtype dtype);
+/* Half the gap between the values of a floating-point type around `value`. */
+wide half_ulp(normkit_dtype dtype, wide value);
+/* To the nearest value of a floating-point type, ties to even, in one rounding. */
+double round_to(normkit_dtype dtype, double value);
+
+/* Offsets count elements from view->data. Quantized elements are read and written as the real
+ * numbers that they stand for. */
+void *element_at(const normkit_view *view, int64_t offset);
+wide load(const normkit_view *view, int64_t offset);
+void store(const normkit_view *view, int64_t offset, double value);
+
+#endif

@@ -1,0 +1,43 @@
+/* A scenario's tensors in memory, and the running and checking of its calls. */
+#ifndef NORMKIT_TESTS_FIXTURE_H
+#define NORMKIT_TESTS_FIXTURE_H
+
+#include "backend.h"
+#include "scenario.h"
+
+/* Inputs keep their values through a run: an output that overwrites one starts as a copy of it. */
+typedef struct fixture {
+    scenario scenario;
+    geometry geometry;
+    tensor tensors[ROLES];
+} fixture;
+
+/* The values depend on the seed and on each element's index, not on layouts or placement. Inputs
+ * hold NaN under a false mask. A test may change any of them before the run. */
+fixture *fixture_make(const scenario *s);
+void fixture_free(fixture *f);
+const normkit_view *view_of(const fixture *f, role r);
+void fill(const normkit_view *view, double value);
+
+/* Where an element stands in its group, and a random stream of its own. */
+typedef struct site {
+    int64_t group, position, group_size;
+    rng r;
+} site;
+
+/* Sets every element of x, or of other data. */
+void fill_groups(const fixture *f, role r, double (*value_at)(site *at, const void *settings),
+                 const void *settings);
+
+normkit_forward_args forward_args_of(const fixture *f);
+normkit_backward_args backward_args_of(const fixture *f);
+
+/* Both run forward, and backward if there is a dy, and say whether all calls succeeded. They fail
+ * the current case on a refusal, a changed input or a write outside a view. The second also holds
+ * every output to the oracle, and returns false where the oracle cannot judge. */
+bool run_fixture(const backend *b, const fixture *f);
+bool check_fixture(const backend *b, const fixture *f);
+/* Describes the scenario, makes its fixture and checks that. */
+void check_scenario(const backend *b, const scenario *s);
+
+#endif
