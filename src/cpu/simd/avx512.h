@@ -1,0 +1,138 @@
+/* The register layer for AVX-512 F, BW, DQ and VL. simd.h states the contract. */
+#ifndef NORMKIT_CPU_SIMD_AVX512_H
+#define NORMKIT_CPU_SIMD_AVX512_H
+
+#include <immintrin.h>
+#include <stdint.h>
+
+#if NORMKIT_WIDE
+typedef __m512d reg;
+typedef __mmask8 lane_mask;
+#define REG_LANES 8
+#define TYPED(name) _mm512_##name##_pd
+INLINE __m512i bits_of(reg v) { return _mm512_castpd_si512(v); }
+INLINE reg from_bits(__m512i bits) { return _mm512_castsi512_pd(bits); }
+INLINE lane_mask lanes_less(reg a, reg b) { return _mm512_cmp_pd_mask(a, b, _CMP_LT_OQ); }
+#else
+typedef __m512 reg;
+typedef __mmask16 lane_mask;
+#define REG_LANES 16
+#define TYPED(name) _mm512_##name##_ps
+INLINE __m512i bits_of(reg v) { return _mm512_castps_si512(v); }
+INLINE reg from_bits(__m512i bits) { return _mm512_castsi512_ps(bits); }
+INLINE lane_mask lanes_less(reg a, reg b) { return _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ); }
+#endif
+
+INLINE reg reg_splat(real value) { return TYPED(set1)(value); }
+INLINE reg reg_load(const void *from) { return TYPED(loadu)(from); }
+INLINE void reg_store(void *to, reg v) { TYPED(storeu)(to, v); }
+INLINE reg reg_add(reg a, reg b) { return TYPED(add)(a, b); }
+INLINE reg reg_sub(reg a, reg b) { return TYPED(sub)(a, b); }
+INLINE reg reg_mul(reg a, reg b) { return TYPED(mul)(a, b); }
+INLINE reg reg_div(reg a, reg b) { return TYPED(div)(a, b); }
+INLINE reg reg_fma(reg a, reg b, reg c) { return TYPED(fmadd)(a, b, c); }
+INLINE reg reg_abs(reg v) { return TYPED(andnot)(reg_splat((real)-0.0), v); }
+INLINE reg reg_min(reg limit, reg v) { return TYPED(min)(limit, v); }
+INLINE reg reg_max(reg limit, reg v) { return TYPED(max)(limit, v); }
+INLINE real reg_sum(reg v) { return TYPED(reduce_add)(v); }
+INLINE real reg_largest(reg v) { return TYPED(reduce_max)(v); }
+
+INLINE reg reg_if_less(reg a, reg b, reg yes, reg no) {
+    return TYPED(mask_blend)(lanes_less(a, b), no, yes);
+}
+
+INLINE uint32_t first_bits(int count) { return (UINT32_C(1) << count) - 1; }
+
+INLINE reg reg_first(reg v, int count) {
+    int lanes = count < 0 ? 0 : count < REG_LANES ? count : REG_LANES;
+    return TYPED(maskz_mov)((lane_mask)first_bits(lanes), v);
+}
+
+INLINE reg reg_load_bytes(const void *from, int bytes) {
+    return from_bits(_mm512_maskz_loadu_epi16(first_bits(bytes >> 1), from));
+}
+
+INLINE void reg_store_bytes(void *to, reg v, int bytes) {
+    _mm512_mask_storeu_epi16(to, first_bits(bytes >> 1), bits_of(v));
+}
+
+/* By quarters, because a whole register would need a multiple of 64. */
+INLINE void reg_stream(void *to, reg v) {
+    __m128i *quarters = to;
+    _mm_stream_si128(quarters, _mm512_castsi512_si128(bits_of(v)));
+    _mm_stream_si128(quarters + 1, _mm512_extracti32x4_epi32(bits_of(v), 1));
+    _mm_stream_si128(quarters + 2, _mm512_extracti32x4_epi32(bits_of(v), 2));
+    _mm_stream_si128(quarters + 3, _mm512_extracti32x4_epi32(bits_of(v), 3));
+}
+
+INLINE void reg_stream_fence(void) { _mm_sfence(); }
+INLINE void reg_prefetch(const void *address) { __builtin_prefetch(address, 0, 2); }
+
+INLINE reg zero_where_bytes_are(__m128i bytes, reg v) {
+    return TYPED(maskz_mov)((lane_mask)_mm_test_epi8_mask(bytes, bytes), v);
+}
+
+#if NORMKIT_WIDE
+
+INLINE reg reg_power_of_two(reg n) {
+    return from_bits(_mm512_slli_epi64(bits_of(reg_add(n, reg_splat(0x1p52 + 1023))), 52));
+}
+
+INLINE reg reg_keep(reg v, const uint8_t *mask) {
+    return zero_where_bytes_are(_mm_loadl_epi64((const void *)mask), v);
+}
+
+#else
+
+INLINE reg reg_power_of_two(reg n) {
+    return from_bits(_mm512_slli_epi32(bits_of(reg_add(n, reg_splat(0x1p23F + 127))), 23));
+}
+
+INLINE reg reg_keep(reg v, const uint8_t *mask) {
+    return zero_where_bytes_are(_mm_loadu_si128((const void *)mask), v);
+}
+
+INLINE reg reg_load_f16(const void *from) { return _mm512_cvtph_ps(_mm256_loadu_si256(from)); }
+
+INLINE reg reg_load_bf16(const void *from) {
+    return from_bits(_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)), 16));
+}
+
+/* The masked form, because gcc's unoptimized plain one trips its own warnings. */
+INLINE __m256i to_f16(reg v) { return _mm512_maskz_cvtps_ph(0xffff, v, _MM_FROUND_TO_NEAREST_INT); }
+
+INLINE reg reg_pack_f16(reg low, reg high) {
+    return from_bits(_mm512_inserti64x4(_mm512_castsi256_si512(to_f16(low)), to_f16(high), 1));
+}
+
+/* Separates the kept and the dropped halves first, so that 32 values round at once. */
+INLINE reg reg_pack_bf16(reg low, reg high) {
+    __m512i separate =
+        _mm512_broadcast_i32x4(_mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
+    __m512i a = _mm512_shuffle_epi8(bits_of(low), separate);
+    __m512i b = _mm512_shuffle_epi8(bits_of(high), separate);
+    __m512i dropped = _mm512_permutex2var_epi64(a, _mm512_set_epi64(14, 12, 10, 8, 6, 4, 2, 0), b);
+    __m512i kept = _mm512_permutex2var_epi64(a, _mm512_set_epi64(15, 13, 11, 9, 7, 5, 3, 1), b);
+    /* A NaN is cut short, since a carry could take it out of the NaNs. */
+    __m512i magnitude = _mm512_and_si512(kept, _mm512_set1_epi16(0x7fff));
+    __mmask32 finite = _mm512_cmplt_epu16_mask(magnitude, _mm512_set1_epi16(0x7f80));
+    /* An odd last bit tips a tie over the half. */
+    __m512i tipped = _mm512_or_si512(dropped, _mm512_and_si512(kept, _mm512_set1_epi16(1)));
+    __mmask32 up = _mm512_mask_cmpgt_epu16_mask(finite, tipped, _mm512_set1_epi16(INT16_MIN));
+    return from_bits(_mm512_mask_add_epi16(kept, up, kept, _mm512_set1_epi16(1)));
+}
+
+typedef __m512d dreg;
+INLINE dreg dreg_zero(void) { return _mm512_setzero_pd(); }
+INLINE dreg dreg_low(reg v) { return _mm512_cvtps_pd(_mm512_castps512_ps256(v)); }
+INLINE dreg dreg_high(reg v) { return _mm512_cvtps_pd(_mm512_extractf32x8_ps(v, 1)); }
+INLINE dreg dreg_load_f32(const float *from) { return _mm512_cvtps_pd(_mm256_loadu_ps(from)); }
+INLINE dreg dreg_load(const double *from) { return _mm512_loadu_pd(from); }
+INLINE void dreg_store(double *to, dreg v) { _mm512_storeu_pd(to, v); }
+INLINE dreg dreg_add(dreg a, dreg b) { return _mm512_add_pd(a, b); }
+INLINE dreg dreg_fma(dreg a, dreg b, dreg c) { return _mm512_fmadd_pd(a, b, c); }
+INLINE double dreg_sum(dreg v) { return _mm512_reduce_add_pd(v); }
+
+#endif
+
+#endif
