@@ -1,0 +1,286 @@
+/* Checks each function that simd.h lists against scalar arithmetic. */
+#include "check.h"
+
+#include "cpu/simd/simd.h"
+
+#include <float.h>
+#include <limits.h>
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+enum { REG_BYTES = sizeof(reg), TRIALS = 2000, UNTOUCHED = 0xa5 };
+
+typedef struct lanes {
+    real at[REG_LANES];
+} lanes;
+
+static lanes lanes_of(reg v) {
+    lanes result;
+    reg_store(result.at, v);
+    return result;
+}
+
+static void expect(const char *name, double found, double wanted) {
+    if (!same_value(found, wanted)) fail("%s gave %a, not %a", name, found, wanted);
+}
+
+/* Each lane is, one time in three, a value that arithmetic treats specially. */
+static lanes random_lanes(void) {
+    static const real special[] = {0,
+                                   1,
+                                   INFINITY,
+                                   NAN,
+                                   NORMKIT_WIDE ? DBL_MAX : FLT_MAX,
+                                   NORMKIT_WIDE ? DBL_TRUE_MIN : FLT_TRUE_MIN};
+    lanes result;
+    for (int i = 0; i < REG_LANES; i++) {
+        uint64_t choice = random_bits() % (3 * sizeof special / sizeof *special);
+        real size = choice % 3 ? (real)random_between(0, 4) : special[choice / 3];
+        result.at[i] = random_bits() & 1 ? size : -size;
+    }
+    return result;
+}
+
+static void check_arithmetic(void) {
+    lanes a = random_lanes(), b = random_lanes(), c = random_lanes(), d = random_lanes();
+    reg ra = reg_load(a.at), rb = reg_load(b.at), rc = reg_load(c.at), rd = reg_load(d.at);
+    for (int i = 0; i < REG_LANES; i++) {
+        real x = a.at[i], y = b.at[i], z = c.at[i];
+        expect("reg_splat", lanes_of(reg_splat(x)).at[i], x);
+        expect("reg_add", lanes_of(reg_add(ra, rb)).at[i], x + y);
+        expect("reg_sub", lanes_of(reg_sub(ra, rb)).at[i], x - y);
+        expect("reg_mul", lanes_of(reg_mul(ra, rb)).at[i], x * y);
+        expect("reg_div", lanes_of(reg_div(ra, rb)).at[i], x / y);
+        expect("reg_abs", lanes_of(reg_abs(ra)).at[i], fabs((double)x));
+        expect("reg_if_less", lanes_of(reg_if_less(ra, rb, rc, rd)).at[i], x < y ? z : d.at[i]);
+        real found = lanes_of(reg_fma(ra, rb, rc)).at[i];
+        real fused = _Generic(x, float : fmaf, double : fma)(x, y, z);
+        if (!same_value(found, fused)) expect("reg_fma", found, x * y + z);
+        if (isnan(x)) continue;
+        /* Adding 0 hides which zero a layer takes for the smaller. */
+        expect("reg_min", lanes_of(reg_min(ra, rb)).at[i] + 0.0, (x < y ? x : y) + 0.0);
+        expect("reg_max", lanes_of(reg_max(ra, rb)).at[i] + 0.0, (x > y ? x : y) + 0.0);
+    }
+}
+
+static void check_powers_of_two(void) {
+    int bias = (NORMKIT_WIDE ? DBL_MAX_EXP : FLT_MAX_EXP) - 1;
+    for (int n = -bias; n <= bias + 1; n++) {
+        lanes exponents = {{0}};
+        int lane = (n + bias) % REG_LANES;
+        exponents.at[lane] = (real)n;
+        lanes found = lanes_of(reg_power_of_two(reg_load(exponents.at)));
+        real power = n == -bias ? 0 : n > bias ? INFINITY : (real)ldexp(1, n);
+        for (int i = 0; i < REG_LANES; i++) {
+            expect("reg_power_of_two", found.at[i], i == lane ? power : 1);
+        }
+    }
+}
+
+static void check_first(int count) {
+    lanes v = random_lanes(), found = lanes_of(reg_first(reg_load(v.at), count));
+    for (int i = 0; i < REG_LANES; i++) expect("reg_first", found.at[i], i < count ? v.at[i] : 0);
+}
+
+static void check_keep(void) {
+    uint8_t *mask = fenced(0, REG_LANES, true);
+    for (int i = 0; i < REG_LANES; i++) mask[i] = (uint8_t)(1U << random_bits() % 16);
+    lanes v = random_lanes(), found = lanes_of(reg_keep(reg_load(v.at), mask));
+    for (int i = 0; i < REG_LANES; i++) expect("reg_keep", found.at[i], mask[i] ? v.at[i] : 0);
+}
+
+/* The sum of `count` lanes as a balanced tree, which pairs near neighbours first or last. */
+static real tree_sum(const real *first, int count, bool neighbours_first) {
+    real sums[REG_LANES];
+    memcpy(sums, first, sizeof sums);
+    for (int half = count / 2; half; half /= 2) {
+        for (int i = 0; i < half; i++) {
+            sums[i] = neighbours_first ? sums[2 * i] + sums[2 * i + 1] : sums[i] + sums[i + half];
+        }
+    }
+    return sums[0];
+}
+
+static void check_reductions(void) {
+    lanes v;
+    double largest = -INFINITY;
+    for (int i = 0; i < REG_LANES; i++) {
+        v.at[i] = (real)random_between(-4, 1);
+        largest = fmax(largest, v.at[i]);
+    }
+    expect("reg_largest", reg_largest(reg_load(v.at)), largest);
+    real sum = reg_sum(reg_load(v.at));
+    if (sum != tree_sum(v.at, REG_LANES, true)) {
+        expect("reg_sum", sum, tree_sum(v.at, REG_LANES, false));
+    }
+}
+
+static void randomize(uint8_t *bytes, int count) {
+    for (int i = 0; i < count; i++) bytes[i] = (uint8_t)random_bits();
+}
+
+/* A load or a store of part of a register, right against a guard page. */
+static void check_partial(int bytes, bool at_end) {
+    uint8_t *memory = fenced(0, (size_t)bytes, at_end);
+    uint8_t wanted[REG_BYTES] = {0}, found[REG_BYTES];
+    randomize(wanted, bytes);
+    reg_store(found, reg_load_bytes(memcpy(memory, wanted, (size_t)bytes), bytes));
+    if (memcmp(found, wanted, REG_BYTES) != 0) fail("reg_load_bytes is wrong for %d", bytes);
+    randomize(wanted, REG_BYTES);
+    reg_store_bytes(memory, reg_load(wanted), bytes);
+    if (memcmp(memory, wanted, (size_t)bytes) != 0) fail("reg_store_bytes is wrong for %d", bytes);
+}
+
+/* Each store that is allowed at `offset` from a cache line changes its own bytes and no others. */
+static void check_stores(int offset) {
+    enum { SPAN = 3 * 64 };
+    uint8_t *memory = fenced(0, SPAN, false), *source = fenced(1, SPAN, false), wanted[SPAN];
+    for (int bytes = 0; bytes <= REG_BYTES + 2; bytes += 2) {
+        bool streams = bytes > REG_BYTES;
+        if (streams && offset % 16) continue;
+        randomize(source + offset, REG_BYTES);
+        memset(memory, UNTOUCHED, SPAN);
+        memset(wanted, UNTOUCHED, SPAN);
+        memcpy(wanted + offset, source + offset, streams ? REG_BYTES : (size_t)bytes);
+        if (streams) {
+            reg_stream(memory + offset, reg_load(source + offset));
+            reg_stream_fence();
+        } else if (bytes == REG_BYTES) {
+            reg_store(memory + offset, reg_load(source + offset));
+        } else {
+            reg_store_bytes(memory + offset, reg_load_bytes(source + offset, bytes), bytes);
+        }
+        if (memcmp(memory, wanted, SPAN) != 0) fail("store %d is wrong at %d", bytes, offset);
+    }
+}
+
+#if !NORMKIT_WIDE
+
+typedef struct half_type {
+    const char *name;
+    int fraction_bits, bias;
+    unsigned infinity;
+} half_type;
+
+static const half_type f16 = {"f16", 10, 15, 0x7c00}, bf16 = {"bf16", 7, 127, 0x7f80};
+
+/* Carries on past the largest value, so that the last tie is like the rest. */
+static double half_magnitude(const half_type *type, unsigned bits) {
+    int exponent = (int)(bits >> type->fraction_bits);
+    unsigned unit = 1U << type->fraction_bits, significand = bits % unit + (exponent ? unit : 0);
+    return ldexp(significand, (exponent ? exponent : 1) - type->bias - type->fraction_bits);
+}
+
+static double half_value(const half_type *type, unsigned bits) {
+    unsigned size = bits & 0x7fff;
+    if (size > type->infinity) return NAN;
+    return copysign(size < type->infinity ? half_magnitude(type, size) : INFINITY,
+                    bits & 0x8000 ? -1 : 1);
+}
+
+static void check_widening(const half_type *type) {
+    uint16_t *halves = fenced(0, REG_BYTES / 2, true);
+    for (unsigned first = 0; first <= UINT16_MAX; first += REG_LANES) {
+        for (unsigned i = 0; i < REG_LANES; i++) halves[i] = (uint16_t)(first + i);
+        lanes found = lanes_of(type == &f16 ? reg_load_f16(halves) : reg_load_bf16(halves));
+        for (int i = 0; i < REG_LANES; i++) {
+            expect(type->name, found.at[i], half_value(type, halves[i]));
+        }
+    }
+}
+
+/* `size` rounds to `bits`, and its negative likewise. Each call uses the next pair of lanes. */
+static void expect_rounding(const half_type *type, float size, unsigned bits) {
+    static unsigned turn;
+    unsigned lane = turn++ % (2 * REG_LANES), other = (lane + 1) % (2 * REG_LANES);
+    float values[2 * REG_LANES] = {0};
+    uint16_t found[2 * REG_LANES];
+    values[lane] = size;
+    values[other] = -size;
+    reg low = reg_load(values), high = reg_load(values + REG_LANES);
+    reg_store(found, type == &f16 ? reg_pack_f16(low, high) : reg_pack_bf16(low, high));
+    bool right = isnan(size)
+                     ? isnan(half_value(type, found[lane])) && isnan(half_value(type, found[other]))
+                     : found[lane] == bits && found[other] == (bits | 0x8000);
+    if (!right) fail("%a as %s is %x, not %x", size, type->name, found[lane], bits);
+}
+
+static void check_rounding(const half_type *type) {
+    for (unsigned bits = 0; bits < type->infinity; bits++) {
+        double value = half_magnitude(type, bits);
+        float tie = (float)((value + half_magnitude(type, bits + 1)) / 2);
+        expect_rounding(type, (float)value, bits);
+        expect_rounding(type, nextafterf((float)value, INFINITY), bits);
+        expect_rounding(type, nextafterf(tie, 0), bits);
+        expect_rounding(type, tie, bits + bits % 2);
+        expect_rounding(type, nextafterf(tie, INFINITY), bits + 1);
+    }
+    for (int exponent = type->bias + 1; exponent <= FLT_MAX_EXP; exponent++) {
+        expect_rounding(type, ldexpf(1.5F, exponent), type->infinity);
+    }
+    expect_rounding(type, FLT_MAX, type->infinity);
+    /* Payloads that fill from the top, up to the one whose rounding would carry furthest. */
+    for (int zeros = 0; zeros <= 22; zeros++) {
+        uint32_t bits = UINT32_C(0x7fffffff) >> zeros << zeros;
+        float quiet_nan;
+        memcpy(&quiet_nan, &bits, sizeof bits);
+        expect_rounding(type, quiet_nan, type->infinity + 1);
+    }
+}
+
+enum { DREG_LANES = REG_LANES / 2 };
+
+static double lane_of(dreg v, int lane) {
+    double *doubles = fenced(2, REG_BYTES, true);
+    dreg_store(doubles, v);
+    return doubles[lane];
+}
+
+static void check_doubles(void) {
+    lanes v = random_lanes();
+    float *floats = memcpy(fenced(0, REG_BYTES / 2, true), v.at, REG_BYTES / 2);
+    double *wholes = fenced(1, REG_BYTES, true), sum = 0;
+    for (int i = 0; i < DREG_LANES; i++) sum += wholes[i] = (double)(random_bits() >> 20);
+    dreg low = dreg_low(reg_load(v.at)), high = dreg_high(reg_load(v.at)), c = dreg_load(wholes);
+    expect("dreg_sum", dreg_sum(c), sum);
+    for (int i = 0; i < DREG_LANES; i++) {
+        double a = v.at[i], b = v.at[DREG_LANES + i];
+        expect("dreg_zero", lane_of(dreg_zero(), i), 0);
+        expect("dreg_low", lane_of(low, i), a);
+        expect("dreg_high", lane_of(high, i), b);
+        expect("dreg_load", lane_of(c, i), wholes[i]);
+        expect("dreg_load_f32", lane_of(dreg_load_f32(floats), i), a);
+        expect("dreg_add", lane_of(dreg_add(low, c), i), a + wholes[i]);
+        /* A product of floats is exact, so fusing makes no difference. */
+        expect("dreg_fma", lane_of(dreg_fma(low, high, c), i), a * b + wholes[i]);
+    }
+}
+
+#endif
+
+void check_contract(void) {
+    for (int trial = 0; trial < TRIALS; trial++) {
+        check_arithmetic();
+        check_keep();
+        check_reductions();
+    }
+    check_powers_of_two();
+    for (int count = -2 * REG_LANES; count <= 70; count++) check_first(count);
+    check_first(INT_MIN / 2);
+    check_first(INT_MAX / 2);
+    for (int bytes = 0; bytes < REG_BYTES; bytes += 2) {
+        check_partial(bytes, true);
+        check_partial(bytes, false);
+    }
+    for (int offset = 0; offset <= 64; offset++) check_stores(offset);
+    reg_prefetch(fenced(0, 0, true));
+    reg_prefetch(NULL);
+#if !NORMKIT_WIDE
+    for (int trial = 0; trial < TRIALS; trial++) check_doubles();
+    check_widening(&f16);
+    check_widening(&bf16);
+    check_rounding(&f16);
+    check_rounding(&bf16);
+#endif
+}
