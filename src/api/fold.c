@@ -1,0 +1,119 @@
+/* Folds a batch norm into the layer before it, as two inference calls: one scales the weights, and
+ * one normalizes the bias. */
+#include "cpu/cpu.h"
+#include "plan/operands.h"
+#include "plan/report.h"
+
+#include <string.h>
+
+#define FOLD(member) #member, offsetof(normkit_fold_args, member)
+
+enum { WEIGHTS, FOLDED_WEIGHTS, BIAS, FOLDED_BIAS };
+
+/* Each output follows the one input that it may be. */
+static const struct field fields[] = {
+    {FOLD(weights), X, AS_DATA, READ, false, 0},
+    {FOLD(folded_weights), OUT, AS_DATA, WRITTEN, false, 0},
+    {FOLD(bias), X, AS_PARAMETER, READ, false, 0},
+    {FOLD(folded_bias), OUT, AS_PARAMETER, WRITTEN, false, 0},
+    {FOLD(gamma), GAMMA, AS_PARAMETER, READ, false, 0},
+    {FOLD(beta), BETA, AS_PARAMETER, READ, false, 0},
+    {FOLD(given.mean), MEAN, AS_PARAMETER, READ, false, 0},
+    {FOLD(given.var), VAR, AS_PARAMETER, READ, false, 0},
+    {FOLD(given.rstd), RSTD, AS_PARAMETER, READ, false, 0},
+};
+enum { FIELD_COUNT = sizeof fields / sizeof *fields };
+
+static const normkit_view *view_of(const normkit_fold_args *args, int field) {
+    return (const void *)((const char *)args + fields[field].offset);
+}
+
+static normkit_status check_request(const normkit_op *op, const normkit_fold_args *args,
+                                    const normkit_context *context) {
+    if (args->reserved) return UNSUPPORTED(context, "args.reserved must be 0");
+    if (op->activation.kind != NORMKIT_NO_ACTIVATION || op->method != NORMKIT_MEAN_VARIANCE ||
+        op->groups != 1)
+        return INVALID(context, "only a batch norm with no activation can be folded");
+    if (!args->weights.dtype || !args->folded_weights.dtype || !args->folded_bias.dtype)
+        return INVALID(context, "weights, folded_weights and folded_bias must all be present");
+    if (!args->given.mean.dtype || args->given.moments.dtype)
+        return INVALID(context, "folding needs given.mean with var or rstd, and no moments");
+    int rank = (int)args->weights.rank;
+    if (rank < 1 || args->channel_axis < -rank || args->channel_axis >= rank)
+        return INVALID(context, "channel_axis is %d, which is out of range for weights of rank %d",
+                       (int)args->channel_axis, rank);
+    return NORMKIT_OK;
+}
+
+static normkit_status check_views(const normkit_fold_args *args, const normkit_context *context) {
+    struct footprint footprints[FIELD_COUNT] = {{0}};
+    const normkit_view *weights = &args->weights;
+    for (int field = 0; field < FIELD_COUNT; field++) {
+        const normkit_view *view = view_of(args, field);
+        if (view->dtype == NORMKIT_ABSENT) continue;
+        normkit_status status =
+            normkit_check_view(&footprints[field], &fields[field], view, true, context);
+        if (status) return status;
+        bool whole = fields[field].rule == AS_DATA;
+        int rank = whole ? weights->rank : 1;
+        const int64_t *shape =
+            weights->shape + (whole ? 0 : (args->channel_axis + weights->rank) % weights->rank);
+        struct shape_text seen, wanted;
+        if (!same_shape(view, rank, shape))
+            return INVALID(context, "%s has shape %s but the weights call for %s",
+                           fields[field].name, normkit_shape_text(&seen, view->rank, view->shape),
+                           normkit_shape_text(&wanted, rank, shape));
+    }
+    for (int output = FOLDED_WEIGHTS; output <= FOLDED_BIAS; output += 2)
+        for (int other = 0; other < FIELD_COUNT; other++) {
+            if (other == output || !collide(&footprints[output], &footprints[other])) continue;
+            if (other != output - 1 ||
+                !normkit_same_view(view_of(args, output), view_of(args, other)))
+                return INVALID(context, "%s overlaps %s", fields[output].name, fields[other].name);
+        }
+    return NORMKIT_OK;
+}
+
+static normkit_status fold(normkit_op op, const normkit_fold_args *args,
+                           const normkit_context *context) {
+    static const float zero = 0;
+    normkit_view no_bias = normkit_vector(&zero, NORMKIT_F32, args->folded_bias.shape[0]);
+    no_bias.strides[0] = 0;
+    normkit_op bias_op = op;
+    bias_op.axes = normkit_last_axes(0);
+    bias_op.parameter_axes = normkit_last_axes(1);
+    op.axes = normkit_axes_except(1, &args->channel_axis);
+    op.parameter_axes = normkit_axes_of(1, &args->channel_axis);
+
+    /* Both are planned before either runs, so that a refusal leaves nothing half folded. */
+    struct plan bias, weights;
+    normkit_forward_args call = {.size = sizeof call,
+                                 .x = args->bias.dtype ? args->bias : no_bias,
+                                 .y = args->folded_bias,
+                                 .gamma = args->gamma,
+                                 .beta = args->beta,
+                                 .given = args->given};
+    normkit_status status = normkit_plan_forward(&bias, &bias_op, &call, true, context);
+    call.x = args->weights;
+    call.y = args->folded_weights;
+    call.beta = (normkit_view){0};
+    call.given.mean = normkit_scalar(&zero, NORMKIT_F32);
+    if (!status) status = normkit_plan_forward(&weights, &op, &call, true, context);
+    if (!status) status = normkit_cpu_forward(&weights, context);
+    return status ? status : normkit_cpu_forward(&bias, context);
+}
+
+normkit_status normkit_fold_batch_norm(normkit_op op, const normkit_fold_args *args,
+                                       const normkit_context *context) {
+    normkit_context settings;
+    normkit_fold_args whole = {0};
+    normkit_status status = normkit_read_context(&settings, context);
+    if (!status)
+        status = normkit_check_args_size(args, offsetof(normkit_fold_args, weights), sizeof whole,
+                                         &settings);
+    if (status) return status;
+    memcpy(&whole, args, args->size < sizeof whole ? args->size : sizeof whole);
+    status = check_request(&op, &whole, &settings);
+    if (!status) status = check_views(&whole, &settings);
+    return status ? status : fold(op, &whole, &settings);
+}

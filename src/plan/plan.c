@@ -1,0 +1,237 @@
+/* Reads an argument struct into a plan, from a table of its views. */
+#include "plan/plan.h"
+
+#include "plan/operands.h"
+#include "plan/report.h"
+#include "plan/rules.h"
+
+#define FORWARD(member) #member, offsetof(normkit_forward_args, member)
+#define BACKWARD(member) #member, offsetof(normkit_backward_args, member)
+
+/* In the order of the structs, so that a shorter struct ends the table early. */
+static const struct field forward_fields[] = {
+    {FORWARD(x), X, AS_DATA, READ, true, 0},
+    {FORWARD(y), OUT, AS_DATA, WRITTEN, true, BIT(X) | BIT(RESIDUAL) | BIT(SKIP)},
+    {FORWARD(gamma), GAMMA, AS_PARAMETER, READ, true, 0},
+    {FORWARD(beta), BETA, AS_PARAMETER, READ, true, 0},
+    {FORWARD(given.mean), MEAN, AS_SHARED_STATISTIC, READ, true, 0},
+    {FORWARD(given.var), VAR, AS_SHARED_STATISTIC, READ, true, 0},
+    {FORWARD(given.rstd), RSTD, AS_SHARED_STATISTIC, READ, true, 0},
+    {FORWARD(given.moments), MOMENTS, AS_MOMENTS, READ, false, 0},
+    {FORWARD(saved.mean), SAVED_MEAN, AS_STATISTIC, WRITTEN, false, 0},
+    {FORWARD(saved.var), SAVED_VAR, AS_STATISTIC, WRITTEN, false, 0},
+    {FORWARD(saved.rstd), SAVED_RSTD, AS_STATISTIC, WRITTEN, false, 0},
+    {FORWARD(saved.moments), SAVED_MOMENTS, AS_MOMENTS, WRITTEN, false, 0},
+    {FORWARD(running_mean), RUNNING_MEAN, AS_SHARED_STATISTIC, WRITTEN, false, 0},
+    {FORWARD(running_var), RUNNING_VAR, AS_SHARED_STATISTIC, WRITTEN, false, 0},
+    {FORWARD(residual), RESIDUAL, AS_DATA, READ, true, 0},
+    {FORWARD(sum), SUM, AS_DATA, WRITTEN, false, BIT(X) | BIT(RESIDUAL)},
+    {FORWARD(skip), SKIP, AS_DATA, READ, true, 0},
+    {FORWARD(mask), MASK, AS_MASK, READ, false, 0},
+};
+
+static const struct field backward_fields[] = {
+    {BACKWARD(x), X, AS_DATA, READ, false, 0},
+    {BACKWARD(dy), DY, AS_DATA, READ, false, 0},
+    {BACKWARD(dx), OUT, AS_DATA, WRITTEN, false, BIT(DY) | BIT(DSUM)},
+    {BACKWARD(gamma), GAMMA, AS_PARAMETER, READ, false, 0},
+    {BACKWARD(beta), BETA, AS_PARAMETER, READ, false, 0},
+    {BACKWARD(dgamma), DGAMMA, AS_PARAMETER, WRITTEN, false, 0},
+    {BACKWARD(dbeta), DBETA, AS_PARAMETER, WRITTEN, false, 0},
+    {BACKWARD(given.mean), MEAN, AS_SHARED_STATISTIC, READ, false, 0},
+    {BACKWARD(given.var), VAR, AS_SHARED_STATISTIC, READ, false, 0},
+    {BACKWARD(given.rstd), RSTD, AS_SHARED_STATISTIC, READ, false, 0},
+    {BACKWARD(given.moments), MOMENTS, AS_MOMENTS, READ, false, 0},
+    {BACKWARD(saved.mean), MEAN, AS_STATISTIC, READ, false, 0},
+    {BACKWARD(saved.var), VAR, AS_STATISTIC, READ, false, 0},
+    {BACKWARD(saved.rstd), RSTD, AS_STATISTIC, READ, false, 0},
+    {BACKWARD(saved.moments), MOMENTS, AS_MOMENTS, READ, false, 0},
+    {BACKWARD(residual), RESIDUAL, AS_DATA, READ, false, 0},
+    {BACKWARD(dsum), DSUM, AS_DATA, READ, false, 0},
+    {BACKWARD(skip), SKIP, AS_DATA, READ, false, 0},
+    {BACKWARD(dskip), DSKIP, AS_DATA, WRITTEN, false, BIT(DY)},
+    {BACKWARD(mask), MASK, AS_MASK, READ, false, 0},
+    {BACKWARD(y), X, AS_DATA, READ, false, 0},
+    {BACKWARD(partial_sums), PARTIAL_SUMS, AS_SUMS, WRITTEN, false, 0},
+    {BACKWARD(total_sums), TOTAL_SUMS, AS_SUMS, READ, false, 0},
+};
+
+#define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
+
+struct argument {
+    const struct field *field;
+    const normkit_view *view;
+    struct footprint footprint;
+};
+
+struct arguments {
+    int count;
+    struct argument list[COUNT_OF(backward_fields)];
+};
+
+static void list_present(struct arguments *arguments, const void *args, const struct field *fields,
+                         int field_count) {
+    size_t size = *(const size_t *)args;
+    int count = 0;
+    for (const struct field *field = fields; field < fields + field_count; field++) {
+        if (field->offset >= size) break;
+        const normkit_view *view = (const void *)((const char *)args + field->offset);
+        if (view->dtype == NORMKIT_ABSENT) continue;
+        arguments->list[count].field = field;
+        arguments->list[count++].view = view;
+    }
+    arguments->count = count;
+}
+
+static bool lists(const struct arguments *arguments, size_t offset, size_t size) {
+    for (int i = 0; i < arguments->count; i++)
+        if (arguments->list[i].field->offset - offset < size) return true;
+    return false;
+}
+
+/* Larger is further out. An axis along which x is broadcast has nothing to gain from being inside.
+ */
+static uint64_t sort_key(const struct frame *frame, int axis) {
+    int64_t stride = frame->x->strides[axis];
+    if (axis == 0 && frame->kept & BIT(0)) return UINT64_MAX;
+    if (stride == 0) return UINT64_MAX - 1;
+    return stride < 0 ? -(uint64_t)stride : (uint64_t)stride;
+}
+
+static void add_dim(struct plan *plan, struct dim dim, bool reduced) {
+    if (dim.extent == 1) return;
+    if (reduced) plan->reduced |= BIT(plan->rank);
+    *(reduced ? &plan->group_size : &plan->groups) *= dim.extent;
+    plan->dims[plan->rank++] = dim;
+}
+
+static void sort_dims(struct plan *plan, const struct frame *frame) {
+    const normkit_view *x = frame->x;
+    int order[NORMKIT_MAX_RANK];
+    for (int axis = 0; axis < x->rank; axis++) {
+        int place = axis;
+        for (; place && sort_key(frame, order[place - 1]) < sort_key(frame, axis); place--)
+            order[place] = order[place - 1];
+        order[place] = axis;
+    }
+    plan->rank = 0;
+    plan->reduced = 0;
+    plan->groups = plan->group_size = 1;
+    for (int place = 0; place < x->rank; place++) {
+        int axis = order[place];
+        int64_t runs = plan->op->groups;
+        if (axis == 1 && runs > 1) {
+            add_dim(plan, (struct dim){runs, axis, ACROSS_RUNS}, false);
+            add_dim(plan, (struct dim){x->shape[axis] / runs, axis, WITHIN_RUN}, true);
+        } else {
+            add_dim(plan, (struct dim){x->shape[axis], axis, WHOLE_AXIS},
+                    frame->reduced & BIT(axis));
+        }
+    }
+}
+
+static normkit_status check_overlap(const struct plan *plan, const struct arguments *arguments,
+                                    const normkit_context *context) {
+    const struct argument *end = arguments->list + arguments->count;
+    for (const struct argument *output = arguments->list; output < end; output++) {
+        if (output->field->access != WRITTEN) continue;
+        for (const struct argument *other = arguments->list; other < end; other++) {
+            if (other == output || !collide(&output->footprint, &other->footprint)) continue;
+            const char *name = output->field->name;
+            if (!(output->field->aliases & BIT(other->field->role)))
+                return INVALID(context, "%s overlaps %s", name, other->field->name);
+            if (!normkit_same_view(output->view, other->view))
+                return INVALID(context, "%s overlaps %s without being exactly the same view", name,
+                               other->field->name);
+            if (plan->accumulate &
+                (output->field->role == OUT ? NORMKIT_ACCUMULATE_DX : NORMKIT_ACCUMULATE_DSKIP))
+                return INVALID(context, "%s overlaps %s but accumulates", name, other->field->name);
+        }
+    }
+    return NORMKIT_OK;
+}
+
+static void number_totals(struct plan *plan, uint32_t dims) {
+    struct operand *index = &plan->operands[TOTAL_INDEX];
+    *index = (struct operand){.dtype = NORMKIT_F64, .varies = dims};
+    plan->present |= BIT(TOTAL_INDEX);
+    plan->totals = 1;
+    for (int dim = plan->rank - 1; dim >= 0; dim--) {
+        if (!(dims & BIT(dim))) continue;
+        index->strides[dim] = plan->totals;
+        plan->totals *= plan->dims[dim].extent;
+    }
+}
+
+static normkit_status read_views(struct plan *plan, struct arguments *arguments,
+                                 const normkit_view *x, bool check_pointers,
+                                 const normkit_context *context) {
+    struct frame frame;
+    normkit_status status = normkit_resolve(&frame, plan->op, x, plan->from_y ? "y" : "x", context);
+    if (status) return status;
+    sort_dims(plan, &frame);
+
+    plan->present = plan->varies = 0;
+    plan->totals = 0;
+    for (int i = 0; i < arguments->count; i++) {
+        struct argument *argument = &arguments->list[i];
+        const struct field *field = argument->field;
+        status = normkit_check_view(&argument->footprint, field, argument->view, check_pointers,
+                                    context);
+        if (!status) status = normkit_bind(plan, &frame, field, argument->view, context);
+        if (status) return status;
+        if (field->rule == AS_PARAMETER) plan->varies |= plan->operands[field->role].varies;
+    }
+    if (has_any(plan, PARAMETER_GRADIENTS)) number_totals(plan, plan->varies);
+    if (has_any(plan, RUNNING_STATISTICS))
+        number_totals(plan, ~plan->reduced & (BIT(plan->rank) - 1));
+    return NORMKIT_OK;
+}
+
+normkit_status normkit_plan_forward(struct plan *plan, const normkit_op *op,
+                                    const normkit_forward_args *args, bool check_pointers,
+                                    const normkit_context *context) {
+    normkit_status status =
+        normkit_check_args_size(args, offsetof(normkit_forward_args, x), sizeof *args, context);
+    if (status) return status;
+    struct arguments arguments;
+    list_present(&arguments, args, forward_fields, COUNT_OF(forward_fields));
+
+    plan->op = op;
+    plan->backward = plan->from_y = plan->frozen = false;
+    plan->accumulate = 0;
+    status = read_views(plan, &arguments, &args->x, check_pointers, context);
+    if (status) return status;
+    plan->given = has_any(plan, READ_STATISTICS & ~BIT(MOMENTS));
+    status = normkit_check_forward_rules(plan, context);
+    return status ? status : check_overlap(plan, &arguments, context);
+}
+
+normkit_status normkit_plan_backward(struct plan *plan, const normkit_op *op,
+                                     const normkit_backward_args *args, bool check_pointers,
+                                     const normkit_context *context) {
+    normkit_status status =
+        normkit_check_args_size(args, offsetof(normkit_backward_args, x), sizeof *args, context);
+    if (status) return status;
+    if (args->reserved || args->accumulate >= 2 * NORMKIT_ACCUMULATE_DSKIP)
+        return UNSUPPORTED(context, "args.reserved, and unknown bits of accumulate, must be 0");
+    struct arguments arguments;
+    list_present(&arguments, args, backward_fields, COUNT_OF(backward_fields));
+
+    plan->op = op;
+    plan->backward = true;
+    plan->accumulate = args->accumulate;
+    plan->from_y = lists(&arguments, offsetof(normkit_backward_args, y), sizeof args->y);
+    plan->given = lists(&arguments, offsetof(normkit_backward_args, given), sizeof args->given);
+    plan->frozen = plan->given || op->flags & NORMKIT_FROZEN_STATISTICS;
+    if (plan->from_y && args->x.dtype != NORMKIT_ABSENT)
+        return INVALID(context, "x and y are both present; pass one");
+    if (plan->given &&
+        lists(&arguments, offsetof(normkit_backward_args, saved), sizeof args->saved))
+        return INVALID(context, "given and saved statistics are both present; pass one");
+
+    status =
+        read_views(plan, &arguments, plan->from_y ? &args->y : &args->x, check_pointers, context);
+    if (!status) status = normkit_check_backward_rules(plan, args, context);
+    return status ? status : check_overlap(plan, &arguments, context);
+}

@@ -1,0 +1,72 @@
+/* Refusals, and the sized structs that every verb starts by reading. */
+#include "plan/report.h"
+
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+
+/* No version will be this large; the limit keeps a garbage size from being scanned. */
+enum { MAX_STRUCT_SIZE = 1 << 14 };
+
+void normkit_explain(const normkit_context *context, const char *format, ...) {
+    if (!context->message || !context->message_size) return;
+    va_list values;
+    va_start(values, format);
+    (void)vsnprintf(context->message, context->message_size, format, values);
+    va_end(values);
+}
+
+const char *normkit_shape_text(struct shape_text *buffer, int rank, const int64_t *shape) {
+    char *end = buffer->text;
+    *end++ = '(';
+    for (int axis = 0; axis < rank; axis++)
+        end += snprintf(end, (size_t)(buffer->text + sizeof buffer->text - end), "%s%lld",
+                        axis ? ", " : "", (long long)shape[axis]);
+    memcpy(end, ")", 2);
+    return buffer->text;
+}
+
+static normkit_status check_newer_fields(const char *name, const void *fields, size_t size,
+                                         size_t known, const normkit_context *context) {
+    if (size > MAX_STRUCT_SIZE)
+        return INVALID(context, "%s.size is %llu; set it to the struct's sizeof, %llu", name,
+                       (unsigned long long)size, (unsigned long long)known);
+    for (size_t byte = known; byte < size; byte++)
+        if (((const char *)fields)[byte])
+            return UNSUPPORTED(context, "%s sets a field at byte %d, but this version knows %d",
+                               name, (int)byte, (int)known);
+    return NORMKIT_OK;
+}
+
+normkit_status normkit_read_context(normkit_context *context, const normkit_context *callers) {
+    *context = (normkit_context){0};
+    if (!callers) return NORMKIT_OK;
+    if (callers->size == 0 || callers->size % sizeof(size_t)) return NORMKIT_INVALID;
+    if (callers->size >= sizeof *context)
+        *context = *callers;
+    else
+        memcpy(context, callers, callers->size);
+    if (context->message && context->message_size) context->message[0] = '\0';
+
+    if (context->reserved) return UNSUPPORTED(context, "context.reserved must be 0");
+    if (context->threads < 0)
+        return INVALID(context, "context.threads is %d but must be 0 or more",
+                       (int)context->threads);
+    if (!context->workspace && context->workspace_size)
+        return INVALID(context, "context.workspace is NULL but workspace_size is %llu",
+                       (unsigned long long)context->workspace_size);
+    return check_newer_fields("context", callers, callers->size, sizeof *context, context);
+}
+
+normkit_status normkit_check_args_size(const void *args, size_t header, size_t full,
+                                       const normkit_context *context) {
+    if (!args) return INVALID(context, "args is NULL");
+    size_t size = *(const size_t *)args;
+    bool ends_on_a_view =
+        size >= header + 2 * sizeof(normkit_view) && (size - header) % sizeof(normkit_view) == 0;
+    if (size < full && !ends_on_a_view)
+        return INVALID(context, "args.size is %llu; set it to the struct's sizeof, %llu",
+                       (unsigned long long)size, (unsigned long long)full);
+    return check_newer_fields("args", args, size, full, context);
+}

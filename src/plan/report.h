@@ -1,0 +1,28 @@
+/* Refusals, and the sized structs that every verb starts by reading. */
+#ifndef NORMKIT_PLAN_REPORT_H
+#define NORMKIT_PLAN_REPORT_H
+
+#include <normkit/normkit.h>
+
+/* Writes the reason to the context's message buffer, if it has one. */
+__attribute__((format(printf, 2, 3), cold)) void normkit_explain(const normkit_context *context,
+                                                                 const char *format, ...);
+
+#define INVALID(context, ...) (normkit_explain(context, __VA_ARGS__), NORMKIT_INVALID)
+#define UNSUPPORTED(context, ...) (normkit_explain(context, __VA_ARGS__), NORMKIT_UNSUPPORTED)
+
+/* "(2, 3, 4)". Room for eight extents of twenty characters. */
+struct shape_text {
+    char text[NORMKIT_MAX_RANK * 22 + 2];
+};
+const char *normkit_shape_text(struct shape_text *buffer, int rank, const int64_t *shape);
+
+/* Copies the caller's context, of any version or NULL, into one of this version. */
+normkit_status normkit_read_context(normkit_context *context, const normkit_context *callers);
+
+/* Checks the `size` that `args` starts with. This version's struct has `full` bytes: `header` of
+ * them, then views, the first two of which are required. */
+normkit_status normkit_check_args_size(const void *args, size_t header, size_t full,
+                                       const normkit_context *context);
+
+#endif
