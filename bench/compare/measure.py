@@ -1,0 +1,147 @@
+"""Takes the contenders through the cases, in alternating rounds."""
+
+import argparse
+import math
+import os
+import sys
+from concurrent.futures import BrokenExecutor
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+
+from .cases import Case
+from .problem import LacksCaseError, MissingError
+from .worker import Worker
+
+PEERS = {
+    "onednn": "oneDNN",
+    "torch": "PyTorch",
+    "inductor": "torch.compile",
+    "ort": "ONNX Runtime",
+}
+CONTENDERS = {"normkit": "normkit", "floor": "floor", **PEERS}
+
+# A peer this many times slower than the best peer, and slow enough for that to cost time, sits out
+# the later rounds.
+HOPELESS_RATIO, HOPELESS_SECONDS = 3, 0.02
+
+# glibc keeps freed pages, or PyTorch would fault its output in again on every call.
+KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
+# ONNX Runtime has no such switch.
+HOLD_TO_AVX2 = {
+    "NORMKIT_ISA": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "TORCHINDUCTOR_CPP_MARCH": "x86-64-v3",
+}
+
+
+@dataclass
+class Row:
+    """Every contender either has a time or a reason for having none."""
+
+    case: Case
+    threads: int
+    seconds: dict[str, float] = field(default_factory=dict)
+    reasons: dict[str, str] = field(default_factory=dict)
+    # A peer that fails the check keeps its time, since dropping it could only flatter normkit.
+    wrong: set[str] = field(default_factory=set)
+
+    @property
+    def best_peer(self) -> str | None:
+        timed = [name for name in PEERS if name in self.seconds]
+        return min(timed, key=self.seconds.__getitem__, default=None)
+
+    def ratio(self, above: str | None, below: str) -> float | None:
+        if above in self.seconds and below in self.seconds:
+            return self.seconds[above] / self.seconds[below]
+        return None
+
+    @property
+    def speedup(self) -> float | None:
+        return self.ratio(self.best_peer, "normkit")
+
+    @property
+    def over_floor(self) -> float | None:
+        return self.ratio("normkit", "floor")
+
+
+def set_environment(options: argparse.Namespace, threads: int) -> None:
+    """Workers inherit it. Pools wait as they do by default, whatever the shell says."""
+    for name in "OMP_WAIT_POLICY", "GOMP_SPINCOUNT":
+        os.environ.pop(name, None)
+    os.environ.update(
+        KEEP_PAGES | (HOLD_TO_AVX2 if options.avx2 else {}),
+        OMP_NUM_THREADS=str(threads),
+        OPENBLAS_NUM_THREADS="1",
+        TORCHINDUCTOR_CACHE_DIR=str(options.cache / "inductor"),
+        TORCHINDUCTOR_COMPILE_THREADS="1",
+    )
+
+
+class Field:
+    """The contenders at one thread count."""
+
+    def __init__(self, options: argparse.Namespace, threads: int) -> None:
+        self.options, self.threads = options, threads
+        self.workers: dict[str, Worker] = {}
+        self.versions: dict[str, str] = {}
+        self.stack = ExitStack()
+
+    def start(self) -> None:
+        set_environment(self.options, self.threads)
+        for name in self.options.contenders:
+            self.start_worker(name)
+
+    def start_worker(self, name: str) -> None:
+        worker = self.stack.enter_context(closing(Worker()))
+        try:
+            self.versions[name] = worker.ask("start", name, self.threads, self.options.build)
+            self.workers[name] = worker
+        except MissingError as error:
+            self.versions[name] = f"missing: {error}"
+            print(f"{CONTENDERS[name]} is {self.versions[name]}", file=sys.stderr)
+
+    def close(self) -> None:
+        self.stack.close()
+
+    def attempt(self, row: Row, name: str, method: str, *arguments: object) -> float | None:
+        try:
+            result: float | None = self.workers[name].ask(method, *arguments)
+            return result
+        except LacksCaseError:
+            row.reasons[name] = "lacks"
+        # A peer's fault or crash costs it the case, and the run goes on.
+        except Exception as error:
+            row.reasons[name] = "failed"
+            print(f"{name} failed on {row.case.name}: {error!r}", file=sys.stderr)
+            if isinstance(error, BrokenExecutor):
+                self.start_worker(name)
+        row.seconds.pop(name, None)
+        return None
+
+    def measure(self, case: Case, names: list[str]) -> Row:
+        row = Row(case, self.threads)
+        row.reasons = {name: "missing" for name in names if name not in self.workers}
+        present = [name for name in names if name in self.workers]
+        for name in present:
+            if self.attempt(row, name, "prepare", case) is False:
+                row.wrong.add(name)
+        if "normkit" in row.wrong:
+            row.reasons["normkit"] = "wrong"
+        for round_number in range(self.options.rounds):
+            for name in present[:: -1 if round_number % 2 else 1]:
+                if name in row.reasons or is_hopeless(row, name):
+                    continue
+                if seconds := self.attempt(row, name, "measure", self.options.seconds):
+                    row.seconds[name] = min(seconds, row.seconds.get(name, math.inf))
+        for name in present:
+            self.attempt(row, name, "finish")
+        return row
+
+
+def is_hopeless(row: Row, name: str) -> bool:
+    best = row.best_peer
+    if name not in PEERS or best is None:
+        return False
+    return row.seconds.get(name, 0) > max(HOPELESS_SECONDS, HOPELESS_RATIO * row.seconds[best])

@@ -1,0 +1,115 @@
+"""A case's tensors and their check, which native/problem.c provides to every contender alike."""
+
+import ctypes
+import math
+import statistics
+import timeit
+from collections.abc import Callable
+from ctypes import c_bool, c_char_p, c_double, c_int, c_size_t, c_void_p
+from dataclasses import astuple
+from pathlib import Path
+from typing import Any
+
+from .cases import ELEMENT_BYTES, Case
+
+# In the order of bench_tensor.
+DATA = ("x", "dy", "output")
+PER_CHANNEL = ("gamma", "beta", "mean", "var", "dgamma", "dbeta")
+
+SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "bench_open_row": (c_void_p, c_char_p),
+    "bench_close_problem": (None, c_void_p),
+    "bench_data": (c_void_p, c_void_p, c_int),
+    "bench_eps": (c_double, c_void_p),
+    "bench_outputs_are_right": (c_bool, c_void_p),
+    "bench_time_contender": (c_double, c_void_p, c_double),
+    "bench_time_floor": (c_double, c_size_t, c_int, c_int, c_double),
+    "contender_version": (c_char_p,),
+    "contender_prepare": (c_void_p, c_void_p, c_int),
+    "contender_run": (None, c_void_p),
+    "contender_release": (None, c_void_p),
+}
+
+
+class MissingError(Exception):
+    """The contender is not installed, or not in a state that is fair to time."""
+
+
+class LacksCaseError(Exception):
+    """The contender does not offer this layer, layout or type."""
+
+
+def load_module(build: Path, contender: str) -> ctypes.CDLL:
+    try:
+        module = ctypes.CDLL(str(build / f"libbench_{contender}.so"))
+    except OSError as error:
+        raise MissingError(str(error)) from None
+    for name, (result, *arguments) in SIGNATURES.items():
+        function = getattr(module, name)
+        function.restype, function.argtypes = result, arguments
+    return module
+
+
+class Problem:
+    """The memory in `data` and `per_channel` lasts until `close`."""
+
+    def __init__(self, module: ctypes.CDLL, case: Case) -> None:
+        self.module, self.case = module, case
+        self.handle: int = module.bench_open_row("\t".join(astuple(case)).encode())
+        if not self.handle:
+            raise RuntimeError("the row is wrong, or memory ran out")
+        self.eps: float = module.bench_eps(self.handle)
+        self.parameter_dtype = "f64" if case.dtype == "f64" else "f32"
+        self.data = self._memory(DATA, case.bytes)
+        self.per_channel = self._memory(
+            PER_CHANNEL, case.extents[1] * ELEMENT_BYTES[self.parameter_dtype]
+        )
+
+    def _memory(self, names: tuple[str, ...], size: int) -> dict[str, memoryview]:
+        return {
+            name: memoryview((ctypes.c_char * size).from_address(address))
+            for name in names
+            if (address := self.module.bench_data(self.handle, (DATA + PER_CHANNEL).index(name)))
+        }
+
+    def outputs_are_right(self) -> bool:
+        return bool(self.module.bench_outputs_are_right(self.handle))
+
+    def close(self) -> None:
+        self.module.bench_close_problem(self.handle)
+
+
+class PythonCall:
+    """A prepared call, timed as the native loop would: the median over batches."""
+
+    def __init__(self, run: Callable[[], object]) -> None:
+        self.run = run
+
+    def measure(self, seconds: float) -> float:
+        timer = timeit.Timer(self.run)
+        once = timer.timeit(1)
+        calls = math.ceil(seconds / 64 / once)
+        batches = max(3, round(seconds / (calls * once)))
+        return statistics.median(timer.repeat(batches, calls)) / calls
+
+    def close(self) -> None:
+        del self.run
+
+
+class NativeCall:
+    """A prepared call of the contender in the problem's own module."""
+
+    def __init__(self, problem: Problem, threads: int) -> None:
+        self.module = problem.module
+        self.prepared: int = self.module.contender_prepare(problem.handle, threads)
+        if not self.prepared:
+            raise LacksCaseError
+
+    def run(self) -> None:
+        self.module.contender_run(self.prepared)
+
+    def measure(self, seconds: float) -> float:
+        return float(self.module.bench_time_contender(self.prepared, seconds))
+
+    def close(self) -> None:
+        self.module.contender_release(self.prepared)

@@ -1,0 +1,110 @@
+"""One contender in a process of its own, which is stopped while the others are timed."""
+
+import multiprocessing
+import os
+import resource
+import signal
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from .cases import Case
+from .problem import MissingError, NativeCall, Problem, PythonCall, load_module
+
+# A call that takes longer is timed once a round.
+SLOW_SECONDS = 0.1
+# A heap that keeps its pages may still grow for a few calls.
+MOST_WARM_UP_CALLS = 16
+
+
+def page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+
+class Contender:
+    """The worker's side."""
+
+    def start(self, name: str, threads: int, build: Path) -> str:
+        """Returns the contender's version. Imports wait until here, to keep the peers apart."""
+        self.name, self.threads = name, threads
+        self.cleanups: list[Callable[[], None]] = []
+        self.prepare_call: Callable[[Problem], NativeCall | PythonCall]
+        self.prepare_call, version = partial(NativeCall, threads=threads), ""
+        try:
+            if name in ("torch", "inductor"):
+                from . import with_torch
+
+                version = with_torch.start(threads, compiled=name == "inductor")
+                self.prepare_call = partial(with_torch.prepare, compiled=name == "inductor")
+            elif name == "ort":
+                from . import with_ort
+
+                version = with_ort.start()
+                self.prepare_call = partial(with_ort.prepare, threads=threads)
+        except ImportError as error:
+            raise MissingError(str(error)) from None
+        # Loaded last, so that a peer gets the OpenMP runtime that it came with.
+        self.module = load_module(build, "onednn" if name == "onednn" else "normkit")
+        return version or str(self.module.contender_version().decode())
+
+    def prepare(self, case: Case) -> bool:
+        """Returns whether the output passed the check."""
+        self.case = case
+        if self.name == "floor":
+            return True
+        problem = Problem(self.module, case)
+        self.cleanups.append(problem.close)
+        self.call = self.prepare_call(problem)
+        self.cleanups.append(self.call.close)
+        return problem.outputs_are_right()
+
+    def measure(self, seconds: float) -> float:
+        if self.name == "floor":
+            reads = 2 if self.case.phase == "backward" else 1
+            arguments = self.case.bytes, reads, self.threads, 2 * seconds
+            return float(self.module.bench_time_floor(*arguments))
+        for _ in range(MOST_WARM_UP_CALLS):
+            faults, start = page_faults(), time.perf_counter()
+            self.call.run()
+            once = time.perf_counter() - start
+            if page_faults() - faults < 100:
+                break
+        return once if once > SLOW_SECONDS else self.call.measure(seconds)
+
+    def finish(self) -> None:
+        while self.cleanups:
+            self.cleanups.pop()()
+
+
+CONTENDER = Contender()
+
+
+def serve(method: str, *arguments: object) -> Any:
+    return getattr(CONTENDER, method)(*arguments)
+
+
+class Worker:
+    """The driver's side. An idle pool spins for a while, so the process runs only when asked."""
+
+    def __init__(self) -> None:
+        self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self.pid = self.pool.submit(os.getpid).result()
+
+    def ask(self, method: str, *arguments: object) -> Any:
+        """Calls a method of Contender."""
+        self._signal(signal.SIGCONT)
+        try:
+            return self.pool.submit(serve, method, *arguments).result()
+        finally:
+            self._signal(signal.SIGSTOP)
+
+    def close(self) -> None:
+        self._signal(signal.SIGKILL)
+        self.pool.shutdown()
+
+    def _signal(self, number: int) -> None:
+        if any(child.pid == self.pid for child in multiprocessing.active_children()):
+            os.kill(self.pid, number)
