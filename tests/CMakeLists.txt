@@ -33,6 +33,26 @@ function(normkit_add_test name)
   endforeach()
 endfunction()
 
-foreach(name cross_product)
+foreach(name cross_product schedules hard_inputs reproducible contained tails activations
+             conversions folding)
   normkit_add_test(${name} ${instruction_sets})
 endforeach()
+
+# These run no kernel, or none that the others miss.
+foreach(name oracle_itself)
+  normkit_add_test(${name} portable)
+endforeach()
+
+if(TARGET normkit_npy)
+  normkit_add_test(vectors ${instruction_sets})
+  # cases.json is the one list of settings. With its keys as designators, it is a C initializer.
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS vectors/cases.json)
+  file(READ vectors/cases.json cases)
+  string(REGEX REPLACE "\"([a-z_]+)\":" ".\\1 =" cases "${cases}")
+  string(REPLACE "[" "{" cases "${cases}")
+  string(REPLACE "]" "}" cases "${cases}")
+  file(CONFIGURE OUTPUT vector_cases.inc CONTENT "${cases}")
+  target_include_directories(test_vectors PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+  target_compile_definitions(test_vectors PRIVATE VECTORS="${CMAKE_CURRENT_SOURCE_DIR}/vectors")
+  target_link_libraries(test_vectors PRIVATE normkit_npy)
+endif()

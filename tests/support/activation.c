@@ -105,7 +105,7 @@ static estimate either_slope(normkit_activation f, estimate z) {
 }
 
 estimate activate(normkit_activation activation, estimate z, normkit_dtype compute) {
-    if (activation.kind == NORMKIT_IDENTITY || isnan(z.value)) return z;
+    if (activation.kind == NORMKIT_NO_ACTIVATION || isnan(z.value)) return z;
     point at = evaluate(activation, z.value);
     estimate slope =
         reaches_kink(activation, z) ? either_slope(activation, z) : (estimate){at.slope, 0};

@@ -84,6 +84,7 @@ normkit_status backward_apart(const backend *b, normkit_op op, const normkit_bac
     normkit_sums *total = allocate(g.group_count, sizeof *total);
     normkit_sums *summed = allocate(g.group_count, sizeof *summed);
     normkit_view total_view = normkit_sums_view(total, g.group_count);
+    uint32_t with_dx = whole->dx.dtype ? NORMKIT_ACCUMULATE_DX | NORMKIT_ACCUMULATE_DSKIP : 0;
     uint32_t shared = if_shared(&g, whole->dgamma, cut->axis, NORMKIT_ACCUMULATE_DGAMMA) |
                       if_shared(&g, whole->dbeta, cut->axis, NORMKIT_ACCUMULATE_DBETA);
     normkit_status status = NORMKIT_OK;
@@ -91,20 +92,22 @@ normkit_status backward_apart(const backend *b, normkit_op op, const normkit_bac
         normkit_backward_args part =
             backward_part(op, whole, cut->axis, cut->edges[i], cut->edges[i + 1]);
         part.dx = part.dsum = (normkit_view){0};
-        part.accumulate = (part.accumulate & ~NORMKIT_ACCUMULATE_DX) | (i > 0 ? shared : 0);
-        part.sums = normkit_sums_view(summed, g.group_count);
+        /* dskip may overwrite dy, so it waits for the last call that reads that. */
+        if (whole->dx.dtype) part.dskip = (normkit_view){0};
+        part.accumulate = (part.accumulate & ~with_dx) | (i > 0 ? shared : 0);
+        part.partial_sums = normkit_sums_view(summed, g.group_count);
         status = b->backward(op, &part, context);
         normkit_merge_sums(total, summed, g.group_count);
     }
     for (int i = 0; i < PARTS && status == NORMKIT_OK && whole->dx.dtype; i++) {
         normkit_backward_args part =
             backward_part(op, whole, cut->axis, cut->edges[i], cut->edges[i + 1]);
-        part.dgamma = part.dbeta = part.dskip = part.sums = (normkit_view){0};
-        part.accumulate &= NORMKIT_ACCUMULATE_DX;
+        part.dgamma = part.dbeta = part.partial_sums = (normkit_view){0};
+        part.accumulate &= with_dx;
         part.total_sums = total_view;
         status = b->backward(op, &part, context);
     }
-    if (whole->sums.dtype) copy_elements(&whole->sums, &total_view);
+    if (whole->partial_sums.dtype) copy_elements(&whole->partial_sums, &total_view);
     free(summed);
     free(total);
     return status;

@@ -130,6 +130,7 @@ static operand draw_small(draw *d, role r) {
     normkit_dtype dtype = d->s.operands[X].dtype;
     operand o = {.dtype = is_quantized(dtype) || chance(d, 70) ? parameter_type(dtype) : dtype};
     if (odds(d, 0, 40)) o.dtype = any_float(d);
+    if (r < Y && odds(d, 0, 4)) o.dtype = NORMKIT_S8 + below(d, 3);
     if (odds(d, 0, 30)) o.layout = (layout)below(d, r >= Y ? BROADCAST : LAYOUTS);
     if (odds(d, 5, 40)) o.form = FULL_RANK;
     if (r >= SAVED_MEAN && r <= SAVED_RSTD) return o;
@@ -169,7 +170,7 @@ static void draw_statistics(draw *d, layer kind) {
     for (role r = SAVED_MEAN; r <= SAVED_RSTD; r++) {
         if (odds(d, 15, 35)) o[r] = draw_small(d, r);
     }
-    if (d->s.op.method == NORMKIT_MEAN_VARIANCE && chance(d, kind <= INSTANCE ? 60 : 10)) {
+    if (chance(d, kind <= INSTANCE ? 60 : 10)) {
         o[RUNNING_MEAN] = draw_shared_statistic(d, RUNNING_MEAN);
         o[RUNNING_VAR] = shaped_as(draw_small(d, RUNNING_VAR), o[RUNNING_MEAN]);
         if (odds(d, 0, 30)) drop(d, chance(d, 50) ? RUNNING_MEAN : RUNNING_VAR);
@@ -229,12 +230,11 @@ static void draw_recall(draw *d) {
 static void draw_backward(draw *d) {
     scenario *s = &d->s;
     operand *o = s->operands;
-    for (role r = DX; r < ROLES; r++) drop(d, r);
-    drop(d, DY);
-    if (is_quantized(o[X].dtype) || is_quantized(o[RESIDUAL].dtype) ||
-        is_quantized(o[SKIP].dtype) || chance(d, 25)) {
-        return;
+    drop_backward(s);
+    for (role r = X; r < Y; r++) {
+        if (is_quantized(o[r].dtype)) return;
     }
+    if (chance(d, 20)) return;
     o[DY] = draw_data(d, DY);
     draw_recall(d);
     if (!s->from_y) draw_gradient(d, DGAMMA, GAMMA);
@@ -268,7 +268,7 @@ static void draw_overwrite(draw *d, role output, role input) {
     operand o = s->operands[input];
     bool retypes = o.dtype != s->operands[output].dtype && (output == SUM || s->from_y);
     if (!has(d, output) || !o.dtype || o.layout == BROADCAST || retypes) return;
-    if (s->overwrites[SUM] == input || !chance(d, 25)) return;
+    if (s->overwrites[SUM] == input || s->overwrites[DSKIP] == input || !chance(d, 25)) return;
     s->operands[output] = o;
     s->overwrites[output] = input;
 }
@@ -293,7 +293,9 @@ static void draw_calls(draw *d) {
     scenario *s = &d->s;
     draw_overwrite(d, SUM, chance(d, 50) ? X : RESIDUAL);
     draw_overwrite(d, Y, under_y[below(d, COUNT_OF(under_y))]);
-    if (!(s->accumulate & NORMKIT_ACCUMULATE_DX)) draw_overwrite(d, DX, DY);
+    if (!(s->accumulate & NORMKIT_ACCUMULATE_DSKIP)) draw_overwrite(d, DSKIP, DY);
+    if (!(s->accumulate & NORMKIT_ACCUMULATE_DX))
+        draw_overwrite(d, DX, has(d, DSUM) && chance(d, 70) ? DSUM : DY);
     draw_apart(d);
     bool only_measures =
         has(d, SAVED_MOMENTS) && !has(d, DY) && !is_given(d) && !s->apart && chance(d, 15);

@@ -48,7 +48,8 @@ static normkit_view shape_of(const geometry *g, role r, operand o) {
 /* Steps are fine enough to resolve the data, and coarse enough that only some of it saturates. */
 static void choose_quantization(const scenario *s, role r, normkit_view *view) {
     rng stream = rng_of(s->seed, r);
-    double size = r == X || r == RESIDUAL ? s->spread + fabs(s->center) / 3 : 1;
+    double size = r == GIVEN_VAR ? s->spread * s->spread : r == GIVEN_RSTD ? 1 / s->spread : 1;
+    if (r == X || r == RESIDUAL || r == GIVEN_MEAN) size = s->spread + fabs(s->center) / 3;
     view->scale = size * (view->dtype == NORMKIT_S16 ? 1.7e-4 : 0.031);
     /* A sum with a residual has one right value only if both terms are exact in f32. */
     if (s->operands[RESIDUAL].dtype && r != Y) view->scale = ldexp(1, ilogb(view->scale));
@@ -237,6 +238,7 @@ static normkit_statistics recalled(const fixture *f) {
         return (normkit_statistics){.moments = *view_of(f, SAVED_MOMENTS)};
     if (s->op.method <= NORMKIT_MEAN_ONLY) saved.mean = *view_of(f, SAVED_MEAN);
     if (s->op.method == NORMKIT_MEAN_ONLY) return saved;
+    if (s->from_y && s->seed % 2) saved.mean = (normkit_view){0};
     if (s->recall == FROM_VAR) saved.var = *view_of(f, SAVED_VAR);
     if (s->recall == FROM_RSTD) saved.rstd = *view_of(f, SAVED_RSTD);
     return saved;
@@ -249,7 +251,7 @@ normkit_backward_args backward_args_of(const fixture *f) {
                                    .x = *view_of(f, s->from_y     ? NO_ROLE
                                                     : s->from_sum ? SUM
                                                                   : X),
-                                   .dy = input_of(f, DY, DX, DX),
+                                   .dy = input_of(f, DY, DX, DSKIP),
                                    .dx = *view_of(f, DX),
                                    .gamma = *view_of(f, GAMMA),
                                    .beta = *view_of(f, BETA),
@@ -258,10 +260,10 @@ normkit_backward_args backward_args_of(const fixture *f) {
                                    .given = statistics_from(f, GIVEN_MEAN),
                                    .saved = recalled(f),
                                    .residual = *view_of(f, s->from_sum ? NO_ROLE : RESIDUAL),
-                                   .dsum = *view_of(f, DSUM),
+                                   .dsum = input_of(f, DSUM, DX, DSKIP),
                                    .skip = *view_of(f, SKIP),
                                    .dskip = *view_of(f, DSKIP),
                                    .mask = *view_of(f, MASK),
                                    .y = *view_of(f, s->from_y ? Y : NO_ROLE),
-                                   .sums = *view_of(f, SUMS)};
+                                   .partial_sums = *view_of(f, SUMS)};
 }

@@ -40,4 +40,7 @@ bool check_fixture(const backend *b, const fixture *f);
 /* Describes the scenario, makes its fixture and checks that. */
 void check_scenario(const backend *b, const scenario *s);
 
+/* Fails the current case, naming `difference`, unless all outputs have the same bits. */
+void expect_same_outputs(const fixture *a, const fixture *b, const char *difference);
+
 #endif

@@ -188,7 +188,8 @@ static estimate *estimates_for(const normkit_view *output) {
 
 static estimate running_term(const problem *p, const oracle_group *group, bool of_var) {
     if (!of_var) return mean_of(group, p->u);
-    bool unbiased = !(p->op.flags & NORMKIT_BIASED_RUNNING_VAR) && group->count > 1;
+    bool unbiased =
+        takes_mean(p) && !(p->op.flags & NORMKIT_BIASED_RUNNING_VAR) && group->count > 1;
     return relative(group->var * (unbiased ? group->count / (group->count - 1) : 1), 16 * p->u);
 }
 
@@ -464,7 +465,7 @@ backward_result oracle_backward(normkit_op op, const normkit_backward_args *args
                               .dskip = estimates_for(&args->dskip),
                               .dgamma = finish_gradient(&p, &dgamma, &args->dgamma),
                               .dbeta = finish_gradient(&p, &dbeta, &args->dbeta),
-                              .sums = sums_estimates(&p, &args->sums, sums)};
+                              .sums = sums_estimates(&p, &args->partial_sums, sums)};
     for (cursor c = first_of(&inputs.x); !c.done; advance(&c)) {
         if (is_masked(&p, &c)) continue;
         int64_t i = group_of(&p, &c);

@@ -31,7 +31,8 @@ typedef struct forward_result {
 } forward_result;
 
 typedef struct backward_result {
-    estimate *dx, *dskip, *dgamma, *dbeta, *sums;
+    estimate *dx, *dskip, *dgamma, *dbeta;
+    estimate *sums; /* g, then g xhat, for each group. */
 } backward_result;
 
 forward_result oracle_forward(normkit_op op, const normkit_forward_args *args);

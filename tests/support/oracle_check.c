@@ -45,6 +45,20 @@ void check_forward(normkit_op op, const normkit_forward_args *args,
     compare("running var", dtype, &args->running_var, expected->running_var);
 }
 
+static void check_sums(const char *quantity, normkit_dtype dtype, const normkit_view *view,
+                       const estimate *expected) {
+    if (!view->dtype) return;
+    const normkit_sums *sums = view->data;
+    double *totals = allocate(2 * view->shape[0], sizeof *totals);
+    for (int64_t i = 0; i < view->shape[0]; i++) {
+        totals[2 * i] = sums[i].g_hi + sums[i].g_lo;
+        totals[2 * i + 1] = sums[i].g_xhat_hi + sums[i].g_xhat_lo;
+    }
+    normkit_view added = normkit_matrix(totals, NORMKIT_F64, view->shape[0], 2);
+    compare(quantity, dtype, &added, expected);
+    free(totals);
+}
+
 void check_backward(normkit_op op, const normkit_backward_args *args,
                     const backward_result *expected) {
     normkit_dtype dtype = args->x.dtype ? args->x.dtype : args->y.dtype;
@@ -53,7 +67,7 @@ void check_backward(normkit_op op, const normkit_backward_args *args,
     compare(fused ? "dx, fused" : "dx", dtype, &args->dx, expected->dx);
     compare(fused ? "dgamma, fused" : "dgamma", dtype, &args->dgamma, expected->dgamma);
     compare(fused ? "dbeta, fused" : "dbeta", dtype, &args->dbeta, expected->dbeta);
-    compare(fused ? "sums, fused" : "sums", dtype, &args->sums, expected->sums);
+    check_sums(fused ? "sums, fused" : "sums", dtype, &args->partial_sums, expected->sums);
     compare("dskip", dtype, &args->dskip, expected->dskip);
 }
 

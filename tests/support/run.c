@@ -4,6 +4,7 @@
 #include "harness.h"
 #include "oracle.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 /* An executor that runs the tasks one at a time, in a random order. */
@@ -149,4 +150,11 @@ void check_scenario(const backend *b, const scenario *s) {
     fixture *f = fixture_make(s);
     check_fixture(b, f);
     fixture_free(f);
+}
+
+void expect_same_outputs(const fixture *a, const fixture *b, const char *difference) {
+    for (role r = Y; r < ROLES; r++) {
+        int64_t i = view_of(a, r)->dtype ? first_difference(view_of(a, r), view_of(b, r)) : -1;
+        if (i >= 0) fail("%s: other bits in %s[%" PRId64 "]", difference, role_names[r], i);
+    }
 }

@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 const char *const role_names[ROLES] = {"",
                                        "x",
@@ -33,6 +34,9 @@ const char *const role_names[ROLES] = {"",
                                        "dgamma",
                                        "dbeta",
                                        "sums"};
+
+const normkit_dtype float_types[FLOAT_TYPES] = {NORMKIT_F32, NORMKIT_F64, NORMKIT_F16,
+                                                NORMKIT_BF16};
 
 static normkit_op op_of(layer kind) {
     normkit_op op = normkit_mvn();
@@ -68,6 +72,27 @@ scenario training_scenario(layer kind, normkit_dtype dtype, layout order, int ra
     s.operands[GAMMA] = s.operands[BETA] = s.operands[DGAMMA] = s.operands[DBETA] = parameter;
     s.operands[SAVED_MOMENTS].dtype = NORMKIT_F64;
     return s;
+}
+
+scenario scenario_with_groups(layer kind, normkit_dtype dtype, layout order, int64_t group_count,
+                              int64_t group_size) {
+    int64_t samples = group_count % 2 ? 1 : 2;
+    int64_t runs = group_size % 4 ? 1 : 4;
+    int64_t per_sample = group_count / samples;
+    scenario s = training_scenario(kind, dtype, order, 3,
+                                   (const int64_t[]){samples, per_sample, group_size});
+    const int64_t shapes[LAYERS][3] = {[BATCH] = {runs, group_count, group_size / runs},
+                                       [GROUP] = {samples, per_sample * runs, group_size / runs},
+                                       [MVN_ACROSS] = {group_count, runs, group_size / runs},
+                                       [LAYER_OVER_CHANNELS] = {samples, group_size, per_sample}};
+    if (shapes[kind][0]) memcpy(s.shape, shapes[kind], sizeof shapes[kind]);
+    if (kind == GROUP) s.op.groups = per_sample;
+    return s;
+}
+
+void drop_backward(scenario *s) {
+    s->operands[DY].dtype = s->operands[DSUM].dtype = NORMKIT_ABSENT;
+    for (role r = DX; r < ROLES; r++) s->operands[r].dtype = NORMKIT_ABSENT;
 }
 
 void give_statistics(scenario *s) {

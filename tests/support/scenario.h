@@ -69,7 +69,7 @@ typedef struct scenario {
     double center, spread; /* Of x. */
     bool mixed; /* Instead, each group is plain, offset, constant, huge, tiny or spiked. */
 
-    /* For y, sum and dx: the input that each overwrites, whose type and layout it takes. */
+    /* For y, sum, dx and dskip: the input that each overwrites, whose type and layout it takes. */
     role overwrites[ROLES];
     uint32_t accumulate;
     recall recall;
@@ -99,12 +99,19 @@ typedef enum layer {
     LAYERS
 } layer;
 
+enum { FLOAT_TYPES = 4 };
+extern const normkit_dtype float_types[FLOAT_TYPES];
+
 /* A layer as it is trained: x, y, dy and dx of one type and layout, unit-variance data, gamma and
  * beta with their gradients, and saved moments. Its seed is the current case's. */
 scenario training_scenario(layer kind, normkit_dtype dtype, layout order, int rank,
                            const int64_t *shape);
+/* Likewise, of rank 3, with so many groups of one size. */
+scenario scenario_with_groups(layer kind, normkit_dtype dtype, layout order, int64_t group_count,
+                              int64_t group_size);
 /* Gives the statistics in place of measuring them. */
 void give_statistics(scenario *s);
+void drop_backward(scenario *s);
 /* The type that parameters usually have beside such data. */
 normkit_dtype parameter_type(normkit_dtype dtype);
 geometry scenario_geometry(const scenario *s);

@@ -1,0 +1,134 @@
+/* Each activation and its derivative over the whole range of z, with z exact. */
+#include "activation.h"
+#include "fixture.h"
+#include "harness.h"
+#include "oracle.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { SPECIAL_POINTS = 32 };
+
+static double next_value(normkit_dtype dtype, double value, double toward) {
+    return dtype == NORMKIT_F32 ? nextafterf((float)value, (float)toward)
+                                : nextafter(value, toward);
+}
+
+/* The kinks and their neighbours, NaN and the extremes, then z near 0 and at every exponent. */
+static void fill_points(const normkit_view *z) {
+    const double kinks[] = {0, -1, 1, -3, 3, 6, -0.25};
+    int64_t i = 0;
+    for (int kink = 0; kink < COUNT_OF(kinks); kink++) {
+        store(z, i++, kinks[kink]);
+        store(z, i++, next_value(z->dtype, kinks[kink], -INFINITY));
+        store(z, i++, next_value(z->dtype, kinks[kink], INFINITY));
+    }
+    store(z, i++, NAN);
+    store(z, i++, largest_of(z->dtype));
+    store(z, i++, lowest_of(z->dtype));
+    rng r = rng_of(case_seed(), 0);
+    int exponents = ilogb(largest_of(z->dtype)) - 2;
+    for (; i < z->shape[0]; i++) {
+        int exponent =
+            i % 4 ? random_below(&r, 14) - 4 : random_below(&r, 2 * exponents) - exponents;
+        store(z, i, ldexp(random_bell(&r), exponent));
+    }
+}
+
+/* With a given mean of 0 and rstd of 1, z is x, and dx for a dy of 1 is the derivative. */
+static void check_activation(normkit_activation activation, normkit_dtype dtype) {
+    const char *name = normkit_activation_name(activation.kind);
+    describe_case("%s(%g,%g) %s", name, activation.a, activation.b, normkit_dtype_name(dtype));
+    if (!oracle_covers(dtype)) {
+        skip_case("long double is too narrow here to judge f64 data");
+        return;
+    }
+    int64_t count = SPECIAL_POINTS + scaled(20000);
+    tensor tensors[4];
+    for (int i = 0; i < COUNT_OF(tensors); i++) {
+        tensors[i] = tensor_make(normkit_vector(NULL, dtype, count), GUARD_AFTER, i);
+    }
+    normkit_view z = tensors[0].view;
+    fill_points(&z);
+    fill(&tensors[2].view, 1);
+    const double zero = 0;
+    const double one = 1;
+    normkit_statistics identity = {.mean = normkit_scalar(&zero, NORMKIT_F64),
+                                   .rstd = normkit_scalar(&one, NORMKIT_F64)};
+    normkit_op op = normkit_layer_norm();
+    op.activation = activation;
+    normkit_forward_args forward = {
+        .size = sizeof forward, .x = z, .y = tensors[1].view, .given = identity};
+    normkit_backward_args backward = {.size = sizeof backward,
+                                      .x = z,
+                                      .dy = tensors[2].view,
+                                      .dx = tensors[3].view,
+                                      .given = identity};
+    EXPECT(tested_backend.forward(op, &forward, NULL) == NORMKIT_OK);
+    EXPECT(tested_backend.backward(op, &backward, NULL) == NORMKIT_OK);
+
+    estimate *values = allocate(count, sizeof *values);
+    estimate *slopes = allocate(count, sizeof *slopes);
+    for (int64_t i = 0; i < count; i++) {
+        estimate exact = {load(&z, i), 0};
+        values[i] = activate(activation, exact, dtype);
+        values[i].bound += 2 * half_ulp(dtype, 0);
+        slopes[i] = activation_slope(activation, exact, dtype, 0, NORMKIT_ABSENT);
+        /* Nothing is promised of the derivative at NaN. */
+        if (isnan(exact.value)) slopes[i].value = load(&backward.dx, i);
+    }
+    compare(name, dtype, &forward.y, values);
+    compare("derivatives", dtype, &backward.dx, slopes);
+    free(slopes);
+    free(values);
+    for (int i = 0; i < COUNT_OF(tensors); i++) tensor_free(&tensors[i]);
+}
+
+/* The skip puts each z within a rounding or two of the kink, on a side that only forward knows. */
+static void check_agreement_at_kink(layer kind, normkit_dtype dtype, layout order) {
+    scenario s = scenario_with_groups(kind, dtype, order, 10, 60);
+    s.name = "at-the-kink";
+    s.center = 3;
+    s.operands[SKIP] = s.operands[DSKIP] = s.operands[X];
+    s.recall = case_seed() % 2 ? FROM_MOMENTS : MEASURE_AGAIN;
+    fixture *f = fixture_make(&s);
+    const normkit_view *skip = view_of(f, SKIP);
+    fill(skip, 0);
+    normkit_forward_args args = forward_args_of(f);
+    forward_result z = oracle_forward(s.op, &args);
+    const normkit_activation kinked[] = {normkit_activation_of(NORMKIT_RELU), normkit_clamp(0, 6),
+                                         normkit_activation_of(NORMKIT_LEAKY_RELU),
+                                         normkit_activation_of(NORMKIT_SELU)};
+    f->scenario.op.activation = kinked[case_seed() / 2 % COUNT_OF(kinked)];
+    describe_scenario(&f->scenario);
+    for (cursor c = first_of(skip); !c.done; advance(&c))
+        store(skip, c.offset, -(double)z.y[c.number].value);
+    check_fixture(&tested_backend, f);
+    free_forward_result(&z);
+    fixture_free(f);
+}
+
+int main(int argc, char **argv) {
+    start_tests(argc, argv);
+    const normkit_activation adjusted[] = {{NORMKIT_CLAMP, 0, 0, 6},
+                                           {NORMKIT_CLAMP, 0, -0.25, INFINITY},
+                                           {NORMKIT_CLAMP, 0, -INFINITY, INFINITY},
+                                           {NORMKIT_LEAKY_RELU, 0, 0.2, 0},
+                                           {NORMKIT_LEAKY_RELU, 0, -0.5, 0},
+                                           {NORMKIT_ELU, 0, 0.1, 0},
+                                           {NORMKIT_SELU, 0, 3, 0.7}};
+    for (normkit_dtype dtype = NORMKIT_F32; dtype <= NORMKIT_F64; dtype++) {
+        for (normkit_activation_kind kind = NORMKIT_RELU; kind <= NORMKIT_HARD_SWISH; kind++) {
+            if (next_case()) check_activation(normkit_activation_of(kind), dtype);
+        }
+        for (int i = 0; i < COUNT_OF(adjusted); i++) {
+            if (next_case()) check_activation(adjusted[i], dtype);
+        }
+        for (layer kind = BATCH; kind < LAYERS; kind++) {
+            for (layout order = DENSE; order < BROADCAST; order++) {
+                if (next_sampled_case()) check_agreement_at_kink(kind, dtype, order);
+            }
+        }
+    }
+    return finish_tests();
+}

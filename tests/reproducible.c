@@ -1,0 +1,110 @@
+/* Bits do not depend on threads, task order, alignment, the workspace, or the batch around a
+ * sample. */
+#include "apart.h"
+#include "fixture.h"
+#include "harness.h"
+
+#include <inttypes.h>
+
+static const struct {
+    const char *name;
+    int threads;
+    bool shuffled, workspace;
+    placement placement;
+} ways[] = {
+    {"one thread", 1, false, false, ALIGNED},
+    {"2 threads, unaligned", 2, false, false, UNALIGNED},
+    {"2 threads, shuffled", 2, true, true, ALIGNED},
+    {"7 threads, shuffled, ending at a page", 7, true, true, GUARD_AFTER},
+    {"64 threads, shuffled, unaligned", 64, true, true, UNALIGNED},
+};
+
+static fixture *run_in_way(scenario s, int way) {
+    s.threads = ways[way].threads;
+    s.shuffled = ways[way].shuffled;
+    s.workspace = ways[way].workspace;
+    s.placement = ways[way].placement;
+    fixture *f = fixture_make(&s);
+    run_fixture(&tested_backend, f);
+    return f;
+}
+
+static void check_ways(const scenario *s) {
+    describe_scenario(s);
+    fixture *first = run_in_way(*s, 0);
+    for (int way = 1; way < COUNT_OF(ways); way++) {
+        fixture *other = run_in_way(*s, way);
+        expect_same_outputs(first, other, ways[way].name);
+        fixture_free(other);
+    }
+    fixture_free(first);
+}
+
+static void expect_same_sample(const fixture *f, role r, const normkit_view *alone,
+                               int64_t sample) {
+    normkit_view in_batch = slice(*view_of(f, r), 0, sample, sample + 1);
+    int64_t i = alone->dtype ? first_difference(&in_batch, alone) : -1;
+    if (i >= 0)
+        fail("sample %" PRId64 " alone: other bits in %s[%" PRId64 "]", sample, role_names[r], i);
+}
+
+static void check_sample_alone(scenario s) {
+    for (role r = GIVEN_MEAN; r <= GIVEN_MOMENTS; r++) s.operands[r].dtype = NORMKIT_ABSENT;
+    for (role r = SAVED_MEAN; r <= RUNNING_VAR; r++) s.operands[r].dtype = NORMKIT_ABSENT;
+    for (role r = X; r < ROLES; r++) s.overwrites[r] = NO_ROLE;
+    s.operands[SAVED_MOMENTS] = (operand){.dtype = NORMKIT_F64};
+    s.operands[SUMS].dtype = NORMKIT_ABSENT;
+    s.recall = FROM_MOMENTS;
+    s.apart = false;
+    describe_scenario(&s);
+    fixture *batch = fixture_make(&s);
+    fixture *alone = fixture_make(&s);
+    run_fixture(&tested_backend, batch);
+
+    int64_t sample = (int64_t)(s.seed % (uint64_t)s.shape[0]);
+    int64_t groups = batch->geometry.group_count / s.shape[0];
+    normkit_forward_args whole_forward = forward_args_of(alone);
+    normkit_forward_args forward = forward_part(s.op, &whole_forward, 0, sample, sample + 1);
+    forward.saved.moments = slice(forward.saved.moments, 0, 0, groups);
+    EXPECT(tested_backend.forward(s.op, &forward, NULL) == NORMKIT_OK);
+    expect_same_sample(batch, Y, &forward.y, sample);
+    if (s.operands[DX].dtype) {
+        normkit_backward_args whole_backward = backward_args_of(alone);
+        normkit_backward_args backward =
+            backward_part(s.op, &whole_backward, 0, sample, sample + 1);
+        backward.saved.moments = forward.saved.moments;
+        EXPECT(tested_backend.backward(s.op, &backward, NULL) == NORMKIT_OK);
+        expect_same_sample(batch, DX, &backward.dx, sample);
+    }
+    fixture_free(alone);
+    fixture_free(batch);
+}
+
+static void check_both(const scenario *s) {
+    check_ways(s);
+    if (scenario_geometry(s).kept & 1 && s->shape[0] > 1) check_sample_alone(*s);
+}
+
+int main(int argc, char **argv) {
+    start_tests(argc, argv);
+    for (int64_t number = 0; number < scaled(500); number++) {
+        if (!next_case()) continue;
+        rng r = rng_of(case_seed(), 1);
+        scenario s = random_scenario(1 + random_below(&r, number % 20 == 19 ? 250000 : 4000));
+        check_both(&s);
+    }
+    /* Few long groups are cut between threads, and many short ones are dealt out to them. */
+    const int64_t shapes[][4] = {{2, 6, 90, 91}, {24, 80, 7, 7}};
+    for (layer kind = BATCH; kind < LAYERS; kind++) {
+        for (int i = 0; i < 2 * COUNT_OF(shapes); i++) {
+            if (!next_sampled_case()) continue;
+            /* The sums of f64 data have no spare digits to hide a change of order in. */
+            normkit_dtype dtype =
+                case_seed() % 2 ? NORMKIT_F64 : float_types[case_seed() / 2 % FLOAT_TYPES];
+            scenario s =
+                training_scenario(kind, dtype, i % 2 ? CHANNELS_LAST : DENSE, 4, shapes[i / 2]);
+            check_both(&s);
+        }
+    }
+    return finish_tests();
+}

@@ -1,0 +1,59 @@
+/* Shapes of real models and of extreme proportions, large enough for many blocks and threads. */
+#include "fixture.h"
+#include "harness.h"
+
+static const struct {
+    layer kind;
+    layout order;
+    int64_t shape[4];
+} shapes[] = {
+    {BATCH, DENSE, {8, 512, 7, 7}},
+    {BATCH, CHANNELS_LAST, {4, 2048, 7, 7}},
+    {BATCH, DENSE, {4, 3, 128, 127}},
+    {BATCH, CHANNELS_LAST, {4, 3, 128, 127}},
+    {BATCH, DENSE, {33, 5000, 1, 1}},
+    {BATCH, DENSE, {9000, 20, 1, 1}},
+    {BATCH, PADDED, {4, 16, 56, 55}},
+    {INSTANCE, DENSE, {4, 1024, 7, 7}},
+    {INSTANCE, CHANNELS_LAST, {1, 3, 256, 255}},
+    {INSTANCE, CHANNELS_LAST, {2, 32, 56, 56}},
+    {GROUP, DENSE, {2, 64, 40, 40}},
+    {GROUP, CHANNELS_LAST, {2, 320, 16, 16}},
+    {MVN_ACROSS, DENSE, {1, 3, 256, 255}},
+    {LAYER, DENSE, {2, 1, 1, 100003}},
+    {LAYER, DENSE, {2, 128, 1, 768}},
+    {LAYER, DENSE, {2, 1000, 1, 96}},
+    {LAYER, DENSE, {50000, 1, 1, 3}},
+    {LAYER, DENSE, {70000, 1, 1, 1}},
+    {LAYER_OVER_CHANNELS, DENSE, {2, 96, 28, 28}},
+    {RMS, DENSE, {1, 40, 1, 4096}},
+    {L2, DENSE, {1, 1, 1, 150001}},
+};
+
+static void check_shape(int i, normkit_dtype dtype, bool inference) {
+    scenario s = training_scenario(shapes[i].kind, dtype, shapes[i].order, 4, shapes[i].shape);
+    if (shapes[i].kind == GROUP) s.op.groups = 32;
+    if (inference) {
+        give_statistics(&s);
+        drop_backward(&s);
+    }
+    s.center = 3;
+    s.threads = 2;
+    s.workspace = true;
+    s.placement = GUARD_AFTER;
+    check_scenario(&tested_backend, &s);
+}
+
+int main(int argc, char **argv) {
+    start_tests(argc, argv);
+    for (int i = 0; i < COUNT_OF(shapes); i++) {
+        const normkit_dtype types[] = {NORMKIT_F32, NORMKIT_F64,
+                                       i % 2 ? NORMKIT_F16 : NORMKIT_BF16};
+        for (int type = 0; type < COUNT_OF(types); type++) {
+            if (i + type == 0 ? next_case() : next_sampled_case())
+                check_shape(i, types[type], false);
+            if (shapes[i].kind == BATCH && next_sampled_case()) check_shape(i, types[type], true);
+        }
+    }
+    return finish_tests();
+}
