@@ -39,7 +39,7 @@ foreach(name cross_product schedules hard_inputs reproducible contained tails ac
 endforeach()
 
 # These run no kernel, or none that the others miss.
-foreach(name oracle_itself)
+foreach(name oracle_itself interface refusals)
   normkit_add_test(${name} portable)
 endforeach()
 

@@ -20,17 +20,24 @@ static wide loss_of(const fixture *f) {
     return loss;
 }
 
+static wide difference_quotient(const fixture *f, double *value, double step) {
+    double middle = *value;
+    *value = middle + step;
+    wide above = loss_of(f);
+    *value = middle - step;
+    wide below = loss_of(f);
+    *value = middle;
+    return (above - below) / (2 * step);
+}
+
 static void check_gradient(const fixture *f, role input, const estimate *gradient) {
     const normkit_view *view = view_of(f, input);
     const double step = 0x1p-22;
     for (int64_t i = 0; view->dtype && i < element_count(view); i++) {
+        /* Two steps cancel the error of the second order, which is large in a tight group. */
         double *value = element_at(view, i);
-        double middle = *value;
-        *value = middle + step;
-        wide above = loss_of(f);
-        *value = middle - step;
-        wide slope = (above - loss_of(f)) / (2 * step);
-        *value = middle;
+        wide slope =
+            (4 * difference_quotient(f, value, step) - difference_quotient(f, value, 2 * step)) / 3;
         double ratio = (double)(fabsl(slope - gradient[i].value) / (1e-6 * (1 + fabsl(slope))));
         note_ratio("finite differences", NORMKIT_F64, ratio);
         if (ratio <= 1) continue;
