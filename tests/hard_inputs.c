@@ -81,9 +81,9 @@ typedef struct hard_input {
     double (*value_at)(site *, const void *);
     by_type center, spread;
     int64_t groups, size;
+    by_type gamma; /* A factor, unless 0. */
+    by_type dy;    /* Likewise. */
     bool no_eps;
-    by_type gamma;    /* A factor, unless 0. */
-    by_type dy;       /* Likewise. */
     bool constant_dy; /* Of 0.1, since ones would sum exactly. */
 } hard_input;
 
