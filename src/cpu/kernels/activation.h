@@ -40,7 +40,6 @@ INLINE curve two_sided_curve(double below, double above) {
                    constant((real)above == 0 ? 0 : INFINITY), constant(below), constant(above)};
 }
 
-INLINE reg negated(reg v) { return reg_sub(constant(0), v); }
 INLINE reg if_positive(reg z, reg yes, reg no) { return reg_if_less(constant(0), z, yes, no); }
 
 INLINE reg unless_nan(reg z, reg v) {
@@ -63,11 +62,10 @@ INLINE reg activation_value(normkit_activation_kind kind, curve c, reg z) {
         reg m = decay_minus_one(reg_add(z, z));
         return reg_div(m, reg_sub(constant(-2), m));
     }
-    case NORMKIT_SIGMOID:
-        return reg_div(constant(1), decay_plus_one(reg_max(constant(DECAY_FIRST), z)));
+    case NORMKIT_SIGMOID: return sigmoid(reg_max(constant(DECAY_FIRST), z));
     case NORMKIT_SILU: {
         reg x = reg_max(constant(DECAY_FIRST), z);
-        return reg_div(x, decay_plus_one(x));
+        return reg_mul(x, sigmoid(x));
     }
     case NORMKIT_GELU: {
         reg t = reg_min(constant(GELU_REACH), reg_abs(z));
@@ -77,7 +75,7 @@ INLINE reg activation_value(normkit_activation_kind kind, curve c, reg z) {
     case NORMKIT_GELU_TANH: {
         reg x = reg_max(constant(-GELU_REACH), z);
         reg gate = reg_max(constant(DECAY_FIRST), odd_cubic(x, GELU_LINEAR, GELU_CUBIC));
-        return reg_div(x, decay_plus_one(gate));
+        return reg_mul(x, sigmoid(gate));
     }
     case NORMKIT_HARD_SWISH: {
         reg x = reg_max(constant(-3), z);

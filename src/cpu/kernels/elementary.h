@@ -21,7 +21,7 @@
 #endif
 
 #define LN_2 0.693147180559945309417
-/* Beyond these, the power of two in decay() is infinite or 0, so no subnormal arises. */
+/* Beyond these, the power of two in reduce_decay is infinite or 0, never subnormal. */
 #define DECAY_FIRST (-(EXPONENT_BIAS + 0.75) * LN_2)
 #define DECAY_LAST ((EXPONENT_BIAS - 0.25) * LN_2)
 #define TERM_COUNT(terms) ((int)(sizeof(terms) / sizeof(real)))
@@ -34,7 +34,9 @@ INLINE reg limited(double low, double high, reg v) {
 
 INLINE reg polynomial(const real *terms, int count, reg x) {
     reg sum = reg_splat(terms[0]);
+#ifndef __clang__ /* It unrolls unasked, and does worse when asked. */
 #pragma GCC unroll 32
+#endif
     for (int i = 1; i < count; i++) sum = reg_fma(sum, x, reg_splat(terms[i]));
     return sum;
 }
@@ -49,20 +51,20 @@ INLINE reduced_decay reduce_decay(reg x) {
     return (reduced_decay){reg_power_of_two(n), reg_fma(n, constant(LN_2), x)};
 }
 
-INLINE reg decay_of_rest(reg rest) {
-    return reg_fma(polynomial(decay_terms, TERM_COUNT(decay_terms), rest), rest, constant(1));
-}
-
 /* e^-x for x >= 0. */
 INLINE reg decay(reg x) {
     reduced_decay e = reduce_decay(reg_min(constant(DECAY_LAST), x));
-    return reg_mul(decay_of_rest(e.rest), e.power);
+    reg slope = polynomial(decay_terms, TERM_COUNT(decay_terms), e.rest);
+    return reg_mul(reg_fma(slope, e.rest, constant(1)), e.power);
 }
 
-/* e^-x + 1 for x >= DECAY_FIRST, where it is infinite. */
-INLINE reg decay_plus_one(reg x) {
+/* 1 / (1 + e^-x) for x >= DECAY_FIRST, where it is 0. As it must divide anyway, it takes e^-r as
+ * (c - r) / (c + r), where c = r coth(r / 2) is even and needs half the terms of e^-r. */
+INLINE reg sigmoid(reg x) {
     reduced_decay e = reduce_decay(reg_min(constant(DECAY_LAST), x));
-    return reg_fma(decay_of_rest(e.rest), e.power, constant(1));
+    reg c = polynomial(coth_terms, TERM_COUNT(coth_terms), reg_mul(e.rest, e.rest));
+    reg sum = reg_add(c, e.rest);
+    return reg_div(sum, reg_fma(reg_sub(c, e.rest), e.power, sum));
 }
 
 /* e^-x - 1, with a small relative error near 0 too. Below -40, x counts as -40. */

@@ -1,6 +1,7 @@
 """Derives the coefficients in polynomials.h: python3 fit_polynomials.py > polynomials.h.
 
-Needs mpmath. Each polynomial minimizes the largest relative error, by Remez's exchange.
+Needs mpmath. Each polynomial minimizes the largest relative error of the function it serves,
+by Remez's exchange.
 """
 
 import struct
@@ -53,6 +54,10 @@ def decay_slope(r: Number) -> Number:
     return mp.expm1(-r) / r
 
 
+def coth_of_root(square: Number) -> Number:
+    return mp.sqrt(square) * mp.coth(mp.sqrt(square) / 2)
+
+
 def mills(v: Number) -> Number:
     s = v + 0.5
     t = MILLS_SCALE / s - MILLS_SCALE
@@ -60,7 +65,7 @@ def mills(v: Number) -> Number:
 
 
 def tables(wide: bool) -> str:
-    """Returns the three arrays for one working type."""
+    """Returns the arrays for one working type."""
     reduced = [-mp.ln2 / 2, mp.ln2 / 2]
     underflow = mp.sqrt(2 * mp.ln2 * (1023 if wide else 127))
     tail = [MILLS_SCALE / (underflow + MILLS_SCALE) - 0.5, mp.mpf(0.5)]
@@ -71,6 +76,7 @@ def tables(wide: bool) -> str:
         "decay_minus_one_terms": minimax(
             decay_slope, lambda r: 1 / decay_slope(r), reduced, 11 if wide else 6
         ),
+        "coth_terms": minimax(coth_of_root, mp.sqrt, [0, reduced[1] ** 2], 6 if wide else 2),
         "mills_terms": minimax(mills, lambda v: 1 / mills(v), tail, 21 if wide else 9),
     }
     return "\n".join(table(name, p, wide) for name, p in fits.items())

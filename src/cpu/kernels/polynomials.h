@@ -32,6 +32,14 @@ static const real decay_minus_one_terms[] = {
     0x1.0000000000005p-1,
     -0x1.0000000000000p+0,
 };
+static const real coth_terms[] = {
+    0x1.632353731b902p-25,
+    -0x1.bbd34085da017p-20,
+    0x1.1566aa88e25c2p-14,
+    -0x1.6c16c16bbf9adp-9,
+    0x1.5555555555502p-3,
+    0x1.0000000000000p+1,
+};
 static const real mills_terms[] = {
     0x1.0f3a2e78f2303p-9,
     -0x1.cc1e5c0946493p-10,
@@ -70,6 +78,10 @@ static const real decay_minus_one_terms[] = {
     -0x1.55547ep-3F,
     0x1.fffffep-2F,
     -0x1.000000p+0F,
+};
+static const real coth_terms[] = {
+    0x1.547b5cp-3F,
+    0x1.000068p+1F,
 };
 static const real mills_terms[] = {
     0x1.b34b9ap-6F,

@@ -68,7 +68,7 @@ INLINE void reg_stream(void *to, reg v) {
 INLINE void reg_stream_fence(void) { _mm_sfence(); }
 INLINE void reg_prefetch(const void *address) { __builtin_prefetch(address, 0, 2); }
 
-INLINE reg zero_where_bytes_are(__m128i bytes, reg v) {
+INLINE reg where_nonzero(__m128i bytes, reg v) {
     return TYPED(maskz_mov)((lane_mask)_mm_test_epi8_mask(bytes, bytes), v);
 }
 
@@ -79,7 +79,7 @@ INLINE reg reg_power_of_two(reg n) {
 }
 
 INLINE reg reg_keep(reg v, const uint8_t *mask) {
-    return zero_where_bytes_are(_mm_loadl_epi64((const void *)mask), v);
+    return where_nonzero(_mm_loadl_epi64((const void *)mask), v);
 }
 
 #else
@@ -89,7 +89,7 @@ INLINE reg reg_power_of_two(reg n) {
 }
 
 INLINE reg reg_keep(reg v, const uint8_t *mask) {
-    return zero_where_bytes_are(_mm_loadu_si128((const void *)mask), v);
+    return where_nonzero(_mm_loadu_si128((const void *)mask), v);
 }
 
 INLINE reg reg_load_f16(const void *from) { return _mm512_cvtph_ps(_mm256_loadu_si256(from)); }

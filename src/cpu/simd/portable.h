@@ -16,11 +16,21 @@ typedef uint64_t real_bits;
 typedef uint32_t real_bits;
 #endif
 
-typedef struct reg {
+typedef union reg {
     real lane[REG_LANES];
+#if defined(__clang__) && defined(__x86_64__) && !NORMKIT_WIDE
+    /* Without it the calling convention splits a reg in two, and clang vectorizes each half. */
+    long double passed_whole;
+#endif
 } reg;
 
-#define EACH_LANE(i) for (int i = 0; (i) < REG_LANES; (i)++)
+/* gcc vectorizes a comparison only in a loop that it has not unrolled; clang wants it unrolled. */
+#ifdef __clang__
+#define ROLLED
+#else
+#define ROLLED _Pragma("GCC unroll 1")
+#endif
+#define EACH_LANE ROLLED for (int i = 0; i < REG_LANES; i++)
 
 INLINE real_bits bits_of(real value) {
     real_bits bits;
@@ -55,7 +65,7 @@ INLINE real real_fma(real a, real b, real c) {
 
 INLINE reg reg_splat(real value) {
     reg v;
-    EACH_LANE(i) v.lane[i] = value;
+    EACH_LANE v.lane[i] = value;
     return v;
 }
 
@@ -79,37 +89,37 @@ INLINE void reg_stream_fence(void) {}
 INLINE void reg_prefetch(const void *address) { (void)address; }
 
 INLINE reg reg_add(reg a, reg b) {
-    EACH_LANE(i) a.lane[i] += b.lane[i];
+    EACH_LANE a.lane[i] += b.lane[i];
     return a;
 }
 
 INLINE reg reg_sub(reg a, reg b) {
-    EACH_LANE(i) a.lane[i] -= b.lane[i];
+    EACH_LANE a.lane[i] -= b.lane[i];
     return a;
 }
 
 INLINE reg reg_mul(reg a, reg b) {
-    EACH_LANE(i) a.lane[i] *= b.lane[i];
+    EACH_LANE a.lane[i] *= b.lane[i];
     return a;
 }
 
 INLINE reg reg_div(reg a, reg b) {
-    EACH_LANE(i) a.lane[i] /= b.lane[i];
+    EACH_LANE a.lane[i] /= b.lane[i];
     return a;
 }
 
 INLINE reg reg_fma(reg a, reg b, reg c) {
-    EACH_LANE(i) a.lane[i] = real_fma(a.lane[i], b.lane[i], c.lane[i]);
+    EACH_LANE a.lane[i] = real_fma(a.lane[i], b.lane[i], c.lane[i]);
     return a;
 }
 
 INLINE reg reg_abs(reg v) {
-    EACH_LANE(i) v.lane[i] = from_bits(bits_of(v.lane[i]) & (real_bits)-1 >> 1);
+    EACH_LANE v.lane[i] = from_bits(bits_of(v.lane[i]) & (real_bits)-1 >> 1);
     return v;
 }
 
 INLINE reg reg_if_less(reg a, reg b, reg yes, reg no) {
-    EACH_LANE(i) {
+    EACH_LANE {
         real first = yes.lane[i], second = no.lane[i];
         a.lane[i] = a.lane[i] < b.lane[i] ? first : second;
     }
@@ -121,7 +131,7 @@ INLINE reg reg_max(reg limit, reg v) { return reg_if_less(v, limit, limit, v); }
 
 INLINE reg reg_power_of_two(reg n) {
     n = reg_add(n, reg_splat((real)(NORMKIT_WIDE ? 0x1p52 + 1023 : 0x1p23 + 127)));
-    EACH_LANE(i) n.lane[i] = from_bits(bits_of(n.lane[i]) << (NORMKIT_WIDE ? 52 : 23));
+    EACH_LANE n.lane[i] = from_bits(bits_of(n.lane[i]) << (NORMKIT_WIDE ? 52 : 23));
     return n;
 }
 
@@ -130,12 +140,12 @@ INLINE real kept_if(int condition, real value) {
 }
 
 INLINE reg reg_first(reg v, int count) {
-    EACH_LANE(i) v.lane[i] = kept_if(i < count, v.lane[i]);
+    EACH_LANE v.lane[i] = kept_if(i < count, v.lane[i]);
     return v;
 }
 
 INLINE reg reg_keep(reg v, const uint8_t *mask) {
-    EACH_LANE(i) v.lane[i] = kept_if(mask[i] != 0, v.lane[i]);
+    EACH_LANE v.lane[i] = kept_if(mask[i] != 0, v.lane[i]);
     return v;
 }
 
@@ -143,13 +153,13 @@ INLINE real reg_sum(reg v) {
 #if NORMKIT_WIDE
     return v.lane[0] + v.lane[1];
 #else
-    return (v.lane[0] + v.lane[2]) + (v.lane[1] + v.lane[3]);
+    return (real)(v.lane[0] + v.lane[2]) + (real)(v.lane[1] + v.lane[3]);
 #endif
 }
 
 INLINE real reg_largest(reg v) {
     real largest = v.lane[0];
-    EACH_LANE(i) largest = largest > v.lane[i] ? largest : v.lane[i];
+    EACH_LANE largest = largest > v.lane[i] ? largest : v.lane[i];
     return largest;
 }
 
@@ -185,34 +195,45 @@ INLINE uint32_t to_bf16(float value) {
     return (bits + chosen(is_nan, 0, 0x7fff + (bits >> 16 & 1))) >> 16;
 }
 
-INLINE reg reg_load_f16(const void *from) {
+/* Changing the width apart from the arithmetic lets the arithmetic use whole registers. */
+INLINE reg widened(const void *from) {
     uint16_t halves[REG_LANES];
     memcpy(halves, from, sizeof halves);
-    reg v;
-    EACH_LANE(i) v.lane[i] = from_f16(halves[i]);
+    uint32_t words[] = {halves[0], halves[1], halves[2], halves[3]};
+    return reg_load(words);
+}
+
+INLINE reg narrowed(reg low, reg high) {
+    uint32_t words[2 * REG_LANES];
+    uint16_t halves[2 * REG_LANES];
+    reg_store(words, low);
+    reg_store(words + REG_LANES, high);
+    ROLLED for (int i = 0; i < 2 * REG_LANES; i++) halves[i] = (uint16_t)words[i];
+    return reg_load(halves);
+}
+
+INLINE reg reg_load_f16(const void *from) {
+    reg v = widened(from);
+    EACH_LANE v.lane[i] = from_f16(bits_of(v.lane[i]));
     return v;
 }
 
 INLINE reg reg_load_bf16(const void *from) {
-    uint16_t halves[REG_LANES];
-    memcpy(halves, from, sizeof halves);
-    reg v;
-    EACH_LANE(i) v.lane[i] = from_bits((uint32_t)halves[i] << 16);
+    reg v = widened(from);
+    EACH_LANE v.lane[i] = from_bits(bits_of(v.lane[i]) << 16);
     return v;
 }
 
 INLINE reg reg_pack_f16(reg low, reg high) {
-    uint16_t halves[2 * REG_LANES];
-    EACH_LANE(i) halves[i] = (uint16_t)to_f16(low.lane[i]);
-    EACH_LANE(i) halves[REG_LANES + i] = (uint16_t)to_f16(high.lane[i]);
-    return reg_load(halves);
+    EACH_LANE low.lane[i] = from_bits(to_f16(low.lane[i]));
+    EACH_LANE high.lane[i] = from_bits(to_f16(high.lane[i]));
+    return narrowed(low, high);
 }
 
 INLINE reg reg_pack_bf16(reg low, reg high) {
-    uint16_t halves[2 * REG_LANES];
-    EACH_LANE(i) halves[i] = (uint16_t)to_bf16(low.lane[i]);
-    EACH_LANE(i) halves[REG_LANES + i] = (uint16_t)to_bf16(high.lane[i]);
-    return reg_load(halves);
+    EACH_LANE low.lane[i] = from_bits(to_bf16(low.lane[i]));
+    EACH_LANE high.lane[i] = from_bits(to_bf16(high.lane[i]));
+    return narrowed(low, high);
 }
 
 typedef struct dreg {
