@@ -128,7 +128,7 @@ static real random_argument(int i) {
     switch (i % 6) {
     case 0: return (real)(sign * exp2(random_between(-30, 0)));
     case 1: return (real)(sign * exp2(random_between(2, 10)));
-    case 2: return (real)(sign * exp2(random_between(log2(SMALLEST), log2(LARGEST_REAL) - 0.01)));
+    case 2: return (real)(sign * exp2(random_between(-EXPONENT_BIAS - 20, EXPONENT_BIAS + 0.99)));
     case 3: return (real)random_between(-1, 1);
     default: return (real)random_between(-6, 6);
     }

@@ -20,7 +20,7 @@ bool same_value(double a, double b);
 enum { FENCE_SLOTS = 3 };
 void *fenced(int slot, size_t bytes, bool at_end);
 
-void check_contract(void);
+void check_contract(bool f16_ties_away);
 /* `points` is the number of random arguments for each activation. */
 void check_activations(int points);
 

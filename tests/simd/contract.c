@@ -6,8 +6,12 @@
 #include <float.h>
 #include <limits.h>
 #include <math.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
+#ifdef __SSE2__
+#include <xmmintrin.h>
+#endif
 
 enum { REG_BYTES = sizeof(reg), TRIALS = 2000, UNTOUCHED = 0xa5 };
 
@@ -48,15 +52,15 @@ static void check_arithmetic(void) {
     for (int i = 0; i < REG_LANES; i++) {
         real x = a.at[i], y = b.at[i], z = c.at[i];
         expect("reg_splat", lanes_of(reg_splat(x)).at[i], x);
-        expect("reg_add", lanes_of(reg_add(ra, rb)).at[i], x + y);
-        expect("reg_sub", lanes_of(reg_sub(ra, rb)).at[i], x - y);
-        expect("reg_mul", lanes_of(reg_mul(ra, rb)).at[i], x * y);
-        expect("reg_div", lanes_of(reg_div(ra, rb)).at[i], x / y);
+        expect("reg_add", lanes_of(reg_add(ra, rb)).at[i], (real)(x + y));
+        expect("reg_sub", lanes_of(reg_sub(ra, rb)).at[i], (real)(x - y));
+        expect("reg_mul", lanes_of(reg_mul(ra, rb)).at[i], (real)(x * y));
+        expect("reg_div", lanes_of(reg_div(ra, rb)).at[i], (real)(x / y));
         expect("reg_abs", lanes_of(reg_abs(ra)).at[i], fabs((double)x));
         expect("reg_if_less", lanes_of(reg_if_less(ra, rb, rc, rd)).at[i], x < y ? z : d.at[i]);
         real found = lanes_of(reg_fma(ra, rb, rc)).at[i];
         real fused = _Generic(x, float : fmaf, double : fma)(x, y, z);
-        if (!same_value(found, fused)) expect("reg_fma", found, x * y + z);
+        if (!same_value(found, fused)) expect("reg_fma", found, (real)(x * y + z));
         if (isnan(x)) continue;
         /* Adding 0 hides which zero a layer takes for the smaller. */
         expect("reg_min", lanes_of(reg_min(ra, rb)).at[i] + 0.0, (x < y ? x : y) + 0.0);
@@ -90,11 +94,11 @@ static void check_keep(void) {
     for (int i = 0; i < REG_LANES; i++) expect("reg_keep", found.at[i], mask[i] ? v.at[i] : 0);
 }
 
-/* The sum of `count` lanes as a balanced tree, which pairs near neighbours first or last. */
-static real tree_sum(const real *first, int count, bool neighbours_first) {
+/* The sum of the lanes as a balanced tree, which pairs near neighbours first or last. */
+static real tree_sum(const real *values, bool neighbours_first) {
     real sums[REG_LANES];
-    memcpy(sums, first, sizeof sums);
-    for (int half = count / 2; half; half /= 2) {
+    memcpy(sums, values, sizeof sums);
+    for (int half = REG_LANES / 2; half; half /= 2) {
         for (int i = 0; i < half; i++) {
             sums[i] = neighbours_first ? sums[2 * i] + sums[2 * i + 1] : sums[i] + sums[i + half];
         }
@@ -111,8 +115,8 @@ static void check_reductions(void) {
     }
     expect("reg_largest", reg_largest(reg_load(v.at)), largest);
     real sum = reg_sum(reg_load(v.at));
-    if (sum != tree_sum(v.at, REG_LANES, true)) {
-        expect("reg_sum", sum, tree_sum(v.at, REG_LANES, false));
+    if (sum != tree_sum(v.at, true)) {
+        expect("reg_sum", sum, tree_sum(v.at, false));
     }
 }
 
@@ -206,14 +210,14 @@ static void expect_rounding(const half_type *type, float size, unsigned bits) {
     if (!right) fail("%a as %s is %x, not %x", size, type->name, found[lane], bits);
 }
 
-static void check_rounding(const half_type *type) {
+static void check_rounding(const half_type *type, bool ties_away) {
     for (unsigned bits = 0; bits < type->infinity; bits++) {
         double value = half_magnitude(type, bits);
         float tie = (float)((value + half_magnitude(type, bits + 1)) / 2);
         expect_rounding(type, (float)value, bits);
         expect_rounding(type, nextafterf((float)value, INFINITY), bits);
         expect_rounding(type, nextafterf(tie, 0), bits);
-        expect_rounding(type, tie, bits + bits % 2);
+        expect_rounding(type, tie, bits + (ties_away || bits % 2));
         expect_rounding(type, nextafterf(tie, INFINITY), bits + 1);
     }
     for (int exponent = type->bias + 1; exponent <= FLT_MAX_EXP; exponent++) {
@@ -227,6 +231,20 @@ static void check_rounding(const half_type *type) {
         memcpy(&quiet_nan, &bits, sizeof bits);
         expect_rounding(type, quiet_nan, type->infinity + 1);
     }
+}
+
+/* An f16 subnormal is a normal f32, so flushing subnormals to zero must change nothing. */
+static void check_flushing(bool ties_away) {
+#ifdef __SSE2__
+    enum { FLUSH_INPUTS = 0x40, FLUSH_RESULTS = 0x8000 };
+    unsigned saved = _mm_getcsr();
+    _mm_setcsr(saved | FLUSH_INPUTS | FLUSH_RESULTS);
+    check_widening(&f16);
+    check_rounding(&f16, ties_away);
+    _mm_setcsr(saved);
+#else
+    (void)ties_away;
+#endif
 }
 
 enum { DREG_LANES = REG_LANES / 2 };
@@ -259,7 +277,7 @@ static void check_doubles(void) {
 
 #endif
 
-void check_contract(void) {
+void check_contract(bool f16_ties_away) {
     for (int trial = 0; trial < TRIALS; trial++) {
         check_arithmetic();
         check_keep();
@@ -280,7 +298,10 @@ void check_contract(void) {
     for (int trial = 0; trial < TRIALS; trial++) check_doubles();
     check_widening(&f16);
     check_widening(&bf16);
-    check_rounding(&f16);
-    check_rounding(&bf16);
+    check_rounding(&f16, f16_ties_away);
+    check_rounding(&bf16, false);
+    check_flushing(f16_ties_away);
+#else
+    (void)f16_ties_away;
 #endif
 }
