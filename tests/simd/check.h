@@ -20,6 +20,7 @@ bool same_value(double a, double b);
 enum { FENCE_SLOTS = 3 };
 void *fenced(int slot, size_t bytes, bool at_end);
 
+extern const char layer_header[];
 void check_contract(bool f16_ties_away);
 /* `points` is the number of random arguments for each activation. */
 void check_activations(int points);

@@ -15,6 +15,8 @@
 
 enum { REG_BYTES = sizeof(reg), TRIALS = 2000, UNTOUCHED = 0xa5 };
 
+const char layer_header[] = NORMKIT_SIMD_HEADER;
+
 typedef struct lanes {
     real at[REG_LANES];
 } lanes;
