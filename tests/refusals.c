@@ -483,7 +483,7 @@ static void check_struct_sizes(void) {
 static void check_context(void) {
     context->threads = -1;
     invalid(BOTH | FOLD, "context.threads is -1");
-    context->reserved = 1;
+    context->check_only = 2;
     unsupported(BOTH | FOLD, "context.reserved must be 0");
     context->workspace_size = 64;
     invalid(BOTH, "context.workspace is NULL but workspace_size is 64");

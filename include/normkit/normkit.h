@@ -35,6 +35,14 @@
 #define NORMKIT_API
 #endif
 
+/* Tells GCC that a constructor does not read the tensor, which may be an output yet to be written.
+ */
+#if defined(__GNUC__) && __GNUC__ >= 11 && !defined(__CUDACC__) && !defined(NORMKIT_BUILDING_SHARED)
+#define NORMKIT_VIEW_API NORMKIT_API __attribute__((access(none, 1)))
+#else
+#define NORMKIT_VIEW_API NORMKIT_API
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -92,23 +100,23 @@ typedef struct normkit_view {
 /* Constructors take a const pointer so that they serve inputs too; only outputs are written. */
 
 /* Row-major with no gaps. `shape` has `rank` entries. */
-NORMKIT_API normkit_view normkit_contiguous(const void *data, normkit_dtype dtype, int32_t rank,
-                                            const int64_t *shape);
+NORMKIT_VIEW_API normkit_view normkit_contiguous(const void *data, normkit_dtype dtype,
+                                                 int32_t rank, const int64_t *shape);
 /* Stored as (N, spatial..., C). `shape` is still (N, C, spatial...). */
-NORMKIT_API normkit_view normkit_channels_last(const void *data, normkit_dtype dtype, int32_t rank,
-                                               const int64_t *shape);
+NORMKIT_VIEW_API normkit_view normkit_channels_last(const void *data, normkit_dtype dtype,
+                                                    int32_t rank, const int64_t *shape);
 /* Any layout. `strides` has `rank` entries, in elements. */
-NORMKIT_API normkit_view normkit_strided(const void *data, normkit_dtype dtype, int32_t rank,
-                                         const int64_t *shape, const int64_t *strides);
-NORMKIT_API normkit_view normkit_scalar(const void *data, normkit_dtype dtype);
-NORMKIT_API normkit_view normkit_vector(const void *data, normkit_dtype dtype, int64_t length);
-NORMKIT_API normkit_view normkit_matrix(const void *data, normkit_dtype dtype, int64_t rows,
-                                        int64_t columns);
+NORMKIT_VIEW_API normkit_view normkit_strided(const void *data, normkit_dtype dtype, int32_t rank,
+                                              const int64_t *shape, const int64_t *strides);
+NORMKIT_VIEW_API normkit_view normkit_scalar(const void *data, normkit_dtype dtype);
+NORMKIT_VIEW_API normkit_view normkit_vector(const void *data, normkit_dtype dtype, int64_t length);
+NORMKIT_VIEW_API normkit_view normkit_matrix(const void *data, normkit_dtype dtype, int64_t rows,
+                                             int64_t columns);
 /* Each takes its extents in the order of its name; either view has the shape (n, c, h, w). */
-NORMKIT_API normkit_view normkit_nchw(const void *data, normkit_dtype dtype, int64_t n, int64_t c,
-                                      int64_t h, int64_t w);
-NORMKIT_API normkit_view normkit_nhwc(const void *data, normkit_dtype dtype, int64_t n, int64_t h,
-                                      int64_t w, int64_t c);
+NORMKIT_VIEW_API normkit_view normkit_nchw(const void *data, normkit_dtype dtype, int64_t n,
+                                           int64_t c, int64_t h, int64_t w);
+NORMKIT_VIEW_API normkit_view normkit_nhwc(const void *data, normkit_dtype dtype, int64_t n,
+                                           int64_t h, int64_t w, int64_t c);
 /* `view`, of an integer type, with its scale (positive and finite) and zero point (in the type's
  * range). Stores saturate, round ties to even, and write NaN as the zero point. */
 NORMKIT_API normkit_view normkit_quantized(normkit_view view, double scale, int32_t zero_point);
@@ -224,10 +232,10 @@ NORMKIT_API normkit_op normkit_over(normkit_op op, normkit_axes axes);
 NORMKIT_API int64_t normkit_group_count(normkit_op op, normkit_view x);
 /* Contiguous views of `data`, shaped as x's parameter axes and as its kept axes. If a verb would
  * refuse `op` and `x`, their rank is -1, which it refuses too. */
-NORMKIT_API normkit_view normkit_parameter_view(const void *data, normkit_dtype dtype,
-                                                normkit_op op, normkit_view x);
-NORMKIT_API normkit_view normkit_statistic_view(const void *data, normkit_dtype dtype,
-                                                normkit_op op, normkit_view x);
+NORMKIT_VIEW_API normkit_view normkit_parameter_view(const void *data, normkit_dtype dtype,
+                                                     normkit_op op, normkit_view x);
+NORMKIT_VIEW_API normkit_view normkit_statistic_view(const void *data, normkit_dtype dtype,
+                                                     normkit_op op, normkit_view x);
 
 /* ---- Statistics ----------------------------------------------------------------------------- */
 
@@ -252,8 +260,8 @@ typedef struct normkit_sums {
 } normkit_sums;
 
 /* Records as an argument: a contiguous f64 matrix with one row for each group. */
-NORMKIT_API normkit_view normkit_moments_view(const normkit_moments *moments, int64_t count);
-NORMKIT_API normkit_view normkit_sums_view(const normkit_sums *sums, int64_t count);
+NORMKIT_VIEW_API normkit_view normkit_moments_view(const normkit_moments *moments, int64_t count);
+NORMKIT_VIEW_API normkit_view normkit_sums_view(const normkit_sums *sums, int64_t count);
 
 /* Merge part[i], taken over other elements of the same group, into total[i], for i < count. */
 NORMKIT_API void normkit_merge_moments(normkit_moments *total, const normkit_moments *part,
@@ -280,9 +288,9 @@ typedef void (*normkit_executor)(void *pool, int64_t count, normkit_task task, v
 /* How a call runs. A NULL context, or a zero field, asks for the default. No field changes a bit
  * of the result. */
 typedef struct normkit_context {
-    size_t size;      /* sizeof(normkit_context) */
-    int32_t threads;  /* The most threads to use. With an executor, how many it has: 64 if 0. */
-    int32_t reserved; /* Must be 0. */
+    size_t size;        /* sizeof(normkit_context) */
+    int32_t threads;    /* The most threads to use. With an executor, how many it has: 64 if 0. */
+    int32_t check_only; /* 1: refuse what the call would refuse, but touch no tensor. Else 0. */
     normkit_executor executor; /* By default OpenMP, or the calling thread where that is absent. */
     void *pool;                /* Passed to the executor. */
     void *workspace;           /* Scratch memory, of any alignment. With it nothing is allocated. */

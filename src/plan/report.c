@@ -49,7 +49,9 @@ normkit_status normkit_read_context(normkit_context *context, const normkit_cont
         memcpy(context, callers, callers->size);
     if (context->message && context->message_size) context->message[0] = '\0';
 
-    if (context->reserved) return UNSUPPORTED(context, "context.reserved must be 0");
+    if (context->check_only != 0 && context->check_only != 1)
+        return UNSUPPORTED(context, "context.check_only is %d but must be 0 or 1",
+                           (int)context->check_only);
     if (context->threads < 0)
         return INVALID(context, "context.threads is %d but must be 0 or more",
                        (int)context->threads);

@@ -12,7 +12,8 @@
  *   reg_fma(a, b, c)                        a * b + c, fused where the hardware can
  *   reg_min(limit, v), reg_max(limit, v)    NaN where v is NaN; `limit` is never NaN
  *   reg_if_less(a, b, yes, no)              `no` where either a or b is NaN
- *   reg_power_of_two(n)                     2^n, for whole n in the normal exponent range
+ *   reg_power_of_two(n)                     2^n, for whole n in the normal exponent range; 0 at one
+ *                                           below it, and infinity at one above
  *   reg_first(v, count)                     0 from lane `count` on; any count is allowed
  *   reg_keep(v, mask)                       0 in each lane whose byte of `mask` is 0
  *   reg_sum, reg_largest                    across lanes, the sum as a balanced tree

@@ -1,0 +1,69 @@
+# libnormkit. Each source is compiled once, into objects that the shared and static libraries share.
+
+function(normkit_objects name)
+  add_library(${name} OBJECT ${ARGN})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  target_compile_definitions(${name} PRIVATE NORMKIT_BUILDING_SHARED)
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+  set(objects ${objects} $<TARGET_OBJECTS:${name}> PARENT_SCOPE)
+endfunction()
+
+normkit_objects(normkit_plan
+  plan/operands.c plan/operation.c plan/plan.c plan/report.c plan/rules.c)
+normkit_objects(normkit_engine
+  api/fold.c api/layers.c api/merge.c api/names.c api/verbs.c api/views.c
+  cpu/backward.c cpu/cells.c cpu/cpu.c cpu/forward.c cpu/geometry.c cpu/machine.c cpu/measure.c
+  cpu/schedule.c cpu/statistics.c cpu/threads.c cpu/tiles.c cpu/totals.c cpu/transfer.c)
+
+# The compiler knows the target even where CMAKE_SYSTEM_PROCESSOR names the host. cpu/machine.c has
+# the same list.
+include(CheckSymbolExists)
+check_symbol_exists(__x86_64__ "" NORMKIT_TARGETS_X86_64)
+check_symbol_exists(__aarch64__ "" NORMKIT_TARGETS_AARCH64)
+set(instruction_sets portable)
+if(NORMKIT_TARGETS_X86_64)
+  list(APPEND instruction_sets avx2 avx512)
+elseif(NORMKIT_TARGETS_AARCH64)
+  list(APPEND instruction_sets neon)
+endif()
+set(avx2_flags -mavx2 -mfma -mf16c)
+set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+
+# `stored` is the type's value in normkit.h.
+function(normkit_kernels isa unit source stored)
+  set(name normkit_${isa}_${unit})
+  normkit_objects(${name} cpu/kernels/${source})
+  target_compile_definitions(${name} PRIVATE
+    NORMKIT_ISA=${isa} NORMKIT_UNIT=${unit} NORMKIT_STORED=${stored}
+    NORMKIT_WIDE=$<STREQUAL:${unit},f64> NORMKIT_SIMD_HEADER="cpu/simd/${isa}.h")
+  # Neither option changes a result; they let loops over groups be vectorized.
+  target_compile_options(${name} PRIVATE ${${isa}_flags} -fopenmp-simd -fno-trapping-math)
+  set(objects ${objects} PARENT_SCOPE)
+endfunction()
+
+foreach(isa IN LISTS instruction_sets)
+  normkit_kernels(${isa} common common.c 1)
+  normkit_kernels(${isa} f32 typed.c 1)
+  normkit_kernels(${isa} f64 typed.c 2)
+  normkit_kernels(${isa} f16 typed.c 3)
+  normkit_kernels(${isa} bf16 typed.c 4)
+endforeach()
+
+if(NORMKIT_OPENMP)
+  find_package(OpenMP COMPONENTS C)
+endif()
+if(NORMKIT_OPENMP AND OpenMP_C_FOUND)
+  set(openmp OpenMP::OpenMP_C)
+  target_link_libraries(normkit_engine PRIVATE ${openmp})
+endif()
+
+add_library(normkit SHARED ${objects})
+add_library(normkit_static STATIC ${objects})
+add_library(normkit::normkit ALIAS normkit)
+add_library(normkit::static ALIAS normkit_static)
+set_target_properties(normkit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+set_target_properties(normkit_static PROPERTIES OUTPUT_NAME normkit)
+foreach(library normkit normkit_static)
+  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(${library} PRIVATE m ${openmp})
+endforeach()

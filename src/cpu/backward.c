@@ -1,0 +1,282 @@
+/* Backward: sum the gradient over each group, then write dx.
+ *
+ * With folded parameters the lines' sums are also the terms of dgamma and dbeta. With crossed ones
+ * those are summed across the lines instead, while dx is being written. */
+#include "cpu/cells.h"
+#include "cpu/passes.h"
+#include "cpu/statistics.h"
+#include "cpu/totals.h"
+#include "plan/operation.h"
+
+struct pass {
+    _Alignas(64) double coefficients[GRADIENT_COEFFICIENTS * LINE_PITCH];
+    double memory[5 * MAX_LINES];
+    struct totals cells;
+    const struct totals *groups;
+};
+
+static bool activates(const struct plan *plan) {
+    return plan->op->activation.kind != NORMKIT_NO_ACTIVATION;
+}
+
+/* Returns the type that the kernels see: the stored one if no step comes before or after them. */
+static normkit_dtype start_walk(struct walk *walk, struct worker *worker,
+                                const struct segment *segment, unsigned precision, bool writes) {
+    const struct job *job = worker->job;
+    const struct plan *plan = job->plan;
+    bool wide = precision & WIDE_GRADIENT;
+    bool in_steps = activates(plan) || has(plan, MASK) ||
+                    (writes && (has_any(plan, BIT(DSUM) | BIT(DSKIP)) ||
+                                plan->accumulate & NORMKIT_ACCUMULATE_DX));
+    bool native = !wide && !in_steps && plan->operands[DY].dtype == job->value_type &&
+                  (!writes || !has(plan, OUT) || plan->operands[OUT].dtype == job->value_type);
+    normkit_dtype type = native ? job->value_type : working_type(wide);
+    uint32_t roles = BIT(job->value) | BIT(DY) | BIT(GAMMA) | (writes ? BIT(OUT) : 0) |
+                     (activates(plan) ? BIT(BETA) : 0);
+    normkit_start_walk(walk, job, segment, &worker->stage, roles, type, in_steps, wide);
+    walk->tile.frozen = plan->frozen;
+    return type;
+}
+
+/* Sets the tile's x, its gamma and mask, and dy taken back through the activation and the mask. */
+static void read_tile(struct worker *worker, struct walk *walk, normkit_dtype type,
+                      unsigned precision) {
+    const struct job *job = worker->job;
+    struct stage *stage = &worker->stage;
+    struct tile *tile = &walk->tile;
+    bool wide = precision & WIDE_GRADIENT, wide_z = precision & WIDE_Z;
+    tile->dy = normkit_read(walk, DY, type, &stage->dy);
+    if (activates(job->plan)) {
+        struct strip z = normkit_preactivation(worker, walk, wide_z);
+        if (wide != wide_z) {
+            convert_array(job, &stage->spare, type, z.data, NORMKIT_F32,
+                          tile->rows * tile->columns);
+            z.data = &stage->spare;
+        }
+        struct strip dz = strip_of(walk, &stage->dy);
+        normkit_combine(walk, job->kernels->typed[type]->activate_backward, type, z, type, tile->dy,
+                        dz);
+        tile->dy = dz;
+    }
+    if (!activates(job->plan) || wide != wide_z) tile->x = read_value(walk, type);
+    normkit_read_mask(walk);
+    if (tile->mask) {
+        apply_mask(walk, type, tile->dy, strip_of(walk, &stage->dy));
+        tile->dy = strip_of(walk, &stage->dy);
+    }
+    normkit_read_crossed(walk, working_type(wide));
+    use_coefficients(walk, ((struct pass *)worker->pass)->coefficients, wide);
+}
+
+static void prepare(struct worker *worker, const struct segment *segment, unsigned precision,
+                    bool with_dx) {
+    if (activates(worker->job->plan)) normkit_prepare_z(worker, segment, precision);
+    normkit_prepare_gradient(worker, segment, precision, with_dx,
+                             ((struct pass *)worker->pass)->coefficients);
+}
+
+/* Whether f32 products and runs stayed clear of overflow and underflow. */
+static bool fits_f32(const struct totals *totals, int64_t cell) {
+    double size = totals->hi[THIRD][cell];
+    double largest = fabs(totals->hi[FIRST][cell]) + fabs(totals->hi[SECOND][cell]);
+    return size <= 0x1p64 && largest <= 0x1p120 && (size >= 0x1p-64 || size == 0) &&
+           (largest >= 0x1p-110 || largest == 0);
+}
+
+static void sum_cells(struct worker *worker, const struct segment *segment, unsigned precision) {
+    const struct job *job = worker->job;
+    struct pass *pass = worker->pass;
+    int64_t cells = segment->groups * worker->group_cells, fold = job->geometry.fold;
+    prepare(worker, segment, precision, false);
+    pass->cells = zeroed_totals(job, pass->memory, cells * worker->cell_lines * fold);
+
+    struct walk walk;
+    normkit_dtype type = start_walk(&walk, worker, segment, precision, false);
+    while (normkit_next_tile(&walk)) {
+        struct totals own = totals_from(pass->cells, walk.first_line);
+        read_tile(worker, &walk, type, precision);
+        job->kernels->typed[type]->sum_gradients(&walk.tile, &own);
+    }
+    job->kernels->common->collapse(&pass->cells, cells, worker->cell_lines, fold);
+    for (int64_t cell = 0; !(precision & WIDE_GRADIENT) && cell < cells; cell++)
+        if (!fits_f32(&pass->cells, cell))
+            normkit_need(worker, segment, cell / worker->group_cells, WIDE_GRADIENT);
+}
+
+static void add_cells_to_parameters(struct worker *worker, const struct segment *segment) {
+    const struct job *job = worker->job;
+    const struct pass *pass = worker->pass;
+    struct totals totals = normkit_gradient_totals(job, segment);
+    struct region region = normkit_cell_region(worker, segment, TOTAL_INDEX);
+    for (int64_t cell = 0; cell < region.columns.count; cell++) {
+        int64_t index = region.offset + offset_of(job->plan, region.columns.space, TOTAL_INDEX,
+                                                  region.columns.first + cell);
+        if (totals.hi[FIRST])
+            add_to_total(&totals, FIRST, index, total_at(&pass->cells, FIRST, cell));
+        add_to_total(&totals, SECOND, index, total_at(&pass->cells, SECOND, cell));
+    }
+}
+
+/* A group's THIRD total counts the segments whose sums needed f64. */
+static void add_cells(struct worker *worker, const struct segment *segment, unsigned precision) {
+    const struct job *job = worker->job;
+    const struct pass *pass = worker->pass;
+    if (job->totals && !job->geometry.crossed) add_cells_to_parameters(worker, segment);
+    const double *gamma = normkit_read_folded(worker, segment, GAMMA);
+    for (int64_t group = segment->first, cell = 0; group < segment->first + segment->groups;
+         group++) {
+        for (int64_t end = cell + worker->group_cells; cell < end; cell++)
+            for (int which = FIRST; which <= SECOND; which++)
+                add_to_total(pass->groups, which, group,
+                             gamma[cell] * total_at(&pass->cells, which, cell));
+        pass->groups->hi[THIRD][group] += precision & WIDE_GRADIENT;
+    }
+}
+
+static void sum_gradients(const struct job *job, const struct segment *segment,
+                          const struct totals *totals) {
+    struct pass pass;
+    struct worker worker;
+    pass.groups = totals;
+    worker.job = job;
+    worker.pass = &pass;
+    normkit_step_through(&worker, segment, (struct stepper){sum_cells, add_cells});
+}
+
+static void sum_across_lines(const struct walk *walk, const struct segment *segment,
+                             normkit_dtype type) {
+    const struct job *job = walk->job;
+    const struct space *lines = &job->geometry.spaces[LINES];
+    struct totals totals = totals_from(normkit_gradient_totals(job, segment),
+                                       outer_offset(job, TOTAL_INDEX, &walk->at) +
+                                           offset_in(job, TOTAL_INDEX, &walk->at, ALONG));
+    if (!(job->plan->varies & lines->dims)) {
+        job->kernels->typed[type]->sum_across(&walk->tile, &totals);
+        return;
+    }
+    /* Each row has parameters of its own. */
+    struct tile row = walk->tile;
+    row.rows = 1;
+    for (int64_t line = 0; line < walk->at.lines; line++) {
+        struct totals own = totals_from(
+            totals, offset_of(job->plan, lines, TOTAL_INDEX, walk->at.index[LINES] + line));
+        row.x.data = (char *)walk->tile.x.data + line * row.x.stride * size_of(type);
+        row.dy.data = (char *)walk->tile.dy.data + line * row.dy.stride * size_of(type);
+        row.coefficients = (const char *)walk->tile.coefficients +
+                           line * size_of(working_type(type == NORMKIT_F64));
+        if (row.mask) row.mask = walk->tile.mask + line * row.columns;
+        job->kernels->typed[type]->sum_across(&row, &own);
+    }
+}
+
+static void write_dskip(const struct walk *walk, normkit_dtype type) {
+    static const normkit_activation copy = {.kind = NORMKIT_NO_ACTIVATION};
+    const struct job *job = walk->job;
+    struct buffer *buffer = &walk->stage->z;
+    struct strip dy = walk->tile.dy, dskip = normkit_target(walk, DSKIP, type, buffer);
+    if (job->plan->accumulate & NORMKIT_ACCUMULATE_DSKIP)
+        add_strips(walk, type, dy, normkit_read(walk, DSKIP, type, buffer), dskip);
+    else
+        for (int64_t row = 0; row < walk->tile.rows; row++)
+            job->kernels->typed[type]->activate(
+                &copy, (char *)dy.data + row * dy.stride * size_of(type), NULL,
+                (char *)dskip.data + row * dskip.stride * size_of(type), walk->tile.columns);
+    normkit_write(walk, DSKIP, type, dskip);
+}
+
+static void write_dx(struct walk *walk, normkit_dtype type) {
+    const struct plan *plan = walk->job->plan;
+    struct stage *stage = walk->stage;
+    struct tile *tile = &walk->tile;
+    bool accumulates = plan->accumulate & NORMKIT_ACCUMULATE_DX;
+    struct strip dx = normkit_target(walk, OUT, type, &stage->z);
+    /* dx's memory may hold something that is yet to be added. */
+    struct strip part = accumulates || has(plan, DSUM) ? strip_of(walk, &stage->z) : dx;
+    tile->out = part;
+    tile->stream = can_stream(walk, type);
+    walk->job->kernels->typed[type]->input_gradient(tile);
+    if (tile->mask) apply_mask(walk, type, part, part);
+    if (has(plan, DSUM))
+        add_strips(walk, type, part, normkit_read(walk, DSUM, type, &stage->spare),
+                   accumulates ? part : dx);
+    if (accumulates) add_strips(walk, type, part, normkit_read(walk, OUT, type, &stage->spare), dx);
+    normkit_write(walk, OUT, type, dx);
+}
+
+static void prepare_outputs(struct worker *worker, const struct segment *segment,
+                            unsigned precision) {
+    prepare(worker, segment, precision, true);
+}
+
+static void write_tiles(struct worker *worker, const struct segment *segment, unsigned precision) {
+    const struct job *job = worker->job;
+    struct walk walk;
+    normkit_dtype type = start_walk(&walk, worker, segment, precision, true);
+    while (normkit_next_tile(&walk)) {
+        read_tile(worker, &walk, type, precision);
+        if (job->totals && job->geometry.crossed) sum_across_lines(&walk, segment, type);
+        if (has(job->plan, DSKIP)) write_dskip(&walk, type);
+        if (has(job->plan, OUT)) write_dx(&walk, type);
+    }
+}
+
+static void write_outputs(const struct job *job, const struct segment *segment) {
+    struct pass pass;
+    struct worker worker;
+    worker.job = job;
+    worker.pass = &pass;
+    normkit_step_through(&worker, segment, (struct stepper){prepare_outputs, write_tiles});
+}
+
+/* Sets DX_GAIN, and MEAN_G_XHAT to the k that it will be multiplied by. */
+static void start_groups(const struct job *job, const struct panel *panel) {
+    const struct plan *plan = job->plan;
+    const normkit_op *op = plan->op;
+    const struct groups *groups = &panel->groups;
+    double *rstds = field_of(groups, GROUP_RSTD), *scales = field_of(groups, GROUP_SCALE);
+    for (int64_t i = 0; i < groups->count; i++) {
+        field_of(groups, MEAN_G_XHAT)[i] = spread_weight(field_of(groups, SPREAD)[i], op->method,
+                                                         op->eps_mode, op->eps * scales[i]);
+        field_of(groups, DX_GAIN)[i] = plan->from_y ? rstds[i] * scales[i] : rstds[i];
+        if (!plan->from_y) continue;
+        /* y is xhat already. */
+        field_of(groups, MEAN_HI)[i] = field_of(groups, MEAN_LO)[i] = 0;
+        rstds[i] = scales[i] = 1;
+    }
+}
+
+static void finish_groups(const struct job *job, const struct panel *panel) {
+    const struct plan *plan = job->plan;
+    const struct groups *groups = &panel->groups;
+    const struct totals *totals = &panel->totals;
+    for (int64_t i = 0; i < groups->count; i++) {
+        normkit_sums sums = {0};
+        if (job->sums_gradients)
+            sums = (normkit_sums){.g_hi = total_at(totals, FIRST, i),
+                                  .g_xhat_hi = total_at(totals, SECOND, i)};
+        if (has(plan, PARTIAL_SUMS)) *(normkit_sums *)record_of(job, PARTIAL_SUMS, panel, i) = sums;
+        if (has(plan, TOTAL_SUMS))
+            sums = *(const normkit_sums *)record_of(job, TOTAL_SUMS, panel, i);
+
+        double *mean_g = field_of(groups, MEAN_G) + i,
+               *mean_g_xhat = field_of(groups, MEAN_G_XHAT) + i;
+        field_of(groups, DX_EXTREME)[i] = job->sums_gradients ? totals->hi[THIRD][i] : 0;
+        double count = plan->frozen ? 0 : field_of(groups, COUNT)[i];
+        double share = count > 0 ? 1 / count : 0;
+        *mean_g = count > 0 && takes_mean(plan->op) ? pair_value(sums.g_hi, sums.g_lo) * share : 0;
+        if (plan->op->method == NORMKIT_L2) share = 1;
+        *mean_g_xhat =
+            count > 0 ? pair_value(sums.g_xhat_hi, sums.g_xhat_lo) * share * *mean_g_xhat : 0;
+    }
+}
+
+void normkit_backward_wave(const struct wave *wave) {
+    const struct job *job = wave->job;
+    const struct panel *end = wave->panels + wave->count;
+    normkit_find_statistics(wave);
+    for (const struct panel *panel = wave->panels; panel < end; panel++) start_groups(job, panel);
+    if (job->sums_gradients) normkit_sum_chunks(wave, sum_gradients);
+    for (const struct panel *panel = wave->panels; panel < end; panel++) finish_groups(job, panel);
+    if (has_any(job->plan, BIT(OUT) | BIT(DSKIP)) || (job->totals && job->geometry.crossed))
+        normkit_write_chunks(wave, write_outputs);
+}

@@ -1,0 +1,76 @@
+/* Forward: store the sum, find the statistics, and normalize. */
+#include "cpu/cells.h"
+#include "cpu/passes.h"
+#include "cpu/statistics.h"
+
+static void store_sum(const struct job *job, const struct segment *segment) {
+    normkit_dtype type = job->value_type;
+    struct stage stage;
+    struct walk walk;
+    normkit_start_walk(&walk, job, segment, &stage, 0, type, true, type == NORMKIT_F64);
+    while (normkit_next_tile(&walk)) {
+        struct strip target = normkit_target(&walk, SUM, type, &stage.x);
+        normkit_write(&walk, SUM, type, normkit_read_sum(&walk, type, target));
+    }
+}
+
+/* The whole operation in one kernel, with 16-bit data converted in registers. */
+static void normalize_fused(struct worker *worker, const struct segment *segment, bool wide) {
+    const struct job *job = worker->job;
+    const normkit_activation *activation = &job->plan->op->activation;
+    bool native = !wide && job->plan->operands[OUT].dtype == job->value_type;
+    normkit_dtype type = native ? job->value_type : working_type(wide);
+    struct walk walk;
+    struct tile *tile = &walk.tile;
+    normkit_start_walk(&walk, job, segment, &worker->stage,
+                       BIT(job->value) | BIT(OUT) | BIT(GAMMA) | BIT(BETA), type, false, wide);
+    tile->clamp = activation->kind != NORMKIT_NO_ACTIVATION;
+    tile->low = activation->kind == NORMKIT_CLAMP ? activation->a : 0;
+    tile->high = activation->kind == NORMKIT_CLAMP ? activation->b : INFINITY;
+    while (normkit_next_tile(&walk)) {
+        use_coefficients(&walk, worker->z_coefficients, wide);
+        normkit_read_crossed(&walk, working_type(wide));
+        tile->x = read_value(&walk, type);
+        tile->out = normkit_target(&walk, OUT, type, &worker->stage.z);
+        tile->stream = can_stream(&walk, type);
+        job->kernels->typed[type]->normalize(tile);
+        normkit_write(&walk, OUT, type, tile->out);
+    }
+}
+
+static void normalize_in_steps(struct worker *worker, const struct segment *segment, bool wide) {
+    const struct job *job = worker->job;
+    normkit_dtype type = working_type(wide);
+    struct walk walk;
+    normkit_start_walk(&walk, job, segment, &worker->stage, BIT(GAMMA) | BIT(BETA), type, true,
+                       wide);
+    while (normkit_next_tile(&walk)) {
+        struct strip z = normkit_preactivation(worker, &walk, wide);
+        struct strip y = normkit_target(&walk, OUT, type, &worker->stage.z);
+        normkit_combine(&walk, job->kernels->typed[type]->activate, type, z, type, z, y);
+        normkit_read_mask(&walk);
+        if (walk.tile.mask) apply_mask(&walk, type, y, y);
+        normkit_write(&walk, OUT, type, y);
+    }
+}
+
+static void normalize(struct worker *worker, const struct segment *segment, unsigned precision) {
+    const struct plan *plan = worker->job->plan;
+    if (plan->op->activation.kind > NORMKIT_CLAMP || has_any(plan, BIT(SKIP) | BIT(MASK)))
+        normalize_in_steps(worker, segment, precision & WIDE_Z);
+    else
+        normalize_fused(worker, segment, precision & WIDE_Z);
+}
+
+static void write_output(const struct job *job, const struct segment *segment) {
+    struct worker worker;
+    worker.job = job;
+    normkit_step_through(&worker, segment, (struct stepper){normkit_prepare_z, normalize});
+}
+
+void normkit_forward_wave(const struct wave *wave) {
+    const struct plan *plan = wave->job->plan;
+    if (has(plan, SUM)) normkit_write_chunks(wave, store_sum);
+    normkit_find_statistics(wave);
+    if (has(plan, OUT)) normkit_write_chunks(wave, write_output);
+}

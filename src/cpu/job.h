@@ -1,0 +1,88 @@
+/* The state of one call, which its tasks share, and of the panels that they work on. */
+#ifndef NORMKIT_CPU_JOB_H
+#define NORMKIT_CPU_JOB_H
+
+#include "cpu/geometry.h"
+#include "cpu/kernels/table.h"
+
+#include <string.h>
+
+/* Which arithmetic is done in f64 rather than f32. WIDE_Z implies WIDE_GRADIENT in backward. */
+enum precision { WIDE_Z = 1, WIDE_GRADIENT = 2 };
+
+struct job {
+    const struct plan *plan;
+    const normkit_context *context;
+    const struct kernels *kernels;
+    struct geometry geometry;
+
+    /* What is normalized: x, the stored sum, or x + residual formed anew in `adder`'s type. */
+    enum role value;
+    normkit_dtype value_type, adder;
+    unsigned precision; /* The least that the types call for; extreme groups raise it. */
+    bool compensated;   /* Totals are kept as pairs. */
+    bool measures;
+    bool sums_gradients;
+    bool stream;
+    int threads;
+
+    /* Workspace. Totals are laid out by TOTAL_INDEX: sets of dbeta's and dgamma's in backward, and
+     * each group's contribution to the running statistics in forward. */
+    double *totals;
+    void *wave_memory;
+};
+
+struct panel {
+    struct block corner; /* Only OWN, SHARED and KEPT are set. */
+    int64_t band;
+    struct groups groups;
+    struct totals totals;
+    double *partials; /* Totals for each chunk, where tasks share the panel. */
+    bool shifted;     /* Some group has a pivot or a scale. */
+};
+
+static inline normkit_dtype working_type(bool wide) { return wide ? NORMKIT_F64 : NORMKIT_F32; }
+
+static inline int total_arrays(const struct job *job) { return job->compensated ? 5 : 3; }
+
+/* Totals for `count` lines in `memory`, which has room for total_arrays times that. */
+static inline struct totals totals_in(const struct job *job, double *memory, int64_t count) {
+    struct totals totals = {{memory, memory + count, memory + 2 * count}, {NULL, NULL}};
+    if (job->compensated) {
+        totals.lo[FIRST] = memory + 3 * count;
+        totals.lo[SECOND] = memory + 4 * count;
+    }
+    return totals;
+}
+
+static inline struct totals zeroed_totals(const struct job *job, double *memory, int64_t count) {
+    memset(memory, 0, (size_t)(count * total_arrays(job)) * sizeof *memory);
+    return totals_in(job, memory, count);
+}
+
+static inline struct totals totals_from(struct totals totals, int64_t first) {
+    for (int which = FIRST; which <= THIRD; which++) {
+        if (totals.hi[which]) totals.hi[which] += first;
+        if (which != THIRD && totals.lo[which]) totals.lo[which] += first;
+    }
+    return totals;
+}
+
+static inline double total_at(const struct totals *totals, int which, int64_t index) {
+    double hi = totals->hi[which][index];
+    return totals->lo[which] ? pair_value(hi, totals->lo[which][index]) : hi;
+}
+
+static inline void add_to_total(const struct totals *totals, int which, int64_t index,
+                                double term) {
+    if (totals->lo[which])
+        add_exactly(totals->hi[which] + index, totals->lo[which] + index, term);
+    else
+        totals->hi[which][index] += term;
+}
+
+static inline void fill(double *values, int64_t count, double value) {
+    for (int64_t i = 0; i < count; i++) values[i] = value;
+}
+
+#endif

@@ -1,0 +1,18 @@
+/* The kernels that serve every stored type. Compiled once for each instruction set. */
+#include "cpu/kernels/coefficients.h"
+#include "cpu/kernels/convert.h"
+#include "cpu/kernels/groups.h"
+
+static void fence(void) { reg_stream_fence(); }
+
+const struct common_kernels TABLE_NAME(NORMKIT_ISA, common) = {
+    .convert = convert,
+    .collapse = collapse,
+    .add_totals = add_totals,
+    .settle = settle,
+    .derive = derive,
+    .classify = classify,
+    .forward_coefficients = forward_coefficients,
+    .gradient_coefficients = gradient_coefficients,
+    .fence = fence,
+};

@@ -1,0 +1,127 @@
+/* Conversions between the element types, each rounding once. The compiler vectorizes the loops. */
+#ifndef NORMKIT_CPU_KERNELS_CONVERT_H
+#define NORMKIT_CPU_KERNELS_CONVERT_H
+
+#include "cpu/kernels/vector.h"
+#include "plan/plan.h"
+
+#include <string.h>
+
+static void widen(double *restrict to, const float *restrict from, int64_t count) {
+    for (int64_t i = 0; i < count; i++) to[i] = from[i];
+}
+
+static void narrow(float *restrict to, const double *restrict from, int64_t count) {
+    for (int64_t i = 0; i < count; i++) to[i] = (float)from[i];
+}
+
+/* An inexact result gets an odd last bit, so that rounding it again to 16 bits equals rounding the
+ * original once. */
+static void narrow_to_odd(float *restrict to, const double *restrict from, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        union {
+            float value;
+            uint32_t bits;
+        } nearest = {(float)from[i]};
+        double excess = fabs((double)nearest.value) - fabs(from[i]);
+        nearest.bits = (nearest.bits - (excess > 0)) | (excess > 0) | (excess < 0);
+        to[i] = nearest.value;
+    }
+}
+
+INLINE void unpack(float *to, const uint16_t *from, normkit_dtype type, int64_t count) {
+    int rest = (int)(count % LANES);
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        vec_store(to + i, vec_load_16(from + i, LANES, type), LANES, false);
+    if (rest) vec_store(to + i, vec_load_16(from + i, rest, type), rest, false);
+}
+
+INLINE void pack(uint16_t *to, const float *from, normkit_dtype type, int64_t count) {
+    int rest = (int)(count % LANES);
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        vec_store_16(to + i, vec_load(from + i, LANES), LANES, false, type);
+    if (rest) vec_store_16(to + i, vec_load(from + i, rest), rest, false, type);
+}
+
+INLINE void dequantize(double *restrict to, const void *restrict from, struct format format,
+                       normkit_dtype type, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        int32_t step = type == NORMKIT_S8   ? ((const int8_t *)from)[i] // NOLINT(*-signed-char-*)
+                       : type == NORMKIT_U8 ? ((const uint8_t *)from)[i]
+                                            : ((const int16_t *)from)[i];
+        to[i] = (step - format.zero_point) * format.scale;
+    }
+}
+
+INLINE void quantize(void *restrict to, const double *restrict from, struct format format,
+                     normkit_dtype type, int64_t count) {
+    int32_t steps = type == NORMKIT_S16 ? 1 << 16 : 1 << 8;
+    double lowest = (type == NORMKIT_U8 ? 0 : -(steps >> 1)) - format.zero_point;
+    double highest = lowest + steps - 1;
+    for (int64_t i = 0; i < count; i++) {
+        double value = from[i] / format.scale;
+        value = value == value ? value : 0; // NOLINT(misc-redundant-expression): NaN
+        value = value < lowest ? lowest : value;
+        value = value > highest ? highest : value;
+        /* Doubles this large are whole, so the sum rounds to the nearest even. */
+        double whole = value + 0x1.8p52;
+        int32_t step = (int32_t)(whole - 0x1.8p52) + format.zero_point;
+        if (type == NORMKIT_S16)
+            ((int16_t *)to)[i] = (int16_t)step;
+        else
+            ((uint8_t *)to)[i] = (uint8_t)step;
+    }
+}
+
+/* 16-bit floats pair with f32, and integers with f64. Returns false for any other pair. */
+static bool convert_directly(void *to, struct format to_format, const void *from,
+                             struct format from_format, int64_t count) {
+#define PAIR(source, target) (NORMKIT_##source * 16 + NORMKIT_##target)
+    switch (from_format.dtype * 16 + to_format.dtype) {
+    case PAIR(F32, F64): widen(to, from, count); return true;
+    case PAIR(F64, F32): narrow(to, from, count); return true;
+    case PAIR(F16, F32): unpack(to, from, NORMKIT_F16, count); return true;
+    case PAIR(BF16, F32): unpack(to, from, NORMKIT_BF16, count); return true;
+    case PAIR(F32, F16): pack(to, from, NORMKIT_F16, count); return true;
+    case PAIR(F32, BF16): pack(to, from, NORMKIT_BF16, count); return true;
+    case PAIR(S8, F64): dequantize(to, from, from_format, NORMKIT_S8, count); return true;
+    case PAIR(U8, F64): dequantize(to, from, from_format, NORMKIT_U8, count); return true;
+    case PAIR(S16, F64): dequantize(to, from, from_format, NORMKIT_S16, count); return true;
+    case PAIR(F64, S8): quantize(to, from, to_format, NORMKIT_S8, count); return true;
+    case PAIR(F64, U8): quantize(to, from, to_format, NORMKIT_U8, count); return true;
+    case PAIR(F64, S16): quantize(to, from, to_format, NORMKIT_S16, count); return true;
+    default: return false;
+    }
+#undef PAIR
+}
+
+static void convert(void *to, struct format to_format, const void *from, struct format from_format,
+                    int64_t count) {
+    if (to_format.dtype == from_format.dtype) {
+        memcpy(to, from, (size_t)count * (size_t)size_of(to_format.dtype));
+        return;
+    }
+    if (convert_directly(to, to_format, from, from_format, count)) return;
+
+    enum { PIECE = 128 };
+    union {
+        double wide[PIECE];
+        float narrow[PIECE];
+    } middle;
+    bool via_f64 = is_quantized(to_format.dtype) || is_quantized(from_format.dtype);
+    struct format via = {.dtype = via_f64 ? NORMKIT_F64 : NORMKIT_F32};
+    for (int64_t done = 0; done < count; done += PIECE) {
+        int64_t piece = count - done < PIECE ? count - done : PIECE;
+        const void *source = (const char *)from + done * size_of(from_format.dtype);
+        if (from_format.dtype == NORMKIT_F64)
+            narrow_to_odd(middle.narrow, source, piece);
+        else
+            convert_directly(&middle, via, source, from_format, piece);
+        convert_directly((char *)to + done * size_of(to_format.dtype), to_format, &middle, via,
+                         piece);
+    }
+}
+
+#endif

@@ -1,0 +1,121 @@
+/* From sums to statistics, for many groups at once: with short groups this is most of the work. */
+#ifndef NORMKIT_CPU_KERNELS_GROUPS_H
+#define NORMKIT_CPU_KERNELS_GROUPS_H
+
+#include "cpu/kernels/table.h"
+#include "cpu/simd/simd.h"
+
+static void add_sums(double *hi, double *lo, const double *more_hi, const double *more_lo,
+                     int64_t count) {
+    if (!lo) {
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++) hi[i] += more_hi[i];
+        return;
+    }
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++) {
+        lo[i] += more_lo[i];
+        add_exactly(hi + i, lo + i, more_hi[i]);
+    }
+}
+
+static void add_totals(const struct totals *to, const struct totals *from, int64_t count) {
+    for (int which = FIRST; which <= THIRD; which++) {
+        bool paired = which != THIRD;
+        add_sums(to->hi[which], paired ? to->lo[which] : NULL, from->hi[which],
+                 paired ? from->lo[which] : NULL, count);
+    }
+}
+
+INLINE double sum_of(const double *values, int64_t count) {
+    enum { WAYS = 8 };
+    double parts[WAYS] = {0};
+    int64_t i = 0;
+    for (; i + WAYS <= count; i += WAYS)
+        for (int way = 0; way < WAYS; way++) parts[way] += values[i + way];
+    double rest = 0;
+    for (; i < count; i++) rest += values[i];
+    return ((parts[0] + parts[4]) + (parts[2] + parts[6])) +
+           ((parts[1] + parts[5]) + (parts[3] + parts[7])) + rest;
+}
+
+static void collapse_sums(double *hi, double *lo, int64_t count, int64_t repeat, int64_t fold) {
+    int64_t width = count * repeat;
+    for (int64_t copy = 1; copy < fold; copy++)
+        add_sums(hi, lo, hi + copy * width, lo ? lo + copy * width : NULL, width);
+    for (int64_t i = 0; repeat > 1 && i < count; i++) {
+        if (!lo) {
+            hi[i] = sum_of(hi + i * repeat, repeat);
+            continue;
+        }
+        double sum = 0, dropped = sum_of(lo + i * repeat, repeat);
+        for (int64_t line = 0; line < repeat; line++)
+            add_exactly(&sum, &dropped, hi[i * repeat + line]);
+        hi[i] = sum;
+        lo[i] = dropped;
+    }
+}
+
+static void collapse(const struct totals *totals, int64_t count, int64_t repeat, int64_t fold) {
+    for (int which = FIRST; which <= THIRD; which++)
+        collapse_sums(totals->hi[which], which != THIRD ? totals->lo[which] : NULL, count, repeat,
+                      fold);
+}
+
+static bool settle(const struct groups *groups, const struct totals *totals, struct trust trust) {
+    const double *counts = field_of(groups, COUNT), *pivots = field_of(groups, MEAN_HI);
+    const double *sums = totals->hi[FIRST], *squares = totals->hi[SECOND];
+    double *offsets = field_of(groups, MEAN_LO), *spreads = field_of(groups, SPREAD);
+    int64_t count = groups->count, doubtful = 0;
+#pragma omp simd reduction(| : doubtful)
+    for (int64_t i = 0; i < count; i++) {
+        double sum = trust.centered ? sums[i] : 0;
+        double offset = sum / (counts[i] > 1 ? counts[i] : 1);
+        double spread = squares[i] - sum * offset;
+        offsets[i] = offset;
+        spreads[i] = spread;
+        doubtful |= (int64_t)is_too_large(squares[i]) |
+                    (int64_t)is_too_small(trust, pivots[i], squares[i], counts[i]) |
+                    (int64_t)is_off_center(trust, offset, spread, counts[i]);
+    }
+    return !doubtful;
+}
+
+/* The limits leave xhat, and its products with any dy that backward keeps in f32, in the normal
+ * range. NaN is within them, since it comes out as NaN in any precision. */
+static void classify(const struct groups *groups, bool measured) {
+    const double *means = field_of(groups, MEAN_HI), *rstds = field_of(groups, GROUP_RSTD);
+    const double *scales = field_of(groups, GROUP_SCALE), *vars = field_of(groups, SPREAD);
+    double *extreme = field_of(groups, EXTREME);
+    double most_var = measured ? 0x1p80 : INFINITY, least_xhat_square = measured ? 0x1p-64 : 0;
+    int64_t count = groups->count;
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++) {
+        double rstd = fabs(rstds[i]);
+        double flag = scales[i] != 1 ? 1 : 0;
+        flag = fabs(means[i]) > 0x1p60 ? 1 : flag;
+        flag = rstd > 0x1p50 ? 1 : flag;
+        flag = rstd < 0x1p-50 ? rstd + flag : flag;
+        flag = vars[i] > most_var ? 1 : flag;
+        extreme[i] = fabs(vars[i]) * rstd * rstd < least_xhat_square ? vars[i] + flag : flag;
+    }
+}
+
+static void derive(const struct groups *groups, const normkit_op *op, bool measured) {
+    const double *counts = field_of(groups, COUNT);
+    double *vars = field_of(groups, SPREAD), *rstds = field_of(groups, GROUP_RSTD);
+    struct eps_terms eps = eps_terms_of(op->eps_mode, op->eps);
+    int64_t count = groups->count;
+    if (measured && op->method != NORMKIT_L2) {
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++) vars[i] /= counts[i] > 1 ? counts[i] : 1;
+    }
+    if (op->method == NORMKIT_MEAN_ONLY) {
+        for (int64_t i = 0; i < count; i++) rstds[i] = 1;
+    } else {
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++) rstds[i] = rstd_of(vars[i], eps);
+    }
+}
+
+#endif

@@ -1,0 +1,243 @@
+/* The kernels that reduce a tile: along its rows or down its columns, in short runs that are then
+ * added to f64 totals. Run lengths are what the error bounds in docs/accuracy.md allow. */
+#ifndef NORMKIT_CPU_KERNELS_SUMS_H
+#define NORMKIT_CPU_KERNELS_SUMS_H
+
+#include "cpu/kernels/operands.h"
+
+enum terms {
+    SQUARES,        /* x^2 */
+    POWERS,         /* x, x^2 */
+    SHIFTED_POWERS, /* d, d^2, and the count if there is a mask */
+    GRADIENTS,      /* dy, dy * xhat, |dy| */
+    WEIGHTED,       /* g, g * xhat, |dy| */
+    ACROSS          /* dy, dy * xhat */
+};
+
+enum { COLUMN_RUN = COLUMN_RUN_BYTES / sizeof(real), QUARTERS = 4 };
+
+/* f32 data is measured in f64, where its squares are exact. */
+INLINE bool widens(enum terms terms) {
+    return NORMKIT_STORED == NORMKIT_F32 && terms <= SHIFTED_POWERS;
+}
+
+/* Each divides a tile's capacity, so that a staged row sums to the same bits as a direct one. */
+INLINE int64_t row_run(enum terms terms) {
+    if (widens(terms)) return TILE_BYTES / sizeof(real);
+    if (terms > SHIFTED_POWERS) return 16 * LANES;
+    return NORMKIT_WIDE ? 4 * LANES : 32 * LANES;
+}
+
+INLINE bool has_sum(const struct tile *tile, const struct totals *totals, enum terms terms,
+                    int which) {
+    if (which == FIRST) return terms == ACROSS ? totals->hi[FIRST] != NULL : terms != SQUARES;
+    if (which == SECOND) return true;
+    if (terms == SHIFTED_POWERS) return tile->mask != NULL;
+    return !NORMKIT_WIDE && (terms == GRADIENTS || terms == WEIGHTED);
+}
+
+struct run {
+    vec sums[3];
+#if !NORMKIT_WIDE
+    dreg wide[2][QUARTERS];
+#endif
+};
+
+#if NORMKIT_WIDE
+
+INLINE struct run empty_run(void) {
+    return (struct run){{vec_splat(0), vec_splat(0), vec_splat(0)}};
+}
+
+INLINE double run_total(const struct run *run, enum terms terms, int which) {
+    (void)terms;
+    return vec_sum(run->sums[which]);
+}
+
+INLINE void add_columns(const struct run *run, enum terms terms, int which, double *hi, double *lo,
+                        int count) {
+    (void)terms;
+    vec term = run->sums[which];
+    vec old = vec_load(hi, count);
+    vec sum = vec_add(old, term);
+    vec_store(hi, sum, count, false);
+    if (!lo) return;
+    vec taken = vec_sub(sum, old);
+    vec dropped = vec_add(vec_sub(old, vec_sub(sum, taken)), vec_sub(term, taken));
+    vec_store(lo, vec_add(vec_load(lo, count), dropped), count, false);
+}
+
+#else
+
+INLINE struct run empty_run(void) {
+    dreg zero = dreg_zero();
+    return (struct run){{vec_splat(0), vec_splat(0), vec_splat(0)},
+                        {{zero, zero, zero, zero}, {zero, zero, zero, zero}}};
+}
+
+INLINE dreg quarter_of(vec v, int quarter) {
+    reg half = quarter < 2 ? v.low : v.high;
+    return quarter % 2 ? dreg_high(half) : dreg_low(half);
+}
+
+INLINE double run_total(const struct run *run, enum terms terms, int which) {
+    if (!widens(terms) || which == THIRD) return vec_sum(run->sums[which]);
+    const dreg *parts = run->wide[which];
+    return dreg_sum(dreg_add(dreg_add(parts[0], parts[1]), dreg_add(parts[2], parts[3])));
+}
+
+INLINE void add_columns(const struct run *run, enum terms terms, int which, double *hi, double *lo,
+                        int count) {
+    (void)lo;
+    double tail[LANES];
+#pragma GCC unroll 4
+    for (int quarter = 0; quarter < QUARTERS; quarter++) {
+        int lane = quarter * (LANES / QUARTERS);
+        dreg term = widens(terms) && which != THIRD ? run->wide[which][quarter]
+                                                    : quarter_of(run->sums[which], quarter);
+        if (count == LANES)
+            dreg_store(hi + lane, dreg_add(dreg_load(hi + lane), term));
+        else
+            dreg_store(tail + lane, term);
+    }
+    if (count < LANES)
+        for (int lane = 0; lane < count; lane++) hi[lane] += tail[lane];
+}
+
+#endif
+
+INLINE vec valid_only(vec v, const struct tile *tile, struct place at) {
+    if (tile->mask) v = vec_keep(v, tile->mask + at.row * tile->columns + at.column);
+    return vec_first(v, at.count);
+}
+
+INLINE void add_powers(struct run *run, const struct tile *tile, enum terms terms,
+                       const struct line *line, struct place at) {
+    vec d = read_at(tile->x, at);
+    if (terms == SHIFTED_POWERS) {
+        d = valid_only(deviation(d, line, true), tile, at);
+        run->sums[THIRD] = vec_add(run->sums[THIRD], valid_only(vec_splat(1), tile, at));
+    }
+#if !NORMKIT_WIDE && !STORED_16
+    /* Widening straight from memory saves a shuffle for each register. */
+    bool from_memory = terms != SHIFTED_POWERS && at.count == LANES;
+#pragma GCC unroll 4
+    for (int quarter = 0; quarter < QUARTERS; quarter++) {
+        dreg part = from_memory
+                        ? dreg_load_f32(address_of(tile->x, at) + quarter * (LANES / QUARTERS))
+                        : quarter_of(d, quarter);
+        run->wide[FIRST][quarter] = dreg_add(run->wide[FIRST][quarter], part);
+        run->wide[SECOND][quarter] = dreg_fma(part, part, run->wide[SECOND][quarter]);
+    }
+#else
+    run->sums[FIRST] = vec_add(run->sums[FIRST], d);
+    run->sums[SECOND] = vec_fma(d, d, run->sums[SECOND]);
+#endif
+}
+
+INLINE void add_terms(struct run *run, const struct tile *tile, enum terms terms, bool by_row,
+                      struct place at) {
+    struct line line = line_at(tile, by_row, false, at);
+    if (terms <= SHIFTED_POWERS) {
+        add_powers(run, tile, terms, &line, at);
+        return;
+    }
+    vec xhat = valid_only(standardize(read_at(tile->x, at), &line), tile, at);
+    vec dy = read_at(tile->dy, at);
+    vec g = terms == WEIGHTED ? vec_mul(dy, crossed_at(tile->gamma, by_row, at)) : dy;
+    run->sums[FIRST] = vec_add(run->sums[FIRST], g);
+    run->sums[SECOND] = vec_fma(g, xhat, run->sums[SECOND]);
+    run->sums[THIRD] = vec_add(run->sums[THIRD], vec_abs(dy));
+}
+
+INLINE void sum_along_rows(const struct tile *shared, const struct totals *totals, enum terms terms,
+                           bool by_row) {
+    const struct tile copy = *shared, *tile = &copy;
+    for (int64_t row = 0; row < tile->rows; row++)
+        for (int64_t column = 0; column < tile->columns;) {
+            int64_t end = column + row_run(terms);
+            if (end > tile->columns) end = tile->columns;
+            struct run run = empty_run();
+            for (; column + LANES <= end; column += LANES)
+                add_terms(&run, tile, terms, by_row, (struct place){row, column, LANES});
+            if (column < end)
+                add_terms(&run, tile, terms, by_row,
+                          (struct place){row, column, (int)(end - column) % LANES});
+            column = end;
+#pragma GCC unroll 3
+            for (int which = FIRST; which <= THIRD; which++) {
+                if (!has_sum(tile, totals, terms, which)) continue;
+                double total = run_total(&run, terms, which);
+                if (NORMKIT_WIDE && which != THIRD && totals->lo[which])
+                    add_exactly(totals->hi[which] + row, totals->lo[which] + row, total);
+                else
+                    totals->hi[which][row] += total;
+            }
+        }
+}
+
+INLINE void sum_column_run(const struct tile *tile, const struct totals *totals, enum terms terms,
+                           bool by_row, struct place at, int64_t end) {
+    struct run run = empty_run();
+    for (; at.row < end; at.row++) {
+        /* Hardware prefetchers lose track of this many rows at once. */
+        if (terms != ACROSS) {
+            read_ahead(tile->x, at, tile->x.stride * COLUMN_RUN * (int64_t)sizeof(stored));
+            if (terms > SHIFTED_POWERS)
+                read_ahead(tile->dy, at, tile->dy.stride * COLUMN_RUN * (int64_t)sizeof(stored));
+        }
+        add_terms(&run, tile, terms, by_row, at);
+    }
+#pragma GCC unroll 3
+    for (int which = FIRST; which <= THIRD; which++) {
+        if (!has_sum(tile, totals, terms, which)) continue;
+        double *lo = which != THIRD && totals->lo[which] ? totals->lo[which] + at.column : NULL;
+        add_columns(&run, terms, which, totals->hi[which] + at.column, lo, at.count);
+    }
+}
+
+INLINE void sum_down_columns(const struct tile *shared, const struct totals *totals,
+                             enum terms terms, bool by_row) {
+    const struct tile copy = *shared, *tile = &copy;
+    for (int64_t row = 0; row < tile->rows; row += COLUMN_RUN) {
+        int64_t end = row + COLUMN_RUN < tile->rows ? row + COLUMN_RUN : tile->rows;
+        int64_t column = 0;
+        for (; column + LANES <= tile->columns; column += LANES)
+            sum_column_run(tile, totals, terms, by_row, (struct place){row, column, LANES}, end);
+        int rest = (int)(tile->columns % LANES);
+        if (rest)
+            sum_column_run(tile, totals, terms, by_row, (struct place){row, column, rest}, end);
+    }
+}
+
+INLINE void sum_lines(const struct tile *tile, const struct totals *totals, enum terms terms) {
+    if (tile->by_row)
+        sum_along_rows(tile, totals, terms, true);
+    else
+        sum_down_columns(tile, totals, terms, false);
+}
+
+static void sum_powers(const struct tile *tile, const struct totals *totals) {
+    if (tile->shifted)
+        sum_lines(tile, totals, SHIFTED_POWERS);
+    else if (tile->centered)
+        sum_lines(tile, totals, POWERS);
+    else
+        sum_lines(tile, totals, SQUARES);
+}
+
+static void sum_gradients(const struct tile *tile, const struct totals *totals) {
+    if (tile->crossed)
+        sum_lines(tile, totals, WEIGHTED);
+    else
+        sum_lines(tile, totals, GRADIENTS);
+}
+
+static void sum_across(const struct tile *tile, const struct totals *totals) {
+    if (tile->by_row)
+        sum_down_columns(tile, totals, ACROSS, true);
+    else
+        sum_along_rows(tile, totals, ACROSS, false);
+}
+
+#endif

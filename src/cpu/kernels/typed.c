@@ -1,0 +1,76 @@
+/* The kernels for one stored type. Compiled once for each type and instruction set. */
+#include "cpu/kernels/maps.h"
+#include "cpu/kernels/sums.h"
+
+INLINE void add_step(const stored *a, const stored *b, stored *out, int64_t index, int count) {
+    vec sum = vec_add(vec_read(a + index, count), vec_read(b + index, count));
+    vec_write(out + index, sum, count, false);
+}
+
+static void add(const normkit_activation *unused, const void *a, const void *b, void *out,
+                int64_t count) {
+    (void)unused;
+    int64_t index = 0;
+    for (; index + LANES <= count; index += LANES) add_step(a, b, out, index, LANES);
+    if (count % LANES) add_step(a, b, out, index, (int)(count % LANES));
+}
+
+#if !STORED_16
+
+#include "cpu/kernels/activation.h"
+
+#include <string.h>
+
+INLINE void keep_step(const real *values, const uint8_t *mask, real *out, int64_t index,
+                      int count) {
+    vec_store(out + index, vec_keep(vec_load(values + index, count), mask + index), count, false);
+}
+
+static void keep(const normkit_activation *unused, const void *values, const void *mask, void *out,
+                 int64_t count) {
+    (void)unused;
+    int64_t index = 0;
+    for (; index + LANES <= count; index += LANES) keep_step(values, mask, out, index, LANES);
+    if (count % LANES) keep_step(values, mask, out, index, (int)(count % LANES));
+}
+
+static void activate_first(const normkit_activation *activation, const void *z, const void *unused,
+                           void *y, int64_t count) {
+    (void)unused;
+    activate(activation, z, y, count);
+}
+
+static void add_one(void *values, int64_t count) {
+    for (int64_t i = 0; i < count; i++) ((real *)values)[i] += 1;
+}
+
+static void spread(void *memory, int64_t count, int64_t repeat, int64_t fold) {
+    real *values = memory;
+    for (int64_t index = count - 1; repeat > 1 && index >= 0; index--) {
+        vec value = vec_splat(values[index]);
+        real *copies = values + index * repeat;
+        int64_t done = 0;
+        for (; done + LANES <= repeat; done += LANES) vec_store(copies + done, value, LANES, false);
+        if (repeat % LANES) vec_store(copies + done, value, (int)(repeat % LANES), false);
+    }
+    for (int64_t copy = 1; copy < fold; copy++)
+        memcpy(values + copy * count * repeat, values, (size_t)(count * repeat) * sizeof(real));
+}
+
+#endif
+
+const struct typed_kernels TABLE_NAME(NORMKIT_ISA, NORMKIT_UNIT) = {
+    .sum_powers = sum_powers,
+    .sum_gradients = sum_gradients,
+    .sum_across = sum_across,
+    .normalize = normalize,
+    .input_gradient = input_gradient,
+    .add = add,
+#if !STORED_16
+    .keep = keep,
+    .activate = activate_first,
+    .activate_backward = activate_backward,
+    .add_one = add_one,
+    .spread = spread,
+#endif
+};

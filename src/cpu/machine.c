@@ -1,0 +1,102 @@
+/* What the library learns of the CPU that it runs on, once. Threads that race to learn it store the
+ * same answer, so no lock is needed. */
+#include "cpu/machine.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Lowest first. CMake builds the same list. */
+#if defined(__x86_64__)
+#define INSTRUCTION_SETS(ENTRY) ENTRY(portable) ENTRY(avx2) ENTRY(avx512)
+#elif defined(__aarch64__)
+#define INSTRUCTION_SETS(ENTRY) ENTRY(portable) ENTRY(neon)
+#else
+#define INSTRUCTION_SETS(ENTRY) ENTRY(portable)
+#endif
+
+#define DECLARE(isa)                                                                               \
+    extern const struct common_kernels normkit_##isa##_common;                                     \
+    extern const struct typed_kernels normkit_##isa##_f32, normkit_##isa##_f64,                    \
+        normkit_##isa##_f16, normkit_##isa##_bf16;
+#define LIST(isa)                                                                                  \
+    {#isa,                                                                                         \
+     &normkit_##isa##_common,                                                                      \
+     {NULL, &normkit_##isa##_f32, &normkit_##isa##_f64, &normkit_##isa##_f16,                      \
+      &normkit_##isa##_bf16}},
+
+INSTRUCTION_SETS(DECLARE)
+static const struct kernels instruction_sets[] = {INSTRUCTION_SETS(LIST)};
+
+#if defined(__x86_64__)
+
+#include <cpuid.h>
+
+static bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
+
+static int best_level(void) {
+    unsigned a, b, c, d;
+    __cpuid(1, a, b, c, d);
+    if (!has_all(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return 0;
+    /* The registers that the operating system saves: 0x06 is ymm, and 0xe0 adds zmm and masks. */
+    unsigned saved;
+    __asm__ volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+    if (!has_all(saved, 0x06) || !__get_cpuid_count(7, 0, &a, &b, &c, &d) || !(b & bit_AVX2))
+        return 0;
+    unsigned avx512 = bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL;
+    return has_all(saved, 0xe0) && has_all(b, avx512) ? 2 : 1;
+}
+
+/* Intel lists its caches under leaf 4 and AMD under 0x8000001d, in one format. sysconf would give
+ * the sum over an AMD socket, of which a core can use only its own slice. */
+static int64_t find_last_cache(void) {
+    static const unsigned leaves[] = {4, 0x8000001d};
+    int64_t largest = 0;
+    for (int vendor = 0; vendor < 2; vendor++)
+        for (unsigned index = 0; index < 8; index++) {
+            unsigned a, b, c, d;
+            if (!__get_cpuid_count(leaves[vendor], index, &a, &b, &c, &d) || !(a & 0x1f)) break;
+            int64_t ways = (b >> 22) + 1, partitions = (b >> 12 & 0x3ff) + 1;
+            int64_t bytes = ways * partitions * ((b & 0xfff) + 1) * ((int64_t)c + 1);
+            if (bytes > largest) largest = bytes;
+        }
+    return largest ? largest : INT64_MAX;
+}
+
+#else
+
+static int best_level(void) { return sizeof instruction_sets / sizeof *instruction_sets - 1; }
+static int64_t find_last_cache(void) { return INT64_MAX; }
+
+#endif
+
+static const struct kernels *choose_kernels(void) {
+    int best = best_level();
+    const char *limit = getenv("NORMKIT_ISA");
+    for (int level = 0; limit && level < best; level++)
+        if (strcmp(limit, instruction_sets[level].name) == 0) return &instruction_sets[level];
+    return &instruction_sets[best];
+}
+
+const struct kernels *normkit_kernels(void) {
+    static const struct kernels *_Atomic chosen;
+    const struct kernels *kernels = atomic_load_explicit(&chosen, memory_order_relaxed);
+    if (kernels) return kernels;
+    kernels = choose_kernels();
+    atomic_store_explicit(&chosen, kernels, memory_order_relaxed);
+    return kernels;
+}
+
+int64_t normkit_last_cache_bytes(void) {
+    /* Kept in KiB, since 32-bit cores may lack 64-bit atomics. */
+    static _Atomic int32_t known;
+    int32_t kib = atomic_load_explicit(&known, memory_order_relaxed);
+    if (!kib) {
+        int64_t found = find_last_cache() >> 10;
+        kib = found < INT32_MAX ? (int32_t)found : INT32_MAX;
+        atomic_store_explicit(&known, kib, memory_order_relaxed);
+    }
+    return (int64_t)kib << 10;
+}
+
+const char *normkit_isa(void) { return normkit_kernels()->name; }

@@ -1,0 +1,230 @@
+/* Deals a job's panels and chunks to tasks. */
+#include "cpu/schedule.h"
+
+#include "cpu/threads.h"
+
+enum { PANEL_HEADER = (sizeof(struct panel) + sizeof(double) - 1) / sizeof(double) };
+
+static int64_t band_count(const struct geometry *geometry) {
+    return geometry->shared_panels ? geometry->bands * geometry->own_panels : 0;
+}
+
+/* Parameter totals tie a chunk to its band, whether or not the groups need sums. */
+static bool splits_freely(const struct job *job) {
+    return !job->measures && !job->sums_gradients &&
+           !(job->plan->backward && has(job->plan, TOTAL_INDEX));
+}
+
+/* Panels of one band must take turns, so they never join one wave. */
+static int64_t wave_capacity(const struct geometry *geometry) {
+    if (geometry->bands < geometry->shared_panels) return 1;
+    return least(band_count(geometry), parts_of(MAX_PARTS, geometry->chunks));
+}
+
+static int64_t shared_panel_doubles(const struct job *job) {
+    const struct geometry *geometry = &job->geometry;
+    return geometry->panel_groups * (GROUP_FIELDS + total_arrays(job) * (1 + geometry->chunks));
+}
+
+int64_t normkit_wave_doubles(const struct job *job) {
+    const struct geometry *geometry = &job->geometry;
+    if (geometry->chunks == 1 || splits_freely(job) || band_count(geometry) >= 4 * MAX_PARTS)
+        return 0;
+    return wave_capacity(geometry) * (PANEL_HEADER + shared_panel_doubles(job));
+}
+
+/* The share of the threads' time that `tasks` equal tasks keep busy. */
+static double occupancy(int64_t tasks, int threads) {
+    return (double)tasks / (double)(parts_of(tasks, threads) * threads);
+}
+
+/* Sharing costs a join for each pass, so it has to be clearly better. */
+bool normkit_shares_panels(const struct job *job) {
+    const struct geometry *geometry = &job->geometry;
+    if (job->threads == 1 || !normkit_wave_doubles(job)) return false;
+    return 0.9 * occupancy(wave_capacity(geometry) * geometry->chunks, job->threads) >
+           occupancy(band_count(geometry), job->threads);
+}
+
+/* Goes through the panels of a range of bands, in order. */
+struct cursor {
+    int64_t band, end_band;
+    int64_t shared, end_shared;
+    int64_t own, slot;
+};
+
+static bool next_panel(struct cursor *cursor, const struct job *job, struct panel *panel,
+                       double *memory) {
+    const struct geometry *geometry = &job->geometry;
+    if (cursor->shared == cursor->end_shared) {
+        if (cursor->band == cursor->end_band) return false;
+        cursor->slot = geometry->bands > 1 ? cursor->band / geometry->own_panels : 0;
+        cursor->own = cursor->band++ - cursor->slot * geometry->own_panels;
+        cursor->shared = part_start(geometry->shared_panels, geometry->bands, cursor->slot);
+        cursor->end_shared = part_start(geometry->shared_panels, geometry->bands, cursor->slot + 1);
+    }
+    panel->corner = (struct block){.index = {[OWN] = cursor->own, [SHARED] = cursor->shared++}};
+    int64_t *index = panel->corner.index;
+    if (geometry->kept_panels > 1) {
+        enum space_name outer = geometry->kept_shared ? SHARED : OWN;
+        index[KEPT] = index[outer] % geometry->kept_panels * geometry->panel_groups;
+        index[outer] /= geometry->kept_panels;
+    }
+    int64_t groups = least(geometry->panel_groups, geometry->spaces[KEPT].extent - index[KEPT]);
+    panel->band = cursor->slot;
+    panel->groups = (struct groups){memory, groups, groups};
+    panel->totals = totals_in(job, memory + GROUP_FIELDS * groups, groups);
+    panel->partials = memory + (GROUP_FIELDS + total_arrays(job)) * groups;
+    panel->shifted = false;
+    return true;
+}
+
+struct launch {
+    const struct job *job;
+    wave_pass *pass;
+};
+
+/* An index is a band, or one chunk of one where the job splits freely. */
+static void run_own_panels(const void *work, int64_t first, int64_t end) {
+    const struct launch *launch = work;
+    const struct job *job = launch->job;
+    int64_t chunks = job->geometry.chunks;
+    int64_t parts = splits_freely(job) ? chunks : 1;
+    _Alignas(64) double memory[(GROUP_FIELDS + 5) * MAX_LINES];
+    struct panel panel;
+    struct wave wave = {.job = job, .panels = &panel, .count = 1, .end_chunk = chunks};
+    struct cursor cursor = {.band = first, .end_band = end};
+    if (parts > 1)
+        cursor = (struct cursor){.band = first / parts, .end_band = parts_of(end, parts)};
+    while (next_panel(&cursor, job, &panel, memory)) {
+        if (parts > 1) {
+            wave.first_chunk = most(0, first - cursor.own * parts);
+            wave.end_chunk = least(chunks, end - cursor.own * parts);
+        }
+        launch->pass(&wave);
+    }
+    if (job->stream) job->kernels->common->fence();
+}
+
+static void run_shared_panels(const struct job *job, wave_pass *pass) {
+    int64_t capacity = wave_capacity(&job->geometry);
+    double *memory = (double *)job->wave_memory + capacity * PANEL_HEADER;
+    struct wave wave = {job, job->wave_memory, 0, true, 0, job->geometry.chunks};
+    struct cursor cursor = {.end_band = band_count(&job->geometry)};
+    do {
+        wave.count = 0;
+        while (wave.count < capacity && next_panel(&cursor, job, &wave.panels[wave.count],
+                                                   memory + wave.count * shared_panel_doubles(job)))
+            wave.count++;
+        if (wave.count) pass(&wave);
+    } while (wave.count);
+}
+
+void normkit_run_waves(const struct job *job, wave_pass *pass) {
+    if (job->wave_memory) {
+        run_shared_panels(job, pass);
+        return;
+    }
+    int64_t count = band_count(&job->geometry) * (splits_freely(job) ? job->geometry.chunks : 1);
+    normkit_parallel(job->context, job->threads, count, run_own_panels,
+                     &(struct launch){job, pass});
+}
+
+static struct segment chunks_of(const struct job *job, const struct panel *panel, int64_t first,
+                                int64_t end) {
+    const struct geometry *geometry = &job->geometry;
+    return (struct segment){panel,
+                            0,
+                            panel->groups.count,
+                            part_start(geometry->units, geometry->chunks, first),
+                            part_start(geometry->units, geometry->chunks, end),
+                            first};
+}
+
+static struct totals sum_chunk(const struct job *job, const struct panel *panel, int64_t chunk,
+                               summing_step *step, double *memory) {
+    struct segment segment = chunks_of(job, panel, chunk, chunk + 1);
+    struct totals totals = zeroed_totals(job, memory, panel->groups.count);
+    if (segment.first_unit < segment.end_unit) step(job, &segment, &totals);
+    return totals;
+}
+
+static double *partial_of(const struct job *job, const struct panel *panel, int64_t chunk) {
+    return chunk ? panel->partials + chunk * total_arrays(job) * panel->groups.count
+                 : panel->totals.hi[FIRST];
+}
+
+struct sharing {
+    const struct wave *wave;
+    summing_step *sum;
+    writing_step *write;
+};
+
+static void sum_shared_chunks(const void *work, int64_t first, int64_t end) {
+    const struct sharing *sharing = work;
+    const struct job *job = sharing->wave->job;
+    for (int64_t index = first; index < end; index++) {
+        const struct panel *panel = &sharing->wave->panels[index / job->geometry.chunks];
+        int64_t chunk = index % job->geometry.chunks;
+        sum_chunk(job, panel, chunk, sharing->sum, partial_of(job, panel, chunk));
+    }
+}
+
+/* Apart, so that its array is on the stack only when it is needed. */
+static __attribute__((noinline)) void
+sum_later_chunks(const struct job *job, const struct panel *panel, summing_step *step) {
+    _Alignas(64) double memory[5 * MAX_LINES];
+    for (int64_t chunk = 1; chunk < job->geometry.chunks; chunk++) {
+        struct totals partial = sum_chunk(job, panel, chunk, step, memory);
+        job->kernels->common->add_totals(&panel->totals, &partial, panel->groups.count);
+    }
+}
+
+void normkit_sum_chunks(const struct wave *wave, summing_step *step) {
+    const struct job *job = wave->job;
+    int64_t chunks = job->geometry.chunks;
+    if (!wave->shared) {
+        sum_chunk(job, wave->panels, 0, step, partial_of(job, wave->panels, 0));
+        if (chunks > 1) sum_later_chunks(job, wave->panels, step);
+        return;
+    }
+    normkit_parallel(job->context, job->threads, wave->count * chunks, sum_shared_chunks,
+                     &(struct sharing){.wave = wave, .sum = step});
+    for (const struct panel *panel = wave->panels; panel < wave->panels + wave->count; panel++)
+        for (int64_t chunk = 1; chunk < chunks; chunk++) {
+            struct totals partial =
+                totals_in(job, partial_of(job, panel, chunk), panel->groups.count);
+            job->kernels->common->add_totals(&panel->totals, &partial, panel->groups.count);
+        }
+}
+
+static void write_chunks(const struct job *job, const struct panel *panel, int64_t first,
+                         int64_t end, writing_step *step) {
+    /* Sums across lines go to the totals of the chunk that they are taken in. */
+    bool one_by_one = job->geometry.crossed && job->plan->backward && job->geometry.chunk_slots > 1;
+    while (first < end) {
+        int64_t next = one_by_one ? first + 1 : end;
+        struct segment segment = chunks_of(job, panel, first, next);
+        if (segment.first_unit < segment.end_unit) step(job, &segment);
+        first = next;
+    }
+}
+
+static void write_shared_chunks(const void *work, int64_t first, int64_t end) {
+    const struct sharing *sharing = work;
+    const struct job *job = sharing->wave->job;
+    int64_t chunks = job->geometry.chunks;
+    for (int64_t panel = first / chunks; panel * chunks < end; panel++)
+        write_chunks(job, &sharing->wave->panels[panel], most(0, first - panel * chunks),
+                     least(chunks, end - panel * chunks), sharing->write);
+    if (job->stream) job->kernels->common->fence();
+}
+
+void normkit_write_chunks(const struct wave *wave, writing_step *step) {
+    const struct job *job = wave->job;
+    if (wave->shared)
+        normkit_parallel(job->context, job->threads, wave->count * job->geometry.chunks,
+                         write_shared_chunks, &(struct sharing){.wave = wave, .write = step});
+    else
+        write_chunks(job, wave->panels, wave->first_chunk, wave->end_chunk, step);
+}

@@ -1,0 +1,135 @@
+/* Gives each panel of a wave its statistics, measured or read, and saves what is asked for. */
+#include "cpu/statistics.h"
+
+#include "cpu/totals.h"
+#include "plan/rules.h"
+
+static void read_moments(const struct job *job, struct panel *panel) {
+    const struct groups *groups = &panel->groups;
+    for (int64_t i = 0; i < groups->count; i++) {
+        const normkit_moments *moments = record_of(job, MOMENTS, panel, i);
+        int exponent = exponent_of(moments);
+        field_of(groups, COUNT)[i] = moments->count;
+        field_of(groups, MEAN_HI)[i] = moments->mean_hi;
+        field_of(groups, MEAN_LO)[i] = moments->mean_lo;
+        field_of(groups, SPREAD)[i] = moments->squares_hi + moments->squares_lo;
+        field_of(groups, GROUP_SCALE)[i] = exponent ? ldexp(1, -exponent) : 1;
+        panel->shifted |= exponent != 0;
+    }
+}
+
+static void save_moments(const struct job *job, const struct panel *panel) {
+    const struct groups *groups = &panel->groups;
+    for (int64_t i = 0; i < groups->count; i++) {
+        double scale = field_of(groups, GROUP_SCALE)[i];
+        *(normkit_moments *)record_of(job, SAVED_MOMENTS, panel, i) =
+            (normkit_moments){.count = field_of(groups, COUNT)[i],
+                              .mean_hi = field_of(groups, MEAN_HI)[i],
+                              .mean_lo = field_of(groups, MEAN_LO)[i],
+                              .squares_hi = field_of(groups, SPREAD)[i],
+                              .exponent = scale == 1 ? 0 : -ilogb(scale)};
+    }
+}
+
+static void read_field(const struct job *job, const struct panel *panel, enum role role,
+                       enum group_field field) {
+    const struct groups *groups = &panel->groups;
+    if (!has(job->plan, role)) {
+        fill(field_of(groups, field), groups->count, 0);
+        return;
+    }
+    struct region region = row_through(job, role, &panel->corner, KEPT, groups->count);
+    normkit_gather(job, role, &region, NORMKIT_F64, field_of(groups, field));
+}
+
+static void rescale(const struct groups *groups, int64_t i, double factor) {
+    field_of(groups, MEAN_HI)[i] *= factor;
+    field_of(groups, MEAN_LO)[i] *= factor;
+    field_of(groups, SPREAD)[i] = field_of(groups, SPREAD)[i] * factor * factor;
+    field_of(groups, GROUP_RSTD)[i] /= factor;
+    field_of(groups, GROUP_SCALE)[i] *= factor;
+}
+
+static void read_plain_statistics(const struct job *job, const struct panel *panel) {
+    const struct plan *plan = job->plan;
+    const struct groups *groups = &panel->groups;
+    read_field(job, panel, MEAN, MEAN_HI);
+    read_field(job, panel, VAR, SPREAD);
+    fill(field_of(groups, MEAN_LO), groups->count, 0);
+    fill(field_of(groups, GROUP_SCALE), groups->count, 1);
+    if (has(plan, RSTD))
+        read_field(job, panel, RSTD, GROUP_RSTD);
+    else
+        job->kernels->common->derive(groups, plan->op, false);
+
+    if (!plan->given && !job->measures)
+        fill(field_of(groups, COUNT), groups->count, (double)plan->group_size);
+    for (int64_t i = 0; !plan->given && has(plan, RSTD) && i < groups->count; i++)
+        field_of(groups, SPREAD)[i] =
+            var_of(field_of(groups, GROUP_RSTD)[i], plan->op->eps_mode, plan->op->eps);
+    /* x - mean could overflow. */
+    bool wide_mean = has(plan, MEAN) && plan->operands[MEAN].dtype == NORMKIT_F64;
+    for (int64_t i = 0; wide_mean && i < groups->count; i++)
+        if (fabs(field_of(groups, MEAN_HI)[i]) > 0x1p960) rescale(groups, i, 0.5);
+}
+
+/* Works out again the rstd of each scaled group, with eps in its units. Where eps would overflow
+ * in them it dwarfs var, and where var is 0 it must not underflow, so those leave their units. */
+static void derive_scaled(const normkit_op *op, const struct groups *groups) {
+    bool inside = op->eps_mode == NORMKIT_EPS_INSIDE;
+    for (int64_t i = 0; i < groups->count; i++) {
+        const double *scale = field_of(groups, GROUP_SCALE) + i,
+                     *var = field_of(groups, SPREAD) + i;
+        if (*scale == 1) continue;
+        if (*scale < 1 ? *var == 0 : (inside ? sqrt(op->eps) : op->eps) * *scale > 0x1p400)
+            rescale(groups, i, 1 / *scale);
+        double eps = op->eps * *scale * (inside ? *scale : 1);
+        field_of(groups, GROUP_RSTD)[i] = op->method == NORMKIT_MEAN_ONLY
+                                              ? 1 / *scale
+                                              : rstd_of(*var, eps_terms_of(op->eps_mode, eps));
+    }
+}
+
+/* `power` is that of the data's units in the field. */
+static void save_field(const struct job *job, const struct panel *panel, enum role role,
+                       enum group_field field, int power) {
+    if (!has(job->plan, role)) return;
+    const struct groups *groups = &panel->groups;
+    const double *values = field_of(groups, field), *scales = field_of(groups, GROUP_SCALE);
+    double unscaled[MAX_LINES];
+    if (panel->shifted) {
+        for (int64_t i = 0; i < groups->count; i++)
+            unscaled[i] = ldexp(values[i], -power * ilogb(scales[i]));
+        values = unscaled;
+    }
+    struct region region = row_through(job, role, &panel->corner, KEPT, groups->count);
+    normkit_scatter(job, role, &region, NORMKIT_F64, values);
+}
+
+static void use_moments(const struct job *job, struct panel *panel, bool saves) {
+    const struct plan *plan = job->plan;
+    if (has(plan, MOMENTS)) read_moments(job, panel);
+    if (saves && has(plan, SAVED_MOMENTS)) save_moments(job, panel);
+    job->kernels->common->derive(&panel->groups, plan->op, true);
+    if (panel->shifted) derive_scaled(plan->op, &panel->groups);
+    if (!saves) return;
+    save_field(job, panel, SAVED_MEAN, MEAN_HI, 1);
+    save_field(job, panel, SAVED_VAR, SPREAD, 2);
+    save_field(job, panel, SAVED_RSTD, GROUP_RSTD, -1);
+    if (has_any(plan, RUNNING_STATISTICS)) normkit_note_running(job, panel);
+}
+
+void normkit_find_statistics(const struct wave *wave) {
+    const struct job *job = wave->job;
+    const struct plan *plan = job->plan;
+    bool saves = wave->first_chunk == 0 && has_any(plan, SAVED_STATISTICS | RUNNING_STATISTICS);
+    if (job->measures) normkit_measure(wave);
+    for (struct panel *panel = wave->panels; panel < wave->panels + wave->count; panel++) {
+        if (has_any(plan, BIT(MEAN) | BIT(VAR) | BIT(RSTD)) ||
+            (plan->from_y && !has(plan, MOMENTS)))
+            read_plain_statistics(job, panel);
+        else
+            use_moments(job, panel, saves);
+        job->kernels->common->classify(&panel->groups, !plan->given);
+    }
+}

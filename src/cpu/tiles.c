@@ -1,0 +1,259 @@
+/* Walks part of a panel tile by tile, and hands each operand to the kernels. */
+#include "cpu/tiles.h"
+
+#define FOUR(value) value, value, value, value
+#define ALL_LANES(value) FOUR(FOUR(value)), FOUR(FOUR(value))
+
+/* An absent gamma or beta. */
+static const float narrow_ones[MAX_LANES] = {ALL_LANES(1)};
+static const double wide_ones[MAX_LANES] = {ALL_LANES(1)};
+static const union {
+    float narrow[MAX_LANES];
+    double wide[MAX_LANES];
+} zeros;
+
+int64_t normkit_first_block(struct block *block, const struct job *job,
+                            const struct segment *segment) {
+    const struct geometry *geometry = &job->geometry;
+    int64_t along_range = 0, inner_range = 0, slab = 0;
+    if (segment->first_unit) {
+        int64_t row = segment->first_unit / geometry->along_ranges;
+        along_range = segment->first_unit % geometry->along_ranges;
+        inner_range = row % geometry->inner_ranges;
+        slab = row / geometry->inner_ranges;
+    }
+    int64_t units =
+        least(segment->end_unit - segment->first_unit, geometry->along_ranges - along_range);
+    int64_t first_inner = inner_range * geometry->inner_step;
+    block->index[OWN] = segment->panel->corner.index[OWN];
+    block->index[SHARED] = segment->panel->corner.index[SHARED];
+    block->index[SLABS] = slab;
+    block->index[KEPT] = segment->panel->corner.index[KEPT] + segment->first;
+    block->index[LINES] = block->index[KEPT] * geometry->inner + first_inner;
+    block->index[ALONG] = along_range * geometry->along_step;
+    block->lines = segment->groups * least(geometry->inner_step, geometry->inner - first_inner);
+    block->along =
+        least(units * geometry->along_step, geometry->spaces[ALONG].extent - block->index[ALONG]);
+    return units;
+}
+
+static const struct space *row_space(const struct geometry *geometry) {
+    return &geometry->spaces[geometry->by_row ? LINES : ALONG];
+}
+
+static const struct space *column_space(const struct geometry *geometry) {
+    return &geometry->spaces[geometry->by_row ? ALONG : LINES];
+}
+
+static bool is_direct(const struct walk *walk, enum role role, normkit_dtype type) {
+    const struct plan *plan = walk->job->plan;
+    const struct geometry *geometry = &walk->job->geometry;
+    const struct space *rows = row_space(geometry), *columns = column_space(geometry);
+    if (plan->operands[role].dtype != type || (rows->scattered | columns->scattered) & BIT(role))
+        return false;
+    if (columns->dims && step_of(plan, columns, role) != 1) return false;
+    return geometry->fold == 1 || step_of(plan, rows, role) == walk->rest.groups * geometry->inner;
+}
+
+static bool is_direct_parameter(const struct job *job, enum role role, normkit_dtype type) {
+    const struct plan *plan = job->plan;
+    const struct space *spaces = job->geometry.spaces;
+    if (role == GAMMA && plan->op->flags & NORMKIT_GAMMA_PLUS_ONE) return false;
+    return plan->operands[role].dtype == type && is_linear(&spaces[LINES], role) &&
+           is_linear(&spaces[ALONG], role) && step_of(plan, &spaces[ALONG], role) == 1;
+}
+
+static bool varies_between_lines(const struct job *job) {
+    return job->plan->varies & job->geometry.spaces[LINES].dims;
+}
+
+void normkit_start_walk(struct walk *walk, const struct job *job, const struct segment *segment,
+                        struct stage *stage, uint32_t roles, normkit_dtype type, bool staged,
+                        bool wide) {
+    const struct plan *plan = job->plan;
+    walk->job = job;
+    walk->stage = stage;
+    walk->rest = *segment;
+    walk->block.along = walk->block.lines = 0;
+    walk->capacity = wide || job->adder == NORMKIT_F64 ? TILE_BYTES / sizeof(double)
+                                                       : TILE_BYTES / sizeof(float);
+    walk->stages_params = false;
+    walk->reads_beta = roles & BIT(BETA);
+    walk->parameters_type = NORMKIT_ABSENT;
+    for (roles &= plan->present; roles; roles &= roles - 1) {
+        enum role role = __builtin_ctz(roles);
+        if (role == GAMMA || role == BETA)
+            walk->stages_params |=
+                job->geometry.crossed && !is_direct_parameter(job, role, working_type(wide));
+        else
+            staged |= role == RESIDUAL || role == MASK || !is_direct(walk, role, type);
+    }
+    walk->stages_data = staged || (walk->stages_params && varies_between_lines(job));
+
+    struct tile *tile = &walk->tile;
+    tile->by_row = job->geometry.by_row;
+    tile->crossed = job->geometry.crossed;
+    tile->mask = NULL;
+    tile->stream = tile->clamp = false;
+    tile->ahead = 0;
+}
+
+/* The most of ALONG, and of LINES, that the tile at `at` may span. */
+static void size_tile(struct walk *walk) {
+    const struct geometry *geometry = &walk->job->geometry;
+    const struct block *block = &walk->block;
+    struct block *at = &walk->at;
+    int64_t along = block->index[ALONG] + block->along - at->index[ALONG];
+    int64_t lines = block->lines;
+    if (walk->stages_params || walk->stages_data) along = least(along, walk->capacity);
+    if (walk->stages_data && geometry->by_row) {
+        lines = walk->capacity / along;
+    } else if (walk->stages_data) {
+        /* Whole runs of column sums, so that staging leaves their bits alone. */
+        int64_t width = TILE_BYTES / COLUMN_RUN_BYTES;
+        lines = least(lines, width);
+        int64_t run = walk->capacity / width * geometry->fold;
+        along = least(along, walk->capacity / lines / run * run);
+    }
+    at->lines = least(lines, block->lines - walk->first_line);
+
+    struct tile *tile = &walk->tile;
+    tile->rows = geometry->by_row ? at->lines : along;
+    tile->columns = geometry->by_row ? along : at->lines;
+    if (geometry->fold > 1) {
+        int64_t fold = least(geometry->fold, along);
+        tile->rows = along / fold;
+        tile->columns *= fold;
+        along = tile->rows * fold;
+    }
+    at->along = along;
+}
+
+bool normkit_next_tile(struct walk *walk) {
+    struct block *block = &walk->block, *at = &walk->at;
+    if (block->lines && walk->first_line + at->lines < block->lines) {
+        walk->first_line += at->lines;
+        at->index[LINES] += at->lines;
+        if (varies_between_lines(walk->job)) walk->parameters_type = NORMKIT_ABSENT;
+    } else {
+        if (block->lines && at->index[ALONG] + at->along < block->index[ALONG] + block->along) {
+            at->index[ALONG] += at->along;
+            at->index[LINES] = block->index[LINES];
+        } else {
+            if (walk->rest.first_unit == walk->rest.end_unit) return false;
+            walk->rest.first_unit += normkit_first_block(block, walk->job, &walk->rest);
+            *at = *block;
+        }
+        walk->first_line = 0;
+        walk->parameters_type = NORMKIT_ABSENT;
+    }
+    size_tile(walk);
+    return true;
+}
+
+static struct region region_of(const struct walk *walk, enum role role) {
+    const struct geometry *geometry = &walk->job->geometry;
+    const struct block *at = &walk->at;
+    struct range lines = {&geometry->spaces[LINES], at->index[LINES], at->lines};
+    struct range along = {&geometry->spaces[ALONG], at->index[ALONG], at->along};
+    int64_t offset = outer_offset(walk->job, role, at);
+    return geometry->by_row ? (struct region){offset, lines, along}
+                            : (struct region){offset, along, lines};
+}
+
+static void *address_of(const struct walk *walk, enum role role) {
+    const struct job *job = walk->job;
+    const struct operand *operand = &job->plan->operands[role];
+    int64_t offset = outer_offset(job, role, &walk->at) + offset_in(job, role, &walk->at, LINES) +
+                     offset_in(job, role, &walk->at, ALONG);
+    return operand->data + offset * size_of(operand->dtype);
+}
+
+struct strip normkit_target(const struct walk *walk, enum role role, normkit_dtype type,
+                            struct buffer *buffer) {
+    if (walk->stages_data && !is_direct(walk, role, type)) return strip_of(walk, buffer);
+    const struct geometry *geometry = &walk->job->geometry;
+    return (struct strip){address_of(walk, role),
+                          geometry->fold * step_of(walk->job->plan, row_space(geometry), role)};
+}
+
+struct strip normkit_read(const struct walk *walk, enum role role, normkit_dtype type,
+                          struct buffer *buffer) {
+    struct strip strip = normkit_target(walk, role, type, buffer);
+    if (strip.data == buffer) {
+        struct region region = region_of(walk, role);
+        normkit_gather(walk->job, role, &region, type, buffer);
+    }
+    return strip;
+}
+
+void normkit_write(const struct walk *walk, enum role role, normkit_dtype type,
+                   struct strip strip) {
+    if (!walk->stages_data || strip.data == address_of(walk, role)) return;
+    struct region region = region_of(walk, role);
+    normkit_scatter(walk->job, role, &region, type, strip.data);
+}
+
+void normkit_combine(const struct walk *walk, elementwise *kernel, normkit_dtype type,
+                     struct strip a, normkit_dtype b_type, struct strip b, struct strip out) {
+    int64_t rows = walk->tile.rows, columns = walk->tile.columns;
+    if (a.stride == columns && b.stride == columns && out.stride == columns) {
+        columns *= rows;
+        rows = 1;
+    }
+    for (int64_t row = 0; row < rows; row++)
+        kernel(&walk->job->plan->op->activation, (char *)a.data + row * a.stride * size_of(type),
+               (char *)b.data + row * b.stride * size_of(b_type),
+               (char *)out.data + row * out.stride * size_of(type), columns);
+}
+
+struct strip normkit_read_sum(const struct walk *walk, normkit_dtype type, struct strip sum) {
+    const struct job *job = walk->job;
+    struct stage *stage = walk->stage;
+    struct strip x = normkit_read(walk, X, job->adder, &stage->x);
+    struct strip residual = normkit_read(walk, RESIDUAL, job->adder, &stage->spare);
+    if (job->adder == type && job->value_type == type) {
+        add_strips(walk, type, x, residual, sum);
+        return sum;
+    }
+    int64_t count = walk->tile.rows * walk->tile.columns;
+    add_strips(walk, job->adder, x, residual, strip_of(walk, &stage->x));
+    convert_array(job, &stage->spare, job->value_type, &stage->x, job->adder, count);
+    convert_array(job, &stage->x, type, &stage->spare, job->value_type, count);
+    return strip_of(walk, &stage->x);
+}
+
+void normkit_read_mask(struct walk *walk) {
+    if (!has(walk->job->plan, MASK)) return;
+    struct region region = region_of(walk, MASK);
+    uint8_t *mask = walk->stage->mask;
+    normkit_gather(walk->job, MASK, &region, NORMKIT_BOOL, mask);
+    memset(mask + walk->tile.rows * walk->tile.columns, 0, MAX_LANES);
+    walk->tile.mask = mask;
+}
+
+static struct crossed read_parameter(const struct walk *walk, enum role role, normkit_dtype type,
+                                     struct buffer *buffer) {
+    const struct job *job = walk->job;
+    const struct plan *plan = job->plan;
+    const void *ones = type == NORMKIT_F64 ? (const void *)wide_ones : narrow_ones;
+    if (!has(plan, role)) return (struct crossed){role == GAMMA ? ones : &zeros, 0, 0};
+    if (is_direct_parameter(job, role, type))
+        return (struct crossed){address_of(walk, role),
+                                step_of(plan, &job->geometry.spaces[LINES], role), 1};
+
+    bool each_line = varies_between_lines(job);
+    struct region region = each_line ? region_of(walk, role)
+                                     : row_through(job, role, &walk->at, ALONG, walk->at.along);
+    normkit_gather(job, role, &region, type, buffer);
+    if (role == GAMMA && plan->op->flags & NORMKIT_GAMMA_PLUS_ONE)
+        job->kernels->typed[type]->add_one(buffer, region.rows.count * region.columns.count);
+    return (struct crossed){buffer, each_line ? walk->at.along : 0, 1};
+}
+
+void normkit_read_crossed(struct walk *walk, normkit_dtype type) {
+    if (!walk->tile.crossed || walk->parameters_type == type) return;
+    walk->parameters_type = type;
+    walk->tile.gamma = read_parameter(walk, GAMMA, type, &walk->stage->gamma);
+    if (walk->reads_beta) walk->tile.beta = read_parameter(walk, BETA, type, &walk->stage->beta);
+}
