@@ -14,3 +14,12 @@ if(NORMKIT_OPENMP)
     target_link_libraries(normkit_timing PRIVATE OpenMP::OpenMP_C)
   endif()
 endif()
+
+# Linked statically, so that it runs wherever it is copied or installed.
+add_executable(normkit_tool
+  bench.c call.c call_tensors.c fail.c files_read.c files_write.c fold.c layer.c main.c merge.c
+  option_table.c options.c run.c)
+target_compile_definitions(normkit_tool PRIVATE _XOPEN_SOURCE=700 _DARWIN_C_SOURCE)
+target_link_libraries(normkit_tool PRIVATE normkit::static normkit_npy normkit_timing)
+set_target_properties(normkit_tool PROPERTIES
+  OUTPUT_NAME normkit RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
