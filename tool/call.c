@@ -3,6 +3,7 @@
 
 #include "fail.h"
 
+#include <float.h>
 #include <string.h>
 
 void call_begin(layer_call *call, const command_line *line, const char *layer_name) {
@@ -13,6 +14,12 @@ void call_begin(layer_call *call, const command_line *line, const char *layer_na
                           .threads = (int32_t)option_integer(line, OPT_THREADS, 1, MOST_THREADS, 0),
                           .message = call->message,
                           .message_size = sizeof call->message};
+    for (int id = 0; id < OPTION_COUNT; id++) {
+        const option_spec *spec = &option_specs[id];
+        call->scales[id] = option_number(line, spec->scale, DBL_MIN, DBL_MAX, 1);
+        call->zero_points[id] =
+            (int32_t)option_integer(line, spec->zero_point, INT16_MIN, INT16_MAX, 0);
+    }
 }
 
 void call_fit_layer(layer_call *call) {

@@ -9,6 +9,8 @@ typedef struct layer_call {
     const command_line *line;
     layer_spec layer;
     npy_array arrays[OPTION_COUNT]; /* With their axes as stored. Absent ones have no data. */
+    double scales[OPTION_COUNT];
+    int32_t zero_points[OPTION_COUNT];
     normkit_context context;
     char message[NORMKIT_MESSAGE_SIZE];
 } layer_call;

@@ -3,8 +3,6 @@
 
 #include "fail.h"
 
-#include <float.h>
-
 /* Bit a stands for logical axis a. */
 typedef unsigned axis_set;
 enum { CHANNELS = 1 << 1 };
@@ -66,11 +64,8 @@ normkit_view call_view(const layer_call *call, option_id id) {
             view.strides[axis] = stored.strides[from];
         }
     }
-    const option_spec *spec = &option_specs[id];
-    if (!call->line->text[spec->scale]) return view;
-    return normkit_quantized(
-        view, option_number(call->line, spec->scale, DBL_MIN, DBL_MAX, 1),
-        (int32_t)option_integer(call->line, spec->zero_point, INT16_MIN, INT16_MAX, 0));
+    if (!call->line->text[option_specs[id].scale]) return view;
+    return normkit_quantized(view, call->scales[id], call->zero_points[id]);
 }
 
 static void allocate(const layer_call *call, option_id id, npy_array *array) {

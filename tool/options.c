@@ -4,6 +4,7 @@
 #include "fail.h"
 
 #include <errno.h>
+#include <float.h>
 #include <getopt.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -58,10 +59,12 @@ double option_number(const command_line *line, option_id id, double min, double 
     if (!text) return fallback;
     char *end;
     const double value = strtod(text, &end);
-    if (*end || !(value >= min && value <= max))
-        fail(BAD_USAGE, "--%s is '%s', but must be a number from %g to %g", option_specs[id].name,
-             text, min, max);
-    return value;
+    if (!*end && value >= min && value <= max) return value;
+    const char *name = option_specs[id].name;
+    if (max < DBL_MAX)
+        fail(BAD_USAGE, "--%s is '%s', but must be a number from %g to %g", name, text, min, max);
+    fail(BAD_USAGE, "--%s is '%s', but must be a finite number %s", name, text,
+         min > 0 ? "above 0" : "of 0 or more");
 }
 
 int option_integers(const command_line *line, option_id id, char separator, int64_t min,

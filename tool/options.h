@@ -114,6 +114,8 @@ command_line parse_command_line(command_bit command, int argc, char **argv);
 void print_options(command_bit command);
 
 /* Each gives `fallback` for an option that is not given. */
+
+/* A `max` of DBL_MAX goes with a `min` of 0, or of DBL_MIN for any positive number. */
 double option_number(const command_line *line, option_id id, double min, double max,
                      double fallback);
 int64_t option_integer(const command_line *line, option_id id, int64_t min, int64_t max,

@@ -97,6 +97,8 @@ void run_command(command_line *line) {
     for (int id = 0; id < OPTION_COUNT; id++)
         if (line->text[id] && option_specs[id].flow != INPUT && !call.arrays[id].data)
             call_add_output(&call, (option_id)id);
+    /* The library stores a sum only on its way to y. */
+    if (line->text[OPT_SUM] && !line->text[OPT_OUTPUT]) call_add_output(&call, OPT_OUTPUT);
 
     if (asks_for(line, FORWARD_OUTPUT)) {
         const normkit_forward_args args = call_forward_args(&call);
