@@ -92,7 +92,7 @@ typedef struct normkit_view {
     int32_t rank;                      /* 0, a scalar, to NORMKIT_MAX_RANK. */
     int64_t shape[NORMKIT_MAX_RANK];   /* Entries past the rank are ignored. */
     int64_t strides[NORMKIT_MAX_RANK]; /* In elements, of either sign; inputs may use 0. */
-    double scale;                      /* Integer types: q means (q - zero_point) * scale. */
+    double scale;                      /* Integer types: q is (q - zero_point) * scale, in f64. */
     int32_t zero_point;
     int32_t reserved[3]; /* Must be 0. */
 } normkit_view;

@@ -92,8 +92,8 @@ static struct loop choose_loop(const struct plan *plan) {
     uint32_t next = take_run(plan, &end, reduced);
 
     if (!innermost) {
-        /* Crossed parameters may not differ between columns, so these are folded row by row. */
-        if (next & plan->varies && kept & plan->varies) next = 0;
+        /* Crossed parameters may vary along nothing further in, so these are folded row by row. */
+        if (next & plan->varies && plan->varies >> end > next >> end) next = 0;
         return (struct loop){false, kept, 0, next};
     }
     if (extent_of(plan, innermost) <= SHORT_RUN && extent_of(plan, next) >= LEAST_REUSE &&

@@ -48,14 +48,14 @@ static normkit_status check_settings(const normkit_op *op, const normkit_context
     return check_activation(&op->activation, context);
 }
 
-static normkit_status check_shape(const normkit_view *x, const char *name,
+static normkit_status check_shape(const normkit_view *x, const char *name, int64_t groups,
                                   const normkit_context *context) {
     if (x->dtype == NORMKIT_ABSENT) return INVALID(context, "%s is absent", name);
     if (x->rank < 1 || x->rank > NORMKIT_MAX_RANK)
         return INVALID(context, "%s has rank %d but must have 1 to %d", name, (int)x->rank,
                        NORMKIT_MAX_RANK);
     /* Extents of 0 are left out, since the other axes of an empty tensor still size parameters. */
-    int64_t elements = 1;
+    int64_t elements = x->rank > 1 && x->shape[1] == 0 ? groups : 1;
     for (int axis = 0; axis < x->rank; axis++) {
         int64_t extent = x->shape[axis];
         struct shape_text shape;
@@ -95,7 +95,7 @@ static normkit_status resolve_axes(uint32_t *set, const normkit_axes *axes, int 
 normkit_status normkit_resolve(struct frame *frame, const normkit_op *op, const normkit_view *x,
                                const char *name, const normkit_context *context) {
     normkit_status status = check_settings(op, context);
-    if (!status) status = check_shape(x, name, context);
+    if (!status) status = check_shape(x, name, op->groups, context);
     if (!status) status = resolve_axes(&frame->reduced, &op->axes, x->rank, "axes", context);
     if (!status)
         status = resolve_axes(&frame->parameters, &op->parameter_axes, x->rank, "parameter_axes",
@@ -114,7 +114,7 @@ normkit_status normkit_resolve(struct frame *frame, const normkit_op *op, const 
     if (!(frame->reduced & BIT(1)))
         return INVALID(context, "cutting axis 1 into %lld groups needs it among the axes",
                        (long long)op->groups);
-    if (x->shape[1] % op->groups || op->groups > (x->shape[1] ? x->shape[1] : 1))
+    if (x->shape[1] % op->groups)
         return INVALID(context, "%lld groups do not divide the %lld channels of %s",
                        (long long)op->groups, (long long)x->shape[1], name);
     if (op->groups > 1) frame->kept |= BIT(1);
