@@ -85,12 +85,18 @@ static void expect_outcome(int verbs, normkit_status expected, const char *words
                                         : "backward",
                       normkit_status_name(expected), words);
         memcpy(untouched, memory, sizeof memory);
-        normkit_status status = run(verb);
-        if (status != expected || !strstr(message, words) || (!status && message[0])) {
-            fail("got %s: \"%s\"", normkit_status_name(status), message);
+        for (int pass = 0; pass < 2; pass++) {
+            /* The first pass only checks, unless the call has a setting of its own. */
+            int32_t setting = context->check_only;
+            if (!setting) context->check_only = pass == 0;
+            normkit_status status = run(verb);
+            context->check_only = setting;
+            if (status != expected || !strstr(message, words) || (!status && message[0])) {
+                fail("pass %d got %s: \"%s\"", pass, normkit_status_name(status), message);
+            }
+            bool written = memcmp(untouched, (const unsigned char *)memory, sizeof memory) != 0;
+            EXPECT(written == (pass == 1 && expected == NORMKIT_OK));
         }
-        bool written = memcmp(untouched, (const unsigned char *)memory, sizeof memory) != 0;
-        EXPECT(written == (expected == NORMKIT_OK));
     }
     reset();
 }
@@ -484,7 +490,7 @@ static void check_context(void) {
     context->threads = -1;
     invalid(BOTH | FOLD, "context.threads is -1");
     context->check_only = 2;
-    unsupported(BOTH | FOLD, "context.reserved must be 0");
+    unsupported(BOTH | FOLD, "context.check_only is 2 but must be 0 or 1");
     context->workspace_size = 64;
     invalid(BOTH, "context.workspace is NULL but workspace_size is 64");
     context->size += sizeof(size_t);

@@ -71,7 +71,7 @@ static unsigned any_axes(draw *d) { return (unsigned)below(d, 1 << d->s.rank); }
 static void draw_groups(draw *d) {
     int64_t channels = d->s.shape[1];
     int64_t groups = chance(d, 30) ? 32 : random_magnitude(&d->r, channels > 0 ? channels : 1);
-    while (channels % groups) groups--;
+    while (channels % groups || (groups > channels && groups > 1)) groups--;
     d->s.op.groups = groups;
     if (groups > 1 && odds(d, 0, 30)) d->s.op.flags |= NORMKIT_PARAMETERS_PER_GROUP;
 }
@@ -213,7 +213,6 @@ static void draw_recall(draw *d) {
     /* Backward rounds x + residual to x's type, so a sum of another type has to stand for them. */
     bool retyped = has(d, SUM) && o[SUM].dtype != o[X].dtype;
     s->from_sum = retyped || (has(d, SUM) && chance(d, 60));
-    if (retyped) s->recall = MEASURE_AGAIN;
     if (retyped || is_given(d) || s->mixed) return;
     if (odds(d, 10, 20)) {
         s->recall = chance(d, 50) ? FROM_VAR : FROM_RSTD;

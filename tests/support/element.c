@@ -88,9 +88,9 @@ wide load(const normkit_view *view, int64_t offset) {
     case NORMKIT_F64: return *(const double *)at;
     case NORMKIT_F16: return decode_f16(*(const uint16_t *)at);
     case NORMKIT_BF16: return (single){.bits = (uint32_t)(*(const uint16_t *)at) << 16}.value;
-    case NORMKIT_S8: return (wide)(*(const int8_t *)at - view->zero_point) * view->scale;
-    case NORMKIT_U8: return (wide)(*(const uint8_t *)at - view->zero_point) * view->scale;
-    case NORMKIT_S16: return (wide)(*(const int16_t *)at - view->zero_point) * view->scale;
+    case NORMKIT_S8: return (double)((*(const int8_t *)at - view->zero_point) * view->scale);
+    case NORMKIT_U8: return (double)((*(const uint8_t *)at - view->zero_point) * view->scale);
+    case NORMKIT_S16: return (double)((*(const int16_t *)at - view->zero_point) * view->scale);
     default: return *(const uint8_t *)at;
     }
 }

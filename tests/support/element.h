@@ -18,7 +18,7 @@ wide half_ulp(normkit_dtype dtype, wide value);
 double round_to(normkit_dtype dtype, double value);
 
 /* Offsets count elements from view->data. Quantized elements are read and written as the real
- * numbers that they stand for. */
+ * numbers that they stand for, rounded to f64. */
 void *element_at(const normkit_view *view, int64_t offset);
 wide load(const normkit_view *view, int64_t offset);
 void store(const normkit_view *view, int64_t offset, double value);

@@ -15,7 +15,7 @@ wide unit_of(normkit_dtype dtype);
 normkit_dtype compute_type(normkit_dtype dtype);
 
 /* Fails the current case unless each element of `actual` is within its bound and its final
- * rounding of the row-major `expected`. An absent view passes. `data_type`, the type of x, only
+ * rounding of the row-major `expected`. An absent view passes. `data_type` only
  * chooses the report's column. */
 void compare(const char *quantity, normkit_dtype data_type, const normkit_view *actual,
              const estimate *expected);

@@ -13,6 +13,11 @@ bool oracle_covers(normkit_dtype dtype) {
     return dtype != NORMKIT_F64 || (LDBL_MANT_DIG >= 64 && LDBL_MAX_EXP > 4 * DBL_MAX_EXP);
 }
 
+normkit_dtype data_type_of(const normkit_forward_args *args) {
+    if (args->sum.dtype) return args->sum.dtype;
+    return args->residual.dtype && is_quantized(args->x.dtype) ? NORMKIT_F32 : args->x.dtype;
+}
+
 /* A compensated sum, whose error does not grow with the number of terms. */
 typedef struct total {
     wide sum, lost;
@@ -30,7 +35,7 @@ typedef struct problem {
     normkit_op op;
     geometry geometry;
     stretched gamma, beta, residual, skip, mask, group_numbers;
-    normkit_dtype sum_type, compute;
+    normkit_dtype data_type, compute;
     wide u;
     wide underflow; /* What roundings among the compute type's subnormals may lose. */
     bool given;
@@ -46,11 +51,9 @@ static problem problem_of(normkit_op op, const normkit_forward_args *args) {
     p.skip = stretch(x, args->skip);
     p.mask = stretch(x, args->mask);
     p.group_numbers = stretch_numbers(x, p.geometry.statistic);
-    p.sum_type = args->sum.dtype          ? args->sum.dtype
-                 : is_quantized(x->dtype) ? NORMKIT_F32
-                                          : x->dtype;
-    p.compute = compute_type(x->dtype);
-    p.u = unit_of(x->dtype);
+    p.data_type = data_type_of(args);
+    p.compute = compute_type(p.data_type);
+    p.u = unit_of(p.data_type);
     p.underflow = 4 * half_ulp(p.compute, 0);
     p.groups = allocate(p.geometry.group_count, sizeof *p.groups);
     return p;
@@ -74,9 +77,9 @@ static wide input_at(const problem *p, const cursor *c) {
     if (!p->residual.view.dtype) return x;
     wide residual = stretched_load(&p->residual, c->index, 0);
     if (p->geometry.x.dtype == NORMKIT_F64 || p->residual.view.dtype == NORMKIT_F64) {
-        return round_to(p->sum_type, (double)x + (double)residual);
+        return round_to(p->data_type, (double)x + (double)residual);
     }
-    return round_to(p->sum_type, (float)((float)x + (float)residual));
+    return round_to(p->data_type, (float)((float)x + (float)residual));
 }
 
 static wide gamma_at(const problem *p, const cursor *c) {

@@ -9,6 +9,9 @@
 /* False for f64 where long double is no wider. */
 bool oracle_covers(normkit_dtype dtype);
 
+/* The type that the bounds' u follows: x's, or the one that x + residual is rounded to. */
+normkit_dtype data_type_of(const normkit_forward_args *args);
+
 /* What is known of one group. */
 typedef struct oracle_group {
     wide count;

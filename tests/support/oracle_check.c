@@ -34,7 +34,7 @@ static void check_moments(const normkit_view *view, normkit_dtype dtype,
 
 void check_forward(normkit_op op, const normkit_forward_args *args,
                    const forward_result *expected) {
-    normkit_dtype dtype = args->x.dtype;
+    normkit_dtype dtype = data_type_of(args);
     compare(op.activation.kind ? "y, activated" : "y", dtype, &args->y, expected->y);
     compare("sum", dtype, &args->sum, expected->sum);
     compare("mean", dtype, &args->saved.mean, expected->mean);

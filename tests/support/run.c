@@ -107,8 +107,7 @@ static bool run_forward(const backend *b, const fixture *f, bool judged) {
 static normkit_view y_to_agree_with(const fixture *f) {
     const scenario *s = &f->scenario;
     bool rounded = s->recall == FROM_VAR || s->recall == FROM_RSTD;
-    bool retyped = s->from_sum && s->operands[SUM].dtype != s->operands[X].dtype;
-    return *view_of(f, rounded || retyped ? NO_ROLE : Y);
+    return *view_of(f, rounded ? NO_ROLE : Y);
 }
 
 static bool run_backward(const backend *b, const fixture *f, bool judged) {
@@ -138,9 +137,9 @@ static bool run(const backend *b, const fixture *f, bool judged) {
 bool run_fixture(const backend *b, const fixture *f) { return run(b, f, false); }
 
 bool check_fixture(const backend *b, const fixture *f) {
-    normkit_backward_args args = backward_args_of(f);
-    bool judged = oracle_covers(view_of(f, X)->dtype) && oracle_covers(args.x.dtype) &&
-                  oracle_covers(args.y.dtype);
+    normkit_forward_args args = forward_args_of(f);
+    bool judged =
+        oracle_covers(data_type_of(&args)) && (!f->scenario.from_y || oracle_covers(args.y.dtype));
     if (!judged) skip_case("long double is too narrow here to judge f64 data");
     return run(b, f, judged) && judged;
 }
