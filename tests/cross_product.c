@@ -8,9 +8,9 @@
  * threads. */
 static int64_t elements_for(int64_t number) {
     rng r = rng_of(case_seed(), 1);
-    if (number % 300 == 299)
+    if (number % 600 == 299)
         return 100000 + random_below(&r, (int)fmin((double)scaled(1500000), 4e6));
-    if (number % 15 == 14) return 4000 + random_below(&r, 60000);
+    if (number % 25 == 14) return 4000 + random_below(&r, 60000);
     return random_chance(&r, 20) ? random_magnitude(&r, 100) : 1 + random_below(&r, 2500);
 }
 

@@ -106,12 +106,12 @@ static void forget_pointers(void *args, size_t first_view, size_t size) {
 
 static void check_queries(void) {
     scenario s = random_scenario(1 + (int64_t)(case_seed() % 3000));
-    s.operands[GAMMA] = s.operands[SAVED_MEAN] = (operand){.dtype = NORMKIT_F32};
-    fixture *shapes = fixture_make(&s);
+    scenario usual = s;
+    usual.operands[GAMMA] = usual.operands[SAVED_MEAN] = (operand){.dtype = NORMKIT_F32};
+    fixture *shapes = fixture_make(&usual);
     normkit_view x = *view_of(shapes, X);
     const normkit_view *gamma = view_of(shapes, GAMMA);
     const normkit_view *mean = view_of(shapes, SAVED_MEAN);
-    s = random_scenario(1 + (int64_t)(case_seed() % 3000));
     describe_scenario(&s);
     EXPECT(normkit_group_count(s.op, x) == shapes->geometry.group_count);
     EXPECT(
@@ -226,6 +226,33 @@ static void check_executor(layer kind, layout order, int64_t samples) {
     fixture_free(f);
 }
 
+/* Lets malloc fail under AddressSanitizer, as it does without. */
+/* NOLINTNEXTLINE(bugprone-reserved-identifier) */
+const char *__asan_default_options(void) { return "allocator_may_return_null=1"; }
+
+/* A broadcast x has 2^50 groups in four bytes, and all feed one running mean. */
+static void check_out_of_memory(void) {
+    describe_case("a workspace that cannot be had");
+    float x = 1;
+    float running = 5;
+    normkit_forward_args args = {.size = sizeof args,
+                                 .x = normkit_strided(&x, NORMKIT_F32, 2,
+                                                      (const int64_t[]){INT64_C(1) << 50, 2},
+                                                      (const int64_t[]){0, 0}),
+                                 .running_mean = normkit_scalar(&running, NORMKIT_F32)};
+    char message[NORMKIT_MESSAGE_SIZE];
+    normkit_context context = {
+        .size = sizeof context, .message = message, .message_size = sizeof message};
+    size_t bytes = 0;
+    normkit_status asked = normkit_forward_workspace(normkit_layer_norm(), &args, &bytes, &context);
+    if (sizeof bytes < sizeof(int64_t)) {
+        EXPECT(asked == NORMKIT_INVALID && strstr(message, "overflows an address"));
+    }
+    if (asked == NORMKIT_OK && !EXPECT((uint64_t)bytes >> 50)) return;
+    EXPECT(normkit_forward(normkit_layer_norm(), &args, &context) == NORMKIT_OUT_OF_MEMORY);
+    EXPECT(strstr(message, "could not be allocated") && running == 5);
+}
+
 static void check_rounding_mode_is_kept(void) {
     scenario s = random_scenario(500);
     describe_scenario(&s);
@@ -245,6 +272,7 @@ int main(int argc, char **argv) {
     if (next_case()) check_views();
     if (next_case()) check_layers();
     if (next_case()) check_merged_sums();
+    if (next_case()) check_out_of_memory();
     const double regimes[][2] = {{0, 1}, {1e9, 1e-6}, {0, 1e300}, {1e-300, 1e-310}, {1234.567, 0}};
     for (int i = 0; i < COUNT_OF(regimes); i++) {
         if (next_case()) check_merged_moments(regimes[i][0], regimes[i][1]);

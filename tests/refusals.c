@@ -510,7 +510,7 @@ static void check_context(void) {
     normkit_backward_workspace(op, backward, &needed, context);
     context->workspace = slot();
     context->workspace_size = needed - 1;
-    invalid(BACKWARD, "workspace");
+    invalid(BACKWARD, "bytes but this call needs");
 }
 
 static void check_null_arguments(void) {

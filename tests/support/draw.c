@@ -71,7 +71,7 @@ static unsigned any_axes(draw *d) { return (unsigned)below(d, 1 << d->s.rank); }
 static void draw_groups(draw *d) {
     int64_t channels = d->s.shape[1];
     int64_t groups = chance(d, 30) ? 32 : random_magnitude(&d->r, channels > 0 ? channels : 1);
-    while (channels % groups || (groups > channels && groups > 1)) groups--;
+    while (channels % groups) groups--;
     d->s.op.groups = groups;
     if (groups > 1 && odds(d, 0, 30)) d->s.op.flags |= NORMKIT_PARAMETERS_PER_GROUP;
 }

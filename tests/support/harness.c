@@ -1,6 +1,7 @@
 /* What every test program shares: its options, numbered cases, failures and the closing report. */
 #include "harness.h"
 
+#include <float.h>
 #include <getopt.h>
 #include <inttypes.h>
 #include <math.h>
@@ -15,7 +16,8 @@ enum { SKIPPED_STATUS = 77, MOST_FAILURES_SHOWN = 25, MOST_QUANTITIES = 32, PREC
 
 static const char *program;
 static uint64_t seed = 1;
-static double effort = 1;
+/* A long double wider than 64 digits is emulated, which slows the oracle several times. */
+static double effort = LDBL_MANT_DIG > 64 ? 0.2 : 1;
 static int64_t only_case;
 static bool verbose;
 

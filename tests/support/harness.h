@@ -1,7 +1,8 @@
 /* What every test program shares: its options, numbered cases, failures and the closing report.
  *
  *     --seed N      other random cases (default 1)
- *     --effort F    scales the number and size of cases (default $NORMKIT_TEST_EFFORT, else 1)
+ *     --effort F    scales the number and size of cases (default $NORMKIT_TEST_EFFORT; else 1,
+ *                   or 0.2 where long double is emulated)
  *     --case N      runs that case alone
  *     --verbose     prints each case before it runs */
 #ifndef NORMKIT_TESTS_HARNESS_H
