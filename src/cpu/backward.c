@@ -117,7 +117,8 @@ static void add_cells_to_parameters(struct worker *worker, const struct segment 
     }
 }
 
-/* A group's THIRD total counts the segments whose sums needed f64. */
+/* A group's THIRD total counts the segments whose sums needed f64. A NaN in x also sends the sums
+ * there, but must not change how the other elements are computed. */
 static void add_cells(struct worker *worker, const struct segment *segment, unsigned precision) {
     const struct job *job = worker->job;
     const struct pass *pass = worker->pass;
@@ -129,7 +130,7 @@ static void add_cells(struct worker *worker, const struct segment *segment, unsi
             for (int which = FIRST; which <= SECOND; which++)
                 add_to_total(pass->groups, which, group,
                              gamma[cell] * total_at(&pass->cells, which, cell));
-        pass->groups->hi[THIRD][group] += precision & WIDE_GRADIENT;
+        if (precision & WIDE_GRADIENT && isfinite(pass->groups->hi[SECOND][group])) pass->groups->hi[THIRD][group] += 1;
     }
 }
 

@@ -54,7 +54,7 @@ static void normalize_in_steps(struct worker *worker, const struct segment *segm
     }
 }
 
-static void normalize(struct worker *worker, const struct segment *segment, unsigned precision) {
+static void write_tiles(struct worker *worker, const struct segment *segment, unsigned precision) {
     const struct plan *plan = worker->job->plan;
     if (plan->op->activation.kind > NORMKIT_CLAMP || has_any(plan, BIT(SKIP) | BIT(MASK)))
         normalize_in_steps(worker, segment, precision & WIDE_Z);
@@ -65,7 +65,7 @@ static void normalize(struct worker *worker, const struct segment *segment, unsi
 static void write_output(const struct job *job, const struct segment *segment) {
     struct worker worker;
     worker.job = job;
-    normkit_step_through(&worker, segment, (struct stepper){normkit_prepare_z, normalize});
+    normkit_step_through(&worker, segment, (struct stepper){normkit_prepare_z, write_tiles});
 }
 
 void normkit_forward_wave(const struct wave *wave) {
