@@ -25,5 +25,15 @@ find_path(ONEDNN_INCLUDE_DIR oneapi/dnnl/dnnl_version.h)
 find_library(ONEDNN_LIBRARY NAMES libdnnl.so.3 libdnnl.3.dylib)
 if(ONEDNN_INCLUDE_DIR AND ONEDNN_LIBRARY)
   normkit_add_contender(onednn ${ONEDNN_LIBRARY})
+  # Its own directory comes first, so that it runs on the OpenMP runtime that it came with.
+  cmake_path(GET ONEDNN_LIBRARY PARENT_PATH onednn_directory)
+  set_target_properties(bench_onednn PROPERTIES
+    BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "${onednn_directory};$ORIGIN")
   target_include_directories(bench_onednn SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
+endif()
+
+if(TARGET normkit_mpi)
+  add_executable(normkit_mpi_bench native/across_ranks.c native/with_normkit.c)
+  set_target_properties(normkit_mpi_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  target_link_libraries(normkit_mpi_bench PRIVATE normkit_bench_problem normkit::mpi)
 endif()
