@@ -179,18 +179,52 @@ static void expect_beta(const fixture *f) {
     }
 }
 
-static void check_input(const hard_input *input, variant v, bool forward_only) {
+/* How a layer is called. */
+typedef enum usage { TRAINING, APART, MASKED, INFERENCE, FORWARD_ONLY } usage;
+
+static void adapt(scenario *s, usage how) {
+    if (how == FORWARD_ONLY) drop_backward(s);
+    if (how == MASKED) {
+        s->operands[MASK] = (operand){NORMKIT_BOOL, s->operands[X].layout, FULL_RANK, 0};
+        s->op.activation = normkit_activation_of(NORMKIT_RELU);
+    }
+    if (how == APART) {
+        unsigned kept = scenario_geometry(s).kept;
+        s->apart = true;
+        s->apart_axis = kept >> 2 & 1 ? 1 : 2;
+        s->operands[DGAMMA].dtype = s->operands[DBETA].dtype = NORMKIT_F64;
+    }
+    if (how == INFERENCE) {
+        s->operands[GIVEN_MOMENTS] = s->operands[SAVED_MOMENTS];
+        s->operands[SAVED_MOMENTS].dtype = NORMKIT_ABSENT;
+    }
+}
+
+/* The library's own moments of x, which the oracle then takes as exact. */
+static void measure_given_moments(const fixture *f) {
+    normkit_forward_args args = {
+        .size = sizeof args, .x = *view_of(f, X), .saved.moments = *view_of(f, GIVEN_MOMENTS)};
+    EXPECT(tested_backend.forward(f->scenario.op, &args, NULL) == NORMKIT_OK);
+}
+
+static void check_input(const hard_input *input, variant v, usage how) {
     int type = v.dtype - NORMKIT_F32;
     scenario s = shaped(v, input->name, input->groups, input->size);
     if (input->no_eps) s.op.eps = 0;
-    if (forward_only) drop_backward(&s);
+    adapt(&s, how);
     fixture *f = described(&s);
     fill_groups(f, X, input->value_at,
                 &(values){v.dtype, input->center[type], input->spread[type]});
     multiply(view_of(f, GAMMA), input->gamma[type]);
     multiply(view_of(f, DY), input->dy[type]);
+    if (v.kind == MEAN_ONLY && input->value_at == two_up_one_down && v.dtype == NORMKIT_F64) {
+        /* The bounds ask that xhat, here x - mean, and backward's sums stay in f64's range. */
+        multiply(view_of(f, X), 0.75);
+        multiply(view_of(f, DY), 0x1p-16);
+    }
     if (input->constant_dy) fill(view_of(f, DY), 0.1);
-    bool constant = input->value_at == bell && input->spread[type] == 0;
+    if (how == INFERENCE) measure_given_moments(f);
+    bool constant = input->value_at == bell && input->spread[type] == 0 && how != MASKED;
     if (check_fixture(&tested_backend, f) && constant && v.kind < RMS) expect_beta(f);
     fixture_free(f);
 }
@@ -336,9 +370,13 @@ static void check_variant(variant v) {
                                               check_groups_of_one, check_odd_strides,
                                               check_in_place,      check_padded_sequences};
     for (int i = 0; i < COUNT_OF(inputs); i++) {
-        /* Other strides reach the same kernels through a tile, which long groups add nothing to. */
-        if (v.order == SCRAMBLED && inputs[i].groups * inputs[i].size > 2000) continue;
-        if (next_sampled_case()) check_input(&inputs[i], v, false);
+        /* The long inputs cost the most, so they go only where the lengths of sums differ. */
+        bool is_long = inputs[i].groups * inputs[i].size > 2000;
+        if (is_long && v.order == SCRAMBLED) continue;
+        usage last = is_long || v.order == SCRAMBLED ? TRAINING : INFERENCE;
+        for (usage how = TRAINING; how <= last; how++) {
+            if (next_sampled_case()) check_input(&inputs[i], v, how);
+        }
     }
     for (int i = 0; i < COUNT_OF(checks); i++) {
         if (next_sampled_case()) checks[i](v);
@@ -357,13 +395,13 @@ int main(int argc, char **argv) {
         hard_input two_columns = long_inputs[0];
         two_columns.groups = 2;
         if (next_sampled_case())
-            check_input(&long_inputs[0], (variant){LAYER, dtype, DENSE}, false);
+            check_input(&long_inputs[0], (variant){LAYER, dtype, DENSE}, TRAINING);
         if (next_sampled_case())
-            check_input(&two_columns, (variant){BATCH, dtype, CHANNELS_LAST}, false);
+            check_input(&two_columns, (variant){BATCH, dtype, CHANNELS_LAST}, TRAINING);
         if (element_size(dtype) == 2 && next_sampled_case()) check_narrow_dbeta(dtype);
     }
     if (next_case()) check_offset_group_norm();
     if (next_case() && scaled(2) > 1)
-        check_input(&long_inputs[1], (variant){INSTANCE, NORMKIT_F32, DENSE}, true);
+        check_input(&long_inputs[1], (variant){INSTANCE, NORMKIT_F32, DENSE}, FORWARD_ONLY);
     return finish_tests();
 }
