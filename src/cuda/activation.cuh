@@ -1,0 +1,121 @@
+/* The activations and their derivatives. With u = 2^-24 or 2^-53,
+ *
+ *   f(z)   is within  8u (|f(z)| + min(|z|, 1))
+ *   f'(z)  is within 16u max(1, |alpha lambda|)
+ *
+ * NaN gives NaN, and an infinity gives the limit. Derivatives at kinks are PyTorch's. */
+#ifndef NORMKIT_CUDA_ACTIVATION_CUH
+#define NORMKIT_CUDA_ACTIVATION_CUH
+
+#include "cuda/pack.cuh"
+
+namespace normkit {
+
+template <class Real> struct Point { Real value, slope; };
+
+/* A flat side stays 0 at an infinite z. */
+template <class Real> DEVICE Real times(Real factor, Real z) {
+    return factor == 0 ? 0 : factor * z;
+}
+
+/* From e^-|z|, which cannot overflow. */
+template <class Real> DEVICE Point<Real> logistic(Real z) {
+    Real small = exp(-fabs(z));
+    Real sum = 1 + small;
+    return {(z < 0 ? small : 1) / sum, small / (sum * sum)};
+}
+
+/* z times a gate. */
+template <class Real> DEVICE Point<Real> gated(Real z, Real gate, Real gate_slope) {
+    return {times(gate, z), gate + times(gate_slope, z)};
+}
+
+template <class Real> DEVICE Point<Real> exponential_unit(Real z, Real below, Real above) {
+    if (z > 0) return {times(above, z), above};
+    return {below * expm1(z), below * exp(z)};
+}
+
+template <class Real> DEVICE Point<Real> gelu(Real z) {
+    constexpr auto ROOT_HALF = static_cast<Real>(0.707106781186547524401);
+    constexpr auto NORMAL_PEAK = static_cast<Real>(0.398942280401432677940); /* 1 / sqrt(2 pi) */
+    Real tail = erfc(fabs(z) * ROOT_HALF) / 2;
+    return gated(z, z < 0 ? tail : 1 - tail, NORMAL_PEAK * exp(-z * z / 2));
+}
+
+/* z logistic(LINEAR z + CUBIC z^3). */
+template <class Real> DEVICE Point<Real> gelu_tanh(Real z) {
+    constexpr auto LINEAR = static_cast<Real>(1.59576912160573071176); /* sqrt(8 / pi) */
+    constexpr auto CUBIC = static_cast<Real>(0.044715 * 1.59576912160573071176);
+    Point<Real> gate = logistic(z * fma(z * z, CUBIC, LINEAR));
+    return gated(z, gate.value, times(gate.slope, fma(z * z, 3 * CUBIC, LINEAR)));
+}
+
+template <class Real> DEVICE Point<Real> hard_swish(Real z) {
+    if (z <= -3) return {0, 0};
+    if (z >= 3) return {z, 1};
+    return {z * ((z + 3) / 6), z / 3 + static_cast<Real>(0.5)};
+}
+
+/* Every kind but the clamps. */
+template <class Real>
+OUT_OF_LINE Point<Real> curve_at(normkit_activation_kind kind, Real a, Real b, Real z) {
+    if (z != z) return {z, z};
+    switch (kind) {
+    case NORMKIT_LEAKY_RELU: return z > 0 ? Point<Real>{z, 1} : Point<Real>{times(a, z), a};
+    case NORMKIT_ELU: return exponential_unit<Real>(z, a, 1);
+    case NORMKIT_SELU: return exponential_unit(z, a * b, b);
+    case NORMKIT_TANH: return {tanh(z), 4 * logistic(2 * z).slope};
+    case NORMKIT_SIGMOID: return logistic(z);
+    case NORMKIT_SILU: {
+        Point<Real> gate = logistic(z);
+        return gated(z, gate.value, gate.slope);
+    }
+    case NORMKIT_GELU: return gelu(z);
+    case NORMKIT_GELU_TANH: return gelu_tanh(z);
+    default: return hard_swish(z);
+    }
+}
+
+/* The operation's activation, in the kernel's arithmetic. ReLU is a clamp. */
+template <class Real> class Activation {
+  public:
+    DEVICE explicit Activation(const normkit_activation &f)
+        : kind_(f.kind), a_(f.kind == NORMKIT_RELU ? 0 : static_cast<Real>(f.a)),
+          b_(f.kind == NORMKIT_RELU ? INFINITY : static_cast<Real>(f.b)) {}
+
+    DEVICE bool is_present() const { return kind_ != NORMKIT_NO_ACTIVATION; }
+
+    template <int LANES> DEVICE Pack<LANES> of(Pack<LANES> z) const {
+        if (!is_present()) return z;
+#pragma unroll
+        for (Real &lane : z.lane)
+            lane = is_clamp() ? clamped(lane) : curve_at(kind_, a_, b_, lane).value;
+        return z;
+    }
+
+    /* dy f'(z). Where a clamp is flat it is 0, whatever dy holds. */
+    template <int LANES> DEVICE Pack<LANES> gradient(const Pack<LANES> &z, Pack<LANES> dy) const {
+#pragma unroll
+        for (int lane = 0; lane < LANES; lane++)
+            dy[lane] = is_clamp() ? clamp_gradient(z[lane], dy[lane])
+                                  : dy[lane] * curve_at(kind_, a_, b_, z[lane]).slope;
+        return dy;
+    }
+
+  private:
+    normkit_activation_kind kind_;
+    Real a_, b_;
+
+    DEVICE bool is_clamp() const { return kind_ == NORMKIT_RELU || kind_ == NORMKIT_CLAMP; }
+    DEVICE Real clamped(Real z) const { return z < a_ ? a_ : z > b_ ? b_ : z; }
+
+    /* An infinite limit is never reached. */
+    DEVICE Real clamp_gradient(Real z, Real dy) const {
+        bool flat = (z <= a_ && a_ != -INFINITY) || (z >= b_ && b_ != INFINITY);
+        return z != z ? z : flat ? 0 : dy;
+    }
+};
+
+} // namespace normkit
+
+#endif

@@ -1,0 +1,202 @@
+/* The small kernels, which work on records and not on data. */
+#include "cuda/kernels.cuh"
+#include "cuda/sums.cuh"
+
+DEVICE normkit_moments merged(const normkit_moments &a, const normkit_moments &b) {
+    return merged_moments(a, b);
+}
+
+DEVICE normkit_sums merged(const normkit_sums &a, const normkit_sums &b) {
+    auto counted = [](const normkit_sums &s) {
+        return normkit::Sums{{s.g_hi, s.g_lo}, {s.g_xhat_hi, s.g_xhat_lo}, 0};
+    };
+    return merged(counted(a), counted(b)).stored();
+}
+
+namespace normkit {
+namespace {
+
+/* One of the records that a result is merged from. */
+struct Item {
+    Site result, within;
+    int64_t part;
+};
+
+/* A job says what an item's record is, and what becomes of the merged one. */
+template <class Job>
+__global__ void __launch_bounds__(BLOCK, 1)
+    fold_kernel(const __grid_constant__ Call call, const __grid_constant__ Fold fold, Job job) {
+    using Record = decltype(job.record_of(call, Item{}));
+    int member = thread_in_block() % fold.team;
+    Site result{fold.result_dims,
+                int64_t{blockIdx.x} * (BLOCK / fold.team) + thread_in_block() / fold.team};
+    bool exists = result.number < fold.results;
+    Record total{};
+    for (int64_t item = member; exists && item < fold.items; item += fold.team) {
+        Site within{fold.item_dims, item / fold.splits};
+        int64_t cell =
+            offset_of(call, fold.cell_strides, result) + offset_of(call, fold.cell_strides, within);
+        total = merged(
+            total, job.record_of(call, {result, within, cell * fold.splits + item % fold.splits}));
+    }
+    total = merged_in_warp(total, 1, fold.team < WARP ? fold.team : WARP);
+    if (fold.team > WARP) {
+        Record *of_warp = shared_at<Record>(0) + thread_in_block() / WARP;
+        if (member % WARP == 0) *of_warp = total;
+        __syncthreads();
+        if (member == 0) total = merged_in_turn(of_warp, fold.team / WARP, 1);
+    }
+    if (exists && member == 0) job.finish(call, result, total);
+}
+
+template <class Job>
+cudaError_t launch_fold(const Call &call, const Fold &fold, Job job, cudaStream_t stream) {
+    constexpr int SHARED_BYTES = BLOCK / WARP * sizeof(normkit_moments);
+    return launch(fold_kernel<Job>, fold.blocks, SHARED_BYTES, stream, call, fold, job);
+}
+
+struct MomentsJob {
+    const normkit_moments *parts;
+
+    DEVICE normkit_moments record_of(const Call &call, const Item &item) const {
+        return parts ? parts[item.part] : record_at<normkit_moments>(call, MOMENTS, item.result);
+    }
+    static DEVICE void finish(const Call &call, Site group, const normkit_moments &moments) {
+        save_statistics(call, group, moments);
+    }
+};
+
+/* The means and vars of the groups that share a running statistic. */
+struct Averages {
+    Pair<double> mean, var;
+    int64_t count;
+};
+
+DEVICE Averages merged(Averages a, const Averages &b) {
+    a.mean.add(b.mean);
+    a.var.add(b.var);
+    a.count += b.count;
+    return a;
+}
+
+struct RunningJob {
+    double share; /* A power of two that keeps the sums from overflowing. */
+
+    DEVICE Averages record_of(const Call &call, const Item &item) const {
+        const char *moments =
+            address_of(call, MOMENTS, item.result) + offset_of(call, MOMENTS, item.within);
+        Statistics s = statistics_of(call, *reinterpret_cast<const normkit_moments *>(moments));
+        if (s.count == 0) return {};
+        if (call.takes_mean() && !(call.op.flags & NORMKIT_BIASED_RUNNING_VAR) && s.count > 1)
+            s.var *= s.count / (s.count - 1);
+        return {{plain_mean(s) * share, 0}, {plain_var(s) * share, 0}, 1};
+    }
+
+    DEVICE double updated(const Call &call, role which, Site site, Pair<double> sum,
+                          int64_t count) const {
+        if (!call.has(which)) return 0;
+        double momentum = call.op.momentum;
+        double measured = pair_value(sum.hi, sum.lo) / (static_cast<double>(count) * share);
+        double value = fma(momentum, measured, (1 - momentum) * load_scalar(call, which, site));
+        return rounded_to(call.operands[which].dtype, value);
+    }
+
+    DEVICE void finish(const Call &call, Site site, const Averages &sums) const {
+        if (sums.count == 0) return;
+        double mean = updated(call, RUNNING_MEAN, site, sums.mean, sums.count);
+        double var = updated(call, RUNNING_VAR, site, sums.var, sums.count);
+        bool finite = fabs(mean) <= DBL_MAX && fabs(var) <= DBL_MAX;
+        if (call.op.flags & NORMKIT_SKIP_NONFINITE && !finite) return;
+        if (call.has(RUNNING_MEAN)) store_scalar(call, RUNNING_MEAN, site, mean);
+        if (call.has(RUNNING_VAR)) store_scalar(call, RUNNING_VAR, site, var);
+    }
+};
+
+struct GroupSumsJob {
+    const Sums *parts;
+    Sums *totals;
+
+    DEVICE Sums record_of(const Call & /*call*/, const Item &item) const {
+        return parts[item.part];
+    }
+    DEVICE void finish(const Call &call, Site group, const Sums &sums) const {
+        totals[group.number] = sums;
+        if (call.has(PARTIAL_SUMS))
+            record_at<normkit_sums>(call, PARTIAL_SUMS, group) = sums.stored();
+    }
+};
+
+struct GradientsJob {
+    const Sums *parts;
+    uint32_t roles;
+
+    DEVICE Sums record_of(const Call & /*call*/, const Item &item) const {
+        return parts[item.part];
+    }
+    DEVICE void write(const Call &call, role which, uint32_t accumulate_bit, Site site,
+                      Pair<double> sum) const {
+        if (!(roles & BIT(which))) return;
+        if (call.accumulate & accumulate_bit) sum.add(load_scalar(call, which, site));
+        store_scalar(call, which, site, pair_value(sum.hi, sum.lo));
+    }
+    DEVICE void finish(const Call &call, Site site, const Sums &sums) const {
+        write(call, DGAMMA, NORMKIT_ACCUMULATE_DGAMMA, site, sums.g_xhat);
+        write(call, DBETA, NORMKIT_ACCUMULATE_DBETA, site, sums.g);
+    }
+};
+
+DEVICE int64_t thread_in_grid() { return int64_t{blockIdx.x} * BLOCK + thread_in_block(); }
+int64_t blocks_for(int64_t threads) { return (threads + BLOCK - 1) / BLOCK; }
+
+__global__ void __launch_bounds__(BLOCK, 1)
+    terms_kernel(const __grid_constant__ Call call, Terms *terms, int64_t groups) {
+    Site group{call.kept_dims, thread_in_grid()};
+    if (group.number < groups)
+        start_terms(call, read_statistics(call, group), terms + group.number);
+}
+
+template <class Record>
+__global__ void __launch_bounds__(BLOCK, 1)
+    merge_kernel(Record *total, const Record *part, int64_t count) {
+    int64_t i = thread_in_grid();
+    if (i < count) total[i] = ::merged(total[i], part[i]);
+}
+
+} // namespace
+
+cudaError_t fold_moments(const Call &call, const Fold &fold, const normkit_moments *parts,
+                         cudaStream_t stream) {
+    return launch_fold(call, fold, MomentsJob{parts}, stream);
+}
+
+cudaError_t fold_running(const Call &call, const Fold &fold, cudaStream_t stream) {
+    double share = 1;
+    while (share * static_cast<double>(fold.items) > 1) share /= 2;
+    return launch_fold(call, fold, RunningJob{share}, stream);
+}
+
+cudaError_t fold_group_sums(const Call &call, const Fold &fold, const Sums *parts, Sums *totals,
+                            cudaStream_t stream) {
+    return launch_fold(call, fold, GroupSumsJob{parts, totals}, stream);
+}
+
+cudaError_t fold_gradients(const Call &call, const Fold &fold, const Sums *parts, uint32_t roles,
+                           cudaStream_t stream) {
+    return launch_fold(call, fold, GradientsJob{parts, roles}, stream);
+}
+
+cudaError_t tabulate_terms(const Call &call, Terms *terms, int64_t groups, cudaStream_t stream) {
+    return launch(terms_kernel, blocks_for(groups), 0, stream, call, terms, groups);
+}
+
+cudaError_t merge_records(normkit_moments *total, const normkit_moments *part, int64_t count,
+                          cudaStream_t stream) {
+    return launch(merge_kernel<normkit_moments>, blocks_for(count), 0, stream, total, part, count);
+}
+
+cudaError_t merge_records(normkit_sums *total, const normkit_sums *part, int64_t count,
+                          cudaStream_t stream) {
+    return launch(merge_kernel<normkit_sums>, blocks_for(count), 0, stream, total, part, count);
+}
+
+} // namespace normkit

@@ -1,0 +1,44 @@
+/* Merges the records of a team's threads, always in the same order. A record type provides
+ * `merged(a, b)`. */
+#ifndef NORMKIT_CUDA_TEAM_CUH
+#define NORMKIT_CUDA_TEAM_CUH
+
+#include "cuda/pack.cuh"
+
+/* NOLINTNEXTLINE(readability-redundant-declaration): the CPU harness declares it too. */
+extern __shared__ uint4 shared_memory[];
+
+namespace normkit {
+
+template <class Element> DEVICE Element *shared_at(int offset) {
+    return reinterpret_cast<Element *>(reinterpret_cast<char *>(shared_memory) + offset);
+}
+
+DEVICE int thread_in_block() { return static_cast<int>(threadIdx.x); }
+
+/* Merges over the warp's threads whose numbers differ only in the bits from `least` up to, but not
+ * including, `limit`. The lowest of them has the result. The whole warp must call it. */
+template <class Record> OUT_OF_LINE Record merged_in_warp(Record record, int least, int limit) {
+    struct Words {
+        uint32_t word[sizeof(Record) / sizeof(uint32_t)];
+    };
+#pragma unroll 1
+    for (int distance = least; distance < limit; distance *= 2) {
+        auto words = same_bits<Words>(record);
+        for (uint32_t &word : words.word) word = __shfl_xor_sync(0xffffffff, word, distance);
+        record = merged(record, same_bits<Record>(words));
+    }
+    return record;
+}
+
+/* Merges `count` records that lie `stride` apart. */
+template <class Record> DEVICE Record merged_in_turn(const Record *records, int count, int stride) {
+    Record total = records[0];
+#pragma unroll 1
+    for (int i = 1; i < count; i++) total = merged(total, records[i * stride]);
+    return total;
+}
+
+} // namespace normkit
+
+#endif
