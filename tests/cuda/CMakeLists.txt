@@ -1,0 +1,84 @@
+# The CUDA library's tests. The same programs are built as harness_NAME, which runs the kernels on
+# the CPU and needs only a C++ compiler, and as gpu_NAME, which needs a GPU and so is not registered
+# with CTest: `make gpu-check` runs those.
+option(NORMKIT_CUDA_HARNESS "Test the CUDA kernels on the CPU" ${NORMKIT_CUDA})
+set(NORMKIT_CUDA_HARNESS_FLAGS "" CACHE STRING "Flags for the harness alone, such as sanitizers")
+if(NOT NORMKIT_CUDA_HARNESS AND NOT NORMKIT_CUDA)
+  return()
+endif()
+
+enable_language(CXX)
+set(CMAKE_CXX_STANDARD 17)
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-unknown-pragmas;-ffp-contract=off>"
+  "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${NORMKIT_WERROR}>>:-Werror>")
+
+# Programs of the CPU's suite, which take any backend, then those of this directory.
+set(programs ../cross_product.c ../hard_inputs.c ../reproducible.c ../contained.c ../tails.c
+  ../activations.c tilings.c records.c interface.cpp)
+
+# The first source gives the program its name.
+function(normkit_add_cuda_program place source)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${place}_${name} ${source} ${ARGN})
+  target_link_libraries(${place}_${name} PRIVATE normkit_${place}_backend)
+  add_dependencies(${place}_tests ${place}_${name})
+  if(place STREQUAL harness)
+    add_test(NAME harness.${name} COMMAND harness_${name})
+    set_tests_properties(harness.${name} PROPERTIES LABELS cuda ENVIRONMENT OMP_WAIT_POLICY=passive)
+  endif()
+endfunction()
+
+if(NORMKIT_CUDA_HARNESS)
+  separate_arguments(flags UNIX_COMMAND "${NORMKIT_CUDA_HARNESS_FLAGS}")
+  # A sanitizer, or a shadow stack, would refuse the jumps between threads' stacks.
+  add_library(normkit_grid STATIC harness/grid.cpp harness/narrow.cpp)
+  target_include_directories(normkit_grid PUBLIC harness)
+  target_link_libraries(normkit_grid PUBLIC normkit_test_support)
+  target_compile_options(normkit_grid PRIVATE -O2 -fno-sanitize=all -fcf-protection=none)
+
+  include(${PROJECT_SOURCE_DIR}/src/cuda/sources.cmake)
+  set_source_files_properties(${normkit_cuda_sources} PROPERTIES LANGUAGE CXX)
+  add_library(normkit_harness_backend STATIC
+    ${normkit_cuda_sources} cuda_backend.cpp $<TARGET_OBJECTS:normkit_plan>)
+  target_include_directories(normkit_harness_backend PUBLIC ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(normkit_harness_backend PUBLIC normkit_grid)
+  # Sixteen bytes are read as one vector whatever their elements' type, as nvcc allows.
+  target_compile_options(normkit_harness_backend PRIVATE ${flags} -fno-strict-aliasing)
+  target_link_options(normkit_harness_backend INTERFACE ${flags})
+
+  add_custom_target(harness_tests)
+  foreach(source ${programs} policy.cpp self_check.cpp)
+    normkit_add_cuda_program(harness ${source})
+  endforeach()
+  normkit_add_cuda_program(harness few_blocks.cpp tilings.c)
+
+  # So that a new barrier cannot escape the test that removes each in turn.
+  file(GLOB kernel_files ${PROJECT_SOURCE_DIR}/src/cuda/*.cu ${PROJECT_SOURCE_DIR}/src/cuda/*.cuh)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernel_files})
+  set(barriers 0)
+  foreach(file ${kernel_files})
+    file(STRINGS ${file} lines REGEX "__syncthreads")
+    list(LENGTH lines count)
+    math(EXPR barriers "${barriers} + ${count}")
+  endforeach()
+  target_compile_definitions(harness_self_check PRIVATE BARRIERS_IN_SOURCES=${barriers})
+endif()
+
+if(NORMKIT_CUDA)
+  find_package(CUDAToolkit REQUIRED)
+  add_library(normkit_gpu_backend STATIC cuda_backend.cpp)
+  target_link_libraries(normkit_gpu_backend PUBLIC
+    normkit::cuda normkit_test_support CUDA::cudart_static)
+
+  add_custom_target(gpu_tests)
+  foreach(source ${programs})
+    normkit_add_cuda_program(gpu ${source})
+  endforeach()
+
+  add_executable(test_without_device without_device.c)
+  target_link_libraries(test_without_device PRIVATE normkit::cuda normkit_test_support)
+  add_test(NAME cuda.without_device COMMAND test_without_device)
+  set_tests_properties(cuda.without_device PROPERTIES
+    LABELS cuda ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
+endif()

@@ -1,0 +1,27 @@
+/* A backend for the harness that splits a span between two blocks at most. Each then walks several
+ * runs, which the usual policy leaves to tensors too large for the harness. */
+#include "cuda/sequence.cuh"
+
+extern "C" {
+#include "backend.h"
+}
+
+#include <vector>
+
+namespace {
+
+template <class Args, auto plan_call>
+normkit_status in_few_blocks(normkit_op op, const Args *args, const normkit_context *context) {
+    plan call;
+    if (normkit_status status = plan_call(&call, &op, args, true, context)) return status;
+    normkit::Schedule schedule = normkit::schedule_of(call, 2);
+    std::vector<char> workspace(schedule.workspace.size, -1);
+    cudaError_t error = normkit::queue_call(call, schedule, workspace.data(), nullptr);
+    return error == cudaSuccess ? NORMKIT_OK : NORMKIT_DEVICE_ERROR;
+}
+
+} // namespace
+
+const backend tested_backend = {in_few_blocks<normkit_forward_args, normkit_plan_forward>,
+                                in_few_blocks<normkit_backward_args, normkit_plan_backward>,
+                                nullptr, nullptr};

@@ -1,0 +1,16 @@
+/* Stands in for CUDA's bf16. */
+#ifndef NORMKIT_TESTS_CUDA_BF16_H
+#define NORMKIT_TESTS_CUDA_BF16_H
+
+#include "narrow.h"
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): these are CUDA's names. */
+using __nv_bfloat16 = Narrow<NORMKIT_BF16>;
+inline float __bfloat162float(__nv_bfloat16 value) {
+    return narrow_value(NORMKIT_BF16, value.bits);
+}
+inline __nv_bfloat16 __double2bfloat16(double value) { return {narrow_bits(NORMKIT_BF16, value)}; }
+inline __nv_bfloat16 __float2bfloat16_rn(float value) { return __double2bfloat16(value); }
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+#endif

@@ -1,0 +1,126 @@
+/* The launch policy's choices, and what must hold of them at any size. No kernel runs. */
+#include "cuda/policy.h"
+#include "training_call.h"
+
+extern "C" {
+#include "harness.h"
+}
+
+using namespace normkit;
+
+namespace {
+
+struct Schedules {
+    Schedule forward, backward;
+};
+
+Schedules schedules_of(normkit_op op, normkit_view x) {
+    TrainingCall training(op, x);
+    normkit_context context{};
+    plan forward, backward;
+    if (!EXPECT(!normkit_plan_forward(&forward, &op, &training.forward, false, &context) &&
+                !normkit_plan_backward(&backward, &op, &training.backward, false, &context)))
+        return {};
+    return {schedule_of(forward), schedule_of(backward)};
+}
+
+Schedules layer_norm_of(normkit_dtype dtype, int64_t rows, int64_t width) {
+    return schedules_of(normkit_layer_norm(), dense(dtype, {rows, width}));
+}
+
+normkit_view nhwc(int64_t n, int64_t side, int64_t c) {
+    return normkit_nhwc(nullptr, NORMKIT_BF16, n, side, side, c);
+}
+
+void check_teams_grow_with_rows() {
+    EXPECT(layer_norm_of(NORMKIT_BF16, 1000, 96).forward.main.team == 8);
+    EXPECT(layer_norm_of(NORMKIT_F32, 1000, 768).forward.main.team == 32);
+    EXPECT(layer_norm_of(NORMKIT_F32, 1000, 8192).forward.main.team == 256);
+}
+
+void check_rows_that_stay_on_chip() {
+    Schedule widest = layer_norm_of(NORMKIT_BF16, 64, 32768).forward;
+    EXPECT(widest.measures_whole && widest.workspace.size == 0 && widest.main.lanes == 8);
+    EXPECT(!layer_norm_of(NORMKIT_BF16, 64, 32769).forward.measures_whole);
+    EXPECT(layer_norm_of(NORMKIT_F32, 64, 8192).backward.sums_whole);
+    EXPECT(!layer_norm_of(NORMKIT_F32, 64, 8193).backward.sums_whole);
+}
+
+void check_choice_of_loop() {
+    Schedules batch = schedules_of(normkit_batch_norm(), nhwc(32, 56, 64));
+    EXPECT(batch.forward.main.columns && batch.forward.main.splits > 100);
+    EXPECT(!batch.backward.parameter_pass);
+
+    Schedules group = schedules_of(normkit_group_norm(32), nhwc(2, 64, 320));
+    EXPECT(group.forward.main.columns && group.forward.main.extents[CELL_INNER] == 320);
+    EXPECT(!group.backward.parameter_pass);
+
+    Schedules planes = schedules_of(normkit_group_norm(32), dense(NORMKIT_F32, {2, 320, 32, 32}));
+    EXPECT(!planes.forward.main.columns && planes.forward.measures_whole);
+    EXPECT(!planes.backward.parameter_pass);
+
+    Schedule layer = layer_norm_of(NORMKIT_F32, 4096, 768).backward;
+    EXPECT(layer.parameter_pass && layer.parameters.columns);
+}
+
+void check_more_than_32_bits() {
+    Tiling tiling = layer_norm_of(NORMKIT_F16, 3, INT64_C(1) << 33).forward.main;
+    EXPECT(tiling.steps == INT64_C(1) << 30 && tiling.blocks <= 3 * ENOUGH_BLOCKS);
+    tiling = layer_norm_of(NORMKIT_F16, INT64_C(1) << 32, 64).forward.main;
+    EXPECT(tiling.strips == INT64_C(1) << 32 && tiling.blocks == INT64_C(1) << 27);
+}
+
+void check_sound(const Tiling &tiling) {
+    int teams = BLOCK / tiling.team;
+    EXPECT(teams * tiling.team == BLOCK);
+    EXPECT(tiling.columns ? teams <= WARP && teams * tiling.lanes <= BLOCK : teams >= 1);
+    EXPECT(tiling.members == tiling.team || tiling.members >= tiling.steps);
+    EXPECT(tiling.shared.size <= MOST_SHARED_BYTES);
+    EXPECT(tiling.splits * tiling.split_steps >= tiling.steps);
+    EXPECT((tiling.splits - 1) * tiling.split_steps < tiling.steps);
+    EXPECT(tiling.blocks / tiling.splits * teams >= tiling.strips);
+    EXPECT(tiling.split_steps * (tiling.columns ? 1 : tiling.lanes) <= INT32_MAX);
+}
+
+bool sums_alike(const Tiling &a, const Tiling &b) {
+    return a.columns == b.columns && a.team == b.team && a.run == b.run &&
+           a.inner_steps == b.inner_steps && a.split_steps == b.split_steps;
+}
+
+void check_random_shape() {
+    rng r = rng_of(case_seed(), 0);
+    int64_t shape[] = {1 + random_magnitude(&r, 63), 2 * random_magnitude(&r, 4096),
+                       random_magnitude(&r, 1024), random_magnitude(&r, 2048)};
+    const normkit_op ops[] = {normkit_batch_norm(), normkit_instance_norm(), normkit_group_norm(2),
+                              normkit_layer_norm()};
+    int kind = random_below(&r, 4);
+    normkit_dtype dtype = NORMKIT_F32 + random_below(&r, 4);
+    auto view_of = random_chance(&r, 50) ? normkit_contiguous : normkit_channels_last;
+    Schedules batch = schedules_of(ops[kind], view_of(nullptr, dtype, 4, shape));
+    check_sound(batch.forward.main);
+    check_sound(batch.backward.main);
+    if (batch.backward.parameter_pass) check_sound(batch.backward.parameters);
+    if (kind == 0) return;
+    shape[0] = 1;
+    Schedules alone = schedules_of(ops[kind], view_of(nullptr, dtype, 4, shape));
+    EXPECT(sums_alike(alone.forward.main, batch.forward.main));
+    EXPECT(sums_alike(alone.backward.main, batch.backward.main));
+}
+
+} // namespace
+
+int main(int argc, char **argv) {
+    start_tests(argc, argv);
+    for (auto check : {check_teams_grow_with_rows, check_rows_that_stay_on_chip,
+                       check_choice_of_loop, check_more_than_32_bits}) {
+        if (!next_case()) continue;
+        describe_case("the policy's choices");
+        check();
+    }
+    for (int i = 0; i < 20000; i++) {
+        if (!next_case()) continue;
+        describe_case("a random shape");
+        check_random_shape();
+    }
+    return finish_tests();
+}

@@ -1,0 +1,136 @@
+/* What only the harness can test: that it notices each barrier's removal, that a failed launch is
+ * reported, and that offsets have 64 bits. Its device memory is the host's. */
+#include "grid.h"
+#include "training_call.h"
+
+extern "C" {
+#include "harness.h"
+}
+
+#include <cstdio>
+#include <cstring>
+#include <sys/mman.h>
+#include <vector>
+
+namespace {
+
+using grid::controls;
+using grid::Order;
+
+std::vector<float> random_floats(size_t count, uint64_t stream) {
+    rng r = rng_of(1, stream);
+    std::vector<float> values(count);
+    for (float &value : values) value = static_cast<float>(random_bell(&r));
+    return values;
+}
+
+/* An instance norm's training step. Its outputs lie side by side in `outputs`. */
+struct Step {
+    TrainingCall call;
+    std::vector<float> x, dy, gamma, outputs;
+    std::vector<normkit_moments> moments;
+    std::vector<char> workspace = std::vector<char>(1 << 16);
+    char message[NORMKIT_MESSAGE_SIZE] = "";
+
+    Step(int64_t samples, int64_t size)
+        : call(normkit_instance_norm(), dense(NORMKIT_F32, {samples, 1, size})),
+          x(random_floats(samples * size, 0)), dy(random_floats(x.size(), 1)),
+          gamma(random_floats(1, 2)), outputs(2 * x.size() + 1), moments(samples) {
+        call.forward.x.data = call.backward.x.data = x.data();
+        call.forward.gamma.data = call.backward.gamma.data = gamma.data();
+        call.forward.saved.moments.data = call.backward.saved.moments.data = moments.data();
+        call.backward.dy.data = dy.data();
+        call.forward.y.data = &outputs[0];
+        call.backward.dx.data = &outputs[x.size()];
+        call.backward.dgamma.data = &outputs.back();
+    }
+
+    normkit_status run() {
+        normkit_context context{};
+        context.size = sizeof context;
+        context.workspace = workspace.data();
+        context.workspace_size = workspace.size();
+        context.message = message;
+        context.message_size = sizeof message;
+        normkit_status status = normkit_cuda_forward(call.op, &call.forward, nullptr, &context);
+        return status ? status : normkit_cuda_backward(call.op, &call.backward, nullptr, &context);
+    }
+};
+
+/* Teams of several warps in the passes, then in a fold. */
+std::vector<float> outputs_in(Order order) {
+    controls.order = order;
+    std::vector<float> outputs;
+    for (auto [samples, size] : {std::pair{2, 2048}, std::pair{300, 4}}) {
+        Step step(samples, size);
+        EXPECT(step.run() == NORMKIT_OK);
+        outputs.insert(outputs.end(), step.outputs.begin(), step.outputs.end());
+    }
+    return outputs;
+}
+
+bool orders_agree() {
+    std::vector<float> first = outputs_in(Order::ASCENDING);
+    for (Order order : {Order::DESCENDING, Order::SHUFFLED})
+        if (memcmp(outputs_in(order).data(), first.data(), first.size() * sizeof(float)) != 0)
+            return false;
+    return true;
+}
+
+void check_removed_barriers() {
+    EXPECT(orders_agree());
+    const std::set<std::string> barriers = controls.barriers_met;
+    EXPECT(barriers.size() == BARRIERS_IN_SOURCES);
+    for (const std::string &barrier : barriers) {
+        controls.removed_barrier = barrier;
+        if (orders_agree()) fail("removing the barrier at %s went unnoticed", barrier.c_str());
+    }
+    controls = {};
+}
+
+void check_failed_launches() {
+    Step step(1, 20000);
+    controls = {};
+    EXPECT(step.run() == NORMKIT_OK);
+    int launches = controls.launches;
+    EXPECT(launches > 2);
+    for (int failing = 0; failing < launches; failing++) {
+        controls = {};
+        controls.launches_until_failure = failing;
+        EXPECT(step.run() == NORMKIT_DEVICE_ERROR);
+        EXPECT(strstr(step.message, "cudaErrorInvalidValue"));
+        EXPECT(controls.launches == failing);
+    }
+    controls = {};
+}
+
+/* Rows lie 2^31 elements apart, in address space that is otherwise never touched. */
+void check_far_rows() {
+    constexpr int64_t ROWS = 3, SIZE = 100, APART = INT64_C(1) << 31;
+    constexpr size_t BYTES = ((ROWS - 1) * APART + SIZE) * sizeof(float);
+    void *memory = mmap(nullptr, BYTES, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (!EXPECT(memory != MAP_FAILED)) return;
+    auto *rows = static_cast<float *>(memory);
+    Step near(ROWS, SIZE), far(ROWS, SIZE);
+    for (int64_t row = 0; row < ROWS; row++)
+        memcpy(rows + row * APART, &near.x[row * SIZE], SIZE * sizeof(float));
+    far.call.forward.x.data = rows;
+    far.call.forward.x.strides[0] = APART;
+    far.call.backward.x = far.call.forward.x;
+    EXPECT(near.run() == NORMKIT_OK && far.run() == NORMKIT_OK);
+    EXPECT(far.outputs == near.outputs);
+    munmap(memory, BYTES);
+}
+
+} // namespace
+
+int main(int argc, char **argv) {
+    start_tests(argc, argv);
+    for (auto check : {check_removed_barriers, check_failed_launches, check_far_rows}) {
+        if (!next_case()) continue;
+        describe_case("the harness itself");
+        check();
+    }
+    return finish_tests();
+}

@@ -1,0 +1,63 @@
+/* Shapes that reach each of the launch policy's outcomes, held to the oracle in each arithmetic. */
+#include "fixture.h"
+#include "harness.h"
+
+static const struct {
+    const char *name;
+    layer kind;
+    layout order;
+    int64_t shape[4];
+} shapes[] = {
+    {"rows-within-a-warp", LAYER, DENSE, {3, 13, 1, 96}},
+    {"rows-of-several-warps", RMS, DENSE, {1, 3, 1, 4096}},
+    {"rows-in-splits", LAYER, DENSE, {1, 1, 1, 40009}},
+    {"rows-of-short-planes", BATCH, DENSE, {8, 12, 7, 7}},
+    {"rows-of-planes-in-splits", BATCH, DENSE, {5, 1, 88, 88}},
+    {"rows-of-channels", GROUP, DENSE, {2, 6, 12, 12}},
+    {"rows-with-a-parameter-pass", GROUP, DENSE, {2, 24, 4, 4}},
+    {"columns-on-chip", INSTANCE, CHANNELS_LAST, {2, 72, 6, 6}},
+    {"columns-in-splits", BATCH, CHANNELS_LAST, {4, 64, 13, 13}},
+    {"columns-of-an-image", INSTANCE, CHANNELS_LAST, {1, 3, 70, 70}},
+    {"columns-of-channels", GROUP, CHANNELS_LAST, {2, 20, 9, 9}},
+    {"columns-under-gamma", LAYER_OVER_CHANNELS, DENSE, {2, 24, 8, 9}},
+    {"many-groups-to-a-parameter", INSTANCE, DENSE, {600, 2, 1, 5}},
+};
+
+/* Everything that a call can read or write besides, and in place. */
+static void fuse_everything(scenario *s) {
+    operand *o = s->operands;
+    o[RESIDUAL] = o[SUM] = o[SKIP] = o[DSUM] = o[DSKIP] = o[X];
+    o[MASK] = (operand){NORMKIT_BOOL, DENSE, FULL_RANK, 1U << 1};
+    o[SUMS].dtype = NORMKIT_F64;
+    o[RUNNING_MEAN] = o[RUNNING_VAR] = (operand){o[GAMMA].dtype, DENSE, FULL_RANK, 1U << 0};
+    s->op.activation = normkit_activation_of(NORMKIT_RELU);
+    s->overwrites[SUM] = X;
+    s->overwrites[Y] = RESIDUAL;
+    s->overwrites[DX] = DY;
+    s->from_sum = true;
+}
+
+enum { PLAIN, FUSED, GIVEN, VARIANTS };
+
+int main(int argc, char **argv) {
+    start_tests(argc, argv);
+    for (int i = 0; i < COUNT_OF(shapes); i++) {
+        const normkit_dtype types[] = {NORMKIT_F32, NORMKIT_F64,
+                                       i % 2 ? NORMKIT_F16 : NORMKIT_BF16};
+        for (int type = 0; type < COUNT_OF(types); type++) {
+            for (int variant = PLAIN; variant < VARIANTS; variant++) {
+                /* At any effort, each shape meets each arithmetic and each variant. */
+                if (!((i + type) % VARIANTS == variant ? next_case() : next_sampled_case()))
+                    continue;
+                scenario s = training_scenario(shapes[i].kind, types[type], shapes[i].order, 4,
+                                               shapes[i].shape);
+                s.name = shapes[i].name;
+                s.center = 3;
+                if (variant == FUSED) fuse_everything(&s);
+                if (variant == GIVEN) give_statistics(&s);
+                check_scenario(&tested_backend, &s);
+            }
+        }
+    }
+    return finish_tests();
+}
