@@ -21,7 +21,7 @@ enum { FENCE_SLOTS = 3 };
 void *fenced(int slot, size_t bytes, bool at_end);
 
 extern const char layer_header[];
-void check_contract(bool f16_ties_away);
+void check_contract(void);
 /* `points` is the number of random arguments for each activation. */
 void check_activations(int points);
 

@@ -212,14 +212,14 @@ static void expect_rounding(const half_type *type, float size, unsigned bits) {
     if (!right) fail("%a as %s is %x, not %x", size, type->name, found[lane], bits);
 }
 
-static void check_rounding(const half_type *type, bool ties_away) {
+static void check_rounding(const half_type *type) {
     for (unsigned bits = 0; bits < type->infinity; bits++) {
         double value = half_magnitude(type, bits);
         float tie = (float)((value + half_magnitude(type, bits + 1)) / 2);
         expect_rounding(type, (float)value, bits);
         expect_rounding(type, nextafterf((float)value, INFINITY), bits);
         expect_rounding(type, nextafterf(tie, 0), bits);
-        expect_rounding(type, tie, bits + (ties_away || bits % 2));
+        expect_rounding(type, tie, bits + bits % 2);
         expect_rounding(type, nextafterf(tie, INFINITY), bits + 1);
     }
     for (int exponent = type->bias + 1; exponent <= FLT_MAX_EXP; exponent++) {
@@ -236,16 +236,14 @@ static void check_rounding(const half_type *type, bool ties_away) {
 }
 
 /* An f16 subnormal is a normal f32, so flushing subnormals to zero must change nothing. */
-static void check_flushing(bool ties_away) {
+static void check_flushing(void) {
 #ifdef __SSE2__
     enum { FLUSH_INPUTS = 0x40, FLUSH_RESULTS = 0x8000 };
     unsigned saved = _mm_getcsr();
     _mm_setcsr(saved | FLUSH_INPUTS | FLUSH_RESULTS);
     check_widening(&f16);
-    check_rounding(&f16, ties_away);
+    check_rounding(&f16);
     _mm_setcsr(saved);
-#else
-    (void)ties_away;
 #endif
 }
 
@@ -279,7 +277,7 @@ static void check_doubles(void) {
 
 #endif
 
-void check_contract(bool f16_ties_away) {
+void check_contract(void) {
     for (int trial = 0; trial < TRIALS; trial++) {
         check_arithmetic();
         check_keep();
@@ -300,10 +298,8 @@ void check_contract(bool f16_ties_away) {
     for (int trial = 0; trial < TRIALS; trial++) check_doubles();
     check_widening(&f16);
     check_widening(&bf16);
-    check_rounding(&f16, f16_ties_away);
-    check_rounding(&bf16, false);
-    check_flushing(f16_ties_away);
-#else
-    (void)f16_ties_away;
+    check_rounding(&f16);
+    check_rounding(&bf16);
+    check_flushing();
 #endif
 }

@@ -1,7 +1,5 @@
-/* Runs the checks of one register layer in one working type.
- *
- *   -n POINTS  the number of random arguments for each activation
- *   -a         expect ties to f16 to round away from 0, as Bochs 2.7 wrongly has VCVTPS2PH do */
+/* Runs the checks of one register layer in one working type. The optional argument is the number
+ * of random points for each activation. */
 #define _DEFAULT_SOURCE /* NOLINT(bugprone-reserved-identifier): for MAP_ANONYMOUS */
 #include "check.h"
 
@@ -72,15 +70,6 @@ static bool cpu_has_layer(void) {
 }
 
 int main(int argc, char **argv) {
-    int points = DEFAULT_POINTS;
-    bool f16_ties_away = false;
-    for (int option; (option = getopt(argc, argv, "an:")) != -1;) {
-        switch (option) {
-        case 'a': f16_ties_away = true; break;
-        case 'n': points = atoi(optarg); break;
-        default: return EXIT_FAILURE;
-        }
-    }
     if (!cpu_has_layer()) {
         puts("skipped: this CPU lacks the instruction set");
         return SKIPPED;
@@ -89,8 +78,8 @@ int main(int argc, char **argv) {
         perror("guard pages");
         return EXIT_FAILURE;
     }
-    check_contract(f16_ties_away);
-    check_activations(points);
+    check_contract();
+    check_activations(argc > 1 ? atoi(argv[1]) : DEFAULT_POINTS);
     printf("%ld failures\n", failures);
     return failures ? EXIT_FAILURE : EXIT_SUCCESS;
 }
