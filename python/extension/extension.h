@@ -1,0 +1,92 @@
+/* What the extension's files share. A function that returns bool has set a Python error if false.
+ */
+#ifndef NORMKIT_PYTHON_EXTENSION_H
+#define NORMKIT_PYTHON_EXTENSION_H
+
+#include <Python.h>
+#include <stdbool.h>
+
+#include "dlpack_abi.h"
+#include "normkit/normkit.h"
+
+#define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
+/* ---- views.c: Python objects as views ---- */
+
+/* What must outlive a view. Start it zeroed, and release `capsule` afterwards. */
+typedef struct view_owner {
+    PyObject *capsule;
+    double number;
+} view_owner;
+
+/* Reads a NumPy array, an object with __dlpack__, a number, or a Quantized. Never copies. */
+bool view_of_array(PyObject *object, const char *name, bool output, view_owner *owner,
+                   normkit_view *view);
+/* Reads a tensor through its type's exchange functions, which is several times quicker. */
+bool view_of_tensor(PyObject *object, const char *name, const dlpack_exchange *exchange,
+                    normkit_view *view);
+const dlpack_exchange *exchange_in(PyObject *capsule);
+
+/* An aligned stand-in for a view's memory. Start it zeroed, and free `copy` with PyMem_Free. */
+typedef struct realigned {
+    char *copy, *original;
+    size_t bytes;
+} realigned;
+
+/* Points a misaligned view at a copy: weights mapped from a file, GPT-2's for one, lie at any
+ * offset. An output with gaps, which could not be copied back, is left for the library to refuse.
+ */
+bool realign(normkit_view *view, bool output, realigned *memory);
+
+PyObject *tuple_of(const int64_t *values, int32_t count);
+
+/* ---- options.c: keywords as an operation ---- */
+
+enum {
+    OPTION_LAYER,
+    OPTION_GROUPS,
+    OPTION_AXES,
+    OPTION_LAST_AXES,
+    OPTION_PARAMETER_AXES,
+    OPTION_CHANNEL_AXIS,
+    OPTION_METHOD,
+    OPTION_EPS,
+    OPTION_EPS_MODE,
+    OPTION_MOMENTUM,
+    OPTION_ACTIVATION,
+    OPTION_GAMMA_PLUS_ONE,
+    OPTION_PARAMETERS_PER_GROUP,
+    OPTION_BIASED_RUNNING_VAR,
+    OPTION_SKIP_NONFINITE,
+    OPTION_FROZEN_STATISTICS,
+    OPTION_THREADS,
+    OPTION_CHECK_ONLY,
+    OPTION_ACCUMULATE,
+    OPTION_EXCHANGE,
+    OPTION_COUNT
+};
+extern const char *const option_names[OPTION_COUNT];
+
+/* `options` holds NULL for each one that keeps its default. */
+bool read_op(PyObject *const *options, normkit_op *op);
+bool read_int32_option(PyObject *const *options, int option, int32_t *value);
+
+/* ---- verbs.c and tensors.c: the module's functions ---- */
+
+bool prepare_verbs(void);
+/* As read_op, from a dict of options. */
+bool read_op_dict(PyObject *keywords, normkit_op *op);
+/* Counts a successful call of the library. */
+void count_call(void);
+PyObject *call_forward(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names);
+PyObject *call_backward(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names);
+PyObject *call_fold(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names);
+PyObject *call_group_count(PyObject *module, PyObject *const *args, Py_ssize_t count,
+                           PyObject *names);
+PyObject *call_count(PyObject *module, PyObject *unused);
+
+PyObject *infer(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *infer_layer_norm(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *tensors_fit(PyObject *module, PyObject *const *args, Py_ssize_t count);
+
+#endif

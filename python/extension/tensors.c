@@ -1,0 +1,245 @@
+/* Decides whether PyTorch tensors can go straight to the library, and runs inference on them.
+ *
+ * The same steps taken in Python cost more than all of PyTorch's own call on a row of 768. */
+#include "extension.h"
+
+#include <string.h>
+
+/* The orders of _HOOKS and of Tensors in normkit/torch/_passes.py. */
+enum {
+    HOOK_EXCHANGE,
+    HOOK_TENSOR_TYPE,
+    HOOK_PARAMETER_TYPE,
+    HOOK_IS_NEG,
+    HOOK_REQUIRES_GRAD,
+    HOOK_IS_GRAD_ENABLED,
+    HOOK_THREADS,
+    HOOK_EMPTY_STRIDED,
+    HOOK_FLOAT_TYPES, /* In the order of normkit_dtype. */
+    HOOK_COUNT = HOOK_FLOAT_TYPES + NORMKIT_BF16
+};
+enum { TENSOR_X = 0, TENSOR_SKIP = 7, TENSOR_MASK = 8, TENSOR_COUNT = 9 };
+
+typedef struct pytorch {
+    PyObject *hooks[HOOK_COUNT];
+    const dlpack_exchange *exchange;
+    bool refuse_gradients;
+} pytorch;
+
+/* Whether a hook, called with one argument or none, answers False. */
+static bool denies(const pytorch *torch, int which, PyObject *argument) {
+    PyObject *answer = PyObject_CallFunctionObjArgs(torch->hooks[which], argument, NULL);
+    bool denied = answer == Py_False;
+    Py_XDECREF(answer);
+    return denied;
+}
+
+static bool has_memory(const normkit_view *view) {
+    for (int axis = 0; !view->data && axis < view->rank; axis++)
+        if (view->shape[axis] == 0) return true;
+    return view->data != NULL;
+}
+
+/* Sparse, nested, meta and wrapped tensors fail to export; zero tensors export no memory. */
+static bool view_if_plain(const pytorch *torch, PyObject *tensor, normkit_view *view) {
+    PyObject *type = (PyObject *)Py_TYPE(tensor);
+    return (type == torch->hooks[HOOK_TENSOR_TYPE] || type == torch->hooks[HOOK_PARAMETER_TYPE]) &&
+           (!torch->refuse_gradients || denies(torch, HOOK_REQUIRES_GRAD, tensor)) &&
+           view_of_tensor(tensor, "", torch->exchange, view) && has_memory(view) &&
+           denies(torch, HOOK_IS_NEG, tensor);
+}
+
+static bool has_shape(const normkit_view *view, int32_t rank, const int64_t *shape) {
+    return view->rank == rank && memcmp(view->shape, shape, (size_t)rank * sizeof *shape) == 0;
+}
+
+static bool is_like(const normkit_view *view, const normkit_view *x) {
+    return view->dtype == x->dtype && has_shape(view, x->rank, x->shape);
+}
+
+/* Finds the run of x's axes that parameters span: `last` if x ends with it, or for None axis 1. */
+static bool find_parameter_axes(const normkit_view *x, PyObject *last, int32_t *first,
+                                int32_t *count) {
+    *first = *count = 1;
+    if (last == Py_None) return x->rank >= 2;
+    Py_ssize_t length = PyTuple_Size(last);
+    if (length < 1 || length > x->rank) return false;
+    *count = (int32_t)length;
+    *first = x->rank - *count;
+    for (int i = 0; i < *count; i++)
+        if (PyLong_AsLongLong(PyTuple_GetItem(last, i)) != x->shape[*first + i]) return false;
+    return true;
+}
+
+/* Fills in `args`. False, perhaps with an error set, if the tensors do not fit. */
+static bool read_tensors(const pytorch *torch, PyObject *const *tensors, PyObject *last,
+                         normkit_forward_args *args) {
+    normkit_view *x = &args->x;
+    normkit_view *views[TENSOR_COUNT] = {x,
+                                         &args->gamma,
+                                         &args->beta,
+                                         &args->given.mean,
+                                         &args->given.var,
+                                         &args->running_mean,
+                                         &args->running_var,
+                                         &args->skip,
+                                         &args->mask};
+    int32_t first, count;
+    if (!view_if_plain(torch, tensors[TENSOR_X], x) || x->dtype > NORMKIT_BF16 ||
+        !find_parameter_axes(x, last, &first, &count))
+        return false;
+    for (int i = TENSOR_X + 1; i < TENSOR_COUNT; i++) {
+        normkit_view *view = views[i];
+        if (!tensors[i] || tensors[i] == Py_None) continue;
+        if (!view_if_plain(torch, tensors[i], view)) return false;
+        bool parameter_type =
+            view->dtype == x->dtype || (view->dtype == NORMKIT_F32 && x->dtype != NORMKIT_F64);
+        bool fits = i == TENSOR_MASK   ? view->dtype == NORMKIT_BOOL
+                    : i == TENSOR_SKIP ? is_like(view, x)
+                                       : parameter_type && has_shape(view, count, x->shape + first);
+        if (!fits) return false;
+    }
+    return true;
+}
+
+static bool read_hooks(PyObject *const *args, Py_ssize_t count, Py_ssize_t expected,
+                       pytorch *torch) {
+    if (count != expected || PyTuple_Size(args[0]) != HOOK_COUNT) {
+        PyErr_Format(PyExc_TypeError, "expected PyTorch's hooks, then %zd arguments", expected - 1);
+        return false;
+    }
+    for (int i = 0; i < HOOK_COUNT; i++) torch->hooks[i] = PyTuple_GetItem(args[0], i);
+    torch->refuse_gradients = false;
+    torch->exchange = exchange_in(torch->hooks[HOOK_EXCHANGE]);
+    return torch->exchange != NULL;
+}
+
+static bool unpack_tensors(PyObject *tuple, PyObject **tensors) {
+    if (PyTuple_Size(tuple) != TENSOR_COUNT) return false;
+    for (int i = 0; i < TENSOR_COUNT; i++) tensors[i] = PyTuple_GetItem(tuple, i);
+    return true;
+}
+
+/* Declines a call. Whoever takes it over raises what there is to raise. */
+static PyObject *decline(PyObject *answer) {
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return NULL;
+    PyErr_Clear();
+    return Py_NewRef(answer);
+}
+
+/* tensors_fit(hooks, tensors, shape) */
+PyObject *tensors_fit(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    (void)module;
+    pytorch torch;
+    normkit_forward_args views;
+    if (!read_hooks(args, count, 3, &torch)) return NULL;
+    PyObject *tensors[TENSOR_COUNT];
+    bool fit = unpack_tensors(args[1], tensors) && read_tensors(&torch, tensors, args[2], &views);
+    return fit ? Py_NewRef(Py_True) : decline(Py_False);
+}
+
+static bool is_dense(const normkit_view *x, bool channels_last) {
+    int64_t stride = channels_last ? x->shape[1] : 1;
+    for (int axis = x->rank - 1; axis >= 0; axis--) {
+        bool innermost = channels_last && axis == 1;
+        if (x->shape[axis] != 1 && x->strides[axis] != (innermost ? 1 : stride)) return false;
+        if (!innermost) stride *= x->shape[axis];
+    }
+    return true;
+}
+
+/* Whether PyTorch's result would have x's own strides. */
+static bool keeps_layout(const normkit_view *x, bool per_channel) {
+    return is_dense(x, false) ||
+           (per_channel && (x->rank == 4 || x->rank == 5) && is_dense(x, true));
+}
+
+static PyObject *new_tensor_like(const pytorch *torch, const normkit_view *x, normkit_view *view) {
+    PyObject *shape = tuple_of(x->shape, x->rank), *strides = tuple_of(x->strides, x->rank);
+    PyObject *dtype = torch->hooks[HOOK_FLOAT_TYPES + x->dtype - NORMKIT_F32];
+    PyObject *tensor = shape && strides
+                           ? PyObject_CallFunctionObjArgs(torch->hooks[HOOK_EMPTY_STRIDED], shape,
+                                                          strides, dtype, NULL)
+                           : NULL;
+    Py_XDECREF(shape);
+    Py_XDECREF(strides);
+    if (tensor && !view_of_tensor(tensor, "", torch->exchange, view)) Py_CLEAR(tensor);
+    return tensor;
+}
+
+/* A call this small takes a few microseconds, of which asking for the thread count and handing
+ * over the GIL would be a twentieth. */
+enum { SMALL_CALL_ELEMENTS = 8192 };
+
+static bool forward_with_threads(const pytorch *torch, normkit_op op,
+                                 const normkit_forward_args *args) {
+    normkit_context context = {.size = sizeof context, .threads = 1};
+    int64_t elements = 1;
+    for (int axis = 0; axis < args->x.rank; axis++) elements *= args->x.shape[axis];
+    if (elements <= SMALL_CALL_ELEMENTS) return normkit_forward(op, args, &context) == NORMKIT_OK;
+
+    PyObject *threads = PyObject_CallNoArgs(torch->hooks[HOOK_THREADS]);
+    if (!threads) return false;
+    context.threads = (int32_t)PyLong_AsLong(threads);
+    Py_DECREF(threads);
+    PyThreadState *thread = PyEval_SaveThread();
+    normkit_status status = normkit_forward(op, args, &context);
+    PyEval_RestoreThread(thread);
+    return status == NORMKIT_OK;
+}
+
+static bool run_forward(const pytorch *torch, normkit_op op, normkit_forward_args *args) {
+    realigned gamma = {0}, beta = {0};
+    bool ok = realign(&args->gamma, false, &gamma) && realign(&args->beta, false, &beta) &&
+              forward_with_threads(torch, op, args);
+    if (gamma.copy) PyMem_Free(gamma.copy);
+    if (beta.copy) PyMem_Free(beta.copy);
+    if (ok) count_call();
+    return ok;
+}
+
+static PyObject *infer_with(pytorch *torch, PyObject *const *tensors, PyObject *last, normkit_op op,
+                            PyObject *residual, bool keep_sum) {
+    torch->refuse_gradients = !denies(torch, HOOK_IS_GRAD_ENABLED, NULL);
+    normkit_forward_args views = {.size = sizeof views};
+    if (!read_tensors(torch, tensors, last, &views) || views.running_mean.dtype ||
+        views.running_var.dtype || !keeps_layout(&views.x, last == Py_None))
+        return decline(Py_None);
+    if (residual != Py_None &&
+        !(view_if_plain(torch, residual, &views.residual) && is_like(&views.residual, &views.x)))
+        return decline(Py_None);
+
+    PyObject *y = new_tensor_like(torch, &views.x, &views.y);
+    PyObject *sum = y && keep_sum ? new_tensor_like(torch, &views.x, &views.sum) : NULL;
+    bool ok = y && (sum || !keep_sum) && run_forward(torch, op, &views);
+    PyObject *result = !ok ? decline(Py_None) : keep_sum ? PyTuple_Pack(2, y, sum) : Py_NewRef(y);
+    Py_XDECREF(y);
+    Py_XDECREF(sum);
+    return result;
+}
+
+/* infer(hooks, tensors, shape, op, residual, keep_sum) */
+PyObject *infer(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    (void)module;
+    pytorch torch;
+    if (!read_hooks(args, count, 6, &torch)) return NULL;
+    PyObject *tensors[TENSOR_COUNT];
+    normkit_op op;
+    if (!unpack_tensors(args[1], tensors) || !read_op_dict(args[3], &op)) return decline(Py_None);
+    return infer_with(&torch, tensors, args[2], op, args[4], args[5] == Py_True);
+}
+
+/* infer_layer_norm(hooks, x, shape, gamma, beta, eps). PyTorch's layer norm is so lean that packing
+ * the arguments of `infer` would use up the margin. */
+PyObject *infer_layer_norm(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    (void)module;
+    pytorch torch;
+    if (!read_hooks(args, count, 6, &torch)) return NULL;
+    PyObject *tensors[TENSOR_COUNT] = {args[1], args[3], args[4]};
+    Py_ssize_t axes = PyTuple_Size(args[2]);
+    normkit_op op = normkit_layer_norm();
+    op.eps = PyFloat_AsDouble(args[5]);
+    if (PyErr_Occurred()) return decline(Py_None);
+    if (axes != 1) op = normkit_over(op, normkit_last_axes((int32_t)axes));
+    return infer_with(&torch, tensors, args[2], op, Py_None, false);
+}

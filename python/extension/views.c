@@ -1,0 +1,278 @@
+/* Describes Python objects as views of their own memory. */
+#include "extension.h"
+
+#include <string.h>
+
+/* What NumPy's __array_struct__ capsule points to. Unlike DLPack and the buffer protocol, it can
+ * export ml_dtypes.bfloat16. */
+typedef struct array_struct {
+    int two;
+    int rank;
+    char kind;
+    int item_size;
+    int flags;
+    Py_intptr_t *shape;
+    Py_intptr_t *strides; /* In bytes. */
+    void *data;
+} array_struct;
+enum { ARRAY_NATIVE_ORDER = 0x200, ARRAY_WRITEABLE = 0x400 };
+
+static const struct {
+    normkit_dtype dtype;
+    uint8_t dlpack_code;
+    char numpy_kind;
+    int bits;
+} element_types[] = {
+    {NORMKIT_F32, DLPACK_FLOAT, 'f', 32}, {NORMKIT_BF16, DLPACK_BFLOAT, 'V', 16},
+    {NORMKIT_F16, DLPACK_FLOAT, 'f', 16}, {NORMKIT_F64, DLPACK_FLOAT, 'f', 64},
+    {NORMKIT_BOOL, DLPACK_BOOL, 'b', 8},  {NORMKIT_S8, DLPACK_INT, 'i', 8},
+    {NORMKIT_U8, DLPACK_UINT, 'u', 8},    {NORMKIT_S16, DLPACK_INT, 'i', 16},
+};
+
+static bool refuse(PyObject *error, const char *name, const char *reason) {
+    PyErr_Format(error, "%s %s", name, reason);
+    return false;
+}
+
+static bool refuse_element_type(PyObject *object, const char *name) {
+    PyObject *dtype = PyObject_GetAttrString(object, "dtype");
+    PyErr_Clear();
+    PyErr_Format(PyExc_TypeError,
+                 "%s has type %S; normkit takes float32, float64, float16 and bfloat16, "
+                 "quantized int8, uint8 and int16, and bool masks",
+                 name, dtype ? dtype : (PyObject *)Py_TYPE(object));
+    Py_XDECREF(dtype);
+    return false;
+}
+
+static bool start_view(void *data, int rank, const char *name, normkit_view *view) {
+    if (rank > NORMKIT_MAX_RANK) {
+        PyErr_Format(PyExc_ValueError, "%s has rank %d but the limit is %d", name, rank,
+                     NORMKIT_MAX_RANK);
+        return false;
+    }
+    *view = (normkit_view){.data = data, .rank = rank};
+    return true;
+}
+
+/* Whether object.<attribute> prints as `text`. */
+static bool attribute_reads(PyObject *object, const char *attribute, const char *text) {
+    PyObject *value = PyObject_GetAttrString(object, attribute);
+    PyObject *printed = value ? PyObject_Str(value) : NULL;
+    bool same = printed && PyUnicode_CompareWithASCIIString(printed, text) == 0;
+    Py_XDECREF(printed);
+    Py_XDECREF(value);
+    PyErr_Clear();
+    return same;
+}
+
+static bool view_of_numpy(PyObject *object, const array_struct *array, const char *name,
+                          bool output, normkit_view *view) {
+    if (!start_view(array->data, array->rank, name, view)) return false;
+    for (int i = 0; i < COUNT_OF(element_types) && !view->dtype; i++)
+        if (element_types[i].numpy_kind == array->kind &&
+            element_types[i].bits / 8 == array->item_size)
+            view->dtype = element_types[i].dtype;
+    /* Every type that NumPy itself does not know has the kind 'V'. */
+    if (!view->dtype || (array->kind == 'V' && !attribute_reads(object, "dtype", "bfloat16")))
+        return refuse_element_type(object, name);
+    if ((PyType_GetFlags(Py_TYPE(object)) & Py_TPFLAGS_HEAPTYPE) &&
+        PyObject_HasAttrString(object, "hardmask"))
+        return refuse(PyExc_TypeError, name,
+                      "is a masked array; pass its data, and the inverse of its mask as mask");
+    if (!(array->flags & ARRAY_NATIVE_ORDER))
+        return refuse(PyExc_TypeError, name,
+                      "is not in this machine's byte order; convert it with astype");
+    if (output && !(array->flags & ARRAY_WRITEABLE))
+        return refuse(PyExc_ValueError, name, "is read-only");
+    for (int axis = 0; axis < array->rank; axis++) {
+        if (array->shape[axis] > 1 && array->strides[axis] % array->item_size != 0)
+            return refuse(PyExc_ValueError, name, "has strides that are not whole elements");
+        view->shape[axis] = array->shape[axis];
+        view->strides[axis] = array->strides[axis] / array->item_size;
+    }
+    return true;
+}
+
+static bool view_of_dlpack(PyObject *object, const dlpack_tensor *tensor, const char *name,
+                           normkit_view *view) {
+    if (tensor->device_type != DLPACK_CPU && tensor->device_type != DLPACK_PINNED_CPU)
+        return refuse(PyExc_ValueError, name, "is not in the CPU's memory");
+    char *data = tensor->data ? (char *)tensor->data + tensor->byte_offset : NULL;
+    if (!start_view(data, tensor->rank, name, view)) return false;
+    for (int i = 0; i < COUNT_OF(element_types) && !view->dtype; i++)
+        if (element_types[i].dlpack_code == tensor->type_code &&
+            element_types[i].bits == tensor->bits)
+            view->dtype = element_types[i].dtype;
+    if (!view->dtype || tensor->lanes != 1) return refuse_element_type(object, name);
+    if (!tensor->strides) {
+        *view = normkit_contiguous(data, view->dtype, tensor->rank, tensor->shape);
+        return true;
+    }
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        view->shape[axis] = tensor->shape[axis];
+        view->strides[axis] = tensor->strides[axis];
+    }
+    return true;
+}
+
+/* Calls __dlpack__ as the protocol asks: with the 1.0 keywords, then without. */
+static PyObject *export_dlpack(PyObject *method, const char *name) {
+    PyObject *none = PyTuple_New(0);
+    PyObject *keywords =
+        Py_BuildValue("{s(ii)sO}", "max_version", DLPACK_MAJOR, 0, "copy", Py_False);
+    PyObject *capsule = none && keywords ? PyObject_Call(method, none, keywords) : NULL;
+    Py_XDECREF(none);
+    Py_XDECREF(keywords);
+    if (!capsule && PyErr_ExceptionMatches(PyExc_TypeError)) {
+        PyErr_Clear();
+        capsule = PyObject_CallNoArgs(method);
+    }
+    if (!capsule && PyErr_ExceptionMatches(PyExc_BufferError)) {
+        PyObject *type, *reason, *traceback;
+        PyErr_Fetch(&type, &reason, &traceback);
+        PyErr_Format(PyExc_ValueError, "%s cannot be shared: %S", name, reason ? reason : type);
+        Py_XDECREF(type);
+        Py_XDECREF(reason);
+        Py_XDECREF(traceback);
+    }
+    return capsule;
+}
+
+/* PyTorch can negate a tensor with a flag, which DLPack drops. */
+static bool is_lazily_negated(PyObject *object) {
+    PyObject *answer = PyObject_CallMethod(object, "is_neg", NULL);
+    bool negated = answer == Py_True;
+    Py_XDECREF(answer);
+    PyErr_Clear();
+    return negated;
+}
+
+/* The capsule is never marked as consumed, so releasing it runs the producer's deleter. */
+static bool view_of_capsule(PyObject *object, PyObject *capsule, const char *name, bool output,
+                            normkit_view *view) {
+    const dlpack_tensor *tensor;
+    if (PyCapsule_IsValid(capsule, "dltensor_versioned")) {
+        const dlpack_versioned *versioned = PyCapsule_GetPointer(capsule, "dltensor_versioned");
+        if (versioned->major != DLPACK_MAJOR)
+            return refuse(PyExc_TypeError, name, "needs a newer version of DLPack than 1");
+        if (output && (versioned->flags & (DLPACK_READ_ONLY | DLPACK_COPIED)))
+            return refuse(PyExc_ValueError, name, "is read-only");
+        tensor = &versioned->tensor;
+    } else {
+        tensor = PyCapsule_GetPointer(capsule, "dltensor");
+        if (!tensor) return false;
+        if (output)
+            return refuse(PyExc_ValueError, name,
+                          "is read-only: its DLPack is too old to allow writing");
+    }
+    if (is_lazily_negated(object))
+        return refuse(PyExc_ValueError, name, "is a negative view; call resolve_neg() first");
+    return view_of_dlpack(object, tensor, name, view);
+}
+
+static bool view_of_memory(PyObject *object, const char *name, bool output, view_owner *owner,
+                           normkit_view *view) {
+    static PyObject *array_struct_name;
+    if (!array_struct_name) array_struct_name = PyUnicode_InternFromString("__array_struct__");
+    if (!array_struct_name) return false;
+
+    owner->capsule = PyObject_GetAttr(object, array_struct_name);
+    if (owner->capsule) {
+        const array_struct *array = PyCapsule_GetPointer(owner->capsule, NULL);
+        return array && view_of_numpy(object, array, name, output, view);
+    }
+    PyErr_Clear();
+    PyObject *method = PyObject_GetAttrString(object, "__dlpack__");
+    if (!method) {
+        PyErr_Format(PyExc_TypeError, "%s must be a NumPy array or have __dlpack__, but is %S",
+                     name, (PyObject *)Py_TYPE(object));
+        return false;
+    }
+    owner->capsule = export_dlpack(method, name);
+    Py_DECREF(method);
+    return owner->capsule && view_of_capsule(object, owner->capsule, name, output, view);
+}
+
+static bool view_of_quantized(PyObject *triple, const char *name, bool output, view_owner *owner,
+                              normkit_view *view) {
+    PyObject *array;
+    double scale;
+    int zero_point;
+    if (!PyArg_ParseTuple(triple, "Odi", &array, &scale, &zero_point)) {
+        PyErr_Format(PyExc_TypeError,
+                     "%s must be Quantized(array, scale, zero_point), with a 32-bit zero point",
+                     name);
+        return false;
+    }
+    if (!view_of_memory(array, name, output, owner, view)) return false;
+    if (view->dtype < NORMKIT_S8 || view->dtype > NORMKIT_S16)
+        return refuse(PyExc_TypeError, name, "is Quantized but not int8, uint8 or int16");
+    *view = normkit_quantized(*view, scale, zero_point);
+    return true;
+}
+
+bool view_of_array(PyObject *object, const char *name, bool output, view_owner *owner,
+                   normkit_view *view) {
+    if (PyFloat_Check(object) || PyLong_CheckExact(object)) {
+        if (output) return refuse(PyExc_TypeError, name, "is written to, so it cannot be a number");
+        owner->number = PyFloat_AsDouble(object);
+        *view = normkit_scalar(&owner->number, NORMKIT_F64);
+        return !PyErr_Occurred();
+    }
+    if (PyTuple_Check(object) && !PyTuple_CheckExact(object))
+        return view_of_quantized(object, name, output, owner, view);
+    if (!view_of_memory(object, name, output, owner, view)) return false;
+    if (view->dtype >= NORMKIT_S8 && view->dtype <= NORMKIT_S16)
+        return refuse(PyExc_TypeError, name,
+                      "holds integers; convert it to floats, or give its scale with Quantized");
+    return true;
+}
+
+const dlpack_exchange *exchange_in(PyObject *capsule) {
+    const dlpack_exchange *exchange = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
+    if (exchange && (exchange->major != DLPACK_MAJOR || !exchange->borrow)) {
+        PyErr_SetString(PyExc_TypeError, "these tensors cannot be borrowed through DLPack 1");
+        return NULL;
+    }
+    return exchange;
+}
+
+bool view_of_tensor(PyObject *object, const char *name, const dlpack_exchange *exchange,
+                    normkit_view *view) {
+    dlpack_tensor tensor;
+    return exchange->borrow(object, &tensor) == 0 && view_of_dlpack(object, &tensor, name, view);
+}
+
+bool realign(normkit_view *view, bool output, realigned *memory) {
+    int64_t size = (int64_t)normkit_dtype_size(view->dtype);
+    if (!view->data || ((uintptr_t)view->data & (uintptr_t)(size - 1)) == 0) return true;
+    int64_t lowest = 0, highest = 0, elements = 1;
+    for (int axis = 0; axis < view->rank; axis++) {
+        int64_t reach = (view->shape[axis] - 1) * view->strides[axis];
+        *(reach < 0 ? &lowest : &highest) += reach;
+        elements *= view->shape[axis];
+    }
+    int64_t span = highest - lowest + 1;
+    if (elements == 0) view->data = NULL;
+    if (elements == 0 || (output && span != elements)) return true;
+    memory->original = (char *)view->data + lowest * size;
+    memory->bytes = (size_t)(span * size);
+    memory->copy = PyMem_Malloc(memory->bytes);
+    if (!memory->copy) {
+        PyErr_NoMemory();
+        return false;
+    }
+    memcpy(memory->copy, memory->original, memory->bytes);
+    view->data = memory->copy - lowest * size;
+    return true;
+}
+
+PyObject *tuple_of(const int64_t *values, int32_t count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (int32_t i = 0; tuple && i < count; i++) {
+        PyObject *item = PyLong_FromLongLong(values[i]);
+        if (!item || PyTuple_SetItem(tuple, i, item) < 0) Py_CLEAR(tuple);
+    }
+    return tuple;
+}

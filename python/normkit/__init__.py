@@ -1,0 +1,48 @@
+"""Fast, accurate normalization layers on NumPy and DLPack arrays. PyTorch's are in normkit.torch.
+
+Every layer is y = activation((x + residual - mean) * rstd * gamma + beta + skip).
+"""
+
+from ._arrays import Quantized
+from ._layers import (
+    batch_norm,
+    fold_batch_norm,
+    group_norm,
+    instance_norm,
+    l2_norm,
+    layer_norm,
+    mvn,
+    normalize,
+    rms_norm,
+)
+from ._native import VERSION as _VERSION
+from ._native import call_count, default_threads, isa
+from ._options import Activation, Op, Options
+from ._passes import Gradients, backward, empty_moments, forward, measure, merge_moments, merge_sums
+
+__version__ = _VERSION
+__all__ = [
+    "Activation",
+    "Gradients",
+    "Op",
+    "Options",
+    "Quantized",
+    "backward",
+    "batch_norm",
+    "call_count",
+    "default_threads",
+    "empty_moments",
+    "fold_batch_norm",
+    "forward",
+    "group_norm",
+    "instance_norm",
+    "isa",
+    "l2_norm",
+    "layer_norm",
+    "measure",
+    "merge_moments",
+    "merge_sums",
+    "mvn",
+    "normalize",
+    "rms_norm",
+]

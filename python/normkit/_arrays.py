@@ -1,0 +1,50 @@
+"""What counts as an array, and how results are allocated."""
+
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from . import _native
+
+
+class SupportsDLPack(Protocol):
+    def __dlpack__(self) -> Any: ...
+
+
+class Quantized(NamedTuple):
+    """int8, uint8 or int16 data in which q means (q - zero_point) * scale."""
+
+    array: NDArray[Any] | SupportsDLPack
+    scale: float
+    zero_point: int = 0
+
+
+Array: TypeAlias = NDArray[Any] | SupportsDLPack
+Data: TypeAlias = Array | Quantized
+Parameter: TypeAlias = Array | np.floating[Any] | float
+# A new NumPy array, unless the caller gave the destination: then that very object.
+Result: TypeAlias = NDArray[Any] | Any
+
+_NUMPY_TYPES = {"f16": np.float16, "f64": np.float64}
+
+
+def _result_type(type_name: str) -> DTypeLike:
+    if type_name != "bf16":
+        return _NUMPY_TYPES.get(type_name, np.float32)
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise TypeError("NumPy has no bfloat16: install ml_dtypes, or give the output") from None
+    bfloat16: type = ml_dtypes.bfloat16
+    return bfloat16
+
+
+def empty_like(array: object, name: str) -> NDArray[Any]:
+    """A NumPy array of the same shape, layout and type; float32 for quantized data."""
+    if type(array) is np.ndarray:
+        return np.empty_like(array)
+    type_name, shape, strides = _native.describe(array, name)
+    order = sorted(range(len(shape)), key=lambda axis: -abs(strides[axis]))
+    stored = np.empty([shape[axis] for axis in order], _result_type(type_name))
+    return stored.transpose([order.index(axis) for axis in range(len(shape))])
