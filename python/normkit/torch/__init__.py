@@ -1,0 +1,33 @@
+"""Drop-in normalization layers for PyTorch: functions, modules, and `convert` for whole models."""
+
+from . import functional
+from ._convert import Report, convert, revert
+from ._modules import (
+    BatchNorm1d,
+    BatchNorm2d,
+    BatchNorm3d,
+    GroupNorm,
+    InstanceNorm1d,
+    InstanceNorm2d,
+    InstanceNorm3d,
+    LayerNorm,
+    RMSNorm,
+)
+from ._sync import SyncBatchNorm
+
+__all__ = [
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "BatchNorm3d",
+    "GroupNorm",
+    "InstanceNorm1d",
+    "InstanceNorm2d",
+    "InstanceNorm3d",
+    "LayerNorm",
+    "RMSNorm",
+    "Report",
+    "SyncBatchNorm",
+    "convert",
+    "functional",
+    "revert",
+]

@@ -1,0 +1,148 @@
+"""Batch norm whose statistics span the ranks of a torch.distributed group."""
+
+from typing import Any, Unpack
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+
+from .. import _native
+from .._passes import merge_moments, merge_sums
+from . import _fallback, _passes
+from ._exchange import exchange
+from ._modules import BatchNorm, Fused
+from ._passes import DIFFERENTIABLE, Op, Tensors
+
+
+def _measure(op: Op, tensors: Tensors, y: Tensor) -> Tensor:
+    """This rank's moments, once it is certain that the second pass will not be refused."""
+    x, mask = tensors[0], tensors[8]
+    if not _passes.fit(tensors, None):
+        found = ", ".join(f"{t.dtype} {list(t.shape)}" for t in tensors if t is not None)
+        raise ValueError(
+            "SyncBatchNorm needs plain floating-point CPU tensors, with one weight, bias and "
+            f"statistic for each channel, a skip like the input and a bool mask, but got {found}"
+        )
+    moments = _passes.empty_moments(op, x)
+    _passes.forward(op, tensors, y, given_moments=moments, check_only=True)
+    _passes.forward(op, (x, None, None, None, None, None, None, None, mask), None, moments)
+    return moments
+
+
+class _Synchronized(torch.autograd.Function):
+    """The second pass of forward, and both of backward."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, call: tuple[Op, dist.ProcessGroup, Tensor, Tensor], *given: Any
+    ) -> Tensor:
+        tensors: Any = given
+        ctx.op, ctx.group, y, moments = call
+        _passes.forward(ctx.op, tensors, y, given_moments=moments)
+        ctx.save_for_backward(*tensors[:5], None, None, *tensors[7:], moments)
+        return y
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        *saved, moments = ctx.saved_tensors
+        tensors: Any = tuple(saved)
+        needed = [ctx.needs_input_grad[1 + place] for place in DIFFERENTIABLE]
+        dx, dgamma, dbeta, dskip = _passes.empty_gradients(tensors, needed)
+        dy = dy.resolve_neg()
+
+        def measure() -> Tensor:
+            sums = moments.new_empty(len(moments), _native.SUMS_WIDTH)
+            _passes.backward(ctx.op, tensors, moments, dy, [None, dgamma, dbeta, None], sums)
+            return sums  # type: ignore[no-any-return]
+
+        # A rank that needs no dx still takes part, since another may need one.
+        sums = exchange(measure, merge_sums, ctx.group)
+        if dx is not None or dskip is not None:
+            _passes.backward(ctx.op, tensors, moments, dy, [dx, None, None, dskip], total_sums=sums)
+        return None, dx, dgamma, dbeta, None, None, None, None, dskip, None
+
+
+class SyncBatchNorm(BatchNorm):
+    """torch.nn.SyncBatchNorm, for CPU tensors too, with masks and fused activations.
+
+    The gradients of weight and bias are this rank's share, as DistributedDataParallel expects. That
+    class refuses any subclass of PyTorch's SyncBatchNorm on a CPU, so this is not one.
+    """
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        process_group: dist.ProcessGroup | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype)
+        self.process_group = process_group
+        if not bias:
+            self.register_parameter("bias", None)
+
+    @classmethod
+    def convert_sync_batchnorm(
+        cls, module: nn.Module, process_group: dist.ProcessGroup | None = None
+    ) -> nn.Module:
+        """Synchronizes every batch norm in `module`, in place, and returns it."""
+        from ._convert import synchronize
+
+        return synchronize(module, process_group)
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.dim() < 2:
+            raise ValueError(f"expected at least 2D input (got {input.dim()}D input)")
+
+    def _check_non_zero_input_channels(self, input: Tensor) -> None:
+        if input.shape[1] == 0:
+            raise ValueError("SyncBatchNorm needs at least one channel")
+
+    def forward(self, input: Tensor, **fused: Unpack[Fused]) -> Tensor:
+        if self.training and dist.is_available() and dist.is_initialized():
+            group = self.process_group or dist.group.WORLD
+            if group is not None and dist.get_world_size(group) > 1:
+                run = self._synchronized if input.is_cpu else self._on_device
+                if torch.compiler.is_compiling():
+                    run = torch.compiler.disable(run)
+                return run(group, input, **fused)
+        return super().forward(input, **fused)
+
+    def _synchronized(self, group: dist.ProcessGroup, x: Tensor, **fused: Unpack[Fused]) -> Tensor:
+        if torch._C._is_tracing():
+            raise RuntimeError("SyncBatchNorm cannot be traced while it is training")
+        op: Op = {"layer": "batch", "eps": self.eps, "momentum": self._momentum()}
+        op["activation"] = fused.get("activation")
+        prepared: list[Any] = []
+
+        # All that can fail on one rank alone happens inside the exchange, which tells the others.
+        def measure() -> Tensor:
+            self._check_input_dim(x)
+            self._check_non_zero_input_channels(x)
+            residual, skip, mask = fused.get("residual"), fused.get("skip"), fused.get("mask")
+            total = x.resolve_neg() if residual is None else x + residual
+            tensors = (total, self.weight, self.bias, None, None, *self._statistics(), skip, mask)
+            y = _passes.empty_output(op, total.detach())
+            prepared.extend([y, tensors])
+            return _measure(op, tensors, y)
+
+        moments = exchange(measure, merge_moments, group)
+        y, tensors = prepared
+        result: Tensor = _Synchronized.apply((op, group, y, moments), *tensors)
+        self._count_batch()
+        return result
+
+    def _on_device(self, group: dist.ProcessGroup, x: Tensor, **fused: Unpack[Fused]) -> Tensor:
+        if fused.get("mask") is not None:
+            raise NotImplementedError(f"SyncBatchNorm takes a mask on the CPU, not on {x.device}")
+        residual = fused.get("residual")
+        z = nn.SyncBatchNorm.forward(self, x if residual is None else x + residual)  # type: ignore[arg-type]
+        return _fallback.finish(z, fused.get("activation"), fused.get("skip"))

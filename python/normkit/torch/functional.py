@@ -1,0 +1,192 @@
+"""torch.nn.functional's normalization functions, with the same arguments, and four more.
+
+Each computes activation(norm(input + residual) + skip). `mask` is a bool tensor of the input's rank
+that broadcasts to it; where it is false an element stays out of the statistics and its result is 0.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from .._options import Activation
+from . import _fallback
+from ._dispatch import add_and_normalize, is_plain_eager, normalize
+from ._passes import Op, Tensors, infer_layer_norm
+
+__all__ = [
+    "add_layer_norm",
+    "add_rms_norm",
+    "batch_norm",
+    "group_norm",
+    "instance_norm",
+    "layer_norm",
+    "rms_norm",
+]
+
+
+def _pytorch_may_refuse(op: Op, x: Tensor) -> bool:
+    """PyTorch will not measure a lone value, though the library would."""
+    if not isinstance(x, Tensor) or x.is_nested or torch._C._is_tracing() or x.dim() < 2:
+        return True
+    layer, elements = op["layer"], x.numel()
+    if layer == "batch":
+        return bool(op["eps"] <= 0 or 0 < elements == x.shape[1])
+    return bool(0 < elements == (op["groups"] if layer == "group" else x.shape[0] * x.shape[1]))
+
+
+def _per_channel(op: Op, tensors: Tensors, residual: Tensor | None) -> Tensor:
+    x = tensors[0]
+    if tensors[3] is None and _pytorch_may_refuse(op, x):
+        return _fallback.forward(op, None, (x if residual is None else x + residual, *tensors[1:]))
+    return normalize(op, None, tensors, residual)
+
+
+def _statistics(
+    mean: Tensor | None, var: Tensor | None, measures: bool
+) -> tuple[Tensor | None, Tensor | None, Tensor | None, Tensor | None]:
+    """The pair as the given statistics, or as the running ones."""
+    if not measures and (mean is None or var is None):
+        raise RuntimeError("running_mean and running_var must be defined in evaluation mode")
+    if (mean is None) != (var is None):
+        raise ValueError("running_mean and running_var must both be given, or both be None")
+    return (None, None, mean, var) if measures else (mean, var, None, None)
+
+
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    *,
+    activation: Activation | None = None,
+    residual: Tensor | None = None,
+    skip: Tensor | None = None,
+    mask: Tensor | None = None,
+) -> Tensor:
+    """As torch.nn.functional.batch_norm."""
+    op = {"layer": "batch", "momentum": momentum, "eps": eps, "activation": activation}
+    statistics = _statistics(running_mean, running_var, training)
+    return _per_channel(op, (input, weight, bias, *statistics, skip, mask), residual)
+
+
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    *,
+    activation: Activation | None = None,
+    residual: Tensor | None = None,
+    skip: Tensor | None = None,
+    mask: Tensor | None = None,
+) -> Tensor:
+    """As torch.nn.functional.instance_norm, but a channels-last input gives a channels-last y."""
+    op = {"layer": "instance", "momentum": momentum, "eps": eps, "activation": activation}
+    statistics = _statistics(running_mean, running_var, use_input_stats)
+    return _per_channel(op, (input, weight, bias, *statistics, skip, mask), residual)
+
+
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    *,
+    activation: Activation | None = None,
+    residual: Tensor | None = None,
+    skip: Tensor | None = None,
+    mask: Tensor | None = None,
+) -> Tensor:
+    """As torch.nn.functional.group_norm."""
+    op = {"layer": "group", "groups": num_groups, "eps": eps, "activation": activation}
+    return _per_channel(op, (input, weight, bias, None, None, None, None, skip, mask), residual)
+
+
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    *,
+    activation: Activation | None = None,
+    residual: Tensor | None = None,
+    skip: Tensor | None = None,
+    mask: Tensor | None = None,
+) -> Tensor:
+    """As torch.nn.functional.layer_norm."""
+    shape = tuple(normalized_shape)
+    if (
+        activation is None
+        and residual is None
+        and skip is None
+        and mask is None
+        and is_plain_eager()
+    ):
+        y: Tensor | None = infer_layer_norm(input, shape, weight, bias, eps)
+        if y is not None:
+            return y
+    op = {"layer": "layer", "last_axes": len(shape), "eps": eps, "activation": activation}
+    return normalize(op, shape, (input, weight, bias, None, None, None, None, skip, mask), residual)
+
+
+def _rms_op(input: Tensor, rank: int, eps: float | None, activation: Activation | None) -> Op:
+    if eps is None:
+        eps = torch.finfo(torch.promote_types(input.dtype, torch.float32)).eps
+    return {"layer": "rms", "last_axes": rank, "eps": eps, "activation": activation}
+
+
+def rms_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+    *,
+    activation: Activation | None = None,
+    residual: Tensor | None = None,
+    skip: Tensor | None = None,
+    mask: Tensor | None = None,
+) -> Tensor:
+    """As torch.nn.functional.rms_norm."""
+    shape = tuple(normalized_shape)
+    op = _rms_op(input, len(shape), eps, activation)
+    return normalize(op, shape, (input, weight, None, None, None, None, None, skip, mask), residual)
+
+
+def add_layer_norm(
+    input: Tensor,
+    residual: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> tuple[Tensor, Tensor]:
+    """The layer norm of input + residual, and that sum, as a pre-norm transformer needs."""
+    shape = tuple(normalized_shape)
+    op = {"layer": "layer", "last_axes": len(shape), "eps": eps, "activation": None}
+    tensors = (input, weight, bias, None, None, None, None, None, None)
+    return add_and_normalize(op, shape, tensors, residual)
+
+
+def add_rms_norm(
+    input: Tensor,
+    residual: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The RMS norm of input + residual, and that sum."""
+    shape = tuple(normalized_shape)
+    tensors = (input, weight, None, None, None, None, None, None, None)
+    op = _rms_op(input, len(shape), eps, None)
+    return add_and_normalize(op, shape, tensors, residual)
