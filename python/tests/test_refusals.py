@@ -1,0 +1,101 @@
+"""Bad input to the array interface: each gets an error that names the cause, and no write."""
+
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+from test_arrays import OldDLPack, OnlyDLPack
+
+import normkit
+
+X = np.ones((2, 4, 3), np.float32)
+READ_ONLY = np.broadcast_to(X, X.shape)
+LAYER = normkit.Op("layer")
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"x": [1.0, 2.0]}, TypeError, "x must be a NumPy array or have __dlpack__"),
+        ({"x": None}, (TypeError, ValueError), "x "),
+        ({"x": X.astype(np.int64)}, TypeError, "x has type int64"),
+        ({"x": X.astype(np.complex64)}, TypeError, "x has type complex64"),
+        ({"x": X.astype(np.uint8)}, TypeError, "x holds integers"),
+        ({"x": X.astype(ml_dtypes.float8_e4m3fn)}, TypeError, "x has type float8"),
+        ({"x": np.zeros(X.shape, "V2")}, TypeError, "x has type"),
+        ({"x": X.astype(">f4")}, TypeError, "byte order"),
+        ({"x": np.zeros(X.shape, "f4,u1")["f0"]}, ValueError, "not whole elements"),
+        (
+            {"out": np.zeros(193, np.uint8)[1:].view("f4")[::2].reshape(X.shape)},
+            ValueError,
+            "align",
+        ),
+        ({"x": np.ones([1] * 9)}, ValueError, "rank 9 but the limit is 8"),
+        ({"x": normkit.Quantized(X, 1)}, TypeError, "x is Quantized but not"),
+        ({"x": normkit.Quantized(X.astype(np.int8), -1)}, ValueError, "scale"),
+        ({"x": torch.ones(X.shape, requires_grad=True)}, ValueError, "x cannot be shared"),
+        ({"x": torch._neg_view(torch.ones(X.shape))}, ValueError, "negative view"),
+        ({"gamma": np.ones(5)}, ValueError, r"gamma has shape \(5\)"),
+        ({"gamma": (1, 1, 1)}, TypeError, "gamma must be a NumPy array"),
+        ({"out": READ_ONLY}, ValueError, "out is read-only"),
+        ({"out": OnlyDLPack(READ_ONLY)}, ValueError, "out is read-only"),
+        ({"out": OldDLPack(X.copy())}, ValueError, "out is read-only"),
+        ({"out": np.ones((2, 4))}, ValueError, "y "),
+        ({"saved_mean": 1.0}, TypeError, "saved_mean is written to"),
+        ({"mask": X}, ValueError, "mask"),
+        ({"eps": -1}, ValueError, "eps"),
+        ({"eps": "small"}, TypeError, "eps must be a number"),
+        ({"eps_mode": "under"}, ValueError, "one of inside, outside, floor"),
+        ({"axes": 3}, ValueError, "axis|axes"),
+        ({"axes": (1, -2)}, ValueError, "twice"),
+        ({"axes": 2**32 + 1}, ValueError, "out of range"),
+        ({"axes": 1.5}, TypeError, "axes must be an integer"),
+        ({"axes": range(9)}, ValueError, "9 axes"),
+        ({"activation": "swish"}, ValueError, "one of none, relu"),
+        ({"activation": ("relu", 6)}, ValueError, "0 parameters"),
+        ({"activation": ("clamp", 6, 0)}, ValueError, "clamp"),
+        ({"activation": np.tanh}, TypeError, "activation must be a name"),
+        ({"threads": -1}, ValueError, "threads"),
+        ({"groups": 2}, TypeError, "unexpected keyword argument 'groups'"),
+    ],
+)
+def test_refusal(options, error, message):
+    out = np.full_like(X, 7)
+    references = sys.getrefcount(out)
+    with pytest.raises(error, match=message):
+        normkit.layer_norm(**{"x": X, "out": out} | options)
+    assert (out == 7).all()
+    assert sys.getrefcount(out) == references
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: normkit.layer_norm(np.ma.masked_array(X)), TypeError, "masked array"),
+        (lambda: normkit.layer_norm(X, residual=np.ma.masked_array(X)), TypeError, "masked array"),
+        (lambda: normkit.batch_norm(X, None, None), ValueError, "needs mean and var"),
+        (lambda: normkit.batch_norm(X, 0, 1, training=True), TypeError, "running_mean"),
+        (lambda: normkit.group_norm(X, 3), ValueError, "groups"),
+        (lambda: normkit.instance_norm(X, channel_axis=3), ValueError, "x has rank 3"),
+        (lambda: normkit.instance_norm(X, channel_axis=-3), ValueError, "batch axis"),
+        (lambda: normkit.forward("layer", X), TypeError, "normkit.Op"),
+        (lambda: normkit.forward(normkit.Op("weight"), X), ValueError, "one of layer"),
+        (lambda: normkit.measure(normkit.Op("group", groups=3), X), ValueError, "groups"),
+        (lambda: normkit.backward(LAYER, None, X), TypeError, "needs x"),
+        (lambda: normkit.backward(LAYER, X, X, wanted=["dgamma"]), ValueError, "neither gamma"),
+        (lambda: normkit.backward(LAYER, X, X, wanted=["dz"]), ValueError, "'dz' is not one"),
+        (lambda: normkit.backward(LAYER, X, X, accumulate=["dx"]), ValueError, "given in out"),
+        (lambda: normkit.merge_moments([]), ValueError, "no parts"),
+        (
+            lambda: normkit.merge_moments([np.zeros((2, 6)), np.zeros((3, 6))]),
+            ValueError,
+            r"shape \(2, 6\)",
+        ),
+        (lambda: normkit.merge_sums([np.zeros((2, 8))[:, ::2]]), ValueError, "contiguous"),
+    ],
+)
+def test_refusal_of_other_calls(call, error, message):
+    with pytest.raises(error, match=message):
+        call()

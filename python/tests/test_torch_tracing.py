@@ -1,0 +1,168 @@
+"""Compiling, exporting, tracing and transforming a converted model."""
+
+import copy
+import io
+
+import onnxruntime
+import pytest
+import torch
+import torch.nn.functional as F
+from support import library_calls
+from test_torch_convert import Block
+from test_torch_functional import LAYERS, SHAPE, each_layer, leaves
+from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.jit._trace import trace as jit_trace  # No longer public in PyTorch 2.16.
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+
+import normkit.torch
+from normkit.torch import _operators
+from normkit.torch import functional as N
+
+NORM_COUNT = 8
+
+
+@pytest.fixture
+def models():
+    torch.compiler.reset()
+    original = nn.Sequential(
+        nn.BatchNorm2d(4),
+        nn.ReLU(),
+        Block(),
+        nn.InstanceNorm2d(4, affine=True, track_running_stats=True),
+        nn.GroupNorm(2, 4),
+        nn.SiLU(),
+        nn.LayerNorm(4),
+        nn.RMSNorm([5, 4], eps=1e-3),
+    ).double()
+    converted = copy.deepcopy(original)
+    normkit.torch.convert(converted)
+    return original, converted
+
+
+def sample(batch=3):
+    return torch.randn(batch, *SHAPE[1:], dtype=torch.float64)
+
+
+def training_step(model, owner, x):
+    y = model(x)
+    gradients = torch.autograd.grad(y.sin().sum(), list(owner.parameters()))
+    return y, gradients, list(owner.buffers())
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_compile_with_dynamic_shapes(models, training):
+    original, converted = (model.train(training) for model in models)
+    compiled = torch.compile(converted, fullgraph=True, backend="aot_eager", dynamic=True)
+    for x in (sample(3), sample(6)):
+        with library_calls(2 * NORM_COUNT):
+            ours = training_step(compiled, converted, x)
+        assert_close(ours, training_step(original, original, x))
+
+
+def test_compile_with_inductor_and_a_channels_last_input():
+    def function(f, x, mean, var):
+        return f.instance_norm(f.batch_norm(x, mean, var, training=True))
+
+    x = sample().contiguous(memory_format=torch.channels_last).requires_grad_()
+    dy = sample()
+    results = []
+    for run, f, calls in [(torch.compile(function, fullgraph=True), N, 4), (function, F, 0)]:
+        mean, var = torch.zeros(4).double(), torch.ones(4).double()
+        with library_calls(calls):
+            y = run(f, x, mean, var)
+            results.append((y, torch.autograd.grad(y, x, dy), mean, var))
+    assert_close(*results)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_export_saves_and_loads(models, strict):
+    original, converted = (model.eval() for model in models)
+    shapes = ({0: torch.export.Dim("batch")},)
+    file = io.BytesIO()
+    torch.export.save(
+        torch.export.export(converted, (sample(),), dynamic_shapes=shapes, strict=strict), file
+    )
+    file.seek(0)
+    loaded, x = torch.export.load(file).module(), sample(7)
+    with library_calls(NORM_COUNT):
+        assert_close(loaded(x), original(x))
+
+
+@pytest.mark.parametrize("dynamo", [True, False])
+def test_onnx_export_uses_standard_operators(models, dynamo, tmp_path):
+    original, converted = (model[:-1].float().eval() for model in models)
+    path, x = tmp_path / "model.onnx", sample().float()
+    torch.onnx.export(converted, (sample().float(),), path, input_names=["x"], dynamo=dynamo)
+    (y,) = onnxruntime.InferenceSession(path).run(None, {"x": x.numpy()})
+    assert_close(torch.from_numpy(y), original(x), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("trace", [jit_trace, lambda model, x: make_fx(model)(x)])
+@pytest.mark.parametrize("gradient", [False, True])
+def test_a_trace_holds_for_other_inputs(models, trace, gradient):
+    original, converted = (model.eval() for model in models)
+    with torch.set_grad_enabled(gradient):
+        traced, x = trace(converted, sample()), sample()
+        assert_close(traced(x), original(x))
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpoint(models, reentrant):
+    x = sample().requires_grad_()
+    for model in models:
+        checkpoint(model, x, use_reentrant=reentrant).sin().sum().backward()
+    assert_close(*([p.grad for p in model.parameters()] for model in models))
+
+
+def test_runs_under_a_default_device(models):
+    original, converted = models
+    x = sample()
+    with torch.device("cpu"), library_calls(2 * NORM_COUNT):
+        ours = training_step(converted, converted, x)
+    assert_close(ours, training_step(original, original, x))
+
+
+@each_layer
+def test_function_transforms(layer):
+    xs, w, b = (t.detach() for t in leaves((2, *SHAPE), 4, 4))
+
+    def results(f):
+        per_sample = torch.func.vmap(
+            torch.func.grad(lambda w, x: layer(f, x, w, b).sin().sum()), (None, 0)
+        )
+        return per_sample(w, xs), torch.func.jvp(lambda x: layer(f, x, w, b), (xs[0],), (xs[1],))
+
+    assert_close(results(N), results(F))
+
+
+def test_compiled_vmap():
+    xs = sample()
+    mapped = torch.func.vmap(lambda x: LAYERS["layer"](N, x, None, None))
+    compiled = torch.compile(mapped, fullgraph=True, backend="aot_eager")
+    assert_close(compiled(xs), F.layer_norm(xs, [4]))
+
+
+@pytest.mark.parametrize(
+    ("op", "statistics"),
+    [
+        ({"layer": "batch", "momentum": 0.1}, "running"),
+        ({"layer": "instance"}, "given"),
+        ({"layer": "group", "groups": 2}, None),
+        ({"layer": "rms", "last_axes": 1, "gamma_plus_one": True}, None),
+    ],
+)
+def test_opcheck(op, statistics):
+    x, gamma, skip = leaves(SHAPE, 4, SHAPE)
+    x = x.detach().contiguous(memory_format=torch.channels_last).requires_grad_()
+    pair, none = (torch.zeros(4).double(), torch.ones(4).double()), (None, None)
+    placed = {"given": pair + none, "running": none + pair, None: none + none}[statistics]
+    tensors = (x, gamma, None, *placed, skip, torch.rand(3, 1, 5, 4) < 0.8)
+    keywords = _operators.keywords_of(op | {"eps": 1e-5, "activation": ("leaky_relu", 0.2)})
+    torch.library.opcheck(torch.ops.normkit.forward.default, tensors, keywords)
+
+    y, moments, _, _ = torch.ops.normkit.forward(*tensors, **keywords)
+    detached = [None if tensor is None else tensor.detach() for tensor in tensors]
+    rest = (None if statistics == "given" else moments, y.detach(), [True, True, False, True])
+    torch.library.opcheck(torch.ops.normkit.backward.default, (*detached, *rest), keywords)
