@@ -1,5 +1,6 @@
 """One contender in a process of its own, which is stopped while the others are timed."""
 
+import math
 import multiprocessing
 import os
 import resource
@@ -16,8 +17,8 @@ from .problem import MissingError, NativeCall, Problem, PythonCall, load_module
 
 # A call that takes longer is timed once a round.
 SLOW_SECONDS = 0.1
-# A heap that keeps its pages may still grow for a few calls.
-MOST_WARM_UP_CALLS = 16
+# A heap that keeps its pages still grows now and then, and a turn in which it did is taken again.
+MOST_ATTEMPTS, STRAY_FAULTS = 8, 100
 
 
 def page_faults() -> int:
@@ -66,13 +67,15 @@ class Contender:
             reads = 2 if self.case.phase == "backward" else 1
             arguments = self.case.bytes, reads, self.threads, 2 * seconds
             return float(self.module.bench_time_floor(*arguments))
-        for _ in range(MOST_WARM_UP_CALLS):
+        best = math.inf
+        for _ in range(MOST_ATTEMPTS):
             faults, start = page_faults(), time.perf_counter()
             self.call.run()
             once = time.perf_counter() - start
-            if page_faults() - faults < 100:
+            best = min(best, once if once > SLOW_SECONDS else self.call.measure(seconds))
+            if page_faults() - faults < STRAY_FAULTS:
                 break
-        return once if once > SLOW_SECONDS else self.call.measure(seconds)
+        return best
 
     def finish(self) -> None:
         while self.cleanups:
