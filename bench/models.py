@@ -49,7 +49,8 @@ def model_pair(build: Callable[[], nn.Module], x: Tensor, training: bool = False
     if x.dim() == 4 and not x.is_contiguous():
         original.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     converted = copy.deepcopy(original)
-    normkit.torch.convert(converted)
+    if not normkit.torch.convert(converted).changed:
+        raise RuntimeError("the model has no norm that convert knows")
     before, after = (
         partial(step, model, torch.optim.SGD(model.parameters(), lr=1e-4))
         if training
@@ -91,10 +92,17 @@ def style_transfer() -> nn.Module:
     )
 
 
-def timm_model(name: str) -> Callable[[], nn.Module]:
+def resnet18() -> Any:
     import timm
 
-    return partial(timm.create_model, name)
+    return timm.create_model("resnet18")
+
+
+def vit_small() -> Any:
+    import transformers
+
+    sizes = {"hidden_size": 384, "intermediate_size": 1536, "num_attention_heads": 6}
+    return transformers.ViTModel(transformers.ViTConfig(**sizes))
 
 
 def gpt2() -> Any:
@@ -135,15 +143,15 @@ def cases() -> Iterator[tuple[str, Callable[[], Pair]]]:
     yield "call LayerNorm 1x768", lambda: model_pair(lambda: nn.LayerNorm(768), torch.randn(1, 768))
     yield (
         "model ResNet-18 training 16x224x224 channels-last",
-        lambda: model_pair(timm_model("resnet18"), images(16, 224), training=True),
+        lambda: model_pair(resnet18, images(16, 224), training=True),
     )
     yield (
         "model ResNet-18 training 16x224x224",
-        lambda: model_pair(timm_model("resnet18"), images(16, 224, False), training=True),
+        lambda: model_pair(resnet18, images(16, 224, False), training=True),
     )
     yield (
         "model ResNet-18 1x224x224 channels-last",
-        lambda: model_pair(timm_model("resnet18"), images(1, 224)),
+        lambda: model_pair(resnet18, images(1, 224)),
     )
     yield (
         "model style transfer 512x512 channels-last",
@@ -152,7 +160,7 @@ def cases() -> Iterator[tuple[str, Callable[[], Pair]]]:
     yield "model style transfer 512x512", lambda: model_pair(style_transfer, images(1, 512, False))
     yield (
         "model ViT-S 1x224x224",
-        lambda: model_pair(timm_model("vit_small_patch16_224"), images(1, 224, False)),
+        lambda: model_pair(vit_small, images(1, 224, False)),
     )
     yield "model GPT-2 128 tokens", lambda: model_pair(gpt2, tokens(128))
     yield "model SmolLM2-135M 1 token", lambda: model_pair(smollm2, tokens(1))

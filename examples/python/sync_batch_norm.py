@@ -43,4 +43,5 @@ def run_rank(rank: int, store: str) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as directory:
-        torch.multiprocessing.spawn(run_rank, (f"{directory}/store",), RANKS)
+        arguments = (f"{directory}/store",)
+        torch.multiprocessing.start_processes(run_rank, arguments, RANKS, start_method="fork")

@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from support import library_calls
+from test_torch_convert import Block
 from torch import nn
 from torch.testing import assert_close
 
@@ -111,6 +112,16 @@ def check_faults_reach_every_rank(rank, ranks):
     check_against_the_whole_batch([2] * ranks, torch.float32)
 
 
+def check_a_hook_on_one_rank_changes_nothing(rank, ranks):
+    torch.manual_seed(0)
+    whole, x = Block(), torch.randn(ranks, 4, 3, 3)
+    model = copy.deepcopy(whole)
+    normkit.torch.convert(model, sync_batch_norm=True)
+    if rank == 0:
+        model.relu.register_forward_hook(lambda *_: None)
+    assert_close(model(x[rank, None]), whole(x)[rank, None])
+
+
 def check_compiled_model(rank, ranks):
     model = nn.Sequential(nn.BatchNorm1d(CHANNELS), nn.ReLU())
     normkit.torch.convert(model, sync_batch_norm=True)
@@ -170,7 +181,7 @@ SEVERAL = [*ALWAYS, check_subgroup, check_faults_reach_every_rank]
     ("ranks", "checks"),
     [
         (1, ALWAYS),
-        (2, [*SEVERAL, check_compiled_model]),
+        (2, [*SEVERAL, check_compiled_model, check_a_hook_on_one_rank_changes_nothing]),
         (3, SEVERAL),
         (4, SEVERAL),
         (4, [check_survivors_get_an_error_when_a_rank_dies]),

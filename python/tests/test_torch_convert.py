@@ -79,7 +79,7 @@ def test_convert_keeps_objects_sharing_and_hooks_and_revert_undoes_it():
 
     report = convert(model, sync_batch_norm=True)
     assert report.changed["0"] == "BatchNorm2d"
-    assert str(report) == "5 changed, 3 fused, 0 skipped"
+    assert str(report) == "5 changed, 2 fused, 0 skipped"
     assert model[0] is model[3] is shared
     assert type(shared) is normkit.torch.SyncBatchNorm
     assert all(a is b for a, b in zip(model.parameters(), before[1], strict=True))

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from ._fusion import ACTIVATIONS, NORMS, is_unobserved
 from ._override import Override
+from ._sync import SyncBatchNorm
 
 # Layers whose output is a new tensor, which no other step can reach and change.
 _PRODUCERS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.Linear)
@@ -153,6 +154,9 @@ def _relied_on(chain: list[Step], steps: list[Step], children: dict[str, Any]) -
     between = [s for s in steps if norm.result < s.result < addition.result and s not in chain]
     if not between:
         return names
+    # A hook on one rank alone stops fusion there, and must not change the order of exchanges.
+    if type(children[names[0]]) is SyncBatchNorm:
+        return []
     producer = steps[norm.source - 1].child if norm.source else None
     uses = sum(norm.source in (step.source, step.addend) for step in steps)
     called = [module for s in between if s.child for module in children[s.child].modules()]

@@ -14,13 +14,14 @@ from torch import Tensor
 from torch._C import (
     _are_functorch_transforms_active,
     _is_torch_function_mode_enabled,
+    _is_tracing,
     _len_torch_dispatch_stack,
 )
-from torch._C import _is_tracing as is_jit_tracing
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
+from torch.jit._trace import is_tracing  # Slower than _is_tracing, but torch.compile knows it.
 
 from . import _fallback, _operators, _passes
 from ._operators import is_transformed
@@ -86,7 +87,7 @@ def is_plain_eager() -> bool:
         or _is_torch_function_mode_enabled()
         or _are_functorch_transforms_active()
         or forward_ad._current_level >= 0
-        or is_jit_tracing()
+        or _is_tracing()
     )
 
 
@@ -105,7 +106,7 @@ def _general(op: Op, shape: Shape, tensors: Tensors) -> Tensor:
             with contextlib.suppress(ValueError):
                 return _eager(op, tensors)
     elif (
-        not (is_transformed() or is_jit_tracing() or torch.onnx.is_in_onnx_export())
+        not (is_transformed() or is_tracing() or torch.onnx.is_in_onnx_export())
         and _fits_operator(op, shape, tensors)
         and not _needs_gradient(tensors[3:7])
     ):

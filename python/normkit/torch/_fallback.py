@@ -137,7 +137,9 @@ def backward(
             for place in DIFFERENTIABLE
         ]
         assert x is not None
-        y = forward(op, shape, (x, gamma, beta, *tensors[3:7], skip, tensors[8]))
+        # PyTorch 2.10's instance norm writes to statistics even when it only uses them.
+        mean, var = (None if tensor is None else tensor.clone() for tensor in tensors[3:5])
+        y = forward(op, shape, (x, gamma, beta, mean, var, None, None, skip, tensors[8]))
     inputs = [s for s, need in zip(sources, needed, strict=True) if need and s is not None]
     found = iter(torch.autograd.grad(y, inputs, dy, create_graph=differentiable))
     return [next(found) if need else None for need in needed]

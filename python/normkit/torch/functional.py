@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.jit._trace import is_tracing
 
 from .._options import Activation
 from . import _fallback
@@ -27,7 +28,7 @@ __all__ = [
 
 def _pytorch_may_refuse(op: Op, x: Tensor) -> bool:
     """PyTorch will not measure a lone value, though the library would."""
-    if not isinstance(x, Tensor) or x.is_nested or torch._C._is_tracing() or x.dim() < 2:
+    if not isinstance(x, Tensor) or x.is_nested or is_tracing() or x.dim() < 2:
         return True
     layer, elements = op["layer"], x.numel()
     if layer == "batch":
