@@ -1,6 +1,7 @@
 """Times batch norm's forward plus backward on two ranks of one thread, with and without syncing."""
 
 import argparse
+import os
 import statistics
 import tempfile
 import time
@@ -47,6 +48,10 @@ def main() -> None:
     rounds = parser.parse_args().rounds
     print("| layout | PyTorch, unsynchronized | unsynchronized | synchronized | ratio |")
     print("|---|---|---|---|---|", flush=True)
+    # Otherwise glibc returns freed tensors to the system for some contenders and not for others,
+    # and the page faults that follow take longer than the layer.
+    os.environ["MALLOC_MMAP_THRESHOLD_"] = str(32 << 20)
+    os.environ["MALLOC_TRIM_THRESHOLD_"] = str(1 << 30)
     with tempfile.TemporaryDirectory() as directory:
         torch.multiprocessing.spawn(run_rank, (f"{directory}/store", rounds), RANKS)
 
