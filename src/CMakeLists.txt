@@ -10,6 +10,8 @@ endfunction()
 
 normkit_objects(normkit_plan
   plan/operands.c plan/operation.c plan/plan.c plan/report.c plan/rules.c)
+# Its loops are over a few axes, so vector prologues would only slow small calls.
+target_compile_options(normkit_plan PRIVATE -fno-tree-vectorize)
 normkit_objects(normkit_engine
   api/fold.c api/layers.c api/merge.c api/names.c api/verbs.c api/views.c
   cpu/backward.c cpu/cells.c cpu/cpu.c cpu/forward.c cpu/geometry.c cpu/machine.c cpu/measure.c
@@ -35,9 +37,14 @@ function(normkit_kernels isa unit source stored)
   normkit_objects(${name} cpu/kernels/${source})
   target_compile_definitions(${name} PRIVATE
     NORMKIT_ISA=${isa} NORMKIT_UNIT=${unit} NORMKIT_STORED=${stored}
-    NORMKIT_WIDE=$<STREQUAL:${unit},f64> NORMKIT_SIMD_HEADER="cpu/simd/${isa}.h")
+    NORMKIT_WIDE=$<STREQUAL:${unit},f64> NORMKIT_TUNED=$<NOT:$<STREQUAL:${isa},portable>>
+    NORMKIT_SIMD_HEADER="cpu/simd/${isa}.h")
   # Neither option changes a result; they let loops over groups be vectorized.
   target_compile_options(${name} PRIVATE ${${isa}_flags} -fopenmp-simd -fno-trapping-math)
+  if(source STREQUAL typed.c)
+    # These choose their own variants and unrolling; more of either only slows the build.
+    target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O2>)
+  endif()
   set(objects ${objects} PARENT_SCOPE)
 endfunction()
 

@@ -33,7 +33,8 @@ static normkit_dtype start_walk(struct walk *walk, struct worker *worker,
     normkit_dtype type = native ? job->value_type : working_type(wide);
     uint32_t roles = BIT(job->value) | BIT(DY) | BIT(GAMMA) | (writes ? BIT(OUT) : 0) |
                      (activates(plan) ? BIT(BETA) : 0);
-    normkit_start_walk(walk, job, segment, &worker->stage, roles, type, in_steps, wide);
+    normkit_start_walk(walk, job, segment, &worker->stage,
+                       (struct needs){roles, type, in_steps, wide, !writes});
     walk->tile.frozen = plan->frozen;
     return type;
 }
@@ -75,12 +76,11 @@ static void prepare(struct worker *worker, const struct segment *segment, unsign
                              ((struct pass *)worker->pass)->coefficients);
 }
 
-/* Whether f32 products and runs stayed clear of overflow and underflow. */
+/* Whether f32 products and runs stayed well clear of overflow and underflow. */
 static bool fits_f32(const struct totals *totals, int64_t cell) {
-    double size = totals->hi[THIRD][cell];
-    double largest = fabs(totals->hi[FIRST][cell]) + fabs(totals->hi[SECOND][cell]);
-    return size <= 0x1p64 && largest <= 0x1p120 && (size >= 0x1p-64 || size == 0) &&
-           (largest >= 0x1p-110 || largest == 0);
+    double product = fabs(totals->hi[SECOND][cell]);
+    double size = fabs(totals->hi[FIRST][cell]) + product;
+    return size <= 0x1p80 && (size >= 0x1p-60 || size == 0) && (product >= 0x1p-80 || product == 0);
 }
 
 static void sum_cells(struct worker *worker, const struct segment *segment, unsigned precision) {
@@ -89,6 +89,7 @@ static void sum_cells(struct worker *worker, const struct segment *segment, unsi
     int64_t cells = segment->groups * worker->group_cells, fold = job->geometry.fold;
     prepare(worker, segment, precision, false);
     pass->cells = zeroed_totals(job, pass->memory, cells * worker->cell_lines * fold);
+    pass->cells.hi[THIRD] = NULL;
 
     struct walk walk;
     normkit_dtype type = start_walk(&walk, worker, segment, precision, false);
@@ -106,14 +107,17 @@ static void sum_cells(struct worker *worker, const struct segment *segment, unsi
 static void add_cells_to_parameters(struct worker *worker, const struct segment *segment) {
     const struct job *job = worker->job;
     const struct pass *pass = worker->pass;
-    struct totals totals = normkit_gradient_totals(job, segment);
     struct region region = normkit_cell_region(worker, segment, TOTAL_INDEX);
-    for (int64_t cell = 0; cell < region.columns.count; cell++) {
-        int64_t index = region.offset + offset_of(job->plan, region.columns.space, TOTAL_INDEX,
-                                                  region.columns.first + cell);
-        if (totals.hi[FIRST])
-            add_to_total(&totals, FIRST, index, total_at(&pass->cells, FIRST, cell));
-        add_to_total(&totals, SECOND, index, total_at(&pass->cells, SECOND, cell));
+    const struct range *cells = &region.columns;
+    struct totals totals = totals_from(normkit_gradient_totals(job, segment), region.offset);
+    bool adjoining =
+        is_linear(cells->space, TOTAL_INDEX) && step_of(job->plan, cells->space, TOTAL_INDEX) == 1;
+    int64_t run = adjoining ? cells->count : 1;
+    for (int64_t cell = 0; cell < cells->count; cell += run) {
+        struct totals from = totals_from(pass->cells, cell);
+        struct totals to = totals_from(
+            totals, offset_of(job->plan, cells->space, TOTAL_INDEX, cells->first + cell));
+        job->kernels->common->add_totals(&to, &from, run);
     }
 }
 
@@ -122,16 +126,21 @@ static void add_cells_to_parameters(struct worker *worker, const struct segment 
 static void add_cells(struct worker *worker, const struct segment *segment, unsigned precision) {
     const struct job *job = worker->job;
     const struct pass *pass = worker->pass;
+    const struct totals *cells = &pass->cells;
     if (job->totals && !job->geometry.crossed) add_cells_to_parameters(worker, segment);
-    const double *gamma = normkit_read_folded(worker, segment, GAMMA);
-    for (int64_t group = segment->first, cell = 0; group < segment->first + segment->groups;
-         group++) {
-        for (int64_t end = cell + worker->group_cells; cell < end; cell++)
-            for (int which = FIRST; which <= SECOND; which++)
-                add_to_total(pass->groups, which, group,
-                             gamma[cell] * total_at(&pass->cells, which, cell));
-        if (precision & WIDE_GRADIENT && isfinite(pass->groups->hi[SECOND][group])) pass->groups->hi[THIRD][group] += 1;
+    if (has(job->plan, GAMMA) && !job->geometry.crossed) {
+        const double *gamma = normkit_read_folded(worker, segment, GAMMA);
+        int64_t count = segment->groups * worker->group_cells;
+        for (int which = FIRST; which <= SECOND; which++) {
+            for (int64_t i = 0; i < count; i++) cells->hi[which][i] *= gamma[i];
+            for (int64_t i = 0; cells->lo[which] && i < count; i++) cells->lo[which][i] *= gamma[i];
+        }
     }
+    job->kernels->common->collapse(cells, segment->groups, worker->group_cells, 1);
+    struct totals groups = totals_from(*pass->groups, segment->first);
+    for (int64_t i = 0; precision & WIDE_GRADIENT && i < segment->groups; i++)
+        groups.hi[THIRD][i] += isfinite(cells->hi[SECOND][i]) != 0;
+    job->kernels->common->add_totals(&groups, cells, segment->groups);
 }
 
 static void sum_gradients(const struct job *job, const struct segment *segment,
@@ -235,14 +244,31 @@ static void start_groups(const struct job *job, const struct panel *panel) {
     const normkit_op *op = plan->op;
     const struct groups *groups = &panel->groups;
     double *rstds = field_of(groups, GROUP_RSTD), *scales = field_of(groups, GROUP_SCALE);
-    for (int64_t i = 0; i < groups->count; i++) {
-        field_of(groups, MEAN_G_XHAT)[i] = spread_weight(field_of(groups, SPREAD)[i], op->method,
-                                                         op->eps_mode, op->eps * scales[i]);
-        field_of(groups, DX_GAIN)[i] = plan->from_y ? rstds[i] * scales[i] : rstds[i];
-        if (!plan->from_y) continue;
-        /* y is xhat already. */
+    double *gains = field_of(groups, DX_GAIN), *weights = field_of(groups, MEAN_G_XHAT);
+    const double *vars = field_of(groups, SPREAD);
+    int64_t count = groups->count;
+    for (int64_t i = 0; i < count; i++)
+        weights[i] = spread_weight(vars[i], op->method, op->eps_mode, op->eps * scales[i]);
+    memcpy(gains, rstds, (size_t)count * sizeof *gains);
+    /* y is xhat already. */
+    for (int64_t i = 0; plan->from_y && i < count; i++) {
+        gains[i] *= scales[i];
         field_of(groups, MEAN_HI)[i] = field_of(groups, MEAN_LO)[i] = 0;
         rstds[i] = scales[i] = 1;
+    }
+}
+
+/* Hands out this call's sums, and puts the merged ones in their place. */
+static void exchange_sums(const struct job *job, const struct panel *panel) {
+    double *g = panel->totals.hi[FIRST], *g_xhat = panel->totals.hi[SECOND];
+    for (int64_t i = 0; i < panel->groups.count; i++) {
+        if (has(job->plan, PARTIAL_SUMS))
+            *(normkit_sums *)record_of(job, PARTIAL_SUMS, panel, i) =
+                (normkit_sums){.g_hi = g[i], .g_xhat_hi = g_xhat[i]};
+        if (!has(job->plan, TOTAL_SUMS)) continue;
+        const normkit_sums *sums = record_of(job, TOTAL_SUMS, panel, i);
+        g[i] = pair_value(sums->g_hi, sums->g_lo);
+        g_xhat[i] = pair_value(sums->g_xhat_hi, sums->g_xhat_lo);
     }
 }
 
@@ -250,24 +276,21 @@ static void finish_groups(const struct job *job, const struct panel *panel) {
     const struct plan *plan = job->plan;
     const struct groups *groups = &panel->groups;
     const struct totals *totals = &panel->totals;
-    for (int64_t i = 0; i < groups->count; i++) {
-        normkit_sums sums = {0};
-        if (job->sums_gradients)
-            sums = (normkit_sums){.g_hi = total_at(totals, FIRST, i),
-                                  .g_xhat_hi = total_at(totals, SECOND, i)};
-        if (has(plan, PARTIAL_SUMS)) *(normkit_sums *)record_of(job, PARTIAL_SUMS, panel, i) = sums;
-        if (has(plan, TOTAL_SUMS))
-            sums = *(const normkit_sums *)record_of(job, TOTAL_SUMS, panel, i);
+    int64_t count = groups->count;
+    if (!job->sums_gradients) zeroed_totals(job, totals->hi[FIRST], count);
+    round_totals(totals, count);
+    if (has_any(plan, BIT(PARTIAL_SUMS) | BIT(TOTAL_SUMS))) exchange_sums(job, panel);
 
-        double *mean_g = field_of(groups, MEAN_G) + i,
-               *mean_g_xhat = field_of(groups, MEAN_G_XHAT) + i;
-        field_of(groups, DX_EXTREME)[i] = job->sums_gradients ? totals->hi[THIRD][i] : 0;
-        double count = plan->frozen ? 0 : field_of(groups, COUNT)[i];
-        double share = count > 0 ? 1 / count : 0;
-        *mean_g = count > 0 && takes_mean(plan->op) ? pair_value(sums.g_hi, sums.g_lo) * share : 0;
-        if (plan->op->method == NORMKIT_L2) share = 1;
-        *mean_g_xhat =
-            count > 0 ? pair_value(sums.g_xhat_hi, sums.g_xhat_lo) * share * *mean_g_xhat : 0;
+    double *mean_g = field_of(groups, MEAN_G), *mean_g_xhat = field_of(groups, MEAN_G_XHAT);
+    const double *sizes = field_of(groups, COUNT);
+    memcpy(field_of(groups, DX_EXTREME), totals->hi[THIRD], (size_t)count * sizeof(double));
+    bool centered = takes_mean(plan->op), averages = plan->op->method != NORMKIT_L2;
+    for (int64_t i = 0; i < count; i++) {
+        double share = plan->frozen || !(sizes[i] > 0) ? 0 : averages ? 1 / sizes[i] : 1;
+        double weight = share * mean_g_xhat[i];
+        mean_g[i] = centered && share > 0 ? totals->hi[FIRST][i] * share : 0;
+        /* A term that is left out must not bring in an overflow of its own. */
+        mean_g_xhat[i] = share > 0 && weight != 0 ? totals->hi[SECOND][i] * weight : 0;
     }
 }
 

@@ -12,10 +12,8 @@
 
 enum { WORKSPACE_ALIGNMENT = 64 };
 
-static bool any_is_f64(const struct plan *plan, uint32_t roles) {
-    for (roles &= plan->present; roles; roles &= roles - 1)
-        if (plan->operands[__builtin_ctz(roles)].dtype == NORMKIT_F64) return true;
-    return false;
+static bool any_is_f64(const struct job *job, uint32_t roles) {
+    return job->of_type[NORMKIT_F64] & roles;
 }
 
 static void choose_value(struct job *job) {
@@ -29,18 +27,22 @@ static void choose_value(struct job *job) {
     if (!is_float(x_type)) job->value_type = NORMKIT_F32;
     if (job->value == SUM) job->value_type = plan->operands[SUM].dtype;
     bool alike = plan->operands[RESIDUAL].dtype == x_type && job->value_type == x_type;
-    job->adder = alike ? x_type : working_type(any_is_f64(plan, BIT(X) | BIT(RESIDUAL)));
+    job->adder = alike ? x_type : working_type(any_is_f64(job, BIT(X) | BIT(RESIDUAL)));
 }
 
 static void choose_precision(struct job *job) {
     const struct plan *plan = job->plan;
     /* Folded parameters are checked cell by cell. Crossed ones rely on an xhat near 1. */
     bool crossed_is_wide =
-        job->geometry.crossed && (plan->given || any_is_f64(plan, BIT(GAMMA) | BIT(BETA)));
+        job->geometry.crossed && (has_given_mean(plan) || any_is_f64(job, BIT(GAMMA) | BIT(BETA)));
     job->compensated = job->value_type == NORMKIT_F64;
-    job->precision = any_is_f64(plan, BIT(OUT) | BIT(DSUM) | BIT(DSKIP)) ? WIDE_GRADIENT : 0;
+    /* A NaN in x would send its whole group's sums to f64, and with constant statistics it must not
+     * change the parameter gradients that only its neighbours feed. */
+    bool isolates = plan->given && plan->varies & plan->reduced;
+    job->precision =
+        isolates || any_is_f64(job, BIT(OUT) | BIT(DSUM) | BIT(DSKIP)) ? WIDE_GRADIENT : 0;
     if (job->compensated || crossed_is_wide ||
-        any_is_f64(plan, BIT(SKIP) | BIT(plan->backward ? DY : OUT)))
+        any_is_f64(job, BIT(SKIP) | BIT(plan->backward ? DY : OUT)))
         job->precision = WIDE_Z | WIDE_GRADIENT;
 }
 
@@ -60,6 +62,9 @@ static void describe(struct job *job, const struct plan *plan, const normkit_con
     job->plan = plan;
     job->context = context;
     job->totals = job->wave_memory = NULL;
+    memset(job->of_type, 0, sizeof job->of_type);
+    for (uint32_t roles = plan->present; roles; roles &= roles - 1)
+        job->of_type[plan->operands[__builtin_ctz(roles)].dtype] |= roles & -roles;
     normkit_cut(&job->geometry, plan);
     choose_value(job);
     choose_precision(job);

@@ -7,7 +7,8 @@ static void store_sum(const struct job *job, const struct segment *segment) {
     normkit_dtype type = job->value_type;
     struct stage stage;
     struct walk walk;
-    normkit_start_walk(&walk, job, segment, &stage, 0, type, true, type == NORMKIT_F64);
+    normkit_start_walk(&walk, job, segment, &stage,
+                       (struct needs){.type = type, .staged = true, .wide = type == NORMKIT_F64});
     while (normkit_next_tile(&walk)) {
         struct strip target = normkit_target(&walk, SUM, type, &stage.x);
         normkit_write(&walk, SUM, type, normkit_read_sum(&walk, type, target));
@@ -23,7 +24,9 @@ static void normalize_fused(struct worker *worker, const struct segment *segment
     struct walk walk;
     struct tile *tile = &walk.tile;
     normkit_start_walk(&walk, job, segment, &worker->stage,
-                       BIT(job->value) | BIT(OUT) | BIT(GAMMA) | BIT(BETA), type, false, wide);
+                       (struct needs){.roles = BIT(job->value) | BIT(OUT) | BIT(GAMMA) | BIT(BETA),
+                                      .type = type,
+                                      .wide = wide});
     tile->clamp = activation->kind != NORMKIT_NO_ACTIVATION;
     tile->low = activation->kind == NORMKIT_CLAMP ? activation->a : 0;
     tile->high = activation->kind == NORMKIT_CLAMP ? activation->b : INFINITY;
@@ -42,8 +45,10 @@ static void normalize_in_steps(struct worker *worker, const struct segment *segm
     const struct job *job = worker->job;
     normkit_dtype type = working_type(wide);
     struct walk walk;
-    normkit_start_walk(&walk, job, segment, &worker->stage, BIT(GAMMA) | BIT(BETA), type, true,
-                       wide);
+    normkit_start_walk(
+        &walk, job, segment, &worker->stage,
+        (struct needs){
+            .roles = BIT(GAMMA) | BIT(BETA), .type = type, .staged = true, .wide = wide});
     while (normkit_next_tile(&walk)) {
         struct strip z = normkit_preactivation(worker, &walk, wide);
         struct strip y = normkit_target(&walk, OUT, type, &worker->stage.z);

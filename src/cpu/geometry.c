@@ -9,14 +9,14 @@ enum {
     LEAST_REUSE = 8,
     /* Narrow rows are joined up to the width at which a run of column sums fills a tile. */
     FOLDED_WIDTH = TILE_BYTES / COLUMN_RUN_BYTES,
-    /* Elements in a panel, so that the second pass finds them in the nearest caches. */
-    PANEL_ELEMENTS = 8192,
+    /* Of x in a panel, so that the second pass finds them in the nearest caches. */
+    PANEL_BYTES = 65536,
     /* Contiguous elements that a panel should have in each slab, for the prefetcher's sake. */
     LEAST_RUN = 2048,
     CHUNK_ELEMENTS = 16384,
     /* Rows in a chunk and elements for each parameter in a band. These keep partial sums to a small
      * fraction of the data. */
-    CHUNK_ROWS = 128,
+    CHUNK_ROWS = 256,
     BAND_DEPTH = 32
 };
 
@@ -153,12 +153,12 @@ static int64_t groups_in_a_panel(const struct geometry *geometry, const struct p
     int64_t room = geometry->inner > 1 ? MAX_LINES / geometry->inner : MAX_LINES;
     if (!geometry->by_row) return room;
     int64_t size = most(plan->group_size, 1);
-    int64_t groups = PANEL_ELEMENTS / size;
+    int64_t elements = PANEL_BYTES / size_of(plan->operands[X].dtype);
+    int64_t groups = elements / size;
     if (geometry->spaces[SLABS].extent > 1)
         groups = most(groups, LEAST_RUN / (size / geometry->spaces[SLABS].extent + 1));
     /* Sums across lines are flushed once for each panel, so it needs some depth. */
-    if (geometry->crossed && plan->backward)
-        groups = most(groups, least(8, 4 * PANEL_ELEMENTS / size));
+    if (geometry->crossed && plan->backward) groups = most(groups, least(16, 2 * elements / size));
     return most(1, least(groups, room));
 }
 
@@ -187,6 +187,20 @@ static void cut_panels(struct geometry *geometry, const struct plan *plan) {
     geometry->bands = bands > 2 && bands < geometry->shared_panels ? bands & ~INT64_C(1) : bands;
 }
 
+static uint32_t direct_roles(const struct geometry *geometry, const struct plan *plan) {
+    const struct space *lines = &geometry->spaces[LINES], *along = &geometry->spaces[ALONG];
+    uint32_t direct = plan->present & (BIT(BETA + 1) - 1) & ~(lines->scattered | along->scattered);
+    if (plan->op->flags & NORMKIT_GAMMA_PLUS_ONE) direct &= ~BIT(GAMMA);
+    for (uint32_t roles = direct; roles; roles &= roles - 1) {
+        enum role role = __builtin_ctz(roles);
+        const struct space *contiguous = geometry->by_row || role >= GAMMA ? along : lines;
+        if ((contiguous->dims && step_of(plan, contiguous, role) != 1) ||
+            (geometry->fold > 1 && step_of(plan, along, role) != lines->extent))
+            direct &= ~BIT(role);
+    }
+    return direct;
+}
+
 void normkit_cut(struct geometry *geometry, const struct plan *plan) {
     struct loop loop = choose_loop(plan);
     uint32_t outer = (BIT(plan->rank) - 1) & ~(loop.kept | loop.inner | loop.along);
@@ -205,6 +219,9 @@ void normkit_cut(struct geometry *geometry, const struct plan *plan) {
     geometry->kept_shared = loop.kept & shared;
     geometry->inner = extent_of(plan, loop.inner);
     geometry->fold = choose_fold(geometry, plan);
+    geometry->scattered =
+        spaces[OWN].scattered | spaces[SHARED].scattered | spaces[SLABS].scattered;
+    geometry->direct = direct_roles(geometry, plan);
     cut_groups(geometry, plan);
     cut_panels(geometry, plan);
     geometry->uniform_cells =

@@ -37,6 +37,8 @@ struct space {
 
 struct geometry {
     struct space spaces[SPACE_COUNT];
+    uint32_t scattered; /* The roles that are scattered in OWN, SHARED or SLABS. */
+    uint32_t direct;    /* The data and crossed parameters that lie as kernels read them. */
     bool by_row;        /* Lines are rows. */
     bool crossed;       /* Parameters vary along lines. */
     bool line_cells;    /* They vary between the lines of a group, and are folded. */
@@ -68,6 +70,10 @@ static inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t parts_of(int64_t count, int64_t step) {
     return count <= step ? count > 0 : (count + step - 1) / step;
+}
+
+static inline const struct space *row_space(const struct geometry *geometry) {
+    return &geometry->spaces[geometry->by_row ? LINES : ALONG];
 }
 
 static inline bool is_linear(const struct space *space, enum role role) {

@@ -16,6 +16,8 @@ struct job {
     const struct kernels *kernels;
     struct geometry geometry;
 
+    uint32_t of_type[NORMKIT_BOOL + 1]; /* The roles that have each type. */
+
     /* What is normalized: x, the stored sum, or x + residual formed anew in `adder`'s type. */
     enum role value;
     normkit_dtype value_type, adder;
@@ -38,7 +40,8 @@ struct panel {
     struct groups groups;
     struct totals totals;
     double *partials; /* Totals for each chunk, where tasks share the panel. */
-    bool shifted;     /* Some group has a pivot or a scale. */
+    bool shifted;     /* Some group was measured with a pivot, or has a scale. */
+    bool pivoted;     /* Some group's MEAN_HI is not 0. */
 };
 
 static inline normkit_dtype working_type(bool wide) { return wide ? NORMKIT_F64 : NORMKIT_F32; }
@@ -68,9 +71,11 @@ static inline struct totals totals_from(struct totals totals, int64_t first) {
     return totals;
 }
 
-static inline double total_at(const struct totals *totals, int which, int64_t index) {
-    double hi = totals->hi[which][index];
-    return totals->lo[which] ? pair_value(hi, totals->lo[which][index]) : hi;
+/* Makes each hi the value of its pair. */
+static inline void round_totals(const struct totals *totals, int64_t count) {
+    for (int which = FIRST; which <= SECOND; which++)
+        for (int64_t i = 0; totals->lo[which] && i < count; i++)
+            totals->hi[which][i] = pair_value(totals->hi[which][i], totals->lo[which][i]);
 }
 
 static inline void add_to_total(const struct totals *totals, int which, int64_t index,

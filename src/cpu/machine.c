@@ -93,6 +93,7 @@ int64_t normkit_last_cache_bytes(void) {
     int32_t kib = atomic_load_explicit(&known, memory_order_relaxed);
     if (!kib) {
         int64_t found = find_last_cache() >> 10;
+
         kib = found < INT32_MAX ? (int32_t)found : INT32_MAX;
         atomic_store_explicit(&known, kib, memory_order_relaxed);
     }

@@ -36,8 +36,9 @@ static void sum_powers(const struct job *job, const struct segment *segment,
     _Alignas(64) double memory[5 * MAX_LINES];
 
     struct walk walk;
-    normkit_start_walk(&walk, job, segment, &stage, BIT(job->value) | BIT(MASK), job->value_type,
-                       false, is_wide(job));
+    normkit_start_walk(
+        &walk, job, segment, &stage,
+        (struct needs){BIT(job->value) | BIT(MASK), job->value_type, false, is_wide(job), true});
     walk.tile.centered = takes_mean(job->plan->op);
     walk.tile.shifted = segment->panel->shifted || has(job->plan, MASK);
     for (int i = 0; walk.tile.shifted && i < 2; i++) {
@@ -50,6 +51,7 @@ static void sum_powers(const struct job *job, const struct segment *segment,
 
     int64_t repeat = geometry->inner_step * geometry->fold;
     struct totals lines = repeat > 1 ? zeroed_totals(job, memory, groups->count * repeat) : *totals;
+    if (!has(job->plan, MASK)) lines.hi[THIRD] = NULL;
     while (normkit_next_tile(&walk)) {
         struct totals own = totals_from(lines, walk.first_line);
         use_coefficients(&walk, coefficients, is_wide(job));
@@ -92,8 +94,7 @@ static bool settle(const struct job *job, struct panel *panel, bool may_repeat) 
     int64_t count = panel->groups.count;
     if (has(job->plan, MASK))
         memcpy(field_of(&panel->groups, COUNT), totals->hi[THIRD], (size_t)count * sizeof(double));
-    for (int which = FIRST; job->compensated && which <= SECOND; which++)
-        for (int64_t i = 0; i < count; i++) totals->hi[which][i] += totals->lo[which][i];
+    round_totals(totals, count);
     struct trust trust = trust_of(job);
     return !job->kernels->common->settle(&panel->groups, totals, trust) && may_repeat &&
            refine(job, panel, trust);

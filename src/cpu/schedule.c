@@ -75,7 +75,7 @@ static bool next_panel(struct cursor *cursor, const struct job *job, struct pane
     panel->groups = (struct groups){memory, groups, groups};
     panel->totals = totals_in(job, memory + GROUP_FIELDS * groups, groups);
     panel->partials = memory + (GROUP_FIELDS + total_arrays(job)) * groups;
-    panel->shifted = false;
+    panel->shifted = panel->pivoted = false;
     return true;
 }
 

@@ -5,7 +5,7 @@
 #include "plan/rules.h"
 
 static void read_moments(const struct job *job, struct panel *panel) {
-    const struct groups *groups = &panel->groups;
+    const struct groups copy = panel->groups, *groups = &copy;
     for (int64_t i = 0; i < groups->count; i++) {
         const normkit_moments *moments = record_of(job, MOMENTS, panel, i);
         int exponent = exponent_of(moments);
@@ -119,6 +119,12 @@ static void use_moments(const struct job *job, struct panel *panel, bool saves) 
     if (has_any(plan, RUNNING_STATISTICS)) normkit_note_running(job, panel);
 }
 
+/* The mean^2 / var below which the bounds allow x * a + b, which saves a subtraction. */
+static double slack_of(const struct job *job) {
+    if (has_given_mean(job->plan)) return 0;
+    return job->value_type == NORMKIT_F32 ? 0.25 : 16;
+}
+
 void normkit_find_statistics(const struct wave *wave) {
     const struct job *job = wave->job;
     const struct plan *plan = job->plan;
@@ -130,6 +136,7 @@ void normkit_find_statistics(const struct wave *wave) {
             read_plain_statistics(job, panel);
         else
             use_moments(job, panel, saves);
-        job->kernels->common->classify(&panel->groups, !plan->given);
+        if (job->value_type != NORMKIT_F64)
+            panel->pivoted = job->kernels->common->narrow_groups(&panel->groups, slack_of(job));
     }
 }

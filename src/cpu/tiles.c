@@ -4,6 +4,8 @@
 #define FOUR(value) value, value, value, value
 #define ALL_LANES(value) FOUR(FOUR(value)), FOUR(FOUR(value))
 
+enum { ROWS_AHEAD = COLUMN_RUN_BYTES / sizeof(float) };
+
 /* An absent gamma or beta. */
 static const float narrow_ones[MAX_LANES] = {ALL_LANES(1)};
 static const double wide_ones[MAX_LANES] = {ALL_LANES(1)};
@@ -37,65 +39,59 @@ int64_t normkit_first_block(struct block *block, const struct job *job,
     return units;
 }
 
-static const struct space *row_space(const struct geometry *geometry) {
-    return &geometry->spaces[geometry->by_row ? LINES : ALONG];
-}
-
-static const struct space *column_space(const struct geometry *geometry) {
-    return &geometry->spaces[geometry->by_row ? ALONG : LINES];
-}
-
 static bool is_direct(const struct walk *walk, enum role role, normkit_dtype type) {
-    const struct plan *plan = walk->job->plan;
-    const struct geometry *geometry = &walk->job->geometry;
-    const struct space *rows = row_space(geometry), *columns = column_space(geometry);
-    if (plan->operands[role].dtype != type || (rows->scattered | columns->scattered) & BIT(role))
-        return false;
-    if (columns->dims && step_of(plan, columns, role) != 1) return false;
-    return geometry->fold == 1 || step_of(plan, rows, role) == walk->rest.groups * geometry->inner;
-}
-
-static bool is_direct_parameter(const struct job *job, enum role role, normkit_dtype type) {
-    const struct plan *plan = job->plan;
-    const struct space *spaces = job->geometry.spaces;
-    if (role == GAMMA && plan->op->flags & NORMKIT_GAMMA_PLUS_ONE) return false;
-    return plan->operands[role].dtype == type && is_linear(&spaces[LINES], role) &&
-           is_linear(&spaces[ALONG], role) && step_of(plan, &spaces[ALONG], role) == 1;
+    return walk->direct & BIT(role) && walk->job->plan->operands[role].dtype == type;
 }
 
 static bool varies_between_lines(const struct job *job) {
     return job->plan->varies & job->geometry.spaces[LINES].dims;
 }
 
+/* Where the pass will soon be, if hardware prefetchers cannot tell. */
+static int64_t bytes_ahead(const struct walk *walk) {
+    const struct job *job = walk->job;
+    const struct geometry *geometry = &job->geometry;
+    const struct space *spaces = geometry->spaces;
+    int64_t size = size_of(job->plan->operands[X].dtype);
+    int64_t next_panel = walk->rest.groups * step_of(job->plan, &spaces[KEPT], X) * size;
+    if (!(walk->direct & BIT(X))) return 0;
+    if (geometry->by_row)
+        return job->stream && (job->measures || job->sums_gradients) ? next_panel : 0;
+    int64_t row = step_of(job->plan, &spaces[ALONG], X) * size;
+    if (!walk->needs.sums && row == next_panel) return 0;
+    return spaces[ALONG].extent <= 4 * ROWS_AHEAD ? next_panel : row * geometry->fold * ROWS_AHEAD;
+}
+
 void normkit_start_walk(struct walk *walk, const struct job *job, const struct segment *segment,
-                        struct stage *stage, uint32_t roles, normkit_dtype type, bool staged,
-                        bool wide) {
-    const struct plan *plan = job->plan;
+                        struct stage *stage, struct needs needs) {
+    const struct geometry *geometry = &job->geometry;
     walk->job = job;
     walk->stage = stage;
     walk->rest = *segment;
+    walk->needs = needs;
     walk->block.along = walk->block.lines = 0;
-    walk->capacity = wide || job->adder == NORMKIT_F64 ? TILE_BYTES / sizeof(double)
-                                                       : TILE_BYTES / sizeof(float);
-    walk->stages_params = false;
-    walk->reads_beta = roles & BIT(BETA);
+    walk->capacity = needs.wide || job->adder == NORMKIT_F64 ? TILE_BYTES / sizeof(double)
+                                                             : TILE_BYTES / sizeof(float);
+    /* Rows can be joined only whole. */
+    bool whole = geometry->fold == 1 || segment->groups == geometry->spaces[KEPT].extent;
+    walk->direct = geometry->direct & (whole ? UINT32_MAX : BIT(GAMMA) | BIT(BETA));
+
+    uint32_t roles = needs.roles & job->plan->present;
+    uint32_t parameters = geometry->crossed ? roles & (BIT(GAMMA) | BIT(BETA)) : 0;
+    uint32_t data = roles & ~(BIT(GAMMA) | BIT(BETA));
+    walk->stages_params = parameters & ~(walk->direct & job->of_type[working_type(needs.wide)]);
+    walk->stages_data = needs.staged || data & BIT(RESIDUAL) ||
+                        data & ~(walk->direct & job->of_type[needs.type]) ||
+                        (walk->stages_params && varies_between_lines(job));
     walk->parameters_type = NORMKIT_ABSENT;
-    for (roles &= plan->present; roles; roles &= roles - 1) {
-        enum role role = __builtin_ctz(roles);
-        if (role == GAMMA || role == BETA)
-            walk->stages_params |=
-                job->geometry.crossed && !is_direct_parameter(job, role, working_type(wide));
-        else
-            staged |= role == RESIDUAL || role == MASK || !is_direct(walk, role, type);
-    }
-    walk->stages_data = staged || (walk->stages_params && varies_between_lines(job));
 
     struct tile *tile = &walk->tile;
-    tile->by_row = job->geometry.by_row;
-    tile->crossed = job->geometry.crossed;
+    tile->by_row = geometry->by_row;
+    tile->crossed = geometry->crossed;
+    tile->pivoted = segment->panel->pivoted;
     tile->mask = NULL;
     tile->stream = tile->clamp = false;
-    tile->ahead = 0;
+    tile->ahead = geometry->by_row && !job->stream ? 0 : bytes_ahead(walk);
 }
 
 /* The most of ALONG, and of LINES, that the tile at `at` may span. */
@@ -108,6 +104,8 @@ static void size_tile(struct walk *walk) {
     if (walk->stages_params || walk->stages_data) along = least(along, walk->capacity);
     if (walk->stages_data && geometry->by_row) {
         lines = walk->capacity / along;
+    } else if (walk->stages_data && !walk->needs.sums) {
+        along = least(along, walk->capacity / lines / geometry->fold * geometry->fold);
     } else if (walk->stages_data) {
         /* Whole runs of column sums, so that staging leaves their bits alone. */
         int64_t width = TILE_BYTES / COLUMN_RUN_BYTES;
@@ -161,11 +159,13 @@ static struct region region_of(const struct walk *walk, enum role role) {
                             : (struct region){offset, along, lines};
 }
 
-static void *address_of(const struct walk *walk, enum role role) {
+/* For an operand that is direct. */
+static inline void *address_of(const struct walk *walk, enum role role) {
     const struct job *job = walk->job;
     const struct operand *operand = &job->plan->operands[role];
-    int64_t offset = outer_offset(job, role, &walk->at) + offset_in(job, role, &walk->at, LINES) +
-                     offset_in(job, role, &walk->at, ALONG);
+    int64_t offset = outer_offset(job, role, &walk->at) +
+                     linear_offset(job, role, &walk->at, LINES) +
+                     linear_offset(job, role, &walk->at, ALONG);
     return operand->data + offset * size_of(operand->dtype);
 }
 
@@ -189,7 +189,8 @@ struct strip normkit_read(const struct walk *walk, enum role role, normkit_dtype
 
 void normkit_write(const struct walk *walk, enum role role, normkit_dtype type,
                    struct strip strip) {
-    if (!walk->stages_data || strip.data == address_of(walk, role)) return;
+    if (!walk->stages_data || (is_direct(walk, role, type) && strip.data == address_of(walk, role)))
+        return;
     struct region region = region_of(walk, role);
     normkit_scatter(walk->job, role, &region, type, strip.data);
 }
@@ -238,7 +239,7 @@ static struct crossed read_parameter(const struct walk *walk, enum role role, no
     const struct plan *plan = job->plan;
     const void *ones = type == NORMKIT_F64 ? (const void *)wide_ones : narrow_ones;
     if (!has(plan, role)) return (struct crossed){role == GAMMA ? ones : &zeros, 0, 0};
-    if (is_direct_parameter(job, role, type))
+    if (is_direct(walk, role, type))
         return (struct crossed){address_of(walk, role),
                                 step_of(plan, &job->geometry.spaces[LINES], role), 1};
 
@@ -255,5 +256,6 @@ void normkit_read_crossed(struct walk *walk, normkit_dtype type) {
     if (!walk->tile.crossed || walk->parameters_type == type) return;
     walk->parameters_type = type;
     walk->tile.gamma = read_parameter(walk, GAMMA, type, &walk->stage->gamma);
-    if (walk->reads_beta) walk->tile.beta = read_parameter(walk, BETA, type, &walk->stage->beta);
+    if (walk->needs.roles & BIT(BETA))
+        walk->tile.beta = read_parameter(walk, BETA, type, &walk->stage->beta);
 }

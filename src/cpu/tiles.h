@@ -24,6 +24,15 @@ struct stage {
     uint8_t mask[TILE_BYTES / sizeof(float) + MAX_LANES];
 };
 
+/* What a pass will ask of each tile. */
+struct needs {
+    uint32_t roles;
+    normkit_dtype type; /* That of the data among them. */
+    bool staged;        /* Some buffer will be used, even if none of them needs one. */
+    bool wide;          /* Some buffer will hold f64. */
+    bool sums;          /* The pass sums along lines. */
+};
+
 struct walk {
     const struct job *job;
     struct stage *stage;
@@ -31,7 +40,8 @@ struct walk {
     int64_t capacity;   /* Elements in a buffer. */
     bool stages_data;   /* A tile must fit a buffer. */
     bool stages_params; /* A line must. */
-    bool reads_beta;
+    struct needs needs;
+    uint32_t direct;    /* The roles that lie as kernels want them, given the right type. */
     struct block block; /* What is being cut into tiles. */
 
     /* The current tile. */
@@ -46,11 +56,8 @@ struct walk {
 int64_t normkit_first_block(struct block *block, const struct job *job,
                             const struct segment *segment);
 
-/* `roles` are the operands that will be asked for, data as `type`. `staged` says that some buffer
- * will be used even if none of them needs one, and `wide` that one will hold f64. */
 void normkit_start_walk(struct walk *walk, const struct job *job, const struct segment *segment,
-                        struct stage *stage, uint32_t roles, normkit_dtype type, bool staged,
-                        bool wide);
+                        struct stage *stage, struct needs needs);
 bool normkit_next_tile(struct walk *walk);
 
 /* The tile of an operand. */

@@ -110,7 +110,7 @@ static void write_gradient_pieces(const void *work, int64_t first, int64_t end) 
                 collect(collection, &region.columns, totals.lo[which],
                         &(struct totals){{lo}, {NULL}});
         }
-        for (int64_t i = 0; job->compensated && i < count; i++) hi[i] = pair_value(hi[i], lo[i]);
+        round_totals(&sums, count);
         normkit_scatter(job, collection->role, &region, NORMKIT_F64, hi);
     }
 }
@@ -164,8 +164,7 @@ static void update_running_piece(const struct collection *collection, const stru
         fill(sums[array], count, 0);
         fill(lo, count, 0);
         collect(collection, &region->columns, job->totals + array * plan->totals, &totals);
-        for (int64_t i = 0; job->compensated && i < count; i++)
-            sums[array][i] = total_at(&totals, FIRST, i);
+        round_totals(&totals, count);
     }
     double *presence = sums[PRESENCE];
     for (int array = NEW_MEAN; array <= NEW_VAR; array++) {

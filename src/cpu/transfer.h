@@ -26,8 +26,16 @@ static inline int64_t offset_in(const struct job *job, enum role role, const str
     return offset_of(job->plan, &job->geometry.spaces[name], role, block->index[name]);
 }
 
+static inline int64_t linear_offset(const struct job *job, enum role role,
+                                    const struct block *block, enum space_name name) {
+    return block->index[name] * step_of(job->plan, &job->geometry.spaces[name], role);
+}
+
 static inline int64_t outer_offset(const struct job *job, enum role role,
                                    const struct block *block) {
+    if (!(job->geometry.scattered & BIT(role)))
+        return linear_offset(job, role, block, OWN) + linear_offset(job, role, block, SHARED) +
+               linear_offset(job, role, block, SLABS);
     return offset_in(job, role, block, OWN) + offset_in(job, role, block, SHARED) +
            offset_in(job, role, block, SLABS);
 }

@@ -1,7 +1,7 @@
 /* From statistics and parameters to the coefficients of lines, formed in f64 and rounded once.
  *
- * The pivot is the mean rounded to the working type, so x - pivot does not cancel; what that
- * rounding left over is folded into the offset. */
+ * The pivot, MEAN_HI, is near enough to the mean that x - pivot does not cancel; the rest of the
+ * mean is folded into the offset. */
 #ifndef NORMKIT_CPU_KERNELS_COEFFICIENTS_H
 #define NORMKIT_CPU_KERNELS_COEFFICIENTS_H
 
@@ -45,10 +45,9 @@ static bool forward_coefficients(const struct cells *cells, bool wide) {
     int64_t count = groups->count, any = 0, *extreme = cells->extreme;
 #pragma omp simd reduction(| : any)
     for (int64_t i = 0; i < count; i++) {
-        float pivot = (float)hi[i];
         double slope = gamma[i] * rstd[i];
-        double offset = beta[i] - ((hi[i] - pivot) + lo[i]) * slope;
-        out[PIVOT][i] = pivot;
+        double offset = beta[i] - lo[i] * slope;
+        out[PIVOT][i] = (float)hi[i];
         out[SLOPE][i] = (float)slope;
         out[OFFSET][i] = (float)offset;
         int64_t flag = (int64_t)(flagged[i] != 0) | is_outside(slope, FLT_MIN, 0x1p127) |
@@ -82,7 +81,7 @@ static bool gradient_coefficients(const struct cells *cells, bool wide) {
         return false;
     }
     const struct groups *groups = &cells->groups;
-    const double *hi = field_of(groups, MEAN_HI), *lo = field_of(groups, MEAN_LO);
+    const double *lo = field_of(groups, MEAN_LO);
     const double *rstd = field_of(groups, GROUP_RSTD), *gain = field_of(groups, DX_GAIN);
     const double *mean_g = field_of(groups, MEAN_G), *mean_g_xhat = field_of(groups, MEAN_G_XHAT);
     const double *flagged = field_of(groups, DX_EXTREME), *gamma = cells->gamma;
@@ -92,7 +91,7 @@ static bool gradient_coefficients(const struct cells *cells, bool wide) {
     for (int64_t i = 0; i < count; i++) {
         double weight = gamma[i] * gain[i];
         double slope = -mean_g_xhat[i] * gain[i] * rstd[i];
-        double offset = -mean_g[i] * gain[i] - ((hi[i] - (float)hi[i]) + lo[i]) * slope;
+        double offset = -mean_g[i] * gain[i] - lo[i] * slope;
         out[WEIGHT][i] = (float)weight;
         out[DX_SLOPE][i] = (float)slope;
         out[DX_OFFSET][i] = (float)offset;

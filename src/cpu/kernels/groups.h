@@ -21,6 +21,7 @@ static void add_sums(double *hi, double *lo, const double *more_hi, const double
 
 static void add_totals(const struct totals *to, const struct totals *from, int64_t count) {
     for (int which = FIRST; which <= THIRD; which++) {
+        if (!to->hi[which] || !from->hi[which]) continue;
         bool paired = which != THIRD;
         add_sums(to->hi[which], paired ? to->lo[which] : NULL, from->hi[which],
                  paired ? from->lo[which] : NULL, count);
@@ -57,7 +58,7 @@ static void collapse_sums(double *hi, double *lo, int64_t count, int64_t repeat,
 }
 
 static void collapse(const struct totals *totals, int64_t count, int64_t repeat, int64_t fold) {
-    for (int which = FIRST; which <= THIRD; which++)
+    for (int which = FIRST; repeat * fold > 1 && which <= THIRD && totals->hi[which]; which++)
         collapse_sums(totals->hi[which], which != THIRD ? totals->lo[which] : NULL, count, repeat,
                       fold);
 }
@@ -83,22 +84,30 @@ static bool settle(const struct groups *groups, const struct totals *totals, str
 
 /* The limits leave xhat, and its products with any dy that backward keeps in f32, in the normal
  * range. NaN is within them, since it comes out as NaN in any precision. */
-static void classify(const struct groups *groups, bool measured) {
-    const double *means = field_of(groups, MEAN_HI), *rstds = field_of(groups, GROUP_RSTD);
-    const double *scales = field_of(groups, GROUP_SCALE), *vars = field_of(groups, SPREAD);
+static bool narrow_groups(const struct groups *groups, double slack) {
+    const double *rstds = field_of(groups, GROUP_RSTD), *scales = field_of(groups, GROUP_SCALE);
+    const double *vars = field_of(groups, SPREAD);
+    double *hi = field_of(groups, MEAN_HI), *lo = field_of(groups, MEAN_LO);
     double *extreme = field_of(groups, EXTREME);
-    double most_var = measured ? 0x1p80 : INFINITY, least_xhat_square = measured ? 0x1p-64 : 0;
-    int64_t count = groups->count;
-#pragma omp simd
+    double most_var = slack > 0 ? 0x1p80 : INFINITY, least_xhat_square = slack > 0 ? 0x1p-64 : 0;
+    int64_t count = groups->count, pivoted = 0;
+#pragma omp simd reduction(| : pivoted)
     for (int64_t i = 0; i < count; i++) {
-        double rstd = fabs(rstds[i]);
+        double mean = hi[i], var = fabs(vars[i]), rstd = fabs(rstds[i]);
         double flag = scales[i] != 1 ? 1 : 0;
-        flag = fabs(means[i]) > 0x1p60 ? 1 : flag;
-        flag = rstd > 0x1p50 ? 1 : flag;
-        flag = rstd < 0x1p-50 ? rstd + flag : flag;
-        flag = vars[i] > most_var ? 1 : flag;
-        extreme[i] = fabs(vars[i]) * rstd * rstd < least_xhat_square ? vars[i] + flag : flag;
+        flag = fabs(mean) > 0x1p60 ? 1 : flag;
+        flag = rstd > 0x1p44 ? 1 : flag;
+        flag = rstd < 0x1p-44 ? rstd + flag : flag;
+        flag = var > most_var ? 1 : flag;
+        flag = var * rstd * rstd < least_xhat_square ? var + flag : flag;
+        double pivot = mean * mean < slack * var ? 0 : mean;
+        pivot = flag != 0 ? mean : (double)(float)pivot;
+        extreme[i] = flag;
+        hi[i] = pivot;
+        lo[i] += flag != 0 ? 0 : mean - pivot;
+        pivoted |= (int64_t)(pivot != 0);
     }
+    return pivoted;
 }
 
 static void derive(const struct groups *groups, const normkit_op *op, bool measured) {

@@ -4,16 +4,25 @@
 
 #include "cpu/kernels/operands.h"
 
-enum formula { NORMALIZED, CLAMPED, GRADIENT };
+enum formula { NORMALIZED, CLAMPED, GRADIENT, FROZEN_GRADIENT };
+
+/* All give the same bits. PREFETCHING suits any tile, and the others are faster where they apply.
+ */
+enum pace { UNPIVOTED, CACHED, PREFETCHING, STREAMING };
 
 struct variant {
     enum formula formula;
+    enum pace pace;
     bool by_row, crossed;
 };
 
+/* Columns keep their coefficients in registers for this many rows. */
+enum { ROW_BATCH = 4 };
+
 INLINE vec normalized(const struct tile *tile, struct variant variant, const struct line *line,
                       struct place at) {
-    vec z = standardize(read_at(tile->x, at), line);
+    vec d = deviation(read_at(tile->x, at), line, variant.pace != UNPIVOTED);
+    vec z = vec_fma(d, line->slope, line->offset);
     if (variant.crossed)
         z = vec_fma(z, crossed_at(tile->gamma, variant.by_row, at),
                     crossed_at(tile->beta, variant.by_row, at));
@@ -28,49 +37,103 @@ INLINE vec gradient(const struct tile *tile, struct variant variant, const struc
     vec g = read_at(tile->dy, at);
     if (variant.crossed) g = vec_mul(g, crossed_at(tile->gamma, variant.by_row, at));
     vec through_statistics = vec_splat(0);
-    if (!tile->frozen)
-        through_statistics = vec_fma(deviation(read_at(tile->x, at), line, NORMKIT_WIDE),
-                                     line->dx_slope, line->dx_offset);
+    if (variant.formula == GRADIENT)
+        through_statistics =
+            vec_fma(deviation(read_at(tile->x, at), line, variant.pace != UNPIVOTED),
+                    line->dx_slope, line->dx_offset);
     vec dx = vec_fma(g, line->weight, through_statistics);
     return NORMKIT_WIDE ? vec_mul(vec_mul(dx, line->gain), line->scale) : dx;
 }
 
-INLINE void map_step(const struct tile *tile, struct variant variant, const struct line *of_row,
+INLINE vec result_at(const struct tile *tile, struct variant variant, const struct line *line,
                      struct place at) {
-    bool backward = variant.formula == GRADIENT;
-    struct line line = variant.by_row ? *of_row : line_at(tile, false, backward, at);
-    if (tile->ahead) {
-        read_ahead(tile->x, at, tile->ahead);
+    bool backward = variant.formula >= GRADIENT;
+    if (variant.pace >= PREFETCHING && at.count == LANES) {
+        if (variant.formula != FROZEN_GRADIENT) read_ahead(tile->x, at, tile->ahead);
         if (backward) read_ahead(tile->dy, at, tile->ahead);
+        if (variant.pace == PREFETCHING) read_ahead(tile->out, at, tile->ahead);
     }
-    vec result =
-        backward ? gradient(tile, variant, &line, at) : normalized(tile, variant, &line, at);
-    vec_write(address_of(tile->out, at), result, at.count, tile->stream);
+    return backward ? gradient(tile, variant, line, at) : normalized(tile, variant, line, at);
 }
 
-INLINE void map_rows(const struct tile *shared, struct variant variant) {
-    /* A private copy, which the compiler knows that no store can change. */
-    const struct tile copy = *shared, *tile = &copy;
-    int rest = (int)(tile->columns % LANES);
+INLINE void write_at(const struct tile *tile, struct variant variant, struct place at, vec result) {
+    vec_write(address_of(tile->out, at), result, at.count, variant.pace == STREAMING);
+}
+
+INLINE void map_step(const struct tile *tile, struct variant variant, const struct line *line,
+                     struct place at) {
+    write_at(tile, variant, at, result_at(tile, variant, line, at));
+}
+
+INLINE void map_row_lines(const struct tile *tile, struct variant variant, int rest) {
     for (int64_t row = 0; row < tile->rows; row++) {
         struct place at = {row, 0, LANES};
-        struct line line = {0};
-        if (variant.by_row) line = line_at(tile, true, variant.formula == GRADIENT, at);
-        for (; at.column + LANES <= tile->columns; at.column += LANES)
+        struct line line = line_at(tile, true, variant.formula >= GRADIENT, at);
+        for (; at.column < tile->columns - rest; at.column += LANES)
             map_step(tile, variant, &line, at);
         if (rest) map_step(tile, variant, &line, (struct place){row, at.column, rest});
     }
 }
 
+INLINE void map_column_lines(const struct tile *tile, struct variant variant, int rest) {
+    bool backward = variant.formula >= GRADIENT;
+    /* Streaming stores combine only if they come in order. */
+    int batch = variant.pace == STREAMING || !NORMKIT_TUNED ? 1 : ROW_BATCH / (1 + backward);
+    for (int64_t row = 0; row < tile->rows; row += batch) {
+        int64_t end = row + batch < tile->rows ? row + batch : tile->rows;
+        int64_t column = 0;
+        for (; end == row + batch && column < tile->columns - rest; column += LANES) {
+            struct line line = line_at(tile, false, backward, (struct place){row, column, LANES});
+            /* All loads first: rows a page apart would seem to wait for one another's stores. */
+            vec results[ROW_BATCH];
+#pragma GCC unroll 4
+            for (int next = 0; next < batch; next++)
+                results[next] =
+                    result_at(tile, variant, &line, (struct place){row + next, column, LANES});
+#pragma GCC unroll 4
+            for (int next = 0; next < batch; next++)
+                write_at(tile, variant, (struct place){row + next, column, LANES}, results[next]);
+        }
+        for (; column < tile->columns; column += LANES) {
+            struct place at = {row, column, column < tile->columns - rest ? LANES : rest};
+            struct line line = line_at(tile, false, backward, at);
+            for (; at.row < end; at.row++) map_step(tile, variant, &line, at);
+        }
+    }
+}
+
+INLINE void map_lines(const struct tile *shared, struct variant variant) {
+    /* A private copy, which the compiler knows that no store can change. */
+    const struct tile tile = *shared;
+    int rest = (int)((uint64_t)tile.columns % LANES);
+    if (variant.by_row)
+        map_row_lines(&tile, variant, rest);
+    else
+        map_column_lines(&tile, variant, rest);
+}
+
+INLINE void map_at_pace(const struct tile *tile, enum formula formula, bool by_row, bool crossed) {
+    /* Code size goes to the everyday variants. */
+    bool tuned = NORMKIT_TUNED && formula != FROZEN_GRADIENT && (by_row || !crossed);
+    if (tuned && tile->stream)
+        map_lines(tile, (struct variant){formula, STREAMING, by_row, crossed});
+    else if (!tuned || NORMKIT_WIDE || tile->ahead)
+        map_lines(tile, (struct variant){formula, PREFETCHING, by_row, crossed});
+    else if (tile->pivoted)
+        map_lines(tile, (struct variant){formula, CACHED, by_row, crossed});
+    else
+        map_lines(tile, (struct variant){formula, UNPIVOTED, by_row, crossed});
+}
+
 INLINE void map_tile(const struct tile *tile, enum formula formula) {
     if (tile->by_row && tile->crossed)
-        map_rows(tile, (struct variant){formula, true, true});
+        map_at_pace(tile, formula, true, true);
     else if (tile->by_row)
-        map_rows(tile, (struct variant){formula, true, false});
+        map_at_pace(tile, formula, true, false);
     else if (tile->crossed)
-        map_rows(tile, (struct variant){formula, false, true});
+        map_at_pace(tile, formula, false, true);
     else
-        map_rows(tile, (struct variant){formula, false, false});
+        map_at_pace(tile, formula, false, false);
 }
 
 static void normalize(const struct tile *tile) {
@@ -80,6 +143,11 @@ static void normalize(const struct tile *tile) {
         map_tile(tile, NORMALIZED);
 }
 
-static void input_gradient(const struct tile *tile) { map_tile(tile, GRADIENT); }
+static void input_gradient(const struct tile *tile) {
+    if (tile->frozen)
+        map_tile(tile, FROZEN_GRADIENT);
+    else
+        map_tile(tile, GRADIENT);
+}
 
 #endif

@@ -57,12 +57,13 @@ INLINE struct line line_at(const struct tile *tile, bool by_row, bool gradient, 
 }
 
 /* Scaling by a power of two is exact, so this rounds once, and not at all near the pivot. */
-INLINE vec deviation(vec x, const struct line *line, bool scaled) {
-    return vec_sub(scaled ? vec_mul(x, line->scale) : x, line->pivot);
+INLINE vec scaled_deviation(vec x, const struct line *line) {
+    return vec_sub(vec_mul(x, line->scale), line->pivot);
 }
 
-INLINE vec standardize(vec x, const struct line *line) {
-    return vec_fma(deviation(x, line, NORMKIT_WIDE), line->slope, line->offset);
+INLINE vec deviation(vec x, const struct line *line, bool pivoted) {
+    if (NORMKIT_WIDE) return scaled_deviation(x, line);
+    return pivoted ? vec_sub(x, line->pivot) : x;
 }
 
 #endif

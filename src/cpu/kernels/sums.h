@@ -9,9 +9,15 @@ enum terms {
     SQUARES,        /* x^2 */
     POWERS,         /* x, x^2 */
     SHIFTED_POWERS, /* d, d^2, and the count if there is a mask */
-    GRADIENTS,      /* dy, dy * xhat, |dy| */
-    WEIGHTED,       /* g, g * xhat, |dy| */
-    ACROSS          /* dy, dy * xhat */
+    GRADIENTS,      /* dy, dy * xhat */
+    WEIGHTED,       /* g, g * xhat */
+    ACROSS          /* dy, dy * xhat, over elements of different lines */
+};
+
+/* A sum, and whether it takes the care that a pivot or a mask calls for. */
+struct summing {
+    enum terms terms;
+    bool by_row, careful;
 };
 
 enum { COLUMN_RUN = COLUMN_RUN_BYTES / sizeof(real), QUARTERS = 4 };
@@ -31,9 +37,7 @@ INLINE int64_t row_run(enum terms terms) {
 INLINE bool has_sum(const struct tile *tile, const struct totals *totals, enum terms terms,
                     int which) {
     if (which == FIRST) return terms == ACROSS ? totals->hi[FIRST] != NULL : terms != SQUARES;
-    if (which == SECOND) return true;
-    if (terms == SHIFTED_POWERS) return tile->mask != NULL;
-    return !NORMKIT_WIDE && (terms == GRADIENTS || terms == WEIGHTED);
+    return which == SECOND || (terms == SHIFTED_POWERS && tile->mask);
 }
 
 struct run {
@@ -106,21 +110,21 @@ INLINE void add_columns(const struct run *run, enum terms terms, int which, doub
 
 #endif
 
-INLINE vec valid_only(vec v, const struct tile *tile, struct place at) {
-    if (tile->mask) v = vec_keep(v, tile->mask + at.row * tile->columns + at.column);
+INLINE vec valid_only(vec v, const struct tile *tile, struct summing how, struct place at) {
+    if (how.careful && tile->mask) v = vec_keep(v, tile->mask + at.row * tile->columns + at.column);
     return vec_first(v, at.count);
 }
 
-INLINE void add_powers(struct run *run, const struct tile *tile, enum terms terms,
+INLINE void add_powers(struct run *run, const struct tile *tile, struct summing how,
                        const struct line *line, struct place at) {
     vec d = read_at(tile->x, at);
-    if (terms == SHIFTED_POWERS) {
-        d = valid_only(deviation(d, line, true), tile, at);
-        run->sums[THIRD] = vec_add(run->sums[THIRD], valid_only(vec_splat(1), tile, at));
+    if (how.terms == SHIFTED_POWERS) {
+        d = valid_only(scaled_deviation(d, line), tile, how, at);
+        run->sums[THIRD] = vec_add(run->sums[THIRD], valid_only(vec_splat(1), tile, how, at));
     }
 #if !NORMKIT_WIDE && !STORED_16
     /* Widening straight from memory saves a shuffle for each register. */
-    bool from_memory = terms != SHIFTED_POWERS && at.count == LANES;
+    bool from_memory = how.terms != SHIFTED_POWERS && at.count == LANES;
 #pragma GCC unroll 4
     for (int quarter = 0; quarter < QUARTERS; quarter++) {
         dreg part = from_memory
@@ -135,109 +139,135 @@ INLINE void add_powers(struct run *run, const struct tile *tile, enum terms term
 #endif
 }
 
-INLINE void add_terms(struct run *run, const struct tile *tile, enum terms terms, bool by_row,
+/* Along a line, f32 sums g * d and turns that into g * xhat once for each run. */
+INLINE bool defers_xhat(enum terms terms) {
+    return !NORMKIT_WIDE && (terms == GRADIENTS || terms == WEIGHTED);
+}
+
+INLINE void add_terms(struct run *run, const struct tile *tile, struct summing how,
                       struct place at) {
-    struct line line = line_at(tile, by_row, false, at);
-    if (terms <= SHIFTED_POWERS) {
-        add_powers(run, tile, terms, &line, at);
+    struct line line = line_at(tile, how.by_row, false, at);
+    if (how.terms <= SHIFTED_POWERS) {
+        add_powers(run, tile, how, &line, at);
         return;
     }
-    vec xhat = valid_only(standardize(read_at(tile->x, at), &line), tile, at);
-    vec dy = read_at(tile->dy, at);
-    vec g = terms == WEIGHTED ? vec_mul(dy, crossed_at(tile->gamma, by_row, at)) : dy;
+    vec xhat = deviation(read_at(tile->x, at), &line, how.careful);
+    if (!defers_xhat(how.terms)) xhat = vec_fma(xhat, line.slope, line.offset);
+    vec g = read_at(tile->dy, at);
+    if (how.terms == WEIGHTED) g = vec_mul(g, crossed_at(tile->gamma, how.by_row, at));
     run->sums[FIRST] = vec_add(run->sums[FIRST], g);
-    run->sums[SECOND] = vec_fma(g, xhat, run->sums[SECOND]);
-    run->sums[THIRD] = vec_add(run->sums[THIRD], vec_abs(dy));
+    run->sums[SECOND] = vec_fma(g, valid_only(xhat, tile, how, at), run->sums[SECOND]);
 }
 
-INLINE void sum_along_rows(const struct tile *shared, const struct totals *totals, enum terms terms,
-                           bool by_row) {
-    const struct tile copy = *shared, *tile = &copy;
-    for (int64_t row = 0; row < tile->rows; row++)
-        for (int64_t column = 0; column < tile->columns;) {
-            int64_t end = column + row_run(terms);
-            if (end > tile->columns) end = tile->columns;
-            struct run run = empty_run();
-            for (; column + LANES <= end; column += LANES)
-                add_terms(&run, tile, terms, by_row, (struct place){row, column, LANES});
-            if (column < end)
-                add_terms(&run, tile, terms, by_row,
-                          (struct place){row, column, (int)(end - column) % LANES});
-            column = end;
-#pragma GCC unroll 3
-            for (int which = FIRST; which <= THIRD; which++) {
-                if (!has_sum(tile, totals, terms, which)) continue;
-                double total = run_total(&run, terms, which);
-                if (NORMKIT_WIDE && which != THIRD && totals->lo[which])
-                    add_exactly(totals->hi[which] + row, totals->lo[which] + row, total);
-                else
-                    totals->hi[which][row] += total;
-            }
-        }
+INLINE void end_run(struct run *run, const struct tile *tile, struct summing how, struct place at) {
+    if (!defers_xhat(how.terms)) return;
+    struct line line = line_at(tile, how.by_row, false, at);
+    run->sums[SECOND] =
+        vec_fma(run->sums[SECOND], line.slope, vec_mul(run->sums[FIRST], line.offset));
 }
 
-INLINE void sum_column_run(const struct tile *tile, const struct totals *totals, enum terms terms,
-                           bool by_row, struct place at, int64_t end) {
+/* Sums `steps` whole steps of a row from `at` on, and then `rest` more columns. */
+INLINE void sum_row_run(const struct tile *tile, const struct totals *totals, struct summing how,
+                        struct place at, int64_t steps, int rest) {
     struct run run = empty_run();
-    for (; at.row < end; at.row++) {
-        /* Hardware prefetchers lose track of this many rows at once. */
-        if (terms != ACROSS) {
-            read_ahead(tile->x, at, tile->x.stride * COLUMN_RUN * (int64_t)sizeof(stored));
-            if (terms > SHIFTED_POWERS)
-                read_ahead(tile->dy, at, tile->dy.stride * COLUMN_RUN * (int64_t)sizeof(stored));
-        }
-        add_terms(&run, tile, terms, by_row, at);
-    }
+    for (int64_t end = at.column + steps * LANES; at.column < end; at.column += LANES)
+        add_terms(&run, tile, how, at);
+    if (rest) add_terms(&run, tile, how, (struct place){at.row, at.column, rest});
+    end_run(&run, tile, how, at);
 #pragma GCC unroll 3
     for (int which = FIRST; which <= THIRD; which++) {
-        if (!has_sum(tile, totals, terms, which)) continue;
-        double *lo = which != THIRD && totals->lo[which] ? totals->lo[which] + at.column : NULL;
-        add_columns(&run, terms, which, totals->hi[which] + at.column, lo, at.count);
+        if (!has_sum(tile, totals, how.terms, which)) continue;
+        double total = run_total(&run, how.terms, which);
+        if (NORMKIT_WIDE && which != THIRD && totals->lo[which])
+            add_exactly(totals->hi[which] + at.row, totals->lo[which] + at.row, total);
+        else
+            totals->hi[which][at.row] += total;
     }
 }
 
-INLINE void sum_down_columns(const struct tile *shared, const struct totals *totals,
-                             enum terms terms, bool by_row) {
-    const struct tile copy = *shared, *tile = &copy;
+INLINE void sum_along_rows(const struct tile *tile, const struct totals *totals,
+                           struct summing how) {
+    int64_t length = row_run(how.terms);
+    int64_t last = (tile->columns - 1) / length * length;
+    int64_t steps = (tile->columns - last) / LANES;
+    int rest = (int)((uint64_t)tile->columns % LANES);
+    for (int64_t row = 0; row < tile->rows; row++) {
+        for (int64_t column = 0; column < last; column += length)
+            sum_row_run(tile, totals, how, (struct place){row, column, LANES}, length / LANES, 0);
+        sum_row_run(tile, totals, how, (struct place){row, last, LANES}, steps, rest);
+    }
+}
+
+INLINE void sum_column_run(const struct tile *tile, const struct totals *totals, struct summing how,
+                           struct place at, int64_t end) {
+    struct run run = empty_run();
+    /* Sums across lines come second, so their rows are near already. */
+    int64_t ahead = how.terms == ACROSS ? 128 : tile->ahead;
+#pragma GCC unroll 2
+    for (; at.row < end; at.row++) {
+        /* Hardware prefetchers lose track of this many rows at once. */
+        read_ahead(tile->x, at, ahead);
+        if (how.terms > SHIFTED_POWERS) read_ahead(tile->dy, at, ahead);
+        add_terms(&run, tile, how, at);
+    }
+    end_run(&run, tile, how, at);
+#pragma GCC unroll 3
+    for (int which = FIRST; which <= THIRD; which++) {
+        if (!has_sum(tile, totals, how.terms, which)) continue;
+        double *lo = which != THIRD && totals->lo[which] ? totals->lo[which] + at.column : NULL;
+        add_columns(&run, how.terms, which, totals->hi[which] + at.column, lo, at.count);
+    }
+}
+
+INLINE void sum_down_columns(const struct tile *tile, const struct totals *totals,
+                             struct summing how) {
+    int rest = (int)((uint64_t)tile->columns % LANES);
     for (int64_t row = 0; row < tile->rows; row += COLUMN_RUN) {
         int64_t end = row + COLUMN_RUN < tile->rows ? row + COLUMN_RUN : tile->rows;
         int64_t column = 0;
         for (; column + LANES <= tile->columns; column += LANES)
-            sum_column_run(tile, totals, terms, by_row, (struct place){row, column, LANES}, end);
-        int rest = (int)(tile->columns % LANES);
-        if (rest)
-            sum_column_run(tile, totals, terms, by_row, (struct place){row, column, rest}, end);
+            sum_column_run(tile, totals, how, (struct place){row, column, LANES}, end);
+        if (rest) sum_column_run(tile, totals, how, (struct place){row, column, rest}, end);
     }
 }
 
-INLINE void sum_lines(const struct tile *tile, const struct totals *totals, enum terms terms) {
-    if (tile->by_row)
-        sum_along_rows(tile, totals, terms, true);
+INLINE void sum_tile(const struct tile *shared_tile, const struct totals *shared_totals,
+                     enum terms terms, bool careful) {
+    /* Private copies, which the compiler knows that no store can change. */
+    const struct tile tile = *shared_tile;
+    const struct totals totals = *shared_totals;
+    bool across = terms == ACROSS;
+    if (tile.by_row != across)
+        sum_along_rows(&tile, &totals, (struct summing){terms, !across, careful});
     else
-        sum_down_columns(tile, totals, terms, false);
+        sum_down_columns(&tile, &totals, (struct summing){terms, across, careful});
+}
+
+INLINE void sum_products(const struct tile *tile, const struct totals *totals, enum terms terms) {
+    if (NORMKIT_WIDE || !NORMKIT_TUNED || tile->pivoted || tile->mask)
+        sum_tile(tile, totals, terms, true);
+    else
+        sum_tile(tile, totals, terms, false);
 }
 
 static void sum_powers(const struct tile *tile, const struct totals *totals) {
     if (tile->shifted)
-        sum_lines(tile, totals, SHIFTED_POWERS);
+        sum_tile(tile, totals, SHIFTED_POWERS, true);
     else if (tile->centered)
-        sum_lines(tile, totals, POWERS);
+        sum_tile(tile, totals, POWERS, false);
     else
-        sum_lines(tile, totals, SQUARES);
+        sum_tile(tile, totals, SQUARES, false);
 }
 
 static void sum_gradients(const struct tile *tile, const struct totals *totals) {
     if (tile->crossed)
-        sum_lines(tile, totals, WEIGHTED);
+        sum_products(tile, totals, WEIGHTED);
     else
-        sum_lines(tile, totals, GRADIENTS);
+        sum_products(tile, totals, GRADIENTS);
 }
 
 static void sum_across(const struct tile *tile, const struct totals *totals) {
-    if (tile->by_row)
-        sum_down_columns(tile, totals, ACROSS, true);
-    else
-        sum_along_rows(tile, totals, ACROSS, false);
+    sum_products(tile, totals, ACROSS);
 }
 
 #endif

@@ -73,15 +73,17 @@ struct tile {
 
     bool centered; /* Measuring needs the sum of d as well as of its square. */
     bool shifted;  /* Measuring needs PIVOT and SCALE; otherwise d is x. */
+    bool pivoted;  /* Normalizing and backward need PIVOT; otherwise it is 0 for every line. */
     bool frozen;   /* dx does not read x. */
     bool stream;   /* Each row of `out` starts at a multiple of 16, and should bypass the cache. */
     bool clamp;
     double low, high;
-    int64_t ahead; /* Bytes from an element of x or dy to one that will be read soon. */
+    int64_t ahead; /* 0, or the bytes from an element to one that will be wanted soon. */
 };
 
-/* Three sums for each line. Measuring gives d, d^2 and, with a mask, the count. Backward gives g,
- * g * xhat and |dy|. `lo` is NULL unless the first two are kept as compensated pairs. */
+/* Three sums for each line. Measuring gives d, d^2 and, with a mask, the count. Backward gives g
+ * and g * xhat. A sum that is not wanted may be NULL, and `lo` is unless the first two are kept as
+ * compensated pairs. */
 enum { FIRST, SECOND, THIRD };
 struct totals {
     double *hi[3];
@@ -96,7 +98,7 @@ typedef void elementwise(const normkit_activation *activation, const void *a, co
 struct typed_kernels {
     void (*sum_powers)(const struct tile *tile, const struct totals *totals);
     void (*sum_gradients)(const struct tile *tile, const struct totals *totals);
-    /* dy and dy * xhat, summed across the lines. FIRST may be NULL, and THIRD is not used. */
+    /* dy and dy * xhat, summed across the lines.  */
     void (*sum_across)(const struct tile *tile, const struct totals *totals);
     void (*normalize)(const struct tile *tile);
     void (*input_gradient)(const struct tile *tile);
@@ -184,8 +186,10 @@ struct common_kernels {
     bool (*settle)(const struct groups *groups, const struct totals *totals, struct trust trust);
     /* Sets GROUP_RSTD, first making SPREAD var if it was measured. */
     void (*derive)(const struct groups *groups, const normkit_op *op, bool measured);
-    /* Sets EXTREME. Unless `measured`, var says nothing about x. */
-    void (*classify)(const struct groups *groups, bool measured);
+    /* Readies the groups for f32: sets EXTREME, and makes MEAN_HI a pivot that f32 holds. That is 0
+     * where mean^2 <= slack * var; a slack of 0 says that var need not describe x. Returns whether
+     * any pivot is not 0. */
+    bool (*narrow_groups)(const struct groups *groups, double slack);
     /* Both return whether any cell is extreme, which none is in f64. The second adds to a set that
      * the first has filled for xhat. */
     bool (*forward_coefficients)(const struct cells *cells, bool wide);

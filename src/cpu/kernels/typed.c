@@ -41,6 +41,8 @@ static void activate_first(const normkit_activation *activation, const void *z, 
 }
 
 static void add_one(void *values, int64_t count) {
+
+#pragma omp simd
     for (int64_t i = 0; i < count; i++) ((real *)values)[i] += 1;
 }
 

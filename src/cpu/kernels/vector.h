@@ -1,7 +1,8 @@
 /* `vec`, the pair of registers that a kernel handles in a step, and how each stored type moves in
  * and out of it. A pair hides latency, and holds just the 16-bit values that fill one register.
  *
- * NORMKIT_STORED is the stored type's value in normkit.h. A count is from 1 to LANES; lanes past it
+ * NORMKIT_STORED is the stored type's value in normkit.h, and NORMKIT_TUNED is 0 where small code
+ * matters more than the last tenth of speed. A count is from 1 to LANES; lanes past it
  * load as 0, and their memory is never touched. */
 #ifndef NORMKIT_CPU_KERNELS_VECTOR_H
 #define NORMKIT_CPU_KERNELS_VECTOR_H

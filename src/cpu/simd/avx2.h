@@ -82,6 +82,10 @@ INLINE void reg_store_bytes(void *to, reg v, int bytes) {
 }
 
 INLINE void reg_stream(void *to, reg v) {
+    if ((uintptr_t)to % 32 == 0) {
+        _mm256_stream_si256(to, bits_of(v));
+        return;
+    }
     _mm_stream_si128(to, _mm256_castsi256_si128(bits_of(v)));
     _mm_stream_si128((__m128i *)to + 1, _mm256_extracti128_si256(bits_of(v), 1));
 }
