@@ -44,6 +44,11 @@ struct panel {
     bool pivoted;     /* Some group's MEAN_HI is not 0. */
 };
 
+/* Moments come with a spread that their mean can be weighed against; a given mean does not. */
+static inline bool has_given_mean(const struct plan *plan) {
+    return plan->given && !has(plan, MOMENTS);
+}
+
 static inline normkit_dtype working_type(bool wide) { return wide ? NORMKIT_F64 : NORMKIT_F32; }
 
 static inline int total_arrays(const struct job *job) { return job->compensated ? 5 : 3; }

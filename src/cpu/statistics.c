@@ -119,9 +119,13 @@ static void use_moments(const struct job *job, struct panel *panel, bool saves) 
     if (has_any(plan, RUNNING_STATISTICS)) normkit_note_running(job, panel);
 }
 
-/* The mean^2 / var below which the bounds allow x * a + b, which saves a subtraction. */
+/* The mean^2 / var below which the bounds allow x * a + b, which saves a subtraction. Given
+ * statistics have a tighter bound. So, in effect, has an activation: backward must meet its kinks
+ * as forward did, and cannot tell whether forward was given the moments. */
 static double slack_of(const struct job *job) {
-    if (has_given_mean(job->plan)) return 0;
+    const struct plan *plan = job->plan;
+    bool given = plan->backward ? plan->given : !job->measures;
+    if (given || plan->op->activation.kind != NORMKIT_NO_ACTIVATION) return 0;
     return job->value_type == NORMKIT_F32 ? 0.25 : 16;
 }
 
@@ -137,6 +141,7 @@ void normkit_find_statistics(const struct wave *wave) {
         else
             use_moments(job, panel, saves);
         if (job->value_type != NORMKIT_F64)
-            panel->pivoted = job->kernels->common->narrow_groups(&panel->groups, slack_of(job));
+            panel->pivoted = job->kernels->common->narrow_groups(
+                &panel->groups, !has_given_mean(plan), slack_of(job));
     }
 }

@@ -97,11 +97,6 @@ static inline bool has_any(const struct plan *plan, uint32_t roles) {
     return plan->present & roles;
 }
 
-/* Moments come with a spread that their mean can be weighed against; a given mean does not. */
-static inline bool has_given_mean(const struct plan *plan) {
-    return plan->given && !has(plan, MOMENTS);
-}
-
 static inline bool is_float(normkit_dtype type) {
     return type >= NORMKIT_F32 && type <= NORMKIT_BF16;
 }

@@ -84,12 +84,12 @@ static bool settle(const struct groups *groups, const struct totals *totals, str
 
 /* The limits leave xhat, and its products with any dy that backward keeps in f32, in the normal
  * range. NaN is within them, since it comes out as NaN in any precision. */
-static bool narrow_groups(const struct groups *groups, double slack) {
+static bool narrow_groups(const struct groups *groups, bool has_var, double slack) {
     const double *rstds = field_of(groups, GROUP_RSTD), *scales = field_of(groups, GROUP_SCALE);
     const double *vars = field_of(groups, SPREAD);
     double *hi = field_of(groups, MEAN_HI), *lo = field_of(groups, MEAN_LO);
     double *extreme = field_of(groups, EXTREME);
-    double most_var = slack > 0 ? 0x1p80 : INFINITY, least_xhat_square = slack > 0 ? 0x1p-64 : 0;
+    double most_var = has_var ? 0x1p80 : INFINITY, least_xhat_square = has_var ? 0x1p-64 : 0;
     int64_t count = groups->count, pivoted = 0;
 #pragma omp simd reduction(| : pivoted)
     for (int64_t i = 0; i < count; i++) {

@@ -187,9 +187,9 @@ struct common_kernels {
     /* Sets GROUP_RSTD, first making SPREAD var if it was measured. */
     void (*derive)(const struct groups *groups, const normkit_op *op, bool measured);
     /* Readies the groups for f32: sets EXTREME, and makes MEAN_HI a pivot that f32 holds. That is 0
-     * where mean^2 <= slack * var; a slack of 0 says that var need not describe x. Returns whether
+     * where mean^2 < slack * var. Without `has_var`, var need not describe x. Returns whether
      * any pivot is not 0. */
-    bool (*narrow_groups)(const struct groups *groups, double slack);
+    bool (*narrow_groups)(const struct groups *groups, bool has_var, double slack);
     /* Both return whether any cell is extreme, which none is in f64. The second adds to a set that
      * the first has filled for xhat. */
     bool (*forward_coefficients)(const struct cells *cells, bool wide);
