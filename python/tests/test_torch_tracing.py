@@ -90,6 +90,23 @@ def test_export_saves_and_loads(models, strict):
         assert_close(loaded(x), original(x))
 
 
+def test_an_exported_program_maps_but_refuses_a_tangent():
+    xs = torch.randn(2, 3, 4)
+    exported = torch.export.export(normkit.torch.LayerNorm(4), (xs[0],)).module()
+    assert_close(torch.func.vmap(exported)(xs), F.layer_norm(xs, [4]))
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.func.jvp(exported, (xs[0],), (xs[1],))
+
+
+def test_symbolic_trace_records_the_functions_of_pytorch():
+    model = nn.Sequential(nn.LayerNorm(4), nn.ReLU(), nn.GroupNorm(2, 4), nn.RMSNorm(4))
+    x = torch.randn(3, 4)
+    expected = model(x)
+    normkit.torch.convert(model)
+    with library_calls(0):
+        assert_close(torch.fx.symbolic_trace(model)(x), expected)
+
+
 @pytest.mark.parametrize("dynamo", [True, False])
 def test_onnx_export_uses_standard_operators(models, dynamo, tmp_path):
     original, converted = (model[:-1].float().eval() for model in models)

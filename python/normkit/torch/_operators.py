@@ -52,6 +52,11 @@ def _filled(x: Tensor, outputs: Sequence[Tensor | None]) -> tuple[Tensor, ...]:
 
 
 def _forward(tensors: Any, op: Op, compute: bool) -> tuple[Tensor, ...]:
+    # An operator has no way to carry a tangent, and PyTorch would take it to be 0.
+    if torch.autograd.forward_ad._current_level >= 0:
+        raise NotImplementedError(
+            "an exported normkit layer has no forward-mode gradient; revert the model, then export"
+        )
     x = tensors[0]
     y = _passes.empty_output(op, x)
     moments = _passes.empty_moments(op, x) if tensors[3] is None else None

@@ -142,7 +142,7 @@ def layer_norm(
 
 
 def _rms_op(input: Tensor, rank: int, eps: float | None, activation: Activation | None) -> Op:
-    if eps is None:
+    if eps is None and isinstance(input, Tensor) and input.is_floating_point():
         eps = torch.finfo(torch.promote_types(input.dtype, torch.float32)).eps
     return {"layer": "rms", "last_axes": rank, "eps": eps, "activation": activation}
 
