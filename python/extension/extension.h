@@ -11,6 +11,20 @@
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
+/* ---- cuda.c: verbs on a GPU ---- */
+
+/* The option `cuda`: where the tensors are, and how to run there. */
+typedef struct cuda_target {
+    int device_type, device_id; /* As DLPack numbers them. */
+    void *stream;
+    PyObject *allocate; /* Borrowed. Makes a tensor of so many bytes. NULL without the option. */
+} cuda_target;
+
+bool read_cuda_target(PyObject *option, cuda_target *target);
+/* The context must have a message. */
+bool run_on_cuda(const cuda_target *target, normkit_op op, bool backward, const void *args,
+                 normkit_context context);
+
 /* ---- views.c: Python objects as views ---- */
 
 /* What must outlive a view. Start it zeroed, and release `capsule` afterwards. */
@@ -25,6 +39,8 @@ bool view_of_array(PyObject *object, const char *name, bool output, view_owner *
 /* Reads a tensor through its type's exchange functions, which is several times quicker. */
 bool view_of_tensor(PyObject *object, const char *name, const dlpack_exchange *exchange,
                     normkit_view *view);
+bool view_of_cuda_tensor(PyObject *object, const char *name, const dlpack_exchange *exchange,
+                         const cuda_target *target, normkit_view *view);
 const dlpack_exchange *exchange_in(PyObject *capsule);
 
 /* An aligned stand-in for a view's memory. Start it zeroed, and free `copy` with PyMem_Free. */
@@ -63,6 +79,7 @@ enum {
     OPTION_CHECK_ONLY,
     OPTION_ACCUMULATE,
     OPTION_EXCHANGE,
+    OPTION_CUDA,
     OPTION_COUNT
 };
 extern const char *const option_names[OPTION_COUNT];

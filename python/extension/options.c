@@ -24,6 +24,7 @@ const char *const option_names[OPTION_COUNT] = {
     [OPTION_CHECK_ONLY] = "check_only",
     [OPTION_ACCUMULATE] = "accumulate",
     [OPTION_EXCHANGE] = "exchange",
+    [OPTION_CUDA] = "cuda",
 };
 
 static normkit_op one_group_norm(void) { return normkit_group_norm(1); }

@@ -97,6 +97,7 @@ typedef struct call_state {
     realigned realigned[MOST_FIELDS];
     normkit_op op;
     normkit_context context;
+    cuda_target cuda;
 } call_state;
 
 static unsigned long long calls_completed; /* Guarded by the GIL. */
@@ -167,15 +168,21 @@ static bool read_views(call_state *call) {
     PyObject *capsule = call->values[OPTION_EXCHANGE];
     const dlpack_exchange *exchange = capsule ? exchange_in(capsule) : NULL;
     if (capsule && !exchange) return false;
+    PyObject *cuda = exchange && call->verb != &fold_verb ? call->values[OPTION_CUDA] : NULL;
+    if (cuda && !read_cuda_target(cuda, &call->cuda)) return false;
     for (int i = 0; i < call->verb->field_count; i++) {
         PyObject *object = call->values[OPTION_COUNT + i];
         const view_field *field = &call->verb->fields[i];
         if (!object) continue;
-        if (!(exchange ? view_of_tensor(object, field->name, exchange, view_in(call, i))
-                       : view_of_array(object, field->name, field->roles & OUTPUT, &call->owners[i],
-                                       view_in(call, i))) ||
-            !realign(view_in(call, i), field->roles & OUTPUT, &call->realigned[i]))
+        if (cuda) {
+            if (!view_of_cuda_tensor(object, field->name, exchange, &call->cuda, view_in(call, i)))
+                return false;
+        } else if (!(exchange ? view_of_tensor(object, field->name, exchange, view_in(call, i))
+                              : view_of_array(object, field->name, field->roles & OUTPUT,
+                                              &call->owners[i], view_in(call, i))) ||
+                   !realign(view_in(call, i), field->roles & OUTPUT, &call->realigned[i])) {
             return false;
+        }
     }
     return true;
 }
@@ -244,6 +251,12 @@ static PyObject *run(call_state *call) {
     normkit_context context = call->context;
     context.message = message;
     context.message_size = sizeof message;
+    if (call->cuda.allocate) {
+        if (!run_on_cuda(&call->cuda, call->op, call->verb == &backward_verb, call->args, context))
+            return NULL;
+        if (!context.check_only) count_call();
+        Py_RETURN_NONE;
+    }
 
     PyThreadState *thread = PyEval_SaveThread();
     normkit_status status =

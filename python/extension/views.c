@@ -94,10 +94,8 @@ static bool view_of_numpy(PyObject *object, const array_struct *array, const cha
     return true;
 }
 
-static bool view_of_dlpack(PyObject *object, const dlpack_tensor *tensor, const char *name,
-                           normkit_view *view) {
-    if (tensor->device_type != DLPACK_CPU && tensor->device_type != DLPACK_PINNED_CPU)
-        return refuse(PyExc_ValueError, name, "is not in the CPU's memory");
+static bool view_on_any_device(PyObject *object, const dlpack_tensor *tensor, const char *name,
+                               normkit_view *view) {
     char *data = tensor->data ? (char *)tensor->data + tensor->byte_offset : NULL;
     if (!start_view(data, tensor->rank, name, view)) return false;
     for (int i = 0; i < COUNT_OF(element_types) && !view->dtype; i++)
@@ -114,6 +112,13 @@ static bool view_of_dlpack(PyObject *object, const dlpack_tensor *tensor, const 
         view->strides[axis] = tensor->strides[axis];
     }
     return true;
+}
+
+static bool view_of_dlpack(PyObject *object, const dlpack_tensor *tensor, const char *name,
+                           normkit_view *view) {
+    if (tensor->device_type != DLPACK_CPU && tensor->device_type != DLPACK_PINNED_CPU)
+        return refuse(PyExc_ValueError, name, "is not in the CPU's memory");
+    return view_on_any_device(object, tensor, name, view);
 }
 
 /* Calls __dlpack__ as the protocol asks: with the 1.0 keywords, then without. */
@@ -242,6 +247,15 @@ bool view_of_tensor(PyObject *object, const char *name, const dlpack_exchange *e
                     normkit_view *view) {
     dlpack_tensor tensor;
     return exchange->borrow(object, &tensor) == 0 && view_of_dlpack(object, &tensor, name, view);
+}
+
+bool view_of_cuda_tensor(PyObject *object, const char *name, const dlpack_exchange *exchange,
+                         const cuda_target *target, normkit_view *view) {
+    dlpack_tensor tensor;
+    if (exchange->borrow(object, &tensor) != 0) return false;
+    if (tensor.device_type != target->device_type || tensor.device_id != target->device_id)
+        return refuse(PyExc_ValueError, name, "is not on x's device");
+    return view_on_any_device(object, &tensor, name, view);
 }
 
 bool realign(normkit_view *view, bool output, realigned *memory) {

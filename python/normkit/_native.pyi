@@ -2,6 +2,7 @@ from collections.abc import Mapping
 from typing import Any
 
 VERSION: str
+WITH_CUDA: int
 MOMENTS_WIDTH: int
 SUMS_WIDTH: int
 

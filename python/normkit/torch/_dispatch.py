@@ -23,7 +23,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 from torch.jit._trace import is_tracing  # Slower than _is_tracing, but torch.compile knows it.
 
-from . import _fallback, _operators, _passes
+from . import _cuda, _fallback, _operators, _passes
 from ._operators import is_transformed
 from ._passes import Op, Shape, Tensors, infer
 
@@ -53,7 +53,8 @@ def _fits_operator(op: Op, shape: Shape, tensors: Tensors) -> bool:
     for tensor in tensors:
         if tensor is not None and not (
             type(tensor) in _TRACEABLE
-            and tensor.device.type == "cpu"
+            and tensor.device.type in _cuda.DEVICES
+            and tensor.device == x.device
             and tensor.layout == torch.strided
             and not tensor.is_nested
         ):
@@ -101,7 +102,10 @@ def _eager(op: Op, tensors: Tensors) -> Tensor:
 
 def _general(op: Op, shape: Shape, tensors: Tensors) -> Tensor:
     if is_plain_eager():
-        if _passes.fit(tensors, shape) and not _needs_gradient(tensors[3:7]):
+        fits = _passes.fit(tensors, shape) or (
+            _cuda.are_plain(tensors) and _fits_operator(op, shape, tensors)
+        )
+        if fits and not _needs_gradient(tensors[3:7]):
             # A refusal comes before any write, so PyTorch can still answer, or raise.
             with contextlib.suppress(ValueError):
                 return _eager(op, tensors)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _fallback, _passes
+from . import _cuda, _fallback, _passes
 from ._passes import DIFFERENTIABLE, Gradients, Op, Tensors
 
 _TENSORS = (
@@ -128,7 +128,7 @@ def _differentiate(ctx: Any, dy: Tensor, *_: Tensor) -> tuple[Tensor | None, ...
 
 
 def _register(name: str, function: Any) -> None:
-    torch.library.impl(name, "cpu", lambda *args, **op: function(args, _op_of(**op), True))
+    torch.library.impl(name, _cuda.DEVICES, lambda *args, **op: function(args, _op_of(**op), True))
     torch.library.register_fake(name, lambda *args, **op: function(args, _op_of(**op), False))
 
 

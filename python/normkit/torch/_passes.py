@@ -1,4 +1,4 @@
-"""The C library's passes on plain tensors. No other module of normkit.torch hands tensors to C."""
+"""The C library's passes on plain tensors. Every tensor that goes to C goes through here."""
 
 import operator
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .. import _native
+from . import _cuda
 
 # The keywords of the extension's verbs that describe the operation: layer, eps, and so on.
 Op: TypeAlias = dict[str, Any]
@@ -110,7 +111,7 @@ def forward(
     check_only: bool | None = None,
 ) -> None:
     x, gamma, beta, given_mean, given_var, running_mean, running_var, skip, mask = tensors
-    _native.forward(
+    (_cuda.forward if x.is_cuda else _native.forward)(
         op,
         exchange=_EXCHANGE,
         threads=torch.get_num_threads(),
@@ -144,7 +145,7 @@ def backward(
 ) -> None:
     x, gamma, beta, given_mean, given_var, _, _, skip, mask = tensors
     dx, dgamma, dbeta, dskip = gradients
-    _native.backward(
+    (_cuda.backward if x.is_cuda else _native.backward)(
         op,
         exchange=_EXCHANGE,
         threads=torch.get_num_threads(),
