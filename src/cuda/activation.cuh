@@ -59,7 +59,7 @@ template <class Real> DEVICE Point<Real> hard_swish(Real z) {
 /* Every kind but the clamps. */
 template <class Real>
 OUT_OF_LINE Point<Real> curve_at(normkit_activation_kind kind, Real a, Real b, Real z) {
-    if (z != z) return {z, z};
+    if (isnan(z)) return {z, z};
     switch (kind) {
     case NORMKIT_LEAKY_RELU: return z > 0 ? Point<Real>{z, 1} : Point<Real>{times(a, z), a};
     case NORMKIT_ELU: return exponential_unit<Real>(z, a, 1);
@@ -112,7 +112,7 @@ template <class Real> class Activation {
     /* An infinite limit is never reached. */
     DEVICE Real clamp_gradient(Real z, Real dy) const {
         bool flat = (z <= a_ && a_ != -INFINITY) || (z >= b_ && b_ != INFINITY);
-        return z != z ? z : flat ? 0 : dy;
+        return isnan(z) ? z : flat ? 0 : dy;
     }
 };
 

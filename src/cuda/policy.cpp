@@ -61,7 +61,7 @@ normkit_dtype held_type(const plan &call, uint32_t staged) {
 /* The innermost of `dims` that each of the `guides` crosses with one stride. */
 uint32_t mergeable(const plan &call, uint32_t dims, uint32_t guides) {
     uint32_t merged = 0;
-    for (int dim = call.rank - 1; dim >= 0; dim--) {
+    for (int dim = MAX_DIMS - 1; dim >= 0; dim--) {
         if (!(dims & BIT(dim))) continue;
         int inner = merged ? __builtin_ctz(merged) : -1;
         auto jumps = [&](const operand &o) {

@@ -71,6 +71,7 @@ void check_more_than_32_bits() {
 }
 
 void check_sound(const Tiling &tiling) {
+    if (tiling.team == 0 || tiling.splits == 0) return fail("the tiling is not set");
     int teams = BLOCK / tiling.team;
     EXPECT(teams * tiling.team == BLOCK);
     EXPECT(tiling.columns ? teams <= WARP && teams * tiling.lanes <= BLOCK : teams >= 1);
