@@ -1,7 +1,7 @@
 # The CUDA library's tests. The same programs are built as harness_NAME, which runs the kernels on
 # the CPU and needs only a C++ compiler, and as gpu_NAME, which needs a GPU and so is not registered
 # with CTest: `make gpu-check` runs those.
-option(NORMKIT_CUDA_HARNESS "Test the CUDA kernels on the CPU" ${NORMKIT_CUDA})
+option(NORMKIT_CUDA_HARNESS "Test the CUDA kernels on the CPU" OFF)
 set(NORMKIT_CUDA_HARNESS_FLAGS "" CACHE STRING "Flags for the harness alone, such as sanitizers")
 if(NOT NORMKIT_CUDA_HARNESS AND NOT NORMKIT_CUDA)
   return()
