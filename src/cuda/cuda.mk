@@ -3,12 +3,12 @@
 
 cuda:
 	cmake -S . -B $(BUILD) -DNORMKIT_CUDA=ON $(CMAKE_FLAGS)
-	cmake --build $(BUILD) --parallel $(JOBS) --target normkit_cuda
+	cmake --build $(BUILD) --parallel $(JOBS) --target normkit_cuda -- --no-print-directory
 
 # Needs neither a GPU nor nvcc.
 test-cuda:
 	cmake -S . -B $(BUILD) -DNORMKIT_CUDA_HARNESS=ON $(CMAKE_FLAGS)
-	cmake --build $(BUILD) --parallel $(JOBS) --target harness_tests
+	cmake --build $(BUILD) --parallel $(JOBS) --target harness_tests -- --no-print-directory
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure -R '^harness\.'
 
 gpu-check:

@@ -60,7 +60,9 @@ void jump(Resumption *to) { __builtin_longjmp(to->words, 1); }
 
 /* Goes on with go(to), and returns when something jumps to `from`. */
 void suspend_here(Resumption *from, void (*go)(Resumption *), Resumption *to) {
-    if (!__builtin_setjmp(from->words)) go(to);
+    if (__builtin_setjmp(from->words)) return;
+    go(to);
+    abort(); /* Never reached, but as a tail call go would give up the frame that is resumed. */
 }
 
 /* Volatile, so that the compiler assumes nothing of what happens meanwhile. */
