@@ -153,14 +153,10 @@ static void sum_gradients(const struct job *job, const struct segment *segment,
     normkit_step_through(&worker, segment, (struct stepper){sum_cells, add_cells});
 }
 
-static void sum_across_lines(const struct walk *walk, const struct segment *segment,
-                             normkit_dtype type) {
+static void sum_across_lines(const struct walk *walk, struct totals totals, normkit_dtype type) {
     const struct job *job = walk->job;
     const struct space *lines = &job->geometry.spaces[LINES];
-    struct totals totals = totals_from(normkit_gradient_totals(job, segment),
-                                       outer_offset(job, TOTAL_INDEX, &walk->at) +
-                                           offset_in(job, TOTAL_INDEX, &walk->at, ALONG));
-    if (!(job->plan->varies & lines->dims)) {
+    if (!varies_between_lines(job)) {
         job->kernels->typed[type]->sum_across(&walk->tile, &totals);
         return;
     }
@@ -194,7 +190,8 @@ static void write_dskip(const struct walk *walk, normkit_dtype type) {
     normkit_write(walk, DSKIP, type, dskip);
 }
 
-static void write_dx(struct walk *walk, normkit_dtype type) {
+/* Sums across the lines too, if there are `totals`. */
+static void write_dx(struct walk *walk, normkit_dtype type, const struct totals *totals) {
     const struct plan *plan = walk->job->plan;
     struct stage *stage = walk->stage;
     struct tile *tile = &walk->tile;
@@ -204,7 +201,10 @@ static void write_dx(struct walk *walk, normkit_dtype type) {
     struct strip part = accumulates || has(plan, DSUM) ? strip_of(walk, &stage->z) : dx;
     tile->out = part;
     tile->stream = can_stream(walk, type);
-    walk->job->kernels->typed[type]->input_gradient(tile);
+    if (totals)
+        walk->job->kernels->typed[type]->gradient_and_across(tile, totals);
+    else
+        walk->job->kernels->typed[type]->input_gradient(tile);
     if (tile->mask) apply_mask(walk, type, part, part);
     if (has(plan, DSUM))
         add_strips(walk, type, part, normkit_read(walk, DSUM, type, &stage->spare),
@@ -222,11 +222,19 @@ static void write_tiles(struct worker *worker, const struct segment *segment, un
     const struct job *job = worker->job;
     struct walk walk;
     normkit_dtype type = start_walk(&walk, worker, segment, precision, true);
+    bool sums_across = job->totals && job->geometry.crossed;
+    bool in_one_sweep = sums_across && job->geometry.by_row && !varies_between_lines(job) &&
+                        has(job->plan, OUT) && !has(job->plan, MASK) && !job->plan->frozen;
+    struct totals totals;
     while (normkit_next_tile(&walk)) {
         read_tile(worker, &walk, type, precision);
-        if (job->totals && job->geometry.crossed) sum_across_lines(&walk, segment, type);
+        if (sums_across)
+            totals = totals_from(normkit_gradient_totals(job, segment),
+                                 outer_offset(job, TOTAL_INDEX, &walk.at) +
+                                     offset_in(job, TOTAL_INDEX, &walk.at, ALONG));
+        if (sums_across && !in_one_sweep) sum_across_lines(&walk, totals, type);
         if (has(job->plan, DSKIP)) write_dskip(&walk, type);
-        if (has(job->plan, OUT)) write_dx(&walk, type);
+        if (has(job->plan, OUT)) write_dx(&walk, type, in_one_sweep ? &totals : NULL);
     }
 }
 

@@ -51,6 +51,10 @@ static inline bool has_given_mean(const struct plan *plan) {
 
 static inline normkit_dtype working_type(bool wide) { return wide ? NORMKIT_F64 : NORMKIT_F32; }
 
+static inline bool varies_between_lines(const struct job *job) {
+    return job->plan->varies & job->geometry.spaces[LINES].dims;
+}
+
 static inline int total_arrays(const struct job *job) { return job->compensated ? 5 : 3; }
 
 /* Totals for `count` lines in `memory`, which has room for total_arrays times that. */

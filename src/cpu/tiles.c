@@ -43,10 +43,6 @@ static bool is_direct(const struct walk *walk, enum role role, normkit_dtype typ
     return walk->direct & BIT(role) && walk->job->plan->operands[role].dtype == type;
 }
 
-static bool varies_between_lines(const struct job *job) {
-    return job->plan->varies & job->geometry.spaces[LINES].dims;
-}
-
 /* Where the pass will soon be, if hardware prefetchers cannot tell. */
 static int64_t bytes_ahead(const struct walk *walk) {
     const struct job *job = walk->job;

@@ -77,8 +77,8 @@ INLINE void map_row_lines(const struct tile *tile, struct variant variant, int r
 
 INLINE void map_column_lines(const struct tile *tile, struct variant variant, int rest) {
     bool backward = variant.formula >= GRADIENT;
-    /* Streaming stores combine only if they come in order. */
-    int batch = variant.pace == STREAMING || !NORMKIT_TUNED ? 1 : ROW_BATCH / (1 + backward);
+    /* Streaming stores combine only in order, and rows far apart may share a cache set. */
+    int batch = variant.pace >= PREFETCHING ? 1 : ROW_BATCH / (1 + backward);
     for (int64_t row = 0; row < tile->rows; row += batch) {
         int64_t end = row + batch < tile->rows ? row + batch : tile->rows;
         int64_t column = 0;

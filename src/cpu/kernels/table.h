@@ -102,6 +102,8 @@ struct typed_kernels {
     void (*sum_across)(const struct tile *tile, const struct totals *totals);
     void (*normalize)(const struct tile *tile);
     void (*input_gradient)(const struct tile *tile);
+    /* Both at once, for lines that are rows, with no mask and statistics that are not frozen. */
+    void (*gradient_and_across)(const struct tile *tile, const struct totals *totals);
     elementwise *add;
 
     /* The rest are for f32 and f64 only. */

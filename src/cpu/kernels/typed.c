@@ -1,4 +1,5 @@
 /* The kernels for one stored type. Compiled once for each type and instruction set. */
+#include "cpu/kernels/crossed_gradient.h"
 #include "cpu/kernels/maps.h"
 #include "cpu/kernels/sums.h"
 
@@ -67,6 +68,7 @@ const struct typed_kernels TABLE_NAME(NORMKIT_ISA, NORMKIT_UNIT) = {
     .sum_across = sum_across,
     .normalize = normalize,
     .input_gradient = input_gradient,
+    .gradient_and_across = gradient_and_across,
     .add = add,
 #if !STORED_16
     .keep = keep,
