@@ -23,5 +23,7 @@ bench:
 test-python:
 	python/run-tests $(ARGS)
 
+include src/cuda/cuda.mk
+
 clean:
 	rm -rf $(BUILD)

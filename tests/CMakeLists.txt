@@ -43,6 +43,15 @@ foreach(name oracle_itself interface refusals)
   normkit_add_test(${name} portable)
 endforeach()
 
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  normkit_add_test(guest portable)
+  # The static library comes first, so that its calls to malloc can be wrapped.
+  find_package(Threads REQUIRED)
+  set_property(TARGET test_guest PROPERTY LINK_LIBRARIES
+    normkit::static normkit_test_support Threads::Threads)
+  target_link_options(test_guest PRIVATE LINKER:--wrap=malloc)
+endif()
+
 if(TARGET normkit_npy)
   normkit_add_test(vectors ${instruction_sets})
   # cases.json is the one list of settings. With its keys as designators, it is a C initializer.

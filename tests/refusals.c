@@ -369,6 +369,9 @@ static void check_statistics(void) {
     invalid(BACKWARD, "saved needs exactly one of var and rstd");
     backward->total_sums = sums(C);
     invalid(BACKWARD, "total_sums needs the merged moments");
+    backward->given.moments = moments(C);
+    backward->total_sums = sums(C);
+    invalid(BACKWARD, "total_sums cannot go with given statistics");
 }
 
 static void use_y(void) {

@@ -13,7 +13,9 @@
  *     normkit_forward_args args = {.size = sizeof args, .x = x, .y = x};
  *     normkit_status status = normkit_forward(op, &args, NULL);
  *
- * There is nothing to create or destroy, and every function may be called from any thread.
+ * There is nothing to create or destroy, and every function may be called from any thread that
+ * has NORMKIT_STACK_BYTES of stack to spare; so must an executor's threads.
+ *
  * Constructors never fail: a verb refuses what is wrong with their result, before any write.
  * Unknown enum values are NORMKIT_INVALID. Unknown flag bits and reserved fields that are not 0 are
  * NORMKIT_UNSUPPORTED, since a later version may give them a meaning. */
@@ -97,7 +99,8 @@ typedef struct normkit_view {
     int32_t reserved[3]; /* Must be 0. */
 } normkit_view;
 
-/* Constructors take a const pointer so that they serve inputs too; only outputs are written. */
+/* Constructors take a const pointer so that they serve inputs too; only outputs are written.
+ * They set a scale of 1 and a zero point of 0. */
 
 /* Row-major with no gaps. `shape` has `rank` entries. */
 NORMKIT_VIEW_API normkit_view normkit_contiguous(const void *data, normkit_dtype dtype,
@@ -112,13 +115,15 @@ NORMKIT_VIEW_API normkit_view normkit_scalar(const void *data, normkit_dtype dty
 NORMKIT_VIEW_API normkit_view normkit_vector(const void *data, normkit_dtype dtype, int64_t length);
 NORMKIT_VIEW_API normkit_view normkit_matrix(const void *data, normkit_dtype dtype, int64_t rows,
                                              int64_t columns);
-/* Each takes its extents in the order of its name; either view has the shape (n, c, h, w). */
+/* Each takes its extents in the order of its name; either view has the shape (n, c, h, w),
+ * so its last axis is w. */
 NORMKIT_VIEW_API normkit_view normkit_nchw(const void *data, normkit_dtype dtype, int64_t n,
                                            int64_t c, int64_t h, int64_t w);
 NORMKIT_VIEW_API normkit_view normkit_nhwc(const void *data, normkit_dtype dtype, int64_t n,
                                            int64_t h, int64_t w, int64_t c);
 /* `view`, of an integer type, with its scale (positive and finite) and zero point (in the type's
- * range). Stores saturate, round ties to even, and write NaN as the zero point. */
+ * range). A store rounds value / scale to the nearest, ties to even, adds the zero point and
+ * saturates. NaN is stored as the zero point. */
 NORMKIT_API normkit_view normkit_quantized(normkit_view view, double scale, int32_t zero_point);
 
 /* ---- Operations ----------------------------------------------------------------------------- */
@@ -138,7 +143,7 @@ NORMKIT_API normkit_axes normkit_last_axes(int32_t count);
 typedef int32_t normkit_method;
 enum {
     NORMKIT_MEAN_VARIANCE = 0, /* The mean; var = sum((x - mean)^2) / n. */
-    NORMKIT_MEAN_ONLY = 1,     /* The mean; rstd = 1. */
+    NORMKIT_MEAN_ONLY = 1,     /* The mean; var as above, but rstd = 1. */
     NORMKIT_RMS = 2,           /* No mean; var = sum(x^2) / n. */
     NORMKIT_L2 = 3             /* No mean; var = sum(x^2). */
 };
@@ -227,11 +232,11 @@ NORMKIT_API normkit_op normkit_l2_norm(void);
  * normkit_over(normkit_layer_norm(), normkit_last_axes(2)). */
 NORMKIT_API normkit_op normkit_over(normkit_op op, normkit_axes axes);
 
-/* The number of groups that `op` makes of `x`, or -1 if a verb would refuse the pair. Groups are
+/* The number of groups that `op` makes of `x`, or -1 if `op` or x's shape is wrong. Groups are
  * numbered row-major over the kept axes, axis 1 counting as kept, of extent `groups`, if cut. */
 NORMKIT_API int64_t normkit_group_count(normkit_op op, normkit_view x);
-/* Contiguous views of `data`, shaped as x's parameter axes and as its kept axes. If a verb would
- * refuse `op` and `x`, their rank is -1, which it refuses too. */
+/* Contiguous views of `data`, shaped as x's parameter axes and as its kept axes. If `op` or x's
+ * shape is wrong, their rank is -1, which a verb refuses. */
 NORMKIT_VIEW_API normkit_view normkit_parameter_view(const void *data, normkit_dtype dtype,
                                                      normkit_op op, normkit_view x);
 NORMKIT_VIEW_API normkit_view normkit_statistic_view(const void *data, normkit_dtype dtype,
@@ -244,6 +249,7 @@ NORMKIT_VIEW_API normkit_view normkit_statistic_view(const void *data, normkit_d
  *     mean               = (mean_hi + mean_lo) * unit            (0 for RMS and L2)
  *     sum((x - mean)^2)  = (squares_hi + squares_lo) * unit^2
  *
+ * Records from RMS or L2 serve only those two; others serve any method.
  * All zeros is the group of no elements. The layout is fixed, so records may be stored or sent. */
 typedef struct normkit_moments {
     double count;
@@ -288,7 +294,7 @@ typedef void (*normkit_executor)(void *pool, int64_t count, normkit_task task, v
 /* How a call runs. A NULL context, or a zero field, asks for the default. No field changes a bit
  * of the result. */
 typedef struct normkit_context {
-    size_t size;        /* sizeof(normkit_context) */
+    size_t size;        /* sizeof(normkit_context). 0 is refused, with no message. */
     int32_t threads;    /* The most threads to use. With an executor, how many it has: 64 if 0. */
     int32_t check_only; /* 1: refuse what the call would refuse, but touch no tensor. Else 0. */
     normkit_executor executor; /* By default OpenMP, or the calling thread where that is absent. */
@@ -300,11 +306,12 @@ typedef struct normkit_context {
 } normkit_context;
 
 #define NORMKIT_MESSAGE_SIZE 512
+#define NORMKIT_STACK_BYTES (160 * 1024)
 
 /* ---- Forward and backward ------------------------------------------------------------------- *
  *
- * Zero an argument struct, set `size` to its sizeof, and fill in what you have. Fields past a
- * smaller `size` count as zero. Bytes past this version's struct must be zero. So too the context.
+ * Zero an argument struct, set `size` to its sizeof, and fill in what you have. An older, shorter
+ * struct lacks its last views. Bytes past this version's struct must be zero. So too the context.
  *
  * Shapes are never guessed from sizes:
  *   - *Data* has x's shape. An input may broadcast with strides of 0.
@@ -313,12 +320,12 @@ typedef struct normkit_context {
  *   - A *statistic* has the shape of x's kept axes, or x's rank with extent 1 along the axes that a
  *     group spans. One that is given or running may also be shared between groups: a scalar, of
  *     extent 1 along kept axes, or shaped as the parameter axes where those are all kept.
- *     Where axis 1 is cut, its extent here is `groups`: (N, G) or (N, G, 1, 1), for G = 1 too.
- * Parameters and statistics have any strides and floating-point type. In forward, any input and y
- * may be quantized instead.
+ *     Where axis 1 is cut, its extent here is `groups`: (N, G) or (N, G, 1, 1); if G is 1, also
+ * (N). Parameters and statistics have any strides and floating-point type. In forward, any input
+ * and y may be quantized instead.
  *
  * An output may be exactly the same view as an input where its comment says so. Other overlap is
- * refused where it is cheap to see, and otherwise undefined. */
+ * refused where it is cheap to see, and otherwise undefined. docs/layers.md lists every refusal. */
 
 typedef struct normkit_forward_args {
     size_t size;        /* sizeof(normkit_forward_args) */
@@ -338,7 +345,8 @@ typedef struct normkit_forward_args {
     /* Data added to x first. The sum is formed in f32 (f64 if either is f64), then rounded to the
      * type of `sum`, else to that of x (f32 if x is quantized). */
     normkit_view residual;
-    normkit_view sum;  /* Data out, floating-point: x + residual, unmasked. May be either. */
+    /* Data out, floating-point: x + residual, unmasked. May be x or residual. */
+    normkit_view sum;
     normkit_view skip; /* Data added just before the activation. */
     /* NORMKIT_BOOL, of x's rank with each extent 1 or x's. Where it is false, an element stays out
      * of the statistics and its y is 0, whatever the other inputs hold there. */
@@ -360,22 +368,24 @@ typedef struct normkit_backward_args {
     uint32_t reserved;   /* Must be 0. */
     normkit_view x;      /* Data. If forward stored a `sum`, pass that, and no residual. */
     normkit_view dy;     /* Data. */
-    normkit_view
-        dx; /* Data out, the residual's gradient too. Unless accumulated, may be dy or dsum. */
+    /* Data out, the residual's gradient too. Unless accumulated, may be dy or dsum. */
+    normkit_view dx;
     normkit_view gamma;
     normkit_view beta;   /* Matters only with an activation. */
     normkit_view dgamma; /* Parameters out. Either may be asked for without its parameter. */
     normkit_view dbeta;
 
-    /* At most one of these; with neither, x is measured again. */
+    /* At most one of these, in one form; with neither, x is measured again. Moments that were
+     * merged from parts of x are `saved` here, though forward took them as `given`. */
     normkit_statistics given; /* Constants, as at inference: dx = rstd * gamma * dy. */
     normkit_statistics saved; /* Measured from x. The accuracy bounds need `moments`. */
 
     normkit_view residual;
     normkit_view dsum; /* Data: the gradient of the stored `sum`, added to dx, masked or not. */
     normkit_view skip; /* Matters only with an activation. */
-    normkit_view
-        dskip; /* Data out: dy back through activation and mask. Unless accumulated, may be dy. */
+    /* Data out: dy back through activation and mask. Unless accumulated, may be dy if dx
+     * is not. */
+    normkit_view dskip;
     normkit_view mask;
 
     /* Data, in place of x, for a forward that ran in place. It needs `saved`, where the mean may
@@ -422,7 +432,8 @@ typedef struct normkit_fold_args {
     normkit_statistics given; /* mean, with one of var and rstd. */
 } normkit_fold_args;
 
-/* Makes one layer of the two. `op` is the batch norm, and has no activation. Needs no workspace. */
+/* Makes one layer of the two. `op` is the batch norm: it gives eps and the flags, and has no
+ * activation. Its axes are not used. Needs no workspace. */
 NORMKIT_API normkit_status normkit_fold_batch_norm(normkit_op op, const normkit_fold_args *args,
                                                    const normkit_context *context);
 

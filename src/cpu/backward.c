@@ -13,26 +13,38 @@ struct pass {
     double memory[5 * MAX_LINES];
     struct totals cells;
     const struct totals *groups;
+    enum role source; /* Where dy is read from. */
+    enum role keeper; /* Where it is left once through the activation; DY for nowhere. */
 };
 
-static bool activates(const struct plan *plan) {
-    return plan->op->activation.kind != NORMKIT_NO_ACTIVATION;
+static bool activates(const struct worker *worker) {
+    return worker->job->plan->op->activation.kind != NORMKIT_NO_ACTIVATION &&
+           ((const struct pass *)worker->pass)->source == DY;
 }
+
+static bool owes_dskip(const struct job *job) {
+    return has(job->plan, DSKIP) && job->gradient != DSKIP;
+}
+
+enum purpose { SUMMING, SUMMING_IN_F32, WRITING };
 
 /* Returns the type that the kernels see: the stored one if no step comes before or after them. */
 static normkit_dtype start_walk(struct walk *walk, struct worker *worker,
-                                const struct segment *segment, unsigned precision, bool writes) {
+                                const struct segment *segment, unsigned precision,
+                                enum purpose purpose) {
     const struct job *job = worker->job;
+    bool writes = purpose == WRITING;
     const struct plan *plan = job->plan;
     bool wide = precision & WIDE_GRADIENT;
-    bool in_steps = activates(plan) || has(plan, MASK) ||
-                    (writes && (has_any(plan, BIT(DSUM) | BIT(DSKIP)) ||
+    bool in_steps = activates(worker) || has(plan, MASK) ||
+                    (writes && (has(plan, DSUM) || owes_dskip(job) ||
                                 plan->accumulate & NORMKIT_ACCUMULATE_DX));
-    bool native = !wide && !in_steps && plan->operands[DY].dtype == job->value_type &&
+    bool native = !wide && !in_steps && purpose != SUMMING_IN_F32 &&
+                  plan->operands[DY].dtype == job->value_type &&
                   (!writes || !has(plan, OUT) || plan->operands[OUT].dtype == job->value_type);
     normkit_dtype type = native ? job->value_type : working_type(wide);
-    uint32_t roles = BIT(job->value) | BIT(DY) | BIT(GAMMA) | (writes ? BIT(OUT) : 0) |
-                     (activates(plan) ? BIT(BETA) : 0);
+    uint32_t roles = BIT(job->value) | BIT(((const struct pass *)worker->pass)->source) |
+                     BIT(GAMMA) | (writes ? BIT(OUT) : 0) | (activates(worker) ? BIT(BETA) : 0);
     normkit_start_walk(walk, job, segment, &worker->stage,
                        (struct needs){roles, type, in_steps, wide, !writes});
     walk->tile.frozen = plan->frozen;
@@ -46,62 +58,97 @@ static void read_tile(struct worker *worker, struct walk *walk, normkit_dtype ty
     struct stage *stage = &worker->stage;
     struct tile *tile = &walk->tile;
     bool wide = precision & WIDE_GRADIENT, wide_z = precision & WIDE_Z;
-    tile->dy = normkit_read(walk, DY, type, &stage->dy);
-    if (activates(job->plan)) {
+    const struct pass *pass = worker->pass;
+    struct strip dz = pass->keeper == DY ? strip_of(walk, &stage->dy)
+                                         : normkit_target(walk, pass->keeper, type, &stage->dy);
+    tile->dy = normkit_read(walk, pass->source, type, &stage->dy);
+    if (activates(worker)) {
         struct strip z = normkit_preactivation(worker, walk, wide_z);
         if (wide != wide_z) {
             convert_array(job, &stage->spare, type, z.data, NORMKIT_F32,
                           tile->rows * tile->columns);
             z.data = &stage->spare;
         }
-        struct strip dz = strip_of(walk, &stage->dy);
         normkit_combine(walk, job->kernels->typed[type]->activate_backward, type, z, type, tile->dy,
                         dz);
         tile->dy = dz;
     }
-    if (!activates(job->plan) || wide != wide_z) tile->x = read_value(walk, type);
+    if (!activates(worker) || wide != wide_z) tile->x = read_value(walk, type);
     normkit_read_mask(walk);
     if (tile->mask) {
-        apply_mask(walk, type, tile->dy, strip_of(walk, &stage->dy));
-        tile->dy = strip_of(walk, &stage->dy);
+        apply_mask(walk, type, tile->dy, dz);
+        tile->dy = dz;
     }
+    if (pass->keeper != DY) normkit_write(walk, pass->keeper, type, dz);
     normkit_read_crossed(walk, working_type(wide));
-    use_coefficients(walk, ((struct pass *)worker->pass)->coefficients, wide);
+    use_coefficients(walk, pass->coefficients, wide);
 }
 
 static void prepare(struct worker *worker, const struct segment *segment, unsigned precision,
                     bool with_dx) {
-    if (activates(worker->job->plan)) normkit_prepare_z(worker, segment, precision);
+    if (activates(worker)) normkit_prepare_z(worker, segment, precision);
     normkit_prepare_gradient(worker, segment, precision, with_dx,
                              ((struct pass *)worker->pass)->coefficients);
+}
+
+enum quantity { GRADIENT_SUMS, SQUARES_OF_DY };
+
+static struct totals sum_over_cells(struct worker *worker, const struct segment *segment,
+                                    unsigned precision, enum quantity quantity, double *memory) {
+    const struct job *job = worker->job;
+    int64_t cells = segment->groups * worker->group_cells, fold = job->geometry.fold;
+    int64_t lines = cells * worker->cell_lines * fold;
+    struct totals totals = {{NULL, memory}, {NULL}};
+    if (quantity == GRADIENT_SUMS)
+        totals = zeroed_totals(job, memory, lines);
+    else
+        fill(memory, lines, 0);
+    totals.hi[THIRD] = NULL;
+
+    struct walk walk;
+    normkit_dtype type = start_walk(&walk, worker, segment, precision,
+                                    quantity == GRADIENT_SUMS ? SUMMING : SUMMING_IN_F32);
+    walk.tile.centered = walk.tile.shifted = false;
+    while (normkit_next_tile(&walk)) {
+        struct totals own = totals_from(totals, walk.first_line);
+        read_tile(worker, &walk, type, precision);
+        if (quantity == GRADIENT_SUMS) {
+            job->kernels->typed[type]->sum_gradients(&walk.tile, &own);
+        } else {
+            walk.tile.x = walk.tile.dy;
+            job->kernels->typed[type]->sum_powers(&walk.tile, &own);
+        }
+    }
+    job->kernels->common->collapse(&totals, cells, worker->cell_lines, fold);
+    return totals;
 }
 
 /* Whether f32 products and runs stayed well clear of overflow and underflow. */
 static bool fits_f32(const struct totals *totals, int64_t cell) {
     double product = fabs(totals->hi[SECOND][cell]);
     double size = fabs(totals->hi[FIRST][cell]) + product;
-    return size <= 0x1p80 && (size >= 0x1p-60 || size == 0) && (product >= 0x1p-80 || product == 0);
+    return size <= 0x1p80 && size >= 0x1p-60 && product >= 0x1p-80;
 }
 
 static void sum_cells(struct worker *worker, const struct segment *segment, unsigned precision) {
-    const struct job *job = worker->job;
     struct pass *pass = worker->pass;
-    int64_t cells = segment->groups * worker->group_cells, fold = job->geometry.fold;
     prepare(worker, segment, precision, false);
-    pass->cells = zeroed_totals(job, pass->memory, cells * worker->cell_lines * fold);
-    pass->cells.hi[THIRD] = NULL;
+    pass->cells = sum_over_cells(worker, segment, precision, GRADIENT_SUMS, pass->memory);
+    if (precision & WIDE_GRADIENT) return;
 
-    struct walk walk;
-    normkit_dtype type = start_walk(&walk, worker, segment, precision, false);
-    while (normkit_next_tile(&walk)) {
-        struct totals own = totals_from(pass->cells, walk.first_line);
-        read_tile(worker, &walk, type, precision);
-        job->kernels->typed[type]->sum_gradients(&walk.tile, &own);
-    }
-    job->kernels->common->collapse(&pass->cells, cells, worker->cell_lines, fold);
-    for (int64_t cell = 0; !(precision & WIDE_GRADIENT) && cell < cells; cell++)
-        if (!fits_f32(&pass->cells, cell))
+    /* Sums of 0 usually mean that dy is 0, as for padding or a dead channel, and then f32 will do.
+     * dy's squares, which are exact in f64, tell that from underflow. */
+    double *squares = NULL;
+    for (int64_t cell = 0; cell < segment->groups * worker->group_cells; cell++) {
+        if (fits_f32(&pass->cells, cell)) continue;
+        bool zero = pass->cells.hi[FIRST][cell] == 0 && pass->cells.hi[SECOND][cell] == 0;
+        if (zero && !squares) {
+            squares = pass->memory + 3 * MAX_LINES;
+            sum_over_cells(worker, segment, precision, SQUARES_OF_DY, squares);
+        }
+        if (!zero || squares[cell] != 0)
             normkit_need(worker, segment, cell / worker->group_cells, WIDE_GRADIENT);
+    }
 }
 
 static void add_cells_to_parameters(struct worker *worker, const struct segment *segment) {
@@ -148,6 +195,8 @@ static void sum_gradients(const struct job *job, const struct segment *segment,
     struct pass pass;
     struct worker worker;
     pass.groups = totals;
+    pass.source = DY;
+    pass.keeper = job->gradient;
     worker.job = job;
     worker.pass = &pass;
     normkit_step_through(&worker, segment, (struct stepper){sum_cells, add_cells});
@@ -221,7 +270,7 @@ static void prepare_outputs(struct worker *worker, const struct segment *segment
 static void write_tiles(struct worker *worker, const struct segment *segment, unsigned precision) {
     const struct job *job = worker->job;
     struct walk walk;
-    normkit_dtype type = start_walk(&walk, worker, segment, precision, true);
+    normkit_dtype type = start_walk(&walk, worker, segment, precision, WRITING);
     bool sums_across = job->totals && job->geometry.crossed;
     bool in_one_sweep = sums_across && job->geometry.by_row && !varies_between_lines(job) &&
                         has(job->plan, OUT) && !has(job->plan, MASK) && !job->plan->frozen;
@@ -233,7 +282,7 @@ static void write_tiles(struct worker *worker, const struct segment *segment, un
                                  outer_offset(job, TOTAL_INDEX, &walk.at) +
                                      offset_in(job, TOTAL_INDEX, &walk.at, ALONG));
         if (sums_across && !in_one_sweep) sum_across_lines(&walk, totals, type);
-        if (has(job->plan, DSKIP)) write_dskip(&walk, type);
+        if (owes_dskip(job)) write_dskip(&walk, type);
         if (has(job->plan, OUT)) write_dx(&walk, type, in_one_sweep ? &totals : NULL);
     }
 }
@@ -241,6 +290,8 @@ static void write_tiles(struct worker *worker, const struct segment *segment, un
 static void write_outputs(const struct job *job, const struct segment *segment) {
     struct pass pass;
     struct worker worker;
+    pass.source = job->gradient;
+    pass.keeper = DY;
     worker.job = job;
     worker.pass = &pass;
     normkit_step_through(&worker, segment, (struct stepper){prepare_outputs, write_tiles});
@@ -309,6 +360,6 @@ void normkit_backward_wave(const struct wave *wave) {
     for (const struct panel *panel = wave->panels; panel < end; panel++) start_groups(job, panel);
     if (job->sums_gradients) normkit_sum_chunks(wave, sum_gradients);
     for (const struct panel *panel = wave->panels; panel < end; panel++) finish_groups(job, panel);
-    if (has_any(job->plan, BIT(OUT) | BIT(DSKIP)) || (job->totals && job->geometry.crossed))
+    if (has(job->plan, OUT) || owes_dskip(job) || (job->totals && job->geometry.crossed))
         normkit_write_chunks(wave, write_outputs);
 }

@@ -144,7 +144,7 @@ void normkit_prepare_gradient(struct worker *worker, const struct segment *segme
         if (kernels->gradient_coefficients(&cells, wide))
             need_where_extreme(worker, segment, WIDE_GRADIENT);
     }
-    spread_to_lines(worker, &cells, with_dx ? GRADIENT_COEFFICIENTS : SCALE + wide, wide);
+    spread_to_lines(worker, &cells, with_dx ? GRADIENT_COEFFICIENTS : XHAT_COEFFICIENTS, wide);
 }
 
 struct strip normkit_preactivation(struct worker *worker, struct walk *walk, bool wide) {

@@ -33,8 +33,11 @@ static void choose_value(struct job *job) {
 static void choose_precision(struct job *job) {
     const struct plan *plan = job->plan;
     /* Folded parameters are checked cell by cell. Crossed ones rely on an xhat near 1. */
+    uint32_t along = job->geometry.spaces[ALONG].dims;
+    bool crossed = (has(plan, GAMMA) && plan->operands[GAMMA].varies & along) ||
+                   (has(plan, BETA) && plan->operands[BETA].varies & along);
     bool crossed_is_wide =
-        job->geometry.crossed && (has_given_mean(plan) || any_is_f64(job, BIT(GAMMA) | BIT(BETA)));
+        crossed && (has_given_mean(plan) || any_is_f64(job, BIT(GAMMA) | BIT(BETA)));
     job->compensated = job->value_type == NORMKIT_F64;
     /* A NaN in x would send its whole group's sums to f64, and with constant statistics it must not
      * change the parameter gradients that only its neighbours feed. */
@@ -58,6 +61,20 @@ static void choose_passes(struct job *job) {
          (!plan->frozen && !has(plan, TOTAL_SUMS)));
 }
 
+/* A clamp passes dy on exactly, so the pass that sums can leave the result in an output of dy's
+ * type and spare the second pass the activation. dy itself must survive, for groups that are summed
+ * again. */
+static enum role choose_gradient(const struct job *job) {
+    const struct plan *plan = job->plan;
+    normkit_activation_kind kind = plan->op->activation.kind;
+    if ((kind != NORMKIT_RELU && kind != NORMKIT_CLAMP) || !job->sums_gradients) return DY;
+    enum role keeper = has(plan, DSKIP) ? DSKIP : OUT;
+    bool is_taken = keeper == DSKIP ? plan->accumulate & NORMKIT_ACCUMULATE_DSKIP
+                                    : plan->accumulate & NORMKIT_ACCUMULATE_DX || has(plan, DSUM);
+    if (is_taken || !(job->of_type[plan->operands[DY].dtype] & BIT(keeper))) return DY;
+    return plan->operands[keeper].data == plan->operands[DY].data ? DY : keeper;
+}
+
 static void describe(struct job *job, const struct plan *plan, const normkit_context *context) {
     job->plan = plan;
     job->context = context;
@@ -69,6 +86,7 @@ static void describe(struct job *job, const struct plan *plan, const normkit_con
     choose_value(job);
     choose_precision(job);
     choose_passes(job);
+    job->gradient = choose_gradient(job);
 }
 
 static uint64_t bytes_for(int64_t doubles) {
@@ -95,8 +113,9 @@ static void choose_threads(struct job *job) {
     int64_t bytes = x_bytes * (plan->backward ? 3 : 2);
     job->threads = normkit_threads_for(job->context, bytes);
     /* In place, the output's lines are in cache already. */
-    job->stream = has(plan, OUT) && bytes > normkit_last_cache_bytes() &&
-                  plan->operands[OUT].data != plan->operands[plan->backward ? DY : X].data;
+    job->stream =
+        has(plan, OUT) && bytes > normkit_last_cache_bytes() &&
+        plan->operands[OUT].data != plan->operands[plan->backward ? job->gradient : X].data;
 }
 
 /* Sets *allocated to what must be freed, if the context brings no workspace. */

@@ -93,7 +93,8 @@ static struct loop choose_loop(const struct plan *plan) {
 
     if (!innermost) {
         /* Crossed parameters may vary along nothing further in, so these are folded row by row. */
-        if (next & plan->varies && plan->varies >> end > next >> end) next = 0;
+        uint32_t further_in = ~(BIT(end) - 1) & ~next;
+        if (next & plan->varies && further_in & plan->varies) next = 0;
         return (struct loop){false, kept, 0, next};
     }
     if (extent_of(plan, innermost) <= SHORT_RUN && extent_of(plan, next) >= LEAST_REUSE &&
@@ -182,7 +183,9 @@ static void cut_panels(struct geometry *geometry, const struct plan *plan) {
     geometry->bands = 1;
     if (geometry->shared_panels < 2 || !geometry->own_panels) return;
     int64_t depth = extent_of(plan, (BIT(plan->rank) - 1) & ~plan->varies) / geometry->chunk_slots;
-    int64_t bands = least(parts_of(MAX_PARTS, geometry->own_panels), depth / BAND_DEPTH);
+    /* Past a fair number of bands, deeper ones save more than further tasks would. */
+    int64_t affordable = most(depth / (2 * BAND_DEPTH), least(depth / BAND_DEPTH, MAX_PARTS / 4));
+    int64_t bands = least(parts_of(MAX_PARTS, geometry->own_panels), affordable);
     bands = most(1, least(bands, geometry->shared_panels));
     geometry->bands = bands > 2 && bands < geometry->shared_panels ? bands & ~INT64_C(1) : bands;
 }

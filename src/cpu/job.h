@@ -21,6 +21,7 @@ struct job {
     /* What is normalized: x, the stored sum, or x + residual formed anew in `adder`'s type. */
     enum role value;
     normkit_dtype value_type, adder;
+    enum role gradient; /* DY, or the output that holds it once it is through the activation. */
     unsigned precision; /* The least that the types call for; extreme groups raise it. */
     bool compensated;   /* Totals are kept as pairs. */
     bool measures;
@@ -38,10 +39,9 @@ struct panel {
     struct block corner; /* Only OWN, SHARED and KEPT are set. */
     int64_t band;
     struct groups groups;
-    struct totals totals;
-    double *partials; /* Totals for each chunk, where tasks share the panel. */
-    bool shifted;     /* Some group was measured with a pivot, or has a scale. */
-    bool pivoted;     /* Some group's MEAN_HI is not 0. */
+    struct totals totals; /* Where tasks share the panel, those of its later chunks follow. */
+    bool shifted;         /* Some group was measured with a pivot, or has a scale. */
+    bool pivoted;         /* Some group's MEAN_HI is not 0. */
 };
 
 /* Moments come with a spread that their mean can be weighed against; a given mean does not. */

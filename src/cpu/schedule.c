@@ -2,6 +2,7 @@
 #include "cpu/schedule.h"
 
 #include "cpu/threads.h"
+#include "plan/rules.h"
 
 enum { PANEL_HEADER = (sizeof(struct panel) + sizeof(double) - 1) / sizeof(double) };
 
@@ -23,7 +24,7 @@ static int64_t wave_capacity(const struct geometry *geometry) {
 
 static int64_t shared_panel_doubles(const struct job *job) {
     const struct geometry *geometry = &job->geometry;
-    return geometry->panel_groups * (GROUP_FIELDS + total_arrays(job) * (1 + geometry->chunks));
+    return geometry->panel_groups * (GROUP_FIELDS + total_arrays(job) * geometry->chunks);
 }
 
 int64_t normkit_wave_doubles(const struct job *job) {
@@ -74,7 +75,7 @@ static bool next_panel(struct cursor *cursor, const struct job *job, struct pane
     panel->band = cursor->slot;
     panel->groups = (struct groups){memory, groups, groups};
     panel->totals = totals_in(job, memory + GROUP_FIELDS * groups, groups);
-    panel->partials = memory + (GROUP_FIELDS + total_arrays(job)) * groups;
+
     panel->shifted = panel->pivoted = false;
     return true;
 }
@@ -121,6 +122,10 @@ static void run_shared_panels(const struct job *job, wave_pass *pass) {
 }
 
 void normkit_run_waves(const struct job *job, wave_pass *pass) {
+    /* Groups of no elements may be countless. */
+    if (!job->geometry.units &&
+        !has_any(job->plan, SAVED_STATISTICS | RUNNING_STATISTICS | BIT(PARTIAL_SUMS)))
+        return;
     if (job->wave_memory) {
         run_shared_panels(job, pass);
         return;
@@ -150,8 +155,7 @@ static struct totals sum_chunk(const struct job *job, const struct panel *panel,
 }
 
 static double *partial_of(const struct job *job, const struct panel *panel, int64_t chunk) {
-    return chunk ? panel->partials + chunk * total_arrays(job) * panel->groups.count
-                 : panel->totals.hi[FIRST];
+    return panel->totals.hi[FIRST] + chunk * total_arrays(job) * panel->groups.count;
 }
 
 struct sharing {

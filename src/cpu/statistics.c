@@ -2,6 +2,7 @@
 #include "cpu/statistics.h"
 
 #include "cpu/totals.h"
+#include "plan/operation.h"
 #include "plan/rules.h"
 
 static void read_moments(const struct job *job, struct panel *panel) {
@@ -15,6 +16,10 @@ static void read_moments(const struct job *job, struct panel *panel) {
         field_of(groups, SPREAD)[i] = moments->squares_hi + moments->squares_lo;
         field_of(groups, GROUP_SCALE)[i] = exponent ? ldexp(1, -exponent) : 1;
         panel->shifted |= exponent != 0;
+        if (takes_mean(job->plan->op)) continue;
+        /* The record may be from a method that took a mean. */
+        field_of(groups, SPREAD)[i] += moments->count * moments->mean_hi * moments->mean_hi;
+        field_of(groups, MEAN_HI)[i] = field_of(groups, MEAN_LO)[i] = 0 * moments->mean_hi;
     }
 }
 
@@ -73,20 +78,33 @@ static void read_plain_statistics(const struct job *job, const struct panel *pan
         if (fabs(field_of(groups, MEAN_HI)[i]) > 0x1p960) rescale(groups, i, 0.5);
 }
 
+/* Moves most of a scaled group's rstd into its scale, which backward applies last, so that its
+ * products with a large or small dy stay in range. A scaled mean is below 2^424. */
+static void level(const struct groups *groups, int64_t i) {
+    double rstd = field_of(groups, GROUP_RSTD)[i];
+    if (!(rstd > 0 && rstd <= DBL_MAX)) return;
+    int exponent = ilogb(field_of(groups, GROUP_SCALE)[i]);
+    /* Small data stays scaled up enough for the mean's low part to be a normal number. */
+    int wanted = (int)most(exponent > 0 ? 110 : -1000, least(1000, exponent + ilogb(rstd) - 2));
+    rescale(groups, i, ldexp(1, (int)least(598, wanted - exponent)));
+}
+
 /* Works out again the rstd of each scaled group, with eps in its units. Where eps would overflow
- * in them it dwarfs var, and where var is 0 it must not underflow, so those leave their units. */
+ * in them it dwarfs var, and where var is 0 it must not underflow, so those change their units. */
 static void derive_scaled(const normkit_op *op, const struct groups *groups) {
     bool inside = op->eps_mode == NORMKIT_EPS_INSIDE;
     for (int64_t i = 0; i < groups->count; i++) {
         const double *scale = field_of(groups, GROUP_SCALE) + i,
                      *var = field_of(groups, SPREAD) + i;
         if (*scale == 1) continue;
-        if (*scale < 1 ? *var == 0 : (inside ? sqrt(op->eps) : op->eps) * *scale > 0x1p400)
-            rescale(groups, i, 1 / *scale);
+        if (*scale < 1 && *var == 0) rescale(groups, i, 1 / *scale);
+        while (*scale > 1 && (inside ? sqrt(op->eps) : op->eps) * *scale > 0x1p400)
+            rescale(groups, i, 0x1p-50);
         double eps = op->eps * *scale * (inside ? *scale : 1);
         field_of(groups, GROUP_RSTD)[i] = op->method == NORMKIT_MEAN_ONLY
                                               ? 1 / *scale
                                               : rstd_of(*var, eps_terms_of(op->eps_mode, eps));
+        if (*scale != 1) level(groups, i);
     }
 }
 

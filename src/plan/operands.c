@@ -37,10 +37,6 @@ static normkit_status check_type(const struct field *field, const normkit_view *
     return check_quantization(name, view, context);
 }
 
-static uint64_t magnitude(int64_t stride) {
-    return stride < 0 ? -(uint64_t)stride : (uint64_t)stride;
-}
-
 static bool repeats_a_stride(const normkit_view *view) {
     for (int axis = 0; axis < view->rank; axis++) {
         if (view->shape[axis] == 1) continue;
@@ -242,8 +238,9 @@ normkit_status normkit_bind(struct plan *plan, const struct frame *frame, const 
     for (int axis = 0; axis < view->rank; axis++) empty |= view->shape[axis] == 0;
     for (int index = 0; index < plan->rank; index++) {
         const struct dim *dim = &plan->dims[index];
-        bool spans = placement.axes & BIT(dim->axis) && !(counts_runs && dim->part == WITHIN_RUN);
-        if (field->rule > AS_PARAMETER && plan->reduced & BIT(index)) spans = false;
+        bool within_group = plan->reduced & BIT(index) &&
+                            (field->rule > AS_PARAMETER || (counts_runs && dim->axis == 1));
+        bool spans = placement.axes & BIT(dim->axis) && !within_group;
         /* The strides of an empty view are unchecked, and lead nowhere. */
         int64_t stride = spans && !empty ? placement.strides[dim->axis] : 0;
         if (dim->part == ACROSS_RUNS && !counts_runs) stride *= frame->x->shape[1] / dim->extent;

@@ -48,6 +48,10 @@ static inline bool collide(const struct footprint *a, const struct footprint *b)
            ((a->solid && b->solid) || a->begin == b->begin);
 }
 
+static inline uint64_t magnitude(int64_t stride) {
+    return stride < 0 ? -(uint64_t)stride : (uint64_t)stride;
+}
+
 bool normkit_same_view(const normkit_view *a, const normkit_view *b);
 
 static inline bool same_shape(const normkit_view *view, int rank, const int64_t *shape) {

@@ -95,7 +95,7 @@ static uint64_t sort_key(const struct frame *frame, int axis) {
     int64_t stride = frame->x->strides[axis];
     if (axis == 0 && frame->kept & BIT(0)) return UINT64_MAX;
     if (stride == 0) return UINT64_MAX - 1;
-    return stride < 0 ? -(uint64_t)stride : (uint64_t)stride;
+    return magnitude(stride);
 }
 
 static void add_dim(struct plan *plan, struct dim dim, bool reduced) {
@@ -166,6 +166,9 @@ static void number_totals(struct plan *plan, uint32_t dims) {
 static normkit_status read_views(struct plan *plan, struct arguments *arguments,
                                  const normkit_view *x, bool check_pointers,
                                  const normkit_context *context) {
+    if (check_pointers && !context->workspace && context->workspace_size)
+        return INVALID(context, "context.workspace is NULL but workspace_size is %llu",
+                       (unsigned long long)context->workspace_size);
     struct frame frame;
     normkit_status status = normkit_resolve(&frame, plan->op, x, plan->from_y ? "y" : "x", context);
     if (status) return status;

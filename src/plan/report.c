@@ -55,9 +55,6 @@ normkit_status normkit_read_context(normkit_context *context, const normkit_cont
     if (context->threads < 0)
         return INVALID(context, "context.threads is %d but must be 0 or more",
                        (int)context->threads);
-    if (!context->workspace && context->workspace_size)
-        return INVALID(context, "context.workspace is NULL but workspace_size is %llu",
-                       (unsigned long long)context->workspace_size);
     return check_newer_fields("context", callers, callers->size, sizeof *context, context);
 }
 

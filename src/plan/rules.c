@@ -73,6 +73,9 @@ normkit_status normkit_check_backward_rules(const struct plan *plan,
     if (!status && has(plan, BETA) && has(plan, DBETA))
         status = check_gradient_shape("beta", &args->beta, &args->dbeta, context);
     if (status) return status;
+    if (has(plan, TOTAL_SUMS) && plan->given)
+        return INVALID(context, "total_sums cannot go with given statistics, which are constants; "
+                                "pass the merged moments as saved.moments");
     if (has(plan, TOTAL_SUMS) && !has(plan, MOMENTS))
         return INVALID(context, "total_sums needs the merged moments, which hold the count");
     return NORMKIT_OK;

@@ -58,7 +58,7 @@ FORMULA double spread_weight(double var, normkit_method method, normkit_eps_mode
     if (method == NORMKIT_MEAN_ONLY) return 0;
     if (mode == NORMKIT_EPS_INSIDE) return 1;
     if (mode == NORMKIT_EPS_FLOOR) return sqrt(var) < eps ? 0 : 1;
-    return var == 0 ? 0 : 1 + eps / sqrt(var);
+    return var == 0 ? 0 : 1 + (eps > 0x1p1000 * sqrt(var) ? 0x1p1000 : eps / sqrt(var));
 }
 
 /* A record's exponent, made safe to convert whatever the record holds. */

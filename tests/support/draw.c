@@ -73,7 +73,7 @@ static void draw_groups(draw *d) {
     int64_t groups = chance(d, 30) ? 32 : random_magnitude(&d->r, channels > 0 ? channels : 1);
     while (channels % groups) groups--;
     d->s.op.groups = groups;
-    if (groups > 1 && odds(d, 0, 30)) d->s.op.flags |= NORMKIT_PARAMETERS_PER_GROUP;
+    if (odds(d, 0, 30)) d->s.op.flags |= NORMKIT_PARAMETERS_PER_GROUP;
 }
 
 static normkit_activation draw_activation(draw *d) {

@@ -97,9 +97,9 @@ static bool narrow_groups(const struct groups *groups, bool has_var, double slac
         double flag = scales[i] != 1 ? 1 : 0;
         flag = fabs(mean) > 0x1p60 ? 1 : flag;
         flag = rstd > 0x1p44 ? 1 : flag;
-        flag = rstd < 0x1p-44 ? rstd + flag : flag;
+        flag += rstd < 0x1p-44 ? rstd : 0; /* An rstd of 0 is exact, and adds nothing. */
         flag = var > most_var ? 1 : flag;
-        flag = var * rstd * rstd < least_xhat_square ? var + flag : flag;
+        flag += var * rstd * rstd < least_xhat_square ? var : 0; /* Likewise a var of 0. */
         double pivot = mean * mean < slack * var ? 0 : mean;
         pivot = flag != 0 ? mean : (double)(float)pivot;
         extreme[i] = flag;

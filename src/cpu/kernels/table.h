@@ -11,12 +11,9 @@
 
 #include <stdbool.h>
 
-#ifndef NORMKIT_MAX_LINES
-#define NORMKIT_MAX_LINES 256
-#endif
-
 enum {
-    MAX_LINES = NORMKIT_MAX_LINES,
+    /* Most of a call's stack is arrays of this length. At least 128, for joined rows to fit. */
+    MAX_LINES = 256,
     /* Not a power of two, so that a line's coefficients fall in different cache sets. */
     LINE_PITCH = MAX_LINES + 16,
     /* Several tiles fit in the first-level cache together. */
@@ -40,7 +37,8 @@ enum coefficient {
     SLOPE,
     OFFSET,
     SCALE,
-    GAIN,
+    XHAT_COEFFICIENTS,
+    GAIN = XHAT_COEFFICIENTS,
     SHIFT,
     FORWARD_COEFFICIENTS,
     WEIGHT = SHIFT,

@@ -20,7 +20,7 @@ INLINE vec vec_splat(real value) { return (vec){reg_splat(value), reg_splat(valu
 INLINE vec vec_add(vec a, vec b) { return (vec){reg_add(a.low, b.low), reg_add(a.high, b.high)}; }
 INLINE vec vec_sub(vec a, vec b) { return (vec){reg_sub(a.low, b.low), reg_sub(a.high, b.high)}; }
 INLINE vec vec_mul(vec a, vec b) { return (vec){reg_mul(a.low, b.low), reg_mul(a.high, b.high)}; }
-INLINE vec vec_abs(vec v) { return (vec){reg_abs(v.low), reg_abs(v.high)}; }
+
 INLINE real vec_sum(vec v) { return reg_sum(reg_add(v.low, v.high)); }
 
 INLINE vec vec_fma(vec a, vec b, vec c) {

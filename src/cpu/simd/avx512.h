@@ -58,6 +58,10 @@ INLINE void reg_store_bytes(void *to, reg v, int bytes) {
 
 /* By quarters, because a whole register would need a multiple of 64. */
 INLINE void reg_stream(void *to, reg v) {
+    if ((uintptr_t)to % 64 == 0) {
+        _mm512_stream_si512(to, bits_of(v));
+        return;
+    }
     __m128i *quarters = to;
     _mm_stream_si128(quarters, _mm512_castsi512_si128(bits_of(v)));
     _mm_stream_si128(quarters + 1, _mm512_extracti32x4_epi32(bits_of(v), 1));
