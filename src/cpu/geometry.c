@@ -7,6 +7,8 @@ enum {
     /* A reduced run this short becomes columns if at least LEAST_REUSE rows reuse them. */
     SHORT_RUN = MAX_LINES / 2,
     LEAST_REUSE = 8,
+    /* Too few elements to be worth a row, or groups to be worth a panel. */
+    FEW = 16,
     /* Narrow rows are joined up to the width at which a run of column sums fills a tile. */
     FOLDED_WIDTH = TILE_BYTES / COLUMN_RUN_BYTES,
     /* Of x in a panel, so that the second pass finds them in the nearest caches. */
@@ -97,13 +99,18 @@ static struct loop choose_loop(const struct plan *plan) {
         if (next & plan->varies && further_in & plan->varies) next = 0;
         return (struct loop){false, kept, 0, next};
     }
-    if (extent_of(plan, innermost) <= SHORT_RUN && extent_of(plan, next) >= LEAST_REUSE &&
+    int64_t length = extent_of(plan, innermost), reuse = extent_of(plan, next);
+    if (length <= SHORT_RUN && reuse > 1 && (reuse >= LEAST_REUSE || length < FEW) &&
         !(next & plan->varies) && adjoins(plan, kept, innermost))
         return (struct loop){false, kept, innermost, next};
 
     end = after_innermost;
     uint32_t inner = take_run(plan, &end, reduced);
     kept = take_run(plan, &end, ~reduced);
+    if (kept && extent_of(plan, kept) < FEW && !(innermost & plan->varies)) {
+        uint32_t further = take_run(plan, &end, ~reduced);
+        if (adjoins(plan, further, kept)) kept |= further;
+    }
     if (inner && (innermost & plan->varies || !adjoins(plan, kept, inner))) kept = 0;
     return (struct loop){true, kept, inner, innermost};
 }
@@ -132,7 +139,9 @@ static void cut_groups(struct geometry *geometry, const struct plan *plan) {
         int64_t width = most(1, least(geometry->spaces[LINES].extent, MAX_LINES));
         geometry->along_step = geometry->fold * (int64_t)(COLUMN_RUN_BYTES / sizeof(float));
         geometry->inner_step = inner;
-        chunk_elements = inner * most(CHUNK_ROWS, CHUNK_ELEMENTS / width);
+        /* Inference has no partial sums. */
+        int64_t rows = plan->given && !plan->backward ? CHUNK_ROWS / 2 : CHUNK_ROWS;
+        chunk_elements = inner * most(rows, CHUNK_ELEMENTS / width);
     }
     geometry->inner_ranges = parts_of(geometry->inner, geometry->inner_step);
     geometry->along_ranges = parts_of(along, geometry->along_step);

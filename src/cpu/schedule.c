@@ -39,12 +39,20 @@ static double occupancy(int64_t tasks, int threads) {
     return (double)tasks / (double)(parts_of(tasks, threads) * threads);
 }
 
+/* Threads with neighbouring columns of the same rows would keep taking each other's cache lines. */
+static bool would_interleave(const struct job *job) {
+    const struct geometry *geometry = &job->geometry;
+    return !geometry->by_row && geometry->kept_panels > 1 && geometry->chunks >= job->threads &&
+           band_count(geometry) < job->threads * geometry->kept_panels;
+}
+
 /* Sharing costs a join for each pass, so it has to be clearly better. */
 bool normkit_shares_panels(const struct job *job) {
     const struct geometry *geometry = &job->geometry;
     if (job->threads == 1 || !normkit_wave_doubles(job)) return false;
-    return 0.9 * occupancy(wave_capacity(geometry) * geometry->chunks, job->threads) >
-           occupancy(band_count(geometry), job->threads);
+    return would_interleave(job) ||
+           0.9 * occupancy(wave_capacity(geometry) * geometry->chunks, job->threads) >
+               occupancy(band_count(geometry), job->threads);
 }
 
 /* Goes through the panels of a range of bands, in order. */
@@ -85,26 +93,35 @@ struct launch {
     wave_pass *pass;
 };
 
-/* An index is a band, or one chunk of one where the job splits freely. */
-static void run_own_panels(const void *work, int64_t first, int64_t end) {
-    const struct launch *launch = work;
+/* Runs the cursor's bands, over the chunks from `first` to `end`. Those are numbered through all
+ * bands, `chunks_per_band` to each, or alike in each if that is 0. */
+static void run_bands(const struct launch *launch, struct cursor cursor, int64_t first, int64_t end,
+                      int64_t chunks_per_band) {
     const struct job *job = launch->job;
-    int64_t chunks = job->geometry.chunks;
-    int64_t parts = splits_freely(job) ? chunks : 1;
     _Alignas(64) double memory[(GROUP_FIELDS + 5) * MAX_LINES];
     struct panel panel;
-    struct wave wave = {.job = job, .panels = &panel, .count = 1, .end_chunk = chunks};
-    struct cursor cursor = {.band = first, .end_band = end};
-    if (parts > 1)
-        cursor = (struct cursor){.band = first / parts, .end_band = parts_of(end, parts)};
+    struct wave wave = {.job = job, .panels = &panel, .count = 1};
     while (next_panel(&cursor, job, &panel, memory)) {
-        if (parts > 1) {
-            wave.first_chunk = most(0, first - cursor.own * parts);
-            wave.end_chunk = least(chunks, end - cursor.own * parts);
-        }
+        wave.first_chunk = most(0, first - cursor.own * chunks_per_band);
+        wave.end_chunk = least(job->geometry.chunks, end - cursor.own * chunks_per_band);
         launch->pass(&wave);
     }
     if (job->stream) job->kernels->common->fence();
+}
+
+static void run_whole_bands(const void *work, int64_t first, int64_t end) {
+    run_bands(work, (struct cursor){.band = first, .end_band = end}, 0, MAX_PARTS, 0);
+}
+
+static void run_chunks_in_order(const void *work, int64_t first, int64_t end) {
+    int64_t chunks = ((const struct launch *)work)->job->geometry.chunks;
+    struct cursor cursor = {.band = first / chunks, .end_band = parts_of(end, chunks)};
+    run_bands(work, cursor, first, end, chunks);
+}
+
+static void run_chunks_of_every_band(const void *work, int64_t first, int64_t end) {
+    struct cursor cursor = {.end_band = band_count(&((const struct launch *)work)->job->geometry)};
+    run_bands(work, cursor, first, end, 0);
 }
 
 static void run_shared_panels(const struct job *job, wave_pass *pass) {
@@ -130,9 +147,13 @@ void normkit_run_waves(const struct job *job, wave_pass *pass) {
         run_shared_panels(job, pass);
         return;
     }
-    int64_t count = band_count(&job->geometry) * (splits_freely(job) ? job->geometry.chunks : 1);
-    normkit_parallel(job->context, job->threads, count, run_own_panels,
-                     &(struct launch){job, pass});
+    int64_t chunks = job->geometry.chunks, count = band_count(&job->geometry);
+    range_task *task = run_whole_bands;
+    if (splits_freely(job) && chunks > 1) {
+        task = would_interleave(job) ? run_chunks_of_every_band : run_chunks_in_order;
+        count = would_interleave(job) ? chunks : count * chunks;
+    }
+    normkit_parallel(job->context, job->threads, count, task, &(struct launch){job, pass});
 }
 
 static struct segment chunks_of(const struct job *job, const struct panel *panel, int64_t first,
@@ -164,12 +185,13 @@ struct sharing {
     writing_step *write;
 };
 
+/* Here and in writing, an index runs through the panels first, so that a task gets whole rows. */
 static void sum_shared_chunks(const void *work, int64_t first, int64_t end) {
     const struct sharing *sharing = work;
     const struct job *job = sharing->wave->job;
     for (int64_t index = first; index < end; index++) {
-        const struct panel *panel = &sharing->wave->panels[index / job->geometry.chunks];
-        int64_t chunk = index % job->geometry.chunks;
+        const struct panel *panel = &sharing->wave->panels[index % sharing->wave->count];
+        int64_t chunk = index / sharing->wave->count;
         sum_chunk(job, panel, chunk, sharing->sum, partial_of(job, panel, chunk));
     }
 }
@@ -217,10 +239,10 @@ static void write_chunks(const struct job *job, const struct panel *panel, int64
 static void write_shared_chunks(const void *work, int64_t first, int64_t end) {
     const struct sharing *sharing = work;
     const struct job *job = sharing->wave->job;
-    int64_t chunks = job->geometry.chunks;
-    for (int64_t panel = first / chunks; panel * chunks < end; panel++)
-        write_chunks(job, &sharing->wave->panels[panel], most(0, first - panel * chunks),
-                     least(chunks, end - panel * chunks), sharing->write);
+    int64_t count = sharing->wave->count;
+    for (int64_t panel = 0; panel < count; panel++)
+        write_chunks(job, &sharing->wave->panels[panel], parts_of(first - panel, count),
+                     parts_of(end - panel, count), sharing->write);
     if (job->stream) job->kernels->common->fence();
 }
 
