@@ -112,10 +112,20 @@ static void choose_threads(struct job *job) {
     int64_t x_bytes = plan->groups * plan->group_size * size_of(plan->operands[X].dtype);
     int64_t bytes = x_bytes * (plan->backward ? 3 : 2);
     job->threads = normkit_threads_for(job->context, bytes);
-    /* In place, the output's lines are in cache already. */
+    /* Other data needs some of the cache too. In place, the output's lines are there already. */
     job->stream =
-        has(plan, OUT) && bytes > normkit_last_cache_bytes() &&
+        has(plan, OUT) && bytes > normkit_last_cache_bytes() / 8 * 7 &&
         plan->operands[OUT].data != plan->operands[plan->backward ? job->gradient : X].data;
+}
+
+static bool can_overlap(const struct job *job) {
+    const struct plan *plan = job->plan;
+    uint32_t plain = job->geometry.direct & job->of_type[job->value_type];
+    return job->geometry.own_panels > 1 && !plan->backward && job->measures &&
+           job->geometry.by_row && !job->precision &&
+           job->kernels->typed[job->value_type]->normalize_and_sum && plain & BIT(X) &&
+           plain & BIT(OUT) && !has_any(plan, BIT(RESIDUAL) | BIT(SKIP) | BIT(MASK)) &&
+           plan->op->activation.kind <= NORMKIT_CLAMP;
 }
 
 /* Sets *allocated to what must be freed, if the context brings no workspace. */
@@ -123,6 +133,7 @@ static normkit_status start(struct job *job, const struct plan *plan,
                             const normkit_context *context, void **allocated) {
     describe(job, plan, context);
     job->kernels = normkit_kernels();
+    job->overlaps = can_overlap(job);
     choose_threads(job);
     *allocated = NULL;
     if (context->workspace && context->workspace_size < workspace_bytes(job))

@@ -2,6 +2,7 @@
 #include "cpu/cells.h"
 #include "cpu/passes.h"
 #include "cpu/statistics.h"
+#include "plan/operation.h"
 
 static void store_sum(const struct job *job, const struct segment *segment) {
     normkit_dtype type = job->value_type;
@@ -13,6 +14,29 @@ static void store_sum(const struct job *job, const struct segment *segment) {
         struct strip target = normkit_target(&walk, SUM, type, &stage.x);
         normkit_write(&walk, SUM, type, normkit_read_sum(&walk, type, target));
     }
+}
+
+/* The sums of the next panel's lines. */
+struct lookahead {
+    struct panel *panel;
+    struct totals lines;
+};
+
+static int64_t corner_offset(const struct job *job, const struct panel *panel) {
+    return outer_offset(job, X, &panel->corner) + offset_in(job, X, &panel->corner, KEPT);
+}
+
+static void normalize_tile(const struct worker *worker, struct walk *walk, normkit_dtype type) {
+    const struct job *job = worker->job;
+    const struct lookahead *lookahead = worker->pass;
+    if (!lookahead || !lookahead->panel->summed) {
+        job->kernels->typed[type]->normalize(&walk->tile);
+        return;
+    }
+    struct totals lines = totals_from(lookahead->lines, walk->first_line);
+    int64_t distance = corner_offset(job, lookahead->panel) - corner_offset(job, walk->rest.panel);
+    walk->tile.centered = takes_mean(job->plan->op);
+    job->kernels->typed[type]->normalize_and_sum(&walk->tile, distance, &lines);
 }
 
 /* The whole operation in one kernel, with 16-bit data converted in registers. */
@@ -36,7 +60,7 @@ static void normalize_fused(struct worker *worker, const struct segment *segment
         tile->x = read_value(&walk, type);
         tile->out = normkit_target(&walk, OUT, type, &worker->stage.z);
         tile->stream = can_stream(&walk, type);
-        job->kernels->typed[type]->normalize(tile);
+        normalize_tile(worker, &walk, type);
         normkit_write(&walk, OUT, type, tile->out);
     }
 }
@@ -61,21 +85,44 @@ static void normalize_in_steps(struct worker *worker, const struct segment *segm
 
 static void write_tiles(struct worker *worker, const struct segment *segment, unsigned precision) {
     const struct plan *plan = worker->job->plan;
+    /* Extreme groups are tiled in another way, so the next panel will be measured by itself. */
+    if (worker->pass && (precision || segment->groups < segment->panel->groups.count))
+        segment->panel->next->summed = false;
     if (plan->op->activation.kind > NORMKIT_CLAMP || has_any(plan, BIT(SKIP) | BIT(MASK)))
         normalize_in_steps(worker, segment, precision & WIDE_Z);
     else
         normalize_fused(worker, segment, precision & WIDE_Z);
 }
 
-static void write_output(const struct job *job, const struct segment *segment) {
+static void write_segment(const struct job *job, const struct segment *segment,
+                          struct lookahead *lookahead) {
     struct worker worker;
     worker.job = job;
+    worker.pass = lookahead;
     normkit_step_through(&worker, segment, (struct stepper){normkit_prepare_z, write_tiles});
+}
+
+static void write_output(const struct job *job, const struct segment *segment) {
+    write_segment(job, segment, NULL);
+}
+
+static void write_and_measure(const struct job *job, const struct segment *segment,
+                              const struct totals *totals) {
+    _Alignas(64) double memory[3 * MAX_LINES];
+    struct lookahead lookahead = {segment->panel->next,
+                                  normkit_open_lines(job, segment, totals, memory)};
+    write_segment(job, segment, &lookahead);
+    normkit_close_lines(job, segment, totals, &lookahead.lines);
 }
 
 void normkit_forward_wave(const struct wave *wave) {
     const struct plan *plan = wave->job->plan;
     if (has(plan, SUM)) normkit_write_chunks(wave, store_sum);
     normkit_find_statistics(wave);
-    if (has(plan, OUT)) normkit_write_chunks(wave, write_output);
+    if (wave->panels->next) {
+        wave->panels->next->summed = true;
+        normkit_sum_chunks(wave, write_and_measure);
+    } else if (has(plan, OUT)) {
+        normkit_write_chunks(wave, write_output);
+    }
 }

@@ -26,6 +26,7 @@ struct job {
     bool compensated;   /* Totals are kept as pairs. */
     bool measures;
     bool sums_gradients;
+    bool overlaps; /* A task measures its next panel while it normalizes this one. */
     bool stream;
     int threads;
 
@@ -41,6 +42,8 @@ struct panel {
     struct groups groups;
     struct totals totals; /* Where tasks share the panel, those of its later chunks follow. */
     bool shifted;         /* Some group was measured with a pivot, or has a scale. */
+    struct panel *next;   /* With `overlaps`, the task's next one if it is alike. */
+    bool summed;          /* `totals` holds the first measuring pass already. */
     bool pivoted;         /* Some group's MEAN_HI is not 0. */
 };
 

@@ -25,6 +25,23 @@ static struct trust trust_of(const struct job *job) {
     }
 }
 
+struct totals normkit_open_lines(const struct job *job, const struct segment *segment,
+                                 const struct totals *totals, double *memory) {
+    int64_t repeat = job->geometry.inner_step * job->geometry.fold;
+    struct totals lines =
+        repeat > 1 ? zeroed_totals(job, memory, segment->groups * repeat) : *totals;
+    if (!has(job->plan, MASK)) lines.hi[THIRD] = NULL;
+    return lines;
+}
+
+void normkit_close_lines(const struct job *job, const struct segment *segment,
+                         const struct totals *totals, const struct totals *lines) {
+    const struct geometry *geometry = &job->geometry;
+    if (geometry->inner_step * geometry->fold == 1) return;
+    job->kernels->common->collapse(lines, segment->groups, geometry->inner_step, geometry->fold);
+    job->kernels->common->add_totals(totals, lines, segment->groups);
+}
+
 static void sum_powers(const struct job *job, const struct segment *segment,
                        const struct totals *totals) {
     const struct geometry *geometry = &job->geometry;
@@ -49,9 +66,7 @@ static void sum_powers(const struct job *job, const struct segment *segment,
                                              geometry->fold);
     }
 
-    int64_t repeat = geometry->inner_step * geometry->fold;
-    struct totals lines = repeat > 1 ? zeroed_totals(job, memory, groups->count * repeat) : *totals;
-    if (!has(job->plan, MASK)) lines.hi[THIRD] = NULL;
+    struct totals lines = normkit_open_lines(job, segment, totals, memory);
     while (normkit_next_tile(&walk)) {
         struct totals own = totals_from(lines, walk.first_line);
         use_coefficients(&walk, coefficients, is_wide(job));
@@ -59,9 +74,7 @@ static void sum_powers(const struct job *job, const struct segment *segment,
         walk.tile.x = read_value(&walk, job->value_type);
         kernels->sum_powers(&walk.tile, &own);
     }
-    if (repeat == 1) return;
-    job->kernels->common->collapse(&lines, groups->count, geometry->inner_step, geometry->fold);
-    job->kernels->common->add_totals(totals, &lines, groups->count);
+    normkit_close_lines(job, segment, totals, &lines);
 }
 
 /* Gives each doubtful group a better scale or pivot, and returns whether there was one to give. */
@@ -136,7 +149,7 @@ void normkit_measure(const struct wave *wave) {
     }
     bool again = true;
     for (int pass = 1; again; pass++) {
-        normkit_sum_chunks(wave, sum_powers);
+        if (pass > 1 || !wave->panels->summed) normkit_sum_chunks(wave, sum_powers);
         again = false;
         for (struct panel *panel = wave->panels; panel < end; panel++)
             again |= settle(job, panel, pass < MAX_PASSES);

@@ -84,7 +84,8 @@ static bool next_panel(struct cursor *cursor, const struct job *job, struct pane
     panel->groups = (struct groups){memory, groups, groups};
     panel->totals = totals_in(job, memory + GROUP_FIELDS * groups, groups);
 
-    panel->shifted = panel->pivoted = false;
+    panel->shifted = panel->pivoted = panel->summed = false;
+    panel->next = NULL;
     return true;
 }
 
@@ -93,15 +94,20 @@ struct launch {
     wave_pass *pass;
 };
 
-/* Runs the cursor's bands, over the chunks from `first` to `end`. Those are numbered through all
+/* The panels share one memory: a panel is done with its totals before the next one's are summed.
+ *
+ * Runs the cursor's bands, over the chunks from `first` to `end`. Those are numbered through all
  * bands, `chunks_per_band` to each, or alike in each if that is 0. */
 static void run_bands(const struct launch *launch, struct cursor cursor, int64_t first, int64_t end,
                       int64_t chunks_per_band) {
     const struct job *job = launch->job;
     _Alignas(64) double memory[(GROUP_FIELDS + 5) * MAX_LINES];
-    struct panel panel;
+    struct panel panel, next;
     struct wave wave = {.job = job, .panels = &panel, .count = 1};
-    while (next_panel(&cursor, job, &panel, memory)) {
+    for (bool more = next_panel(&cursor, job, &next, memory); more;) {
+        panel = next;
+        more = next_panel(&cursor, job, &next, memory);
+        if (job->overlaps && more && next.groups.count == panel.groups.count) panel.next = &next;
         wave.first_chunk = most(0, first - cursor.own * chunks_per_band);
         wave.end_chunk = least(job->geometry.chunks, end - cursor.own * chunks_per_band);
         launch->pass(&wave);

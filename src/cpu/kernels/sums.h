@@ -166,6 +166,19 @@ INLINE void end_run(struct run *run, const struct tile *tile, struct summing how
         vec_fma(run->sums[SECOND], line.slope, vec_mul(run->sums[FIRST], line.offset));
 }
 
+INLINE void add_run_to_row(const struct run *run, const struct tile *tile,
+                           const struct totals *totals, enum terms terms, int64_t row) {
+#pragma GCC unroll 3
+    for (int which = FIRST; which <= THIRD; which++) {
+        if (!has_sum(tile, totals, terms, which)) continue;
+        double total = run_total(run, terms, which);
+        if (NORMKIT_WIDE && which != THIRD && totals->lo[which])
+            add_exactly(totals->hi[which] + row, totals->lo[which] + row, total);
+        else
+            totals->hi[which][row] += total;
+    }
+}
+
 /* Sums `steps` whole steps of a row from `at` on, and then `rest` more columns. */
 INLINE void sum_row_run(const struct tile *tile, const struct totals *totals, struct summing how,
                         struct place at, int64_t steps, int rest) {
@@ -174,15 +187,7 @@ INLINE void sum_row_run(const struct tile *tile, const struct totals *totals, st
         add_terms(&run, tile, how, at);
     if (rest) add_terms(&run, tile, how, (struct place){at.row, at.column, rest});
     end_run(&run, tile, how, at);
-#pragma GCC unroll 3
-    for (int which = FIRST; which <= THIRD; which++) {
-        if (!has_sum(tile, totals, how.terms, which)) continue;
-        double total = run_total(&run, how.terms, which);
-        if (NORMKIT_WIDE && which != THIRD && totals->lo[which])
-            add_exactly(totals->hi[which] + at.row, totals->lo[which] + at.row, total);
-        else
-            totals->hi[which][at.row] += total;
-    }
+    add_run_to_row(&run, tile, totals, how.terms, at.row);
 }
 
 INLINE void sum_along_rows(const struct tile *tile, const struct totals *totals,

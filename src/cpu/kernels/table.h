@@ -102,6 +102,10 @@ struct typed_kernels {
     void (*input_gradient)(const struct tile *tile);
     /* Both at once, for lines that are rows, with no mask and statistics that are not frozen. */
     void (*gradient_and_across)(const struct tile *tile, const struct totals *totals);
+    /* May be NULL. `normalize` on rows, and unshifted `sum_powers` on the tile `distance` elements
+     * on. */
+    void (*normalize_and_sum)(const struct tile *tile, int64_t distance,
+                              const struct totals *totals);
     elementwise *add;
 
     /* The rest are for f32 and f64 only. */

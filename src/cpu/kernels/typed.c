@@ -3,6 +3,12 @@
 #include "cpu/kernels/maps.h"
 #include "cpu/kernels/sums.h"
 
+/* The other types are bound by arithmetic, not by memory. */
+#define OVERLAPS (NORMKIT_TUNED && NORMKIT_STORED == 1)
+#if OVERLAPS
+#include "cpu/kernels/overlapped.h"
+#endif
+
 INLINE void add_step(const stored *a, const stored *b, stored *out, int64_t index, int count) {
     vec sum = vec_add(vec_read(a + index, count), vec_read(b + index, count));
     vec_write(out + index, sum, count, false);
@@ -70,6 +76,10 @@ const struct typed_kernels TABLE_NAME(NORMKIT_ISA, NORMKIT_UNIT) = {
     .input_gradient = input_gradient,
     .gradient_and_across = gradient_and_across,
     .add = add,
+#if OVERLAPS
+    .normalize_and_sum = normalize_and_sum,
+#endif
+
 #if !STORED_16
     .keep = keep,
     .activate = activate_first,
