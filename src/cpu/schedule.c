@@ -102,14 +102,16 @@ static void run_bands(const struct launch *launch, struct cursor cursor, int64_t
                       int64_t chunks_per_band) {
     const struct job *job = launch->job;
     _Alignas(64) double memory[(GROUP_FIELDS + 5) * MAX_LINES];
-    struct panel panel, next;
-    struct wave wave = {.job = job, .panels = &panel, .count = 1};
-    for (bool more = next_panel(&cursor, job, &next, memory); more;) {
-        panel = next;
-        more = next_panel(&cursor, job, &next, memory);
-        if (job->overlaps && more && next.groups.count == panel.groups.count) panel.next = &next;
-        wave.first_chunk = most(0, first - cursor.own * chunks_per_band);
-        wave.end_chunk = least(job->geometry.chunks, end - cursor.own * chunks_per_band);
+    struct panel pair[2];
+    struct wave wave = {.job = job, .count = 1};
+    bool more = next_panel(&cursor, job, pair, memory);
+    for (int turn = 0; more; turn ^= 1) {
+        struct panel *panel = wave.panels = &pair[turn], *next = &pair[!turn];
+        int64_t earlier = cursor.own * chunks_per_band;
+        more = next_panel(&cursor, job, next, memory);
+        if (job->overlaps && more && next->groups.count == panel->groups.count) panel->next = next;
+        wave.first_chunk = most(0, first - earlier);
+        wave.end_chunk = least(job->geometry.chunks, end - earlier);
         launch->pass(&wave);
     }
     if (job->stream) job->kernels->common->fence();

@@ -55,7 +55,9 @@ static int64_t bytes_ahead(const struct walk *walk) {
         return job->stream && (job->measures || job->sums_gradients) ? next_panel : 0;
     int64_t row = step_of(job->plan, &spaces[ALONG], X) * size;
     if (!walk->needs.sums && row == next_panel) return 0;
-    return spaces[ALONG].extent <= 4 * ROWS_AHEAD ? next_panel : row * geometry->fold * ROWS_AHEAD;
+    if (spaces[ALONG].extent > 4 * ROWS_AHEAD) return row * geometry->fold * ROWS_AHEAD;
+    /* A few rows: further along each, and nothing for the pass that finds them in cache. */
+    return walk->needs.sums ? 128 : 0;
 }
 
 void normkit_start_walk(struct walk *walk, const struct job *job, const struct segment *segment,
@@ -65,7 +67,7 @@ void normkit_start_walk(struct walk *walk, const struct job *job, const struct s
     walk->stage = stage;
     walk->rest = *segment;
     walk->needs = needs;
-    walk->block.along = walk->block.lines = 0;
+    walk->block_lines = 0;
     walk->capacity = needs.wide || job->adder == NORMKIT_F64 ? TILE_BYTES / sizeof(double)
                                                              : TILE_BYTES / sizeof(float);
     /* Rows can be joined only whole. */
@@ -93,10 +95,9 @@ void normkit_start_walk(struct walk *walk, const struct job *job, const struct s
 /* The most of ALONG, and of LINES, that the tile at `at` may span. */
 static void size_tile(struct walk *walk) {
     const struct geometry *geometry = &walk->job->geometry;
-    const struct block *block = &walk->block;
     struct block *at = &walk->at;
-    int64_t along = block->index[ALONG] + block->along - at->index[ALONG];
-    int64_t lines = block->lines;
+    int64_t along = walk->block_end - at->index[ALONG];
+    int64_t lines = walk->block_lines;
     if (walk->stages_params || walk->stages_data) along = least(along, walk->capacity);
     if (walk->stages_data && geometry->by_row) {
         lines = walk->capacity / along;
@@ -109,7 +110,7 @@ static void size_tile(struct walk *walk) {
         int64_t run = walk->capacity / width * geometry->fold;
         along = least(along, walk->capacity / lines / run * run);
     }
-    at->lines = least(lines, block->lines - walk->first_line);
+    at->lines = least(lines, walk->block_lines - walk->first_line);
 
     struct tile *tile = &walk->tile;
     tile->rows = geometry->by_row ? at->lines : along;
@@ -124,19 +125,20 @@ static void size_tile(struct walk *walk) {
 }
 
 bool normkit_next_tile(struct walk *walk) {
-    struct block *block = &walk->block, *at = &walk->at;
-    if (block->lines && walk->first_line + at->lines < block->lines) {
+    struct block *at = &walk->at;
+    if (walk->block_lines && walk->first_line + at->lines < walk->block_lines) {
         walk->first_line += at->lines;
         at->index[LINES] += at->lines;
         if (varies_between_lines(walk->job)) walk->parameters_type = NORMKIT_ABSENT;
     } else {
-        if (block->lines && at->index[ALONG] + at->along < block->index[ALONG] + block->along) {
+        if (walk->block_lines && at->index[ALONG] + at->along < walk->block_end) {
             at->index[ALONG] += at->along;
-            at->index[LINES] = block->index[LINES];
+            at->index[LINES] -= walk->first_line;
         } else {
             if (walk->rest.first_unit == walk->rest.end_unit) return false;
-            walk->rest.first_unit += normkit_first_block(block, walk->job, &walk->rest);
-            *at = *block;
+            walk->rest.first_unit += normkit_first_block(at, walk->job, &walk->rest);
+            walk->block_lines = at->lines;
+            walk->block_end = at->index[ALONG] + at->along;
         }
         walk->first_line = 0;
         walk->parameters_type = NORMKIT_ABSENT;

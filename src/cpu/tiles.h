@@ -41,8 +41,8 @@ struct walk {
     bool stages_data;   /* A tile must fit a buffer. */
     bool stages_params; /* A line must. */
     struct needs needs;
-    uint32_t direct;    /* The roles that lie as kernels want them, given the right type. */
-    struct block block; /* What is being cut into tiles. */
+    uint32_t direct; /* The roles that lie as kernels want them, given the right type. */
+    int64_t block_lines, block_end; /* The LINES and the end of ALONG that are being cut up. */
 
     /* The current tile. */
     struct block at;
