@@ -1,7 +1,4 @@
 # The C test suite. support/harness.h lists the options that every program takes.
-if(NOT TARGET normkit)
-  return()
-endif()
 
 add_library(normkit_test_support STATIC
   support/activation.c support/apart.c support/draw.c support/element.c support/estimate.c
