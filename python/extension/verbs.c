@@ -226,6 +226,13 @@ static bool apply_channel_axis(call_state *call, int32_t rank) {
         PyErr_Format(PyExc_ValueError, "channel_axis is %d but x has rank %d", asked, rank);
         return false;
     }
+    /* Axes that the caller numbered would mean others once x is permuted. */
+    if (!call->op.axes.complement || call->values[OPTION_PARAMETER_AXES]) {
+        PyErr_SetString(PyExc_ValueError,
+                        "channel_axis cannot go with axes or parameter_axes, or with layer, rms or "
+                        "l2; move the channels to axis 1 with numpy.moveaxis instead");
+        return false;
+    }
     if (axis == 0 && keeps_batch_axis(&call->op.axes)) {
         PyErr_SetString(PyExc_ValueError,
                         "channel_axis is the batch axis, 0; pass a single sample as x[None]");

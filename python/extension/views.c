@@ -85,6 +85,9 @@ static bool view_of_numpy(PyObject *object, const array_struct *array, const cha
                       "is not in this machine's byte order; convert it with astype");
     if (output && !(array->flags & ARRAY_WRITEABLE))
         return refuse(PyExc_ValueError, name, "is read-only");
+    /* A NumPy scalar exports a writable copy of itself. */
+    if (output && array->rank == 0 && !PyObject_HasAttrString(object, "__setitem__"))
+        return refuse(PyExc_TypeError, name, "is written to, so it cannot be a number");
     for (int axis = 0; axis < array->rank; axis++) {
         if (array->shape[axis] > 1 && array->strides[axis] % array->item_size != 0)
             return refuse(PyExc_ValueError, name, "has strides that are not whole elements");

@@ -22,7 +22,7 @@ class Quantized(NamedTuple):
 
 Array: TypeAlias = NDArray[Any] | SupportsDLPack
 Data: TypeAlias = Array | Quantized
-Parameter: TypeAlias = Array | np.floating[Any] | float
+Parameter: TypeAlias = Data | np.floating[Any] | float
 # A new NumPy array, unless the caller gave the destination: then that very object.
 Result: TypeAlias = NDArray[Any] | Any
 

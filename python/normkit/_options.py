@@ -20,8 +20,8 @@ Activation: TypeAlias = str | tuple[str] | tuple[str, float] | tuple[str, float,
 class Op:
     """A layer's description, for `forward` and `backward`. None keeps the layer's default.
 
-    `axes` are those that a group spans, and the parameter axes too unless those are given. Both
-    count as if `channel_axis` had been moved to position 1.
+    `axes` are those that a group spans, and the parameter axes too unless those are given.
+    `channel_axis` goes with neither, and not with layer, rms or l2.
     """
 
     layer: Layer

@@ -77,6 +77,26 @@ def test_refusal(options, error, message):
         (lambda: normkit.layer_norm(X, residual=np.ma.masked_array(X)), TypeError, "masked array"),
         (lambda: normkit.batch_norm(X, None, None), ValueError, "needs mean and var"),
         (lambda: normkit.batch_norm(X, 0, 1, training=True), TypeError, "running_mean"),
+        (
+            lambda: normkit.batch_norm(X, np.float32(0), np.float32(1), training=True),
+            TypeError,
+            "running_mean is written to",
+        ),
+        (
+            lambda: normkit.forward(normkit.Op("layer", channel_axis=-1), X),
+            ValueError,
+            "channel_axis cannot go",
+        ),
+        (
+            lambda: normkit.measure(normkit.Op("instance", axes=1, channel_axis=-1), X),
+            ValueError,
+            "channel_axis cannot go",
+        ),
+        (
+            lambda: normkit.instance_norm(X, channel_axis=-1, parameter_axes=-1),
+            ValueError,
+            "channel_axis cannot go",
+        ),
         (lambda: normkit.group_norm(X, 3), ValueError, "groups"),
         (lambda: normkit.instance_norm(X, channel_axis=3), ValueError, "x has rank 3"),
         (lambda: normkit.instance_norm(X, channel_axis=-3), ValueError, "batch axis"),
