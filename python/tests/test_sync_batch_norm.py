@@ -91,15 +91,17 @@ def check_eval_mode_exchanges_nothing(rank, ranks):
 def check_faults_reach_every_rank(rank, ranks):
     good = torch.randn(3, CHANNELS)
     for culprit in (0, ranks - 1):
-        for x, options in [
-            (torch.randn(3, CHANNELS + 1), {}),
-            (torch.randn(3), {}),
-            (good, {"activation": ("clamp", 1, 0)}),
-            (good, {"mask": torch.ones(2, 1).bool()}),
+        for x, options, error in [
+            (torch.randn(3, CHANNELS + 1), {}, ValueError),
+            (torch.randn(3), {}, ValueError),
+            (good, {"activation": ("clamp", 1, 0)}, ValueError),
+            (good, {"mask": torch.ones(2, 1).bool()}, ValueError),
+            (good, {"masks": torch.ones(3, 1).bool()}, TypeError),
+            (None, {}, TypeError),
         ]:
             norm = SyncBatchNorm(CHANNELS)
             if rank == culprit:
-                with pytest.raises(ValueError):
+                with pytest.raises(error):
                     norm(x, **options)
             else:
                 with pytest.raises(RuntimeError, match=f"refused on rank {culprit}"):

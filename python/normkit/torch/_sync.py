@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from .. import _native
+from .._options import check_keywords
 from .._passes import merge_moments, merge_sums
 from . import _fallback, _passes
 from ._exchange import exchange
@@ -110,7 +111,8 @@ class SyncBatchNorm(BatchNorm):
         if self.training and dist.is_available() and dist.is_initialized():
             group = self.process_group or dist.group.WORLD
             if group is not None and dist.get_world_size(group) > 1:
-                run = self._synchronized if input.is_cpu else self._on_device
+                on_device = isinstance(input, Tensor) and not input.is_cpu
+                run = self._on_device if on_device else self._synchronized
                 if torch.compiler.is_compiling():
                     run = torch.compiler.disable(run)
                 return run(group, input, **fused)
@@ -125,6 +127,9 @@ class SyncBatchNorm(BatchNorm):
 
         # All that can fail on one rank alone happens inside the exchange, which tells the others.
         def measure() -> Tensor:
+            check_keywords(fused, Fused.__optional_keys__)
+            if not isinstance(x, Tensor):
+                raise TypeError(f"input must be a tensor, but is {type(x)}")
             self._check_input_dim(x)
             self._check_non_zero_input_channels(x)
             residual, skip, mask = fused.get("residual"), fused.get("skip"), fused.get("mask")
@@ -141,6 +146,7 @@ class SyncBatchNorm(BatchNorm):
         return result
 
     def _on_device(self, group: dist.ProcessGroup, x: Tensor, **fused: Unpack[Fused]) -> Tensor:
+        check_keywords(fused, Fused.__optional_keys__)
         if fused.get("mask") is not None:
             raise NotImplementedError(f"SyncBatchNorm takes a mask on the CPU, not on {x.device}")
         residual = fused.get("residual")
