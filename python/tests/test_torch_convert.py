@@ -281,3 +281,60 @@ def test_block_fuses_only_where_it_is_safe(forward, fuses):
         for training in (True, False):
             x = torch.randn(3, 4, 5, 4).double()
             assert_close(converted.train(training)(x), model.train(training)(x))
+
+
+class ChangesItsShortcut(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.shortcut, self.norm, self.relu = nn.Linear(4, 4), nn.LayerNorm(4), nn.ReLU()
+
+    def forward(self, x):
+        shortcut = self.shortcut(x)
+        shortcut += self.relu(self.norm(x) + shortcut)
+        return shortcut
+
+
+def test_a_shortcut_that_changes_later_is_not_fused():
+    original, x = ChangesItsShortcut(), torch.randn(3, 4, requires_grad=True)
+    model = copy.deepcopy(original)
+    assert not convert(model).fused
+    assert_close(*(torch.autograd.grad(m(x).sum(), x) for m in (model, original)))
+
+
+def test_revert_refuses_to_drop_a_later_change_of_class():
+    model = nn.Sequential(nn.LayerNorm(4), nn.ReLU())
+    convert(model)
+    converted = type(model)
+    nn.utils.parametrize.register_parametrization(model[0], "weight", nn.Softplus())
+    with pytest.raises(TypeError, match="0 has become a ParametrizedLayerNorm"):
+        revert(model)
+    assert type(model) is converted
+    nn.utils.parametrize.remove_parametrizations(model[0], "weight")
+    revert(model)
+    assert [type(module) for module in model.modules()] == [nn.Sequential, nn.LayerNorm, nn.ReLU]
+
+
+class Perceptron(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.norm, self.relu = nn.Linear(4, 4), nn.LayerNorm(4), nn.ReLU()
+
+    def forward(self, rows):
+        return self.relu(self.norm(self.linear(rows)))
+
+
+@pytest.mark.parametrize(
+    "capture",
+    [
+        lambda model, x: torch.export.export(
+            model, (x,), dynamic_shapes={"rows": {0: torch.export.Dim("batch")}}
+        ).module(),
+        lambda model, _: torch.fx.symbolic_trace(model),
+    ],
+    ids=["export", "fx"],
+)
+def test_a_fused_block_keeps_its_signature(capture):
+    model, x = Perceptron(), torch.randn(5, 4)
+    expected = model(x)
+    assert convert(model).fused
+    assert_close(capture(model, torch.randn(3, 4))(x), expected)

@@ -5,6 +5,7 @@ nothing but the attributes it read, and each call checks those before it follows
 """
 
 import dis
+import functools
 import inspect
 import operator
 from dataclasses import dataclass, replace
@@ -136,6 +137,9 @@ def _chain(norm: Step, steps: list[Step], children: dict[str, Any]) -> list[Step
             added = True
             if step.source != value:
                 step = replace(step, source=value, addend=step.source)
+            # A fused backward reads the addend, which a later step on it might change in place.
+            if any(later.source == step.addend for later in steps[step.result :]):
+                return []
         elif type(children[step.child]) in ACTIVATIONS:
             return [*chain, step]
         elif type(children[step.child]) is not nn.Identity:
@@ -232,6 +236,17 @@ def _run_step(step: Step, children: dict[str, Any], x: Any, addend: Any) -> Any:
 
 class FusingBlock(Override):
     _normkit_plan: Plan
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        """Keeps the signature of the block's `forward`, by which exporters name its input."""
+        super().__init_subclass__(**keywords)
+        if cls.__bases__[0] is FusingBlock:
+
+            @functools.wraps(super(FusingBlock, cls).forward)
+            def forward(self: FusingBlock, *args: Any, **kwargs: Any) -> Any:
+                return FusingBlock.forward(self, *args, **kwargs)
+
+            cls.forward = forward  # type: ignore[method-assign]
 
     def _plan_holds(self, plan: Plan) -> bool:
         children: dict[str, Any] = self._modules

@@ -12,7 +12,7 @@ from torch import nn
 from torch.distributed import ProcessGroup
 
 from . import _blocks, _fusion, _huggingface
-from ._override import Override, derive
+from ._override import Override, derive, is_derived
 from ._sync import SyncBatchNorm
 
 # From each of PyTorch's classes to normkit's.
@@ -152,6 +152,13 @@ def synchronize(model: nn.Module, process_group: ProcessGroup | None) -> nn.Modu
 
 def revert(model: nn.Module) -> None:
     """Undoes `convert`, in place, keeping whatever has been learned since."""
+    for name, module in model.named_modules():
+        kind = type(module)
+        is_ours = kind in _fusion.NORMS or is_derived(kind)
+        if "_normkit_undo" in module.__dict__ and not is_ours:
+            raise TypeError(
+                f"{name or 'the model'} has become a {kind.__name__} since convert; undo that first"
+            )
     for module in model.modules():
         if undo := module.__dict__.pop("_normkit_undo", None):
             module.__class__, added = undo

@@ -23,5 +23,9 @@ def derive(override: type[Override], original: type[nn.Module]) -> type[nn.Modul
     return _derived[bases]
 
 
+def is_derived(kind: type) -> bool:
+    return kind in _derived.values()
+
+
 def _new(override: type[Override], original: type[nn.Module]) -> nn.Module:
     return object.__new__(derive(override, original))
