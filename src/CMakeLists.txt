@@ -41,6 +41,8 @@ function(normkit_kernels isa unit source stored)
     NORMKIT_SIMD_HEADER="cpu/simd/${isa}.h")
   # Neither option changes a result; they let loops over groups be vectorized.
   target_compile_options(${name} PRIVATE ${${isa}_flags} -fopenmp-simd -fno-trapping-math)
+  # Clang warns of each such loop that a sanitizer or a low optimization level keeps scalar.
+  target_compile_options(${name} PRIVATE $<$<C_COMPILER_ID:Clang,AppleClang>:-Wno-pass-failed>)
   if(source STREQUAL typed.c)
     # These choose their own variants and unrolling; more of either only slows the build.
     target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O2>)

@@ -268,7 +268,7 @@ static void check_rounding_mode_is_kept(void) {
 
 static void check_moments_serve_rms(void) {
     describe_case("layer norm's moments in RMS norm");
-    double x[] = {1, 7}, y[2];
+    double x[] = {1, 7}, y[2] = {0};
     normkit_moments moments = {.count = 2, .mean_hi = 4, .squares_hi = 18};
     normkit_op op = normkit_rms_norm();
     op.eps = 0;

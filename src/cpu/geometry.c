@@ -39,7 +39,7 @@ struct space normkit_space(const struct plan *plan, uint32_t dims) {
         int dim = __builtin_ctz(dims);
         for (uint32_t roles = space.last == MAX_DIMS ? 0 : plan->present; roles; roles &= roles - 1)
             if (!steps_over(plan, __builtin_ctz(roles), space.last, dim))
-                space.scattered |= BIT(__builtin_ctz(roles));
+                space.scattered |= roles & -roles;
         space.extent *= plan->dims[dim].extent;
         space.last = dim;
     }
