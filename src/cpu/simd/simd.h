@@ -37,8 +37,13 @@ typedef double real;
 typedef float real;
 #endif
 
-/* Kernels rely on inlining to turn their constant flags into separate loops. */
+/* Kernels rely on inlining to turn their constant flags into separate loops. Under a sanitizer that
+ * takes many minutes to compile, and the results are the same without it. */
+#ifdef NORMKIT_NO_FORCED_INLINING
+#define INLINE static inline
+#else
 #define INLINE static inline __attribute__((always_inline))
+#endif
 
 #include NORMKIT_SIMD_HEADER
 
