@@ -68,7 +68,9 @@ def call_of(case: Case, layer: Layer, inputs: list[Tensor], dy: Tensor) -> Call:
     if case.phase != "backward":
         return lambda: (layer(*inputs),)
     leaves = [tensor.detach().requires_grad_() for tensor in inputs[:3]]
-    return partial(torch.autograd.grad, layer(*leaves, *inputs[3:]), leaves, dy, retain_graph=True)
+    # A graph saves the running statistics, which another contender's forward would then change.
+    running = [tensor.clone() for tensor in inputs[3:]]
+    return partial(torch.autograd.grad, layer(*leaves, *running), leaves, dy, retain_graph=True)
 
 
 def microseconds(call: Callable[[], object]) -> float:

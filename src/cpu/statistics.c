@@ -8,18 +8,15 @@
 static void read_moments(const struct job *job, struct panel *panel) {
     const struct groups copy = panel->groups, *groups = &copy;
     for (int64_t i = 0; i < groups->count; i++) {
-        const normkit_moments *moments = record_of(job, MOMENTS, panel, i);
-        int exponent = exponent_of(moments);
-        field_of(groups, COUNT)[i] = moments->count;
-        field_of(groups, MEAN_HI)[i] = moments->mean_hi;
-        field_of(groups, MEAN_LO)[i] = moments->mean_lo;
-        field_of(groups, SPREAD)[i] = moments->squares_hi + moments->squares_lo;
+        normkit_moments moments = *(const normkit_moments *)record_of(job, MOMENTS, panel, i);
+        if (!takes_mean(job->plan->op)) moments = without_mean(moments);
+        int exponent = exponent_of(&moments);
+        field_of(groups, COUNT)[i] = moments.count;
+        field_of(groups, MEAN_HI)[i] = moments.mean_hi;
+        field_of(groups, MEAN_LO)[i] = moments.mean_lo;
+        field_of(groups, SPREAD)[i] = moments.squares_hi + moments.squares_lo;
         field_of(groups, GROUP_SCALE)[i] = exponent ? ldexp(1, -exponent) : 1;
         panel->shifted |= exponent != 0;
-        if (takes_mean(job->plan->op)) continue;
-        /* The record may be from a method that took a mean. */
-        field_of(groups, SPREAD)[i] += moments->count * moments->mean_hi * moments->mean_hi;
-        field_of(groups, MEAN_HI)[i] = field_of(groups, MEAN_LO)[i] = 0 * moments->mean_hi;
     }
 }
 

@@ -48,10 +48,10 @@ DEVICE double rstd_in_units(const normkit_op &op, double var, int exponent) {
 }
 
 OUT_OF_LINE Statistics statistics_of(const Call &call, normkit_moments moments) {
+    if (!call.takes_mean()) moments = without_mean(moments);
     int exponent = exponent_of(&moments);
     double var =
         pair_value(moments.squares_hi, moments.squares_lo) / divisor_of(call.op, moments.count);
-    if (!call.takes_mean()) moments.mean_hi = moments.mean_lo = 0;
     return {
         moments.count, moments.mean_hi, moments.mean_lo, var, rstd_in_units(call.op, var, exponent),
         exponent};
@@ -79,6 +79,7 @@ DEVICE double plain_mean(const Statistics &s) {
 DEVICE double plain_var(const Statistics &s) { return ldexp(s.var, 2 * s.exponent); }
 
 OUT_OF_LINE void save_statistics(const Call &call, Site group, normkit_moments moments) {
+    if (!call.takes_mean()) moments = without_mean(moments);
     if (call.has(SAVED_MOMENTS)) record_at<normkit_moments>(call, SAVED_MOMENTS, group) = moments;
     if (!call.has(SAVED_MEAN) && !call.has(SAVED_VAR) && !call.has(SAVED_RSTD)) return;
     Statistics s = statistics_of(call, moments);

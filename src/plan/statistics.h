@@ -61,6 +61,13 @@ FORMULA double spread_weight(double var, normkit_method method, normkit_eps_mode
     return var == 0 ? 0 : 1 + (eps > 0x1p1000 * sqrt(var) ? 0x1p1000 : eps / sqrt(var));
 }
 
+/* The same group about 0, as RMS and L2 see it. A NaN mean stays NaN. */
+FORMULA normkit_moments without_mean(normkit_moments moments) {
+    moments.squares_hi += moments.count * moments.mean_hi * moments.mean_hi;
+    moments.mean_hi = moments.mean_lo = 0 * moments.mean_hi;
+    return moments;
+}
+
 /* A record's exponent, made safe to convert whatever the record holds. */
 FORMULA int exponent_of(const normkit_moments *moments) {
     return fabs(moments->exponent) <= 1000 ? (int)moments->exponent : 0;
