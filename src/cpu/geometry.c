@@ -61,7 +61,7 @@ int64_t normkit_scattered_offset(const struct plan *plan, const struct space *sp
  * parameters varying along all of them or none. Moves *end to its start. */
 static uint32_t take_run(const struct plan *plan, int *end, uint32_t kind) {
     uint32_t run = 0;
-    for (int dim = *end - 1; dim >= 0 && kind & BIT(dim); dim--) {
+    for (int dim = *end - 1; dim >= 0 && dim < MAX_DIMS && kind & BIT(dim); dim--) {
         if (run && (!steps_over(plan, X, dim, dim + 1) ||
                     (plan->varies >> dim ^ plan->varies >> (dim + 1)) & 1))
             break;
@@ -90,7 +90,7 @@ static struct loop choose_loop(const struct plan *plan) {
     int after_innermost = end;
     uint32_t kept = take_run(plan, &end, ~reduced);
     if (!innermost)
-        while (end && !(reduced & BIT(end - 1))) end--;
+        while (end > 0 && !(reduced & BIT(end - 1))) end--;
     uint32_t next = take_run(plan, &end, reduced);
 
     if (!innermost) {
