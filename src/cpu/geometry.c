@@ -95,7 +95,7 @@ static struct loop choose_loop(const struct plan *plan) {
 
     if (!innermost) {
         /* Crossed parameters may vary along nothing further in, so these are folded row by row. */
-        uint32_t further_in = ~(BIT(end) - 1) & ~next;
+        uint32_t further_in = ~(next | (next - 1));
         if (next & plan->varies && further_in & plan->varies) next = 0;
         return (struct loop){false, kept, 0, next};
     }
