@@ -61,7 +61,7 @@ int64_t normkit_scattered_offset(const struct plan *plan, const struct space *sp
  * parameters varying along all of them or none. Moves *end to its start. */
 static uint32_t take_run(const struct plan *plan, int *end, uint32_t kind) {
     uint32_t run = 0;
-    for (int dim = *end - 1; dim >= 0 && dim < MAX_DIMS && kind & BIT(dim); dim--) {
+    for (int dim = *end - 1; dim >= 0 && kind & BIT(dim); dim--) {
         if (run && (!steps_over(plan, X, dim, dim + 1) ||
                     (plan->varies >> dim ^ plan->varies >> (dim + 1)) & 1))
             break;
@@ -214,6 +214,8 @@ static uint32_t direct_roles(const struct geometry *geometry, const struct plan 
 }
 
 void normkit_cut(struct geometry *geometry, const struct plan *plan) {
+    /* Planning sees to this, which the static analyzer cannot tell from here. */
+    if (plan->rank < 0 || plan->rank > MAX_DIMS) __builtin_unreachable();
     struct loop loop = choose_loop(plan);
     uint32_t outer = (BIT(plan->rank) - 1) & ~(loop.kept | loop.inner | loop.along);
     uint32_t shared = plan->backward && has(plan, TOTAL_INDEX) ? ~plan->varies : 0;
