@@ -1,9 +1,10 @@
-# libnormkit. Each source is compiled once, into objects that the shared and static libraries share.
+# libnormkit. The shared and static libraries share all objects but those of api/, which the static
+# one does not export: two plugins that each hold a copy must not call each other's.
 
+set(objects "")
 function(normkit_objects name)
   add_library(${name} OBJECT ${ARGN})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-  target_compile_definitions(${name} PRIVATE NORMKIT_BUILDING_SHARED)
   set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
   set(objects ${objects} $<TARGET_OBJECTS:${name}> PARENT_SCOPE)
 endfunction()
@@ -13,7 +14,6 @@ normkit_objects(normkit_plan
 # Its loops are over a few axes, so vector prologues would only slow small calls.
 target_compile_options(normkit_plan PRIVATE -fno-tree-vectorize)
 normkit_objects(normkit_engine
-  api/fold.c api/layers.c api/merge.c api/names.c api/verbs.c api/views.c
   cpu/backward.c cpu/cells.c cpu/cpu.c cpu/forward.c cpu/geometry.c cpu/machine.c cpu/measure.c
   cpu/schedule.c cpu/statistics.c cpu/threads.c cpu/tiles.c cpu/totals.c cpu/transfer.c)
 
@@ -58,6 +58,7 @@ foreach(isa IN LISTS instruction_sets)
   normkit_kernels(${isa} bf16 typed.c 4)
 endforeach()
 
+set(openmp "")
 if(NORMKIT_OPENMP)
   find_package(OpenMP COMPONENTS C)
 endif()
@@ -66,13 +67,44 @@ if(NORMKIT_OPENMP AND OpenMP_C_FOUND)
   target_link_libraries(normkit_engine PRIVATE ${openmp})
 endif()
 
-add_library(normkit SHARED ${objects})
-add_library(normkit_static STATIC ${objects})
+function(normkit_library name kind)
+  add_library(${name} ${kind} ${objects}
+    api/build.c api/fold.c api/layers.c api/merge.c api/names.c api/verbs.c api/views.c)
+  target_include_directories(${name}
+    PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${name} PRIVATE m $<BUILD_INTERFACE:${openmp}>)
+  set_target_properties(${name} PROPERTIES
+    OUTPUT_NAME normkit POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+endfunction()
+
+# The header tells GCC that constructors do not read the tensor. It then mistakes passing the pointer
+# on for a read.
+set_source_files_properties(api/views.c PROPERTIES
+  COMPILE_OPTIONS $<$<C_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+
+normkit_library(normkit_static STATIC)
+set_target_properties(normkit_static PROPERTIES EXPORT_NAME static)
+if(openmp)
+  # Whoever links the installed archive needs the runtime that it was compiled for, whatever their
+  # own compiler and languages. Any driver finds GCC's by name.
+  if(CMAKE_C_COMPILER_ID STREQUAL GNU)
+    set(runtime ${OpenMP_C_LIB_NAMES})
+  else()
+    set(runtime ${OpenMP_C_LIBRARIES})
+  endif()
+  foreach(library IN LISTS runtime)
+    target_link_libraries(normkit_static INTERFACE $<INSTALL_INTERFACE:${library}>)
+  endforeach()
+  set_property(TARGET normkit_static PROPERTY NORMKIT_OPENMP_RUNTIME ${runtime})
+endif()
+
+if(NORMKIT_SHARED)
+  normkit_library(normkit SHARED)
+  set_target_properties(normkit PROPERTIES DEFINE_SYMBOL NORMKIT_BUILDING_SHARED
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+else()
+  add_library(normkit INTERFACE)
+  target_link_libraries(normkit INTERFACE normkit_static)
+endif()
 add_library(normkit::normkit ALIAS normkit)
 add_library(normkit::static ALIAS normkit_static)
-set_target_properties(normkit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
-set_target_properties(normkit_static PROPERTIES OUTPUT_NAME normkit)
-foreach(library normkit normkit_static)
-  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-  target_link_libraries(${library} PRIVATE m ${openmp})
-endforeach()

@@ -99,8 +99,8 @@ static normkit_status fold(normkit_op op, const normkit_fold_args *args,
     call.beta = (normkit_view){0};
     call.given.mean = normkit_scalar(&zero, NORMKIT_F32);
     if (!status) status = normkit_plan_forward(&weights, &op, &call, true, context);
-    if (!status) status = normkit_cpu_forward(&weights, context);
-    return status ? status : normkit_cpu_forward(&bias, context);
+    if (!status) status = normkit_cpu_run(&weights, context);
+    return status ? status : normkit_cpu_run(&bias, context);
 }
 
 normkit_status normkit_fold_batch_norm(normkit_op op, const normkit_fold_args *args,

@@ -1,13 +1,5 @@
-/* The names of the header's constants, and the version. */
+/* The names of the header's constants. */
 #include "plan/plan.h"
-
-#define TEXT_OF(token) #token
-#define TEXT(macro) TEXT_OF(macro)
-
-const char *normkit_version(void) {
-    return TEXT(NORMKIT_VERSION_MAJOR) "." TEXT(NORMKIT_VERSION_MINOR) "." TEXT(
-        NORMKIT_VERSION_PATCH);
-}
 
 const char *normkit_status_name(normkit_status status) {
     static const char *const names[] = {

@@ -2,43 +2,41 @@
 #include "cpu/cpu.h"
 #include "plan/report.h"
 
-static normkit_status answer(const struct plan *plan, size_t *bytes,
-                             const normkit_context *context) {
-    return bytes ? normkit_cpu_workspace(plan, bytes, context) : INVALID(context, "bytes is NULL");
+enum direction { FORWARD, BACKWARD };
+enum request { RUN, SIZE_WORKSPACE };
+
+static normkit_status call(enum direction direction, enum request request, const normkit_op *op,
+                           const void *args, size_t *bytes, const normkit_context *callers) {
+    normkit_context context;
+    normkit_status status = normkit_read_context(&context, callers);
+    if (status) return status;
+
+    struct plan plan;
+    bool runs = request == RUN;
+    status = direction == FORWARD ? normkit_plan_forward(&plan, op, args, runs, &context)
+                                  : normkit_plan_backward(&plan, op, args, runs, &context);
+    if (status) return status;
+    if (runs) return normkit_cpu_run(&plan, &context);
+    if (!bytes) return INVALID(&context, "bytes is NULL");
+    return normkit_cpu_workspace(&plan, bytes, &context);
 }
 
 normkit_status normkit_forward(normkit_op op, const normkit_forward_args *args,
                                const normkit_context *context) {
-    normkit_context settings;
-    struct plan plan;
-    normkit_status status = normkit_read_context(&settings, context);
-    if (!status) status = normkit_plan_forward(&plan, &op, args, true, &settings);
-    return status ? status : normkit_cpu_forward(&plan, &settings);
+    return call(FORWARD, RUN, &op, args, NULL, context);
 }
 
 normkit_status normkit_backward(normkit_op op, const normkit_backward_args *args,
                                 const normkit_context *context) {
-    normkit_context settings;
-    struct plan plan;
-    normkit_status status = normkit_read_context(&settings, context);
-    if (!status) status = normkit_plan_backward(&plan, &op, args, true, &settings);
-    return status ? status : normkit_cpu_backward(&plan, &settings);
+    return call(BACKWARD, RUN, &op, args, NULL, context);
 }
 
 normkit_status normkit_forward_workspace(normkit_op op, const normkit_forward_args *args,
                                          size_t *bytes, const normkit_context *context) {
-    normkit_context settings;
-    struct plan plan;
-    normkit_status status = normkit_read_context(&settings, context);
-    if (!status) status = normkit_plan_forward(&plan, &op, args, false, &settings);
-    return status ? status : answer(&plan, bytes, &settings);
+    return call(FORWARD, SIZE_WORKSPACE, &op, args, bytes, context);
 }
 
 normkit_status normkit_backward_workspace(normkit_op op, const normkit_backward_args *args,
                                           size_t *bytes, const normkit_context *context) {
-    normkit_context settings;
-    struct plan plan;
-    normkit_status status = normkit_read_context(&settings, context);
-    if (!status) status = normkit_plan_backward(&plan, &op, args, false, &settings);
-    return status ? status : answer(&plan, bytes, &settings);
+    return call(BACKWARD, SIZE_WORKSPACE, &op, args, bytes, context);
 }

@@ -158,25 +158,19 @@ static normkit_status start(struct job *job, const struct plan *plan,
     return NORMKIT_OK;
 }
 
-normkit_status normkit_cpu_forward(const struct plan *plan, const normkit_context *context) {
+normkit_status normkit_cpu_run(const struct plan *plan, const normkit_context *context) {
     struct job job;
     void *allocated;
     normkit_status status = start(&job, plan, context, &allocated);
     if (status || context->check_only) return status;
-    normkit_run_waves(&job, normkit_forward_wave);
-    normkit_update_running(&job);
-    free(allocated);
-    return NORMKIT_OK;
-}
-
-normkit_status normkit_cpu_backward(const struct plan *plan, const normkit_context *context) {
-    struct job job;
-    void *allocated;
-    normkit_status status = start(&job, plan, context, &allocated);
-    if (status || context->check_only) return status;
-    normkit_clear_gradient_totals(&job);
-    normkit_run_waves(&job, normkit_backward_wave);
-    normkit_write_parameter_gradients(&job);
+    if (plan->backward) {
+        normkit_clear_gradient_totals(&job);
+        normkit_run_waves(&job, normkit_backward_wave);
+        normkit_write_parameter_gradients(&job);
+    } else {
+        normkit_run_waves(&job, normkit_forward_wave);
+        normkit_update_running(&job);
+    }
     free(allocated);
     return NORMKIT_OK;
 }

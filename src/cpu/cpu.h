@@ -4,8 +4,7 @@
 
 #include "plan/plan.h"
 
-normkit_status normkit_cpu_forward(const struct plan *plan, const normkit_context *context);
-normkit_status normkit_cpu_backward(const struct plan *plan, const normkit_context *context);
+normkit_status normkit_cpu_run(const struct plan *plan, const normkit_context *context);
 normkit_status normkit_cpu_workspace(const struct plan *plan, size_t *bytes,
                                      const normkit_context *context);
 

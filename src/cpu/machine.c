@@ -99,5 +99,3 @@ int64_t normkit_last_cache_bytes(void) {
     }
     return (int64_t)kib << 10;
 }
-
-const char *normkit_isa(void) { return normkit_kernels()->name; }

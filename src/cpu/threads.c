@@ -30,12 +30,12 @@ __attribute__((constructor)) static void watch_forks(void) {
 #endif
 
 static bool can_use_openmp(void) { return !forked && !omp_in_parallel(); }
-int32_t normkit_default_threads(void) { return can_use_openmp() ? omp_get_max_threads() : 1; }
+int normkit_openmp_threads(void) { return can_use_openmp() ? omp_get_max_threads() : 1; }
 
 #else
 
 static bool can_use_openmp(void) { return false; }
-int32_t normkit_default_threads(void) { return 1; }
+int normkit_openmp_threads(void) { return 1; }
 
 #endif
 
@@ -43,8 +43,8 @@ int normkit_threads_for(const normkit_context *context, int64_t bytes) {
     int64_t useful = bytes / BYTES_PER_THREAD;
     if (useful < 2 || !(context->executor || can_use_openmp())) return 1;
     int threads = context->threads;
-    if (!context->executor && (!threads || threads > normkit_default_threads()))
-        threads = normkit_default_threads();
+    if (!context->executor && (!threads || threads > normkit_openmp_threads()))
+        threads = normkit_openmp_threads();
     if (!threads) threads = ASSUMED_EXECUTOR_THREADS;
     return useful < threads ? (int)useful : threads;
 }

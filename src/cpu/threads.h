@@ -6,6 +6,9 @@
 
 typedef void range_task(const void *work, int64_t first, int64_t end);
 
+/* How many threads OpenMP would give a call from here; 1 where it cannot be used. */
+int normkit_openmp_threads(void);
+
 /* How many threads are worth waking for a pass over this many bytes. */
 int normkit_threads_for(const normkit_context *context, int64_t bytes);
 
