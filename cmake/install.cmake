@@ -19,7 +19,7 @@ set(up_to_prefix "${CMAKE_INSTALL_PREFIX}")
 cmake_path(RELATIVE_PATH up_to_prefix BASE_DIRECTORY "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig")
 
 # `library` names the first target, the export set and the .pc file. The caller sets `requires`,
-# `libs` and `private_libs` for that file.
+# `cflags`, `libs` and `private_libs` for that file.
 function(normkit_install library header description)
   install(TARGETS ${library} ${ARGN} EXPORT ${library}
     RUNTIME COMPONENT normkit_runtime
@@ -39,6 +39,8 @@ get_property(dependencies TARGET normkit_static PROPERTY NORMKIT_OPENMP_RUNTIME)
 list(APPEND dependencies m)
 list(TRANSFORM dependencies PREPEND -l REGEX "^[^/]+$")
 list(JOIN dependencies " " dependencies)
+get_property(cflags TARGET normkit_static PROPERTY INTERFACE_COMPILE_DEFINITIONS)
+list(TRANSFORM cflags PREPEND -D)
 set(requires "")
 if(NORMKIT_SHARED)
   set(libs "")
@@ -49,6 +51,7 @@ else()
 endif()
 normkit_install(normkit normkit.h "${PROJECT_DESCRIPTION}" normkit_static)
 
+set(cflags "")
 set(requires "normkit = ${PROJECT_VERSION}")
 set(libs "")
 set(private_libs "")

@@ -1,21 +1,50 @@
 # libnormkit. The shared and static libraries share all objects but those of api/, which the static
 # one does not export: two plugins that each hold a copy must not call each other's.
 
+foreach(feature OS BACKWARD F16 BF16 QUANTIZED)
+  if(NOT NORMKIT_WITH_${feature})
+    add_compile_definitions(NORMKIT_WITH_${feature}=0)
+  endif()
+endforeach()
+
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ${has_shared_libraries})
+
+set(public_definitions "")
+if(NOT NORMKIT_STACK_KIB STREQUAL "")
+  if(NOT NORMKIT_STACK_KIB MATCHES "^[1-9][0-9]?[0-9]?$" OR NORMKIT_STACK_KIB LESS 20)
+    message(FATAL_ERROR "NORMKIT_STACK_KIB is '${NORMKIT_STACK_KIB}' but must be from 20 to 999")
+  endif()
+  math(EXPR stack_bytes "${NORMKIT_STACK_KIB} * 1024")
+  set(public_definitions NORMKIT_STACK_BYTES=${stack_bytes})
+endif()
+
+# Lets a firmware's linker drop each function that is not called.
+if(NOT NORMKIT_WITH_OS)
+  add_compile_options(-ffunction-sections -fdata-sections)
+endif()
+
 set(objects "")
 function(normkit_objects name)
   add_library(${name} OBJECT ${ARGN})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+  target_compile_definitions(${name} PRIVATE ${public_definitions})
   set(objects ${objects} $<TARGET_OBJECTS:${name}> PARENT_SCOPE)
 endfunction()
 
 normkit_objects(normkit_plan
   plan/operands.c plan/operation.c plan/plan.c plan/report.c plan/rules.c)
+if(NOT NORMKIT_WITH_OS)
+  target_sources(normkit_plan PRIVATE plan/format.c)
+endif()
 # Its loops are over a few axes, so vector prologues would only slow small calls.
 target_compile_options(normkit_plan PRIVATE -fno-tree-vectorize)
 normkit_objects(normkit_engine
-  cpu/backward.c cpu/cells.c cpu/cpu.c cpu/forward.c cpu/geometry.c cpu/machine.c cpu/measure.c
+  cpu/cells.c cpu/cpu.c cpu/forward.c cpu/geometry.c cpu/machine.c cpu/measure.c
   cpu/schedule.c cpu/statistics.c cpu/threads.c cpu/tiles.c cpu/totals.c cpu/transfer.c)
+if(NORMKIT_WITH_BACKWARD)
+  target_sources(normkit_engine PRIVATE cpu/backward.c)
+endif()
 
 # The compiler knows the target even where CMAKE_SYSTEM_PROCESSOR names the host. cpu/machine.c has
 # the same list.
@@ -54,8 +83,12 @@ foreach(isa IN LISTS instruction_sets)
   normkit_kernels(${isa} common common.c 1)
   normkit_kernels(${isa} f32 typed.c 1)
   normkit_kernels(${isa} f64 typed.c 2)
-  normkit_kernels(${isa} f16 typed.c 3)
-  normkit_kernels(${isa} bf16 typed.c 4)
+  if(NORMKIT_WITH_F16)
+    normkit_kernels(${isa} f16 typed.c 3)
+  endif()
+  if(NORMKIT_WITH_BF16)
+    normkit_kernels(${isa} bf16 typed.c 4)
+  endif()
 endforeach()
 
 set(openmp "")
@@ -73,8 +106,8 @@ function(normkit_library name kind)
   target_include_directories(${name}
     PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${name} PRIVATE m $<BUILD_INTERFACE:${openmp}>)
-  set_target_properties(${name} PROPERTIES
-    OUTPUT_NAME normkit POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+  target_compile_definitions(${name} PUBLIC ${public_definitions})
+  set_target_properties(${name} PROPERTIES OUTPUT_NAME normkit)
 endfunction()
 
 # The header tells GCC that constructors do not read the tensor. It then mistakes passing the pointer

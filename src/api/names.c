@@ -8,8 +8,7 @@ const char *normkit_status_name(normkit_status status) {
 }
 
 const char *normkit_dtype_name(normkit_dtype dtype) {
-    static const char *const names[] = {"f32", "f64", "f16", "bf16", "s8", "u8", "s16", "bool"};
-    return dtype >= NORMKIT_F32 && dtype <= NORMKIT_BOOL ? names[dtype - NORMKIT_F32] : NULL;
+    return dtype >= NORMKIT_F32 && dtype <= NORMKIT_BOOL ? name_of(dtype) : NULL;
 }
 
 size_t normkit_dtype_size(normkit_dtype dtype) {

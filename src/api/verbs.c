@@ -1,5 +1,6 @@
 /* Forward, backward and their workspace queries: plan, then hand the plan to the CPU. */
 #include "cpu/cpu.h"
+#include "plan/features.h"
 #include "plan/report.h"
 
 enum direction { FORWARD, BACKWARD };
@@ -10,6 +11,8 @@ static normkit_status call(enum direction direction, enum request request, const
     normkit_context context;
     normkit_status status = normkit_read_context(&context, callers);
     if (status) return status;
+    if (!NORMKIT_WITH_BACKWARD && direction == BACKWARD)
+        return UNSUPPORTED(&context, "this build leaves out the backward passes");
 
     struct plan plan;
     bool runs = request == RUN;

@@ -5,6 +5,7 @@
 #include "cpu/passes.h"
 #include "cpu/threads.h"
 #include "cpu/totals.h"
+#include "plan/features.h"
 #include "plan/report.h"
 #include "plan/rules.h"
 
@@ -128,6 +129,18 @@ static bool can_overlap(const struct job *job) {
            plan->op->activation.kind <= NORMKIT_CLAMP;
 }
 
+#if NORMKIT_WITH_OS
+static void *allocate(uint64_t bytes) {
+    return bytes <= PTRDIFF_MAX ? malloc((size_t)bytes) : NULL;
+}
+static void release(void *memory) { free(memory); }
+#define NO_MEMORY "could not be allocated"
+#else
+static void *allocate(uint64_t bytes) { return (void)bytes, NULL; }
+static void release(void *memory) { (void)memory; }
+#define NO_MEMORY "must be given, since this build has no heap"
+#endif
+
 /* Sets *allocated to what must be freed, if the context brings no workspace. */
 static normkit_status start(struct job *job, const struct plan *plan,
                             const normkit_context *context, void **allocated) {
@@ -146,10 +159,10 @@ static normkit_status start(struct job *job, const struct plan *plan,
     uint64_t bytes = bytes_for(totals + waves);
     if (!bytes || context->check_only) return NORMKIT_OK;
     char *memory = context->workspace;
-    if (!memory && bytes <= PTRDIFF_MAX) memory = *allocated = malloc((size_t)bytes);
+    if (!memory) memory = *allocated = allocate(bytes);
     if (!memory) {
-        normkit_explain(context, "a workspace of %llu bytes could not be allocated",
-                        (unsigned long long)bytes);
+        normkit_explain(context, "a workspace of %llu bytes " NO_MEMORY,
+                        (unsigned long long)workspace_bytes(job));
         return NORMKIT_OUT_OF_MEMORY;
     }
     double *aligned = (void *)(memory + -(uintptr_t)memory % WORKSPACE_ALIGNMENT);
@@ -163,14 +176,17 @@ normkit_status normkit_cpu_run(const struct plan *plan, const normkit_context *c
     void *allocated;
     normkit_status status = start(&job, plan, context, &allocated);
     if (status || context->check_only) return status;
+#if NORMKIT_WITH_BACKWARD
     if (plan->backward) {
         normkit_clear_gradient_totals(&job);
         normkit_run_waves(&job, normkit_backward_wave);
         normkit_write_parameter_gradients(&job);
-    } else {
+    }
+#endif
+    if (!plan->backward) {
         normkit_run_waves(&job, normkit_forward_wave);
         normkit_update_running(&job);
     }
-    free(allocated);
+    release(allocated);
     return NORMKIT_OK;
 }

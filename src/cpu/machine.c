@@ -2,6 +2,8 @@
  * same answer, so no lock is needed. */
 #include "cpu/machine.h"
 
+#include "plan/features.h"
+
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,11 +21,20 @@
     extern const struct common_kernels normkit_##isa##_common;                                     \
     extern const struct typed_kernels normkit_##isa##_f32, normkit_##isa##_f64,                    \
         normkit_##isa##_f16, normkit_##isa##_bf16;
+#if NORMKIT_WITH_F16
+#define F16_KERNELS(isa) &normkit_##isa##_f16
+#else
+#define F16_KERNELS(isa) NULL
+#endif
+#if NORMKIT_WITH_BF16
+#define BF16_KERNELS(isa) &normkit_##isa##_bf16
+#else
+#define BF16_KERNELS(isa) NULL
+#endif
 #define LIST(isa)                                                                                  \
     {#isa,                                                                                         \
      &normkit_##isa##_common,                                                                      \
-     {NULL, &normkit_##isa##_f32, &normkit_##isa##_f64, &normkit_##isa##_f16,                      \
-      &normkit_##isa##_bf16}},
+     {NULL, &normkit_##isa##_f32, &normkit_##isa##_f64, F16_KERNELS(isa), BF16_KERNELS(isa)}},
 
 INSTRUCTION_SETS(DECLARE)
 static const struct kernels instruction_sets[] = {INSTRUCTION_SETS(LIST)};
@@ -72,9 +83,11 @@ static int64_t find_last_cache(void) { return INT64_MAX; }
 
 static const struct kernels *choose_kernels(void) {
     int best = best_level();
+#if NORMKIT_WITH_OS
     const char *limit = getenv("NORMKIT_ISA");
     for (int level = 0; limit && level < best; level++)
         if (strcmp(limit, instruction_sets[level].name) == 0) return &instruction_sets[level];
+#endif
     return &instruction_sets[best];
 }
 
@@ -93,7 +106,6 @@ int64_t normkit_last_cache_bytes(void) {
     int32_t kib = atomic_load_explicit(&known, memory_order_relaxed);
     if (!kib) {
         int64_t found = find_last_cache() >> 10;
-
         kib = found < INT32_MAX ? (int32_t)found : INT32_MAX;
         atomic_store_explicit(&known, kib, memory_order_relaxed);
     }

@@ -1,6 +1,7 @@
 /* Checks each view of a call and turns it into an operand. */
 #include "plan/operands.h"
 
+#include "plan/features.h"
 #include "plan/report.h"
 
 #include <math.h>
@@ -30,6 +31,9 @@ static normkit_status check_type(const struct field *field, const normkit_view *
         return INVALID(context, "%s has the type bool, which is for masks only", name);
     if (field->rule >= AS_MOMENTS && view->dtype != NORMKIT_F64)
         return INVALID(context, "%s must have the type f64", name);
+    if (!is_built(view->dtype))
+        return UNSUPPORTED(context, "%s has the type %s, which this build leaves out", name,
+                           name_of(view->dtype));
     if (is_float(view->dtype)) return NORMKIT_OK;
     if (!field->quantizable)
         return UNSUPPORTED(context, "%s is quantized, which only forward's inputs and y may be",

@@ -105,7 +105,12 @@ static inline bool is_quantized(normkit_dtype type) {
     return type >= NORMKIT_S8 && type <= NORMKIT_S16;
 }
 
-/* `type` must be one of the header's. */
+/* For both, `type` must be one of the header's. */
+static inline const char *name_of(normkit_dtype type) {
+    static const char names[][5] = {"", "f32", "f64", "f16", "bf16", "s8", "u8", "s16", "bool"};
+    return names[type];
+}
+
 static inline int size_of(normkit_dtype type) {
     static const uint8_t sizes[] = {0, 4, 8, 2, 2, 1, 1, 2, 1};
     return sizes[type];

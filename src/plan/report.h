@@ -4,7 +4,8 @@
 
 #include <normkit/normkit.h>
 
-/* Writes the reason to the context's message buffer, if it has one. */
+/* Writes the reason to the context's message buffer, if it has one. The core keeps to the
+ * conversions that format.h lists. */
 __attribute__((format(printf, 2, 3), cold)) void normkit_explain(const normkit_context *context,
                                                                  const char *format, ...);
 

@@ -2,6 +2,7 @@
 #include "cpu/kernels/coefficients.h"
 #include "cpu/kernels/convert.h"
 #include "cpu/kernels/groups.h"
+#include "plan/features.h"
 
 static void fence(void) { reg_stream_fence(); }
 
@@ -13,6 +14,6 @@ const struct common_kernels TABLE_NAME(NORMKIT_ISA, common) = {
     .derive = derive,
     .narrow_groups = narrow_groups,
     .forward_coefficients = forward_coefficients,
-    .gradient_coefficients = gradient_coefficients,
+    .gradient_coefficients = FOR_BACKWARD(gradient_coefficients),
     .fence = fence,
 };

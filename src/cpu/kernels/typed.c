@@ -2,6 +2,7 @@
 #include "cpu/kernels/crossed_gradient.h"
 #include "cpu/kernels/maps.h"
 #include "cpu/kernels/sums.h"
+#include "plan/features.h"
 
 /* The other types are bound by arithmetic, not by memory. */
 #define OVERLAPS (NORMKIT_TUNED && NORMKIT_STORED == 1)
@@ -48,7 +49,6 @@ static void activate_first(const normkit_activation *activation, const void *z, 
 }
 
 static void add_one(void *values, int64_t count) {
-
 #pragma omp simd
     for (int64_t i = 0; i < count; i++) ((real *)values)[i] += 1;
 }
@@ -70,11 +70,11 @@ static void spread(void *memory, int64_t count, int64_t repeat, int64_t fold) {
 
 const struct typed_kernels TABLE_NAME(NORMKIT_ISA, NORMKIT_UNIT) = {
     .sum_powers = sum_powers,
-    .sum_gradients = sum_gradients,
-    .sum_across = sum_across,
+    .sum_gradients = FOR_BACKWARD(sum_gradients),
+    .sum_across = FOR_BACKWARD(sum_across),
     .normalize = normalize,
-    .input_gradient = input_gradient,
-    .gradient_and_across = gradient_and_across,
+    .input_gradient = FOR_BACKWARD(input_gradient),
+    .gradient_and_across = FOR_BACKWARD(gradient_and_across),
     .add = add,
 #if OVERLAPS
     .normalize_and_sum = normalize_and_sum,
@@ -83,7 +83,7 @@ const struct typed_kernels TABLE_NAME(NORMKIT_ISA, NORMKIT_UNIT) = {
 #if !STORED_16
     .keep = keep,
     .activate = activate_first,
-    .activate_backward = activate_backward,
+    .activate_backward = FOR_BACKWARD(activate_backward),
     .add_one = add_one,
     .spread = spread,
 #endif
