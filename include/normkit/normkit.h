@@ -306,7 +306,10 @@ typedef struct normkit_context {
 } normkit_context;
 
 #define NORMKIT_MESSAGE_SIZE 512
+/* A build for a smaller stack defines its own, in its CMake targets and pkg-config file. */
+#ifndef NORMKIT_STACK_BYTES
 #define NORMKIT_STACK_BYTES (160 * 1024)
+#endif
 
 /* ---- Forward and backward ------------------------------------------------------------------- *
  *

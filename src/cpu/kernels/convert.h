@@ -3,6 +3,7 @@
 #define NORMKIT_CPU_KERNELS_CONVERT_H
 
 #include "cpu/kernels/vector.h"
+#include "plan/features.h"
 #include "plan/plan.h"
 
 #include <string.h>
@@ -78,6 +79,8 @@ INLINE void quantize(void *restrict to, const double *restrict from, struct form
 /* 16-bit floats pair with f32, and integers with f64. Returns false for any other pair. */
 static bool convert_directly(void *to, struct format to_format, const void *from,
                              struct format from_format, int64_t count) {
+    /* Planning refuses such types, and this lets the compiler drop their code. */
+    if (!is_built(to_format.dtype) || !is_built(from_format.dtype)) return false;
 #define PAIR(source, target) (NORMKIT_##source * 16 + NORMKIT_##target)
     switch (from_format.dtype * 16 + to_format.dtype) {
     case PAIR(F32, F64): widen(to, from, count); return true;

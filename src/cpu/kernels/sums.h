@@ -29,9 +29,10 @@ INLINE bool widens(enum terms terms) {
 
 /* Each divides a tile's capacity, so that a staged row sums to the same bits as a direct one. */
 INLINE int64_t row_run(enum terms terms) {
-    if (widens(terms)) return TILE_BYTES / sizeof(real);
-    if (terms > SHIFTED_POWERS) return 16 * LANES;
-    return NORMKIT_WIDE ? 4 * LANES : 32 * LANES;
+    int64_t capacity = TILE_BYTES / sizeof(real);
+    if (widens(terms)) return capacity;
+    int64_t steps = terms > SHIFTED_POWERS ? 16 : NORMKIT_WIDE ? 4 : 32;
+    return steps * LANES < capacity ? steps * LANES : capacity;
 }
 
 INLINE bool has_sum(const struct tile *tile, const struct totals *totals, enum terms terms,

@@ -12,12 +12,14 @@
 #include <stdbool.h>
 
 enum {
-    /* Most of a call's stack is arrays of this length. At least 128, for joined rows to fit. */
-    MAX_LINES = 256,
+    /* Most of a call's stack is arrays of this length, and tiles. A multiple of 16. */
+    MAX_LINES = NORMKIT_STACK_BYTES >= 160 * 1024  ? 256
+                : NORMKIT_STACK_BYTES >= 48 * 1024 ? 64
+                                                   : 16,
     /* Not a power of two, so that a line's coefficients fall in different cache sets. */
     LINE_PITCH = MAX_LINES + 16,
     /* Several tiles fit in the first-level cache together. */
-    TILE_BYTES = 4096,
+    TILE_BYTES = 16 * MAX_LINES,
     /* No instruction set handles more elements in a step. */
     MAX_LANES = 32,
     /* Column sums are flushed after this many bytes down a column of the working type. */
