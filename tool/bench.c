@@ -151,7 +151,9 @@ void bench_command(command_line *line) {
     const double time = timing_measure(backward ? backward_once : forward_once, &timed, seconds);
     const size_t bytes = traffic(&timed, backward);
     call_end(call);
-    const int threads = call->context.threads ? call->context.threads : normkit_default_threads();
+    /* The library takes no more than its default, so neither may the copy. */
+    const int asked = call->context.threads, most = normkit_default_threads();
+    const int threads = asked && asked < most ? asked : most;
     const int reads = backward ? 2 : 1;
     const double copy = timing_floor(bytes / (reads + 1), reads, threads, seconds);
     if (isnan(copy)) fail(BAD_INPUT, "not enough memory for a copy of %zu bytes", bytes);

@@ -4,9 +4,21 @@
 
 #include "call.h"
 
-/* Every function here exits on failure, with a message that names the file. */
+#include <string.h>
+
+/* The columns of a file of records. */
+enum {
+    MOMENTS_WIDTH = sizeof(normkit_moments) / sizeof(double),
+    SUMS_WIDTH = sizeof(normkit_sums) / sizeof(double)
+};
+
+static inline bool names_standard_stream(const char *path) { return strcmp(path, "-") == 0; }
+
+/* Every function below exits on failure, with a message that names the file. */
 
 npy_array read_array(const char *path);
+/* Refuses a matrix that has the shape of moments but holds something else. */
+void check_moments(const npy_array *array, const char *path);
 /* Reads the file that an option names, and gives it a type that the library takes in its role. */
 void read_tensor(layer_call *call, option_id id);
 /* Reads x, then every other input that the command line names. */

@@ -3,31 +3,62 @@
 
 #include "fail.h"
 
+#include <math.h>
+
 npy_array read_array(const char *path) {
     npy_array array;
     npy_error error;
-    if (!npy_load(path, &array, &error)) fail(BAD_INPUT, "%s: %s", path, error.text);
+    if (!(names_standard_stream(path) ? npy_read(stdin, &array, &error)
+                                      : npy_load(path, &array, &error)))
+        fail(BAD_INPUT, "%s: %s", path, error.text);
     return array;
 }
 
-/* An additive mask of 0 and -inf would otherwise be read as its opposite. */
-static void check_mask(const npy_array *mask, const char *path) {
-    for (int64_t i = 0, count = npy_count(mask); npy_is_float(mask->type) && i < count; i++) {
-        const double value = npy_element(mask, i);
-        if (value != 0 && value != 1)
-            fail(BAD_INPUT, "%s: a mask of floats may hold only 0 and 1, not %g", path, value);
+/* Exits at the first of every `step` elements that breaks a rule. */
+static void require(const npy_array *array, const char *path, int64_t step,
+                    bool (*obeys)(double value), const char *rule) {
+    for (int64_t i = 0, count = npy_count(array); i < count; i += step) {
+        const double value = npy_element(array, i);
+        if (!obeys(value)) fail(BAD_INPUT, "%s: it holds %.10g, but %s", path, value, rule);
     }
+}
+
+static bool is_not_negative(double value) { return !(value < 0); }
+static bool is_zero_or_one(double value) { return value == 0 || value == 1; }
+static bool is_count(double value) { return value >= 0 && fmod(value, 1) == 0; }
+static bool fits_f32(double value) { return (float)value == value; }
+
+void check_moments(const npy_array *array, const char *path) {
+    if (array->rank == 2 && array->shape[1] == MOMENTS_WIDTH)
+        require(array, path, MOMENTS_WIDTH, is_count, "each row of moments starts with a count");
+}
+
+/* The library would take these, and give NaN or a wrong answer with no word of why. */
+static void check_values(const command_line *line, option_id id, const npy_array *array) {
+    const char *path = line->text[id];
+    const bool floating = npy_is_float(array->type);
+    if (id == OPT_MOMENTS) check_moments(array, path);
+    if (id == OPT_VAR || id == OPT_RSTD)
+        require(array, path, 1, is_not_negative, "a variance or rstd cannot be negative");
+    /* An additive mask, of 0 and -inf or -10000, would be read as its opposite. */
+    if (id == OPT_MASK)
+        require(array, path, 1, floating ? is_zero_or_one : is_not_negative,
+                "a mask is 1 where x counts and 0 where it is left out");
+    if (option_specs[id].role == DATA && !floating && npy_type_size(array->type) > 2 &&
+        !line->text[OPT_TYPE] && !line->text[option_specs[id].scale])
+        require(array, path, 1, fits_f32,
+                "f32 would round that; choose with --type f64 or --type f32");
 }
 
 void read_tensor(layer_call *call, option_id id) {
     const option_spec *spec = &option_specs[id];
     const char *const *text = call->line->text;
     call->arrays[id] = read_array(text[id]);
+    check_values(call->line, id, &call->arrays[id]);
     const npy_type type = call->arrays[id].type;
     const bool floating = npy_is_float(type);
 
     if (spec->role == MASK) {
-        check_mask(&call->arrays[id], text[id]);
         call_convert(call, id, NPY_BOOL);
     } else if (text[spec->scale]) {
         if (type != NPY_S8 && type != NPY_U8 && type != NPY_S16)

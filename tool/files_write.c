@@ -57,6 +57,10 @@ static bool find_new_target(output *out) {
 
 static bool find_target(output *out) {
     struct stat status;
+    if (names_standard_stream(out->path)) {
+        out->is_stream = true;
+        return true;
+    }
     if (lstat(out->path, &status) != 0) return errno == ENOENT && find_new_target(out);
     if (stat(out->path, &status) != 0 || access(out->path, W_OK) != 0) return false;
     if (S_ISDIR(status.st_mode)) {
@@ -90,6 +94,7 @@ static bool write_draft(output *out) {
 }
 
 static bool write_stream(output *out) {
+    if (names_standard_stream(out->path)) return npy_write(stdout, out->array);
     return !out->is_stream || write_and_close(fopen(out->path, "wb"), out);
 }
 

@@ -20,8 +20,11 @@ void fold_command(command_line *line) {
     read_inputs(&call);
     call_add_output(&call, OPT_OUTPUT);
     npy_array *bias = &call.arrays[OPT_FOLDED_BIAS];
-    *bias = call.arrays[OPT_MEAN];
-    bias->type = call.arrays[text[OPT_BIAS] ? OPT_BIAS : OPT_X].type;
+    const npy_array *weights = &call.arrays[OPT_X];
+    *bias = (npy_array){.type = call.arrays[text[OPT_BIAS] ? OPT_BIAS : OPT_X].type, .rank = 1};
+    /* The library refuses any other axis. */
+    if (axis >= -weights->rank && axis < weights->rank)
+        bias->shape[0] = weights->shape[axis < 0 ? axis + weights->rank : axis];
     npy_error error;
     if (!npy_allocate(bias, &error)) fail(BAD_INPUT, "%s: %s", text[OPT_FOLDED_BIAS], error.text);
 

@@ -55,6 +55,10 @@ static normkit_activation parse_activation(const char *text) {
     static const char *const forms[] = {"takes no numbers", "takes one number, as NAME:A",
                                         "takes up to two numbers, as NAME:A,B"};
     if (*at) fail(BAD_USAGE, "--activation is '%s', but %s %s", text, names[kind], forms[most]);
+    /* Whoever writes clamp:0 does not mean the default maximum of 1. */
+    if (kind == NORMKIT_CLAMP && strchr(text, ':') && !strchr(text, ','))
+        fail(BAD_USAGE, "--activation is '%s', but clamp takes both ends, such as 0,6 or 0,inf",
+             text);
     return activation;
 }
 

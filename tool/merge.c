@@ -6,17 +6,13 @@
 
 #include <inttypes.h>
 
-enum {
-    MOMENTS_WIDTH = sizeof(normkit_moments) / sizeof(double),
-    SUMS_WIDTH = sizeof(normkit_sums) / sizeof(double)
-};
-
 static npy_array read_records(const char *path) {
     const npy_array array = read_array(path);
     if (array.type != NPY_F64 || array.rank != 2 ||
         (array.shape[1] != MOMENTS_WIDTH && array.shape[1] != SUMS_WIDTH))
         fail(BAD_INPUT, "%s: not moments or sums, which are float64 matrices of %d and %d columns",
              path, MOMENTS_WIDTH, SUMS_WIDTH);
+    check_moments(&array, path);
     return array;
 }
 

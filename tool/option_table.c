@@ -127,7 +127,7 @@ const option_spec option_specs[OPTION_COUNT] = {
     [OPT_SUM_TYPE] = {"sum-type", "TYPE", "the type of x + residual (that of x)",
         .commands = LAYERS, .needs = OPT_SUM},
     [OPT_SCALE] = {"scale", "S", "x is quantized: q means (q - Z) * S",
-        .commands = RUN},
+        .commands = RUN, .excludes = {OPT_DY}},
     [OPT_ZERO_POINT] = {"zero-point", "Z", "its zero point (0)",
         .commands = RUN, .needs = OPT_SCALE},
     [OPT_OUTPUT_SCALE] = {"output-scale", "S", "y is quantized",

@@ -44,6 +44,9 @@ command_line parse_command_line(command_bit command, int argc, char **argv) {
         if (code == '?' && optopt) fail(BAD_USAGE, "unknown option -%c", optopt);
         if (code == '?') fail(BAD_USAGE, "unknown or ambiguous option %s", argv[optind - 1]);
         const int id = code == 'o' ? OPT_OUTPUT : code == 'h' ? OPT_HELP : code - FIRST_CODE;
+        /* The second would silently replace the first, and an output would go unwritten. */
+        if (line.text[id] && option_specs[id].value)
+            fail(BAD_USAGE, "--%s is given twice", option_specs[id].name);
         line.text[id] = option_specs[id].value ? optarg : "";
     }
     for (int id = 0; id < OPTION_COUNT && !line.text[OPT_HELP]; id++)

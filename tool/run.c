@@ -15,6 +15,22 @@ static bool asks_for(const command_line *line, tensor_flow flow) {
     return false;
 }
 
+/* The library refuses these too, but in the words of its own structs. */
+static void check_given_statistics(const layer_call *call) {
+    const char *const *text = call->line->text;
+    const normkit_method method = call->layer.op.method;
+    const bool takes_mean = method == NORMKIT_MEAN_VARIANCE || method == NORMKIT_MEAN_ONLY;
+    const bool spread = text[OPT_VAR] || text[OPT_RSTD];
+    if (text[OPT_MOMENTS])
+        fail(BAD_USAGE, "--moments cannot go with --mean or --var, except in --training");
+    if (text[OPT_MEAN] && !takes_mean) fail(BAD_USAGE, "rms and l2 take no --mean");
+    if (!text[OPT_MEAN] && takes_mean && !text[OPT_FROM_Y])
+        fail(BAD_USAGE, "--%s needs --mean", text[OPT_VAR] ? "var" : "rstd");
+    if (spread == (method == NORMKIT_MEAN_ONLY))
+        fail(BAD_USAGE,
+             spread ? "--mean-only takes no --var or --rstd" : "--mean needs --var or --rstd");
+}
+
 /* What the table of options cannot say. */
 static void check_usage(const layer_call *call, unsigned accumulate) {
     const char *const *text = call->line->text;
@@ -29,8 +45,7 @@ static void check_usage(const layer_call *call, unsigned accumulate) {
             fail(BAD_USAGE, "--accumulate %s needs --%s", gradient_names[i], gradient_names[i]);
 
     const bool given = text[OPT_MEAN] || text[OPT_VAR] || text[OPT_RSTD];
-    if (given && text[OPT_MOMENTS] && !text[OPT_TRAINING])
-        fail(BAD_USAGE, "--moments cannot go with --mean or --var, except in --training");
+    if (given && !text[OPT_TRAINING]) check_given_statistics(call);
     if (call->layer.is_batch && (text[OPT_OUTPUT] || backward) && !given && !text[OPT_MOMENTS] &&
         !text[OPT_TRAINING])
         fail(BAD_USAGE, "batch needs --training, or --mean with --var or --rstd");
@@ -62,13 +77,12 @@ static void start_running(layer_call *call, option_id old, option_id updated, do
 static void check_groups_are_whole(const layer_call *call) {
     const char *const *text = call->line->text;
     const npy_array *moments = &call->arrays[OPT_MOMENTS];
-    const int64_t width = sizeof(normkit_moments) / sizeof(double);
     if (!text[OPT_MOMENTS] || !text[OPT_DX] || text[OPT_TOTAL_SUMS] ||
-        text[OPT_FROZEN_STATISTICS] || moments->rank != 2 || moments->shape[1] != width)
+        text[OPT_FROZEN_STATISTICS] || moments->rank != 2 || moments->shape[1] != MOMENTS_WIDTH)
         return;
     double measured = 0;
     for (int64_t row = 0; row < moments->shape[0]; row++)
-        measured += npy_element(moments, row * width);
+        measured += npy_element(moments, row * MOMENTS_WIDTH);
     const double here = (double)npy_count(&call->arrays[OPT_X]);
     if (measured > here)
         fail(BAD_INPUT,

@@ -27,6 +27,8 @@ moves 24576 layer --backward --with sum,skip --activation relu --threads 1
 contains "$report" 'layer backward, 2x4x8x16 nchw f32'
 contains "$report" '1 thread,'
 
+(export OMP_NUM_THREADS=1 && moves 8192 layer --threads 64 && contains "$report" '1 thread,')
+
 refused 2 'needs --shape' bench layer
 refused 2 "--shape is '2x0'" bench layer --shape 2x0
 refused 2 'bench has no option --mean' bench layer --shape 2x2 --mean m.npy

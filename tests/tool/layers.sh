@@ -63,7 +63,7 @@ expect y.npy f4 1x1x2 -0.6 0.6
 normkit run layer x.npy -o y.npy --eps 6 --eps-mode floor
 expect y.npy f4 1x1x2 -0.5 0.5
 
-for case in 'none -1 1' 'relu 0 1' 'leaky_relu -0.01 1' 'leaky_relu:0.2 -0.2 1' 'clamp:-0.5 -0.5 1' \
+for case in 'none -1 1' 'relu 0 1' 'leaky_relu -0.01 1' 'leaky_relu:0.2 -0.2 1' 'clamp -1 1' \
     'clamp:0,0.5 0 0.5' 'clamp:-inf,0 -1 0' 'elu:2 -1.2642411 1' 'selu:1,3 -1.8963617 3' \
     'tanh -0.7615942 0.7615942' 'sigmoid 0.2689414 0.7310586' 'silu -0.2689414 0.7310586' \
     'gelu -0.1586553 0.8413447' 'gelu_tanh -0.158808 0.841192' 'hard_swish -0.3333333 0.6666667'; do

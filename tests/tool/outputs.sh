@@ -19,6 +19,12 @@ normkit run rms x.npy -o y.npy
 same new.npy y.npy
 no_drafts
 
+# Arrays follow one another in a stream, in the order of the help.
+normkit run rms - -o - --saved-var - <x.npy >both.npy
+cat y.npy var.npy | same - both.npy
+cat x.npy x.npy | normkit run layer - --residual - --sum sum.npy
+expect sum.npy f4 1x2 2 6
+
 mkdir folder
 set -- run layer x.npy -o x.npy --saved-mean mean.npy
 refused 1 'missing/var.npy: cannot write: No such file' "$@" --saved-var missing/var.npy

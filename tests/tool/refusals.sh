@@ -37,7 +37,21 @@ bad 1 'x.npy: ' group --groups 9000000000000000000 --saved-mean m.npy
 bad 1 'x.npy: ' layer --axes 3
 bad 1 'x.npy: ' layer --axes 2,-1
 bad 1 clamp layer --activation clamp:6,0
-bad 1 'only 0 and 1, not -inf' layer --mask additive.npy
+bad 1 'it holds -inf, but a mask is 1 where' layer --mask additive.npy
+given additive.npy i8 2x1x4 0 -10000
+bad 1 'it holds -10000, but a mask is 1 where' layer --mask additive.npy
+given signed.npy f4 3 1 -2 1
+given three.npy f4 3 1
+bad 1 'signed.npy: it holds -2, but a variance' batch --mean three.npy --var signed.npy
+bad 1 'signed.npy: it holds -2, but a variance' batch --mean three.npy --rstd signed.npy
+given table.npy f8 3x6 0.5
+bad 1 'table.npy: it holds 0.5, but each row of moments' batch --moments table.npy
+refused 1 'each row of moments' merge table.npy -o y.npy
+given times.npy i8 1x2 1700000000 1700000001
+refused 1 'it holds 1700000001, but f32 would round' run layer times.npy -o y.npy
+set -- fold x.npy -o y.npy --folded-bias b.npy --mean five.npy --var five.npy
+refused 1 'five.npy: given.mean has shape (5) but the weights call for (2)' "$@"
+refused 1 'channel_axis is 3' "$@" --channel-axis 3
 bad 1 'needs a file of int8' layer --scale 1
 refused 1 'needs --skip-scale' run layer bytes.npy -o y.npy --scale 1 --skip bytes.npy
 refused 1 300 run layer bytes.npy -o y.npy --scale 1 --zero-point 300
@@ -55,12 +69,19 @@ bad 2 '--biased takes no value' layer --biased=1
 bad 2 'run has no option --shape' layer --shape 2x2
 for option in --eps=-1 --eps=nan --eps=1,5 --momentum=2 --threads=0 --threads=1.5 --groups=0 \
     --axes=1, --axes=8 --axes=0,0,0,0,0,0,0,0,0 --scale=0 --scale=-1 --activation=relu:1 \
-    --activation=elu: --activation=elu:1,2 --activation=clamp:0:6; do
+    --activation=elu: --activation=elu:1,2 --activation=clamp:0:6 --activation=clamp:0; do
     bad 2 "${option%=*} is '${option#*=}'" layer "$option"
 done
 for option in --layout --eps-mode --activation --type --output-type --accumulate; do
     bad 2 "'nonesuch' is not a choice for $option" layer $option nonesuch
 done
+bad 2 '--output is given twice' layer -o z.npy
+bad 2 '--axes is given twice' layer --axes 1 --axes 2
+bad 2 '--mean needs --var or --rstd' batch --mean three.npy
+bad 2 '--rstd needs --mean' batch --rstd three.npy
+bad 2 'take no --mean' rms --mean three.npy --var three.npy
+bad 2 'takes no --var' mvn --mean-only --mean three.npy --var three.npy
+bad 2 '--scale cannot go with --dy' layer --scale 1 --dy x.npy --dx dx.npy
 bad 2 '--dx needs --dy' layer --dx dx.npy
 bad 2 '--dy needs a gradient' layer --dy x.npy
 bad 2 '--new-mean needs --training' layer --new-mean m.npy

@@ -29,6 +29,8 @@ expect sum.npy f4 1x2 2 512
 given x.npy i8 1x2 16777217 16777219
 center --type f64
 expect y.npy f8 1x2 -1 1
+center --type f32
+expect y.npy f4 1x2 -2 2
 given gamma.npy i8 2 2 3
 center --type f64 --gamma gamma.npy
 expect y.npy f8 1x2 -2 3
