@@ -3,7 +3,7 @@ BUILD ?= build
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 CMAKE_FLAGS ?=
 
-.PHONY: all test demo bench test-python clean
+.PHONY: all test test-large fuzz demo bench test-python clean
 
 all:
 	cmake -S . -B $(BUILD) $(CMAKE_FLAGS)
@@ -11,6 +11,15 @@ all:
 
 test: all
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
+
+test-large:
+	cmake -S . -B $(BUILD) $(CMAKE_FLAGS)
+	cmake --build $(BUILD) --parallel $(JOBS) --target test_large -- --no-print-directory
+	$(BUILD)/tests/test_large --verbose
+
+fuzz:
+	tests/fuzz/run calls -max_total_time=600 $(ARGS)
+	tests/fuzz/run npy -max_total_time=600 $(ARGS)
 
 demo:
 	cmake -S . -B $(BUILD) $(CMAKE_FLAGS)

@@ -3,7 +3,7 @@
 add_library(normkit_test_support STATIC
   support/activation.c support/apart.c support/draw.c support/element.c support/estimate.c
   support/fixture.c support/geometry.c support/harness.c support/oracle.c support/oracle_check.c
-  support/random.c support/run.c support/scenario.c support/tensor.c)
+  support/random.c support/records.c support/run.c support/scenario.c support/tensor.c)
 target_include_directories(normkit_test_support PUBLIC support)
 target_compile_definitions(normkit_test_support PUBLIC _DEFAULT_SOURCE)
 target_link_libraries(normkit_test_support PUBLIC normkit::normkit m)
@@ -39,14 +39,31 @@ endforeach()
 foreach(name oracle_itself interface refusals)
   normkit_add_test(${name} portable)
 endforeach()
+target_sources(test_refusals PRIVATE
+  refusals/call.c refusals/operations.c refusals/structs.c refusals/views.c)
 
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
-  normkit_add_test(guest portable)
-  # The static library comes first, so that its calls to malloc can be wrapped.
   find_package(Threads REQUIRED)
-  set_property(TARGET test_guest PROPERTY LINK_LIBRARIES
-    normkit::static normkit_test_support Threads::Threads)
-  target_link_options(test_guest PRIVATE LINKER:--wrap=malloc)
+  foreach(name allocation concurrent guest)
+    normkit_add_test(${name} portable)
+    target_link_libraries(test_${name} PRIVATE Threads::Threads)
+    # So that there are threads to race with and to lose in a fork, even on one core.
+    set_property(TEST ${name}.portable APPEND PROPERTY ENVIRONMENT OMP_NUM_THREADS=3)
+  endforeach()
+
+  # The static library comes first, so that its calls to the allocator can be wrapped.
+  set_property(TARGET test_allocation PROPERTY LINK_LIBRARIES normkit::static normkit_test_support)
+  target_link_options(test_allocation PRIVATE
+    LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=free)
+
+  if(NORMKIT_OPENMP)
+    find_package(OpenMP QUIET COMPONENTS C)
+    target_link_libraries(test_concurrent PRIVATE $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_C>)
+  endif()
+
+  # `make test-large` runs it.
+  normkit_add_test(large)
+  add_subdirectory(fuzz)
 endif()
 
 if(TARGET normkit_npy)

@@ -2,6 +2,7 @@
 #include "fixture.h"
 #include "harness.h"
 #include "oracle.h"
+#include "records.h"
 
 #include <fenv.h>
 #include <math.h>
@@ -266,27 +267,13 @@ static void check_rounding_mode_is_kept(void) {
     fixture_free(f);
 }
 
-static void check_moments_serve_rms(void) {
-    describe_case("layer norm's moments in RMS norm");
-    double x[] = {1, 7}, y[2] = {0};
-    normkit_moments moments = {.count = 2, .mean_hi = 4, .squares_hi = 18};
-    normkit_op op = normkit_rms_norm();
-    op.eps = 0;
-    normkit_forward_args args = {.size = sizeof args,
-                                 .x = normkit_vector(x, NORMKIT_F64, 2),
-                                 .y = normkit_vector(y, NORMKIT_F64, 2),
-                                 .given.moments = normkit_moments_view(&moments, 1)};
-    EXPECT(normkit_forward(op, &args, NULL) == NORMKIT_OK);
-    EXPECT(fabs(y[0] - 0.2) < 1e-15 && fabs(y[1] - 1.4) < 1e-15);
-}
-
 int main(int argc, char **argv) {
     start_tests(argc, argv);
     if (next_case()) check_names();
     if (next_case()) check_views();
     if (next_case()) check_layers();
     if (next_case()) check_merged_sums();
-    if (next_case()) check_moments_serve_rms();
+    if (next_case()) check_moments_serve_rms(&tested_backend);
     if (next_case()) check_out_of_memory();
     const double regimes[][2] = {{0, 1}, {1e9, 1e-6}, {0, 1e300}, {1e-300, 1e-310}, {1234.567, 0}};
     for (int i = 0; i < COUNT_OF(regimes); i++) {
