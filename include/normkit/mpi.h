@@ -12,11 +12,17 @@
  * statistics, bit for bit. The first call duplicates the communicator, so that its messages cannot
  * meet the caller's; the duplicate is freed with the original.
  *
- * A rank whose arguments are refused gets its own status, and the others NORMKIT_REMOTE_ERROR. If
- * ranks disagree on the verb, the number of groups, the method, eps, check_only, or whether
- * statistics are measured, all get NORMKIT_INVALID. Either way no output changes on any rank, and
- * the communicator stays usable. A failure of MPI itself goes to the error handler that the
- * communicator had at the first call, and gives NORMKIT_REMOTE_ERROR if that returns. */
+ * Ranks must run one version of normkit, and agree on the verb, the groups, the method, eps and its
+ * mode, check_only, and whether statistics are measured. Those that update running statistics must
+ * also agree on momentum and on the two flags for them. Of the groups only the number is compared.
+ *
+ * If ranks disagree, all get NORMKIT_INVALID. A rank whose arguments are refused gets its own
+ * status, and the others NORMKIT_REMOTE_ERROR. Either way no output changes on any rank, and the
+ * communicator stays usable. A failure of MPI itself goes to the error handler that the
+ * communicator had at the first call, and gives NORMKIT_REMOTE_ERROR if that returns.
+ *
+ * The calling thread needs 48 KiB of stack more than the core or MPI does. The library must have
+ * been built with the MPI that the program uses. */
 #ifndef NORMKIT_MPI_H
 #define NORMKIT_MPI_H
 
@@ -27,7 +33,8 @@
 extern "C" {
 #endif
 
-/* As normkit_forward. Saved and running statistics are those of the whole groups. */
+/* As normkit_forward. Saved and running statistics are those of the whole groups. Given
+ * statistics are used as they are, and neither merged nor compared. */
 NORMKIT_API normkit_status normkit_mpi_forward(normkit_op op, const normkit_forward_args *args,
                                                MPI_Comm comm, const normkit_context *context);
 
@@ -37,7 +44,8 @@ NORMKIT_API normkit_status normkit_mpi_forward(normkit_op op, const normkit_forw
 NORMKIT_API normkit_status normkit_mpi_backward(normkit_op op, const normkit_backward_args *args,
                                                 MPI_Comm comm, const normkit_context *context);
 
-/* The workspace that this rank's call needs. These are not collective, and call nothing of MPI. */
+/* The workspace that this rank's call needs, which is more than the core's verb would. These are
+ * not collective, and call nothing of MPI. */
 NORMKIT_API normkit_status normkit_mpi_forward_workspace(normkit_op op,
                                                          const normkit_forward_args *args,
                                                          size_t *bytes,

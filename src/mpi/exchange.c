@@ -12,8 +12,8 @@
 #include <stdio.h>
 #include <string.h>
 
-/* What ranks must agree on. */
-enum { VERB, CHECK_ONLY, GROUPS, MEASURED, METHOD, EPS_MODE, EPS, TERMS };
+/* What ranks must agree on. NaN agrees with anything. */
+enum { VERB, CHECK_ONLY, GROUPS, MEASURED, METHOD, EPS_MODE, EPS, MOMENTUM, RUNNING_FLAGS, TERMS };
 
 static const char *const term_names[TERMS] = {
     [VERB] = "the verb (0 is forward)",
@@ -22,7 +22,9 @@ static const char *const term_names[TERMS] = {
     [MEASURED] = "whether statistics are measured (1) or constants (0)",
     [METHOD] = "the method",
     [EPS_MODE] = "eps_mode",
-    [EPS] = "eps"};
+    [EPS] = "eps",
+    [MOMENTUM] = "momentum",
+    [RUNNING_FLAGS] = "the flags for running statistics"};
 
 /* What a set of ranks knows of its members. A packet is all doubles, so that MPI can convert it. */
 typedef struct header {
@@ -66,6 +68,9 @@ static header header_of(const normkit_share *share, int rank) {
     own.least[METHOD] = share->op->method;
     own.least[EPS_MODE] = share->op->eps_mode;
     own.least[EPS] = share->op->eps;
+    uint32_t flags = share->op->flags & (NORMKIT_BIASED_RUNNING_VAR | NORMKIT_SKIP_NONFINITE);
+    own.least[MOMENTUM] = share->running ? share->op->momentum : NAN;
+    own.least[RUNNING_FLAGS] = share->running ? (double)flags : NAN;
     memcpy(own.most, own.least, sizeof own.most);
     return own;
 }
@@ -84,7 +89,7 @@ static void merge_headers(header *total, const header *part) {
 /* TERMS if there is none. */
 static int first_disagreement(const header *known) {
     int term = 0;
-    while (term < TERMS && known->least[term] == known->most[term]) term++;
+    while (term < TERMS && !isless(known->least[term], known->most[term])) term++;
     return term;
 }
 

@@ -11,6 +11,7 @@ typedef struct normkit_share {
     normkit_status status;
     const normkit_op *op;
     bool backward, check_only;
+    bool running; /* Whether it updates running statistics. */
     int64_t groups;
     void *records; /* A normkit_moments or, backward, a normkit_sums for each group. NULL where the
                       statistics are constants. */

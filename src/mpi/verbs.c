@@ -70,18 +70,49 @@ static normkit_status provide(arena *memory, const normkit_context *context) {
 
 /* ---- What both verbs share ---- */
 
+typedef struct forward_passes {
+    bool split; /* Otherwise statistics are given, and the second pass is the whole call. */
+    normkit_forward_args first, second;
+} forward_passes;
+
+typedef struct backward_passes {
+    bool split; /* Otherwise statistics are constants, and the second pass is the whole call. */
+    bool has_second; /* A rank that wants only dgamma and dbeta still gives its sums. */
+    normkit_backward_args whole, first, second;
+    char *old_dgamma, *old_dbeta; /* To undo the first pass if another rank fails. */
+    bool undoable;
+} backward_passes;
+
 typedef struct call {
     normkit_op op;
-    normkit_context context; /* The caller's. */
-    normkit_context passes;  /* The same, with the core's part of the workspace. */
+    const void *args;
+    const normkit_context *asked; /* The caller's context, for the core to check. */
+    normkit_context context;      /* The same, in this version's layout. */
+    normkit_context passes;       /* That, with the core's part of the workspace. */
     normkit_share share;
     arena memory;
+    union {
+        forward_passes forward;
+        backward_passes backward;
+    };
 } call;
 
-static void begin(call *c, normkit_op op, const normkit_context *context, bool backward) {
-    *c = (call){.op = op, .share = {.op = &c->op, .backward = backward}};
+typedef struct verb {
+    bool backward;
+    normkit_status (*lay_out)(call *c);
+    normkit_status (*start)(call *c); /* Checks both passes, and runs the first. */
+    normkit_status (*finish)(call *c, normkit_status exchanged);
+} verb;
+
+static void begin(call *c, const verb *v, normkit_op op, const void *args,
+                  const normkit_context *context) {
+    memset(c, 0, sizeof *c);
+    c->op = op;
+    c->args = args;
+    c->asked = context;
     adopt(&c->context, sizeof c->context, context);
-    c->share.check_only = c->context.check_only;
+    c->share =
+        (normkit_share){.op = &c->op, .backward = v->backward, .check_only = c->context.check_only};
 }
 
 static void give_passes(call *c, size_t first_bytes, size_t second_bytes) {
@@ -95,28 +126,41 @@ static normkit_context checking(normkit_context context) {
     return context;
 }
 
-static normkit_status report_size(const call *c, normkit_status status, size_t *bytes) {
+static normkit_status run(const verb *v, normkit_op op, const void *args, MPI_Comm comm,
+                          const normkit_context *context) {
+    call c;
+    begin(&c, v, op, args, context);
+    normkit_status status = v->lay_out(&c);
+    if (status == NORMKIT_OK) status = provide(&c.memory, &c.context);
+    if (status == NORMKIT_OK) status = v->lay_out(&c);
+    c.share.status = status == NORMKIT_OK ? v->start(&c) : status;
+    status = v->finish(&c, normkit_exchange(&c.share, comm, &c.context));
+    free(c.memory.allocated);
+    return status;
+}
+
+static normkit_status report_size(const verb *v, normkit_op op, const void *args, size_t *bytes,
+                                  const normkit_context *context) {
+    call c;
+    begin(&c, v, op, args, context);
+    normkit_status status = v->lay_out(&c);
     if (status != NORMKIT_OK) return status;
-    if (!bytes) return normkit_mpi_refuse(&c->context, NORMKIT_INVALID, "bytes is NULL");
-    *bytes = workspace_size(&c->memory);
+    if (!bytes) return normkit_mpi_refuse(&c.context, NORMKIT_INVALID, "bytes is NULL");
+    *bytes = workspace_size(&c.memory);
     return NORMKIT_OK;
 }
 
 /* ---- Forward: measure, merge, and normalize with the merged moments ---- */
 
-typedef struct forward_passes {
-    bool split; /* Otherwise statistics are given, and the second pass is the whole call. */
-    normkit_forward_args first, second;
-} forward_passes;
-
-static normkit_status lay_out_forward(call *c, const normkit_forward_args *args,
-                                      const normkit_context *context, forward_passes *p) {
+static normkit_status lay_out_forward(call *c) {
+    forward_passes *p = &c->forward;
     size_t first_bytes = 0, second_bytes = 0;
-    normkit_status status = normkit_forward_workspace(c->op, args, &second_bytes, context);
+    normkit_status status = normkit_forward_workspace(c->op, c->args, &second_bytes, c->asked);
     if (status != NORMKIT_OK) return status;
-    adopt(&p->second, sizeof p->second, args);
+    adopt(&p->second, sizeof p->second, c->args);
     const normkit_view x = p->second.x, sum = p->second.sum;
     c->share.groups = normkit_group_count(c->op, x);
+    c->share.running = present(p->second.running_mean) || present(p->second.running_var);
     p->split = !any_present(&p->second.given);
     if (p->split) {
         c->share.records = take(&c->memory, (size_t)c->share.groups, sizeof(normkit_moments));
@@ -131,54 +175,40 @@ static normkit_status lay_out_forward(call *c, const normkit_forward_args *args,
             void *scratch = take(&c->memory, element_count(&sum), normkit_dtype_size(sum.dtype));
             p->first.sum = normkit_contiguous(scratch, sum.dtype, sum.rank, sum.shape);
         }
-        status = normkit_forward_workspace(c->op, &p->first, &first_bytes, context);
+        status = normkit_forward_workspace(c->op, &p->first, &first_bytes, c->asked);
         if (status == NORMKIT_OK)
-            status = normkit_forward_workspace(c->op, &p->second, &second_bytes, context);
+            status = normkit_forward_workspace(c->op, &p->second, &second_bytes, c->asked);
     }
     give_passes(c, first_bytes, second_bytes);
     return status;
 }
 
-static normkit_status start_forward(call *c, const normkit_forward_args *args,
-                                    const normkit_context *context, forward_passes *p) {
-    normkit_status status = lay_out_forward(c, args, context, p);
-    if (status == NORMKIT_OK) status = provide(&c->memory, &c->context);
-    if (status == NORMKIT_OK) status = lay_out_forward(c, args, context, p);
+static normkit_status start_forward(call *c) {
+    const forward_passes *p = &c->forward;
     normkit_context check = checking(c->passes);
-    if (status == NORMKIT_OK) status = normkit_forward(c->op, &p->second, &check);
-    if (status == NORMKIT_OK && p->split) status = normkit_forward(c->op, &p->first, &c->passes);
-    return status;
+    normkit_status status = normkit_forward(c->op, &p->second, &check);
+    return status == NORMKIT_OK && p->split ? normkit_forward(c->op, &p->first, &c->passes)
+                                            : status;
 }
+
+static normkit_status finish_forward(call *c, normkit_status exchanged) {
+    if (exchanged != NORMKIT_OK) return exchanged;
+    return normkit_forward(c->op, &c->forward.second, &c->passes);
+}
+
+static const verb forward = {false, lay_out_forward, start_forward, finish_forward};
 
 normkit_status normkit_mpi_forward(normkit_op op, const normkit_forward_args *args, MPI_Comm comm,
                                    const normkit_context *context) {
-    call c;
-    forward_passes passes;
-    begin(&c, op, context, false);
-    c.share.status = start_forward(&c, args, context, &passes);
-    normkit_status status = normkit_exchange(&c.share, comm, &c.context);
-    if (status == NORMKIT_OK) status = normkit_forward(op, &passes.second, &c.passes);
-    free(c.memory.allocated);
-    return status;
+    return run(&forward, op, args, comm, context);
 }
 
 normkit_status normkit_mpi_forward_workspace(normkit_op op, const normkit_forward_args *args,
                                              size_t *bytes, const normkit_context *context) {
-    call c;
-    forward_passes passes;
-    begin(&c, op, context, false);
-    return report_size(&c, lay_out_forward(&c, args, context, &passes), bytes);
+    return report_size(&forward, op, args, bytes, context);
 }
 
 /* ---- Backward: the sums with dgamma and dbeta, merge, and the other gradients ---- */
-
-typedef struct backward_passes {
-    bool split; /* Otherwise statistics are constants, and the second pass is the whole call. */
-    bool has_second; /* A rank that wants only dgamma and dbeta still gives its sums. */
-    normkit_backward_args whole, first, second;
-    char *old_dgamma, *old_dbeta; /* To undo the first pass if another rank fails. */
-    bool undoable;
-} backward_passes;
 
 /* Copies a view's elements to `packed`, or back from it. */
 static void copy_elements(const normkit_view *view, char *packed, bool back) {
@@ -215,12 +245,12 @@ static void split_backward(call *c, backward_passes *p) {
     p->second.total_sums = p->first.partial_sums;
 }
 
-static normkit_status lay_out_backward(call *c, const normkit_backward_args *args,
-                                       const normkit_context *context, backward_passes *p) {
+static normkit_status lay_out_backward(call *c) {
+    backward_passes *p = &c->backward;
     size_t whole_bytes = 0, first_bytes = 0, second_bytes = 0;
-    normkit_status status = normkit_backward_workspace(c->op, args, &whole_bytes, context);
+    normkit_status status = normkit_backward_workspace(c->op, c->args, &whole_bytes, c->asked);
     if (status != NORMKIT_OK) return status;
-    adopt(&p->whole, sizeof p->whole, args);
+    adopt(&p->whole, sizeof p->whole, c->args);
     bool given = any_present(&p->whole.given);
     if (present(p->whole.partial_sums) || present(p->whole.total_sums))
         return normkit_mpi_refuse(&c->context, NORMKIT_INVALID,
@@ -234,22 +264,19 @@ static normkit_status lay_out_backward(call *c, const normkit_backward_args *arg
     p->has_second = !p->split || present(p->whole.dx) || present(p->whole.dskip);
     if (p->split) {
         split_backward(c, p);
-        status = normkit_backward_workspace(c->op, &p->first, &first_bytes, context);
+        status = normkit_backward_workspace(c->op, &p->first, &first_bytes, c->asked);
         if (status == NORMKIT_OK && p->has_second)
-            status = normkit_backward_workspace(c->op, &p->second, &second_bytes, context);
+            status = normkit_backward_workspace(c->op, &p->second, &second_bytes, c->asked);
     }
     give_passes(c, whole_bytes, first_bytes > second_bytes ? first_bytes : second_bytes);
     return status;
 }
 
-static normkit_status start_backward(call *c, const normkit_backward_args *args,
-                                     const normkit_context *context, backward_passes *p) {
-    normkit_status status = lay_out_backward(c, args, context, p);
-    if (status == NORMKIT_OK) status = provide(&c->memory, &c->context);
-    if (status == NORMKIT_OK) status = lay_out_backward(c, args, context, p);
+static normkit_status start_backward(call *c) {
+    backward_passes *p = &c->backward;
     normkit_context check = checking(c->passes);
     /* Only the whole call can see one pass's output overlap the other's. */
-    if (status == NORMKIT_OK) status = normkit_backward(c->op, &p->whole, &check);
+    normkit_status status = normkit_backward(c->op, &p->whole, &check);
     if (status != NORMKIT_OK || !p->split) return status;
     if (p->has_second) status = normkit_backward(c->op, &p->second, &check);
     if (status != NORMKIT_OK || c->share.check_only) return status;
@@ -259,27 +286,25 @@ static normkit_status start_backward(call *c, const normkit_backward_args *args,
     return normkit_backward(c->op, &p->first, &c->passes);
 }
 
+static normkit_status finish_backward(call *c, normkit_status exchanged) {
+    const backward_passes *p = &c->backward;
+    if (exchanged == NORMKIT_OK && p->has_second)
+        return normkit_backward(c->op, &p->second, &c->passes);
+    if (exchanged != NORMKIT_OK && p->undoable) {
+        copy_elements(&p->whole.dgamma, p->old_dgamma, true);
+        copy_elements(&p->whole.dbeta, p->old_dbeta, true);
+    }
+    return exchanged;
+}
+
+static const verb backward = {true, lay_out_backward, start_backward, finish_backward};
+
 normkit_status normkit_mpi_backward(normkit_op op, const normkit_backward_args *args, MPI_Comm comm,
                                     const normkit_context *context) {
-    call c;
-    backward_passes passes = {0};
-    begin(&c, op, context, true);
-    c.share.status = start_backward(&c, args, context, &passes);
-    normkit_status status = normkit_exchange(&c.share, comm, &c.context);
-    if (status == NORMKIT_OK && passes.has_second) {
-        status = normkit_backward(op, &passes.second, &c.passes);
-    } else if (status != NORMKIT_OK && passes.undoable) {
-        copy_elements(&passes.whole.dgamma, passes.old_dgamma, true);
-        copy_elements(&passes.whole.dbeta, passes.old_dbeta, true);
-    }
-    free(c.memory.allocated);
-    return status;
+    return run(&backward, op, args, comm, context);
 }
 
 normkit_status normkit_mpi_backward_workspace(normkit_op op, const normkit_backward_args *args,
                                               size_t *bytes, const normkit_context *context) {
-    call c;
-    backward_passes passes;
-    begin(&c, op, context, true);
-    return report_size(&c, lay_out_backward(&c, args, context, &passes), bytes);
+    return report_size(&backward, op, args, bytes, context);
 }

@@ -18,7 +18,14 @@ function(normkit_add_mpi_test name program ranks)
     ENVIRONMENT "${environment}" LABELS mpi TIMEOUT 300 RESOURCE_LOCK mpi ${ARGN})
 endfunction()
 
-foreach(name shards faults death)
+set(manual ${PROJECT_SOURCE_DIR}/docs/distributed.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${manual})
+file(READ ${manual} text)
+string(REGEX MATCH "```c\n([^`]*)```" block "${text}")
+file(CONFIGURE OUTPUT manual.inc CONTENT "${CMAKE_MATCH_1}" @ONLY)
+include_directories(${CMAKE_CURRENT_BINARY_DIR})
+
+foreach(name shards faults death manual)
   add_executable(test_mpi_${name} ${name}.c)
   target_link_libraries(test_mpi_${name} PRIVATE normkit::mpi normkit_test_support)
 endforeach()
@@ -30,6 +37,7 @@ foreach(ranks 1 2 3 4 7)
   normkit_add_mpi_test(shards test_mpi_shards ${ranks})
   normkit_add_mpi_test(faults test_mpi_faults ${ranks})
 endforeach()
+normkit_add_mpi_test(manual test_mpi_manual 2)
 normkit_add_mpi_test(death test_mpi_death 3
   PASS_REGULAR_EXPRESSION "call 1: ok" FAIL_REGULAR_EXPRESSION "call 2: ok|the job went on")
 # Rank r has r samples, so four ranks hold 0 to 5 in channel 0 and ten times that in channel 1.

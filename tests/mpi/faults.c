@@ -145,6 +145,8 @@ enum {
     VERB,
     CONSTANTS,
     CHECK_ONLY,
+    MOMENTUM, /* These two matter only in forward. */
+    RUNNING_FLAGS,
     DISAGREEMENTS
 };
 
@@ -157,7 +159,9 @@ static void check_disagreement(bool backward, int kind, int culprit) {
                                         "method",
                                         "verb",
                                         "constants",
-                                        "check_only"};
+                                        "check_only",
+                                        "momentum: some have 0.1 and some 0.5",
+                                        "flags"};
     describe_case("disagreement %d on rank %d, backward %d", kind, culprit, backward);
     bool odd = this_rank == culprit;
     trial t;
@@ -169,14 +173,28 @@ static void check_disagreement(bool backward, int kind, int culprit) {
         t.forward_args.given = t.backward_args.given = t.forward_args.saved;
         t.forward_args.saved = t.backward_args.saved = (normkit_statistics){0};
     }
-    expect_outcome(&t, NORMKIT_INVALID, words[kind]);
+    if (odd && kind == MOMENTUM) t.op.momentum = 0.5;
+    if (odd && kind == RUNNING_FLAGS) t.op.flags |= NORMKIT_BIASED_RUNNING_VAR;
+    bool matters = !backward || kind < MOMENTUM;
+    expect_outcome(&t, matters ? NORMKIT_INVALID : NORMKIT_OK, matters ? words[kind] : "");
     expect_success(MPI_COMM_WORLD, backward, 300, 2);
+}
+
+static void check_idle_momentum(int culprit) {
+    describe_case("rank %d has another momentum, but no running statistics", culprit);
+    trial t;
+    open_trial(&t, false, 3, 5);
+    if (this_rank == culprit) {
+        t.op.momentum = 0.5;
+        t.forward_args.running_mean = t.forward_args.running_var = (normkit_view){0};
+    }
+    expect_outcome(&t, NORMKIT_OK, "");
 }
 
 /* ---- The exchange ---- */
 
 static void check_traffic(bool backward, int64_t width) {
-    enum { CHANNELS = 64, HEADER_BYTES = 128 };
+    enum { CHANNELS = 64, HEADER_BYTES = 160 };
     describe_case("the traffic of 64 channels at width %d, backward %d", (int)width, backward);
     int steps = 0;
     while (2 << steps <= rank_count) steps++;
@@ -258,6 +276,7 @@ int main(int argc, char **argv) {
                 if (next_case()) check_refusal(backward, fault, culprit);
             for (int kind = 0; rank_count > 1 && kind < DISAGREEMENTS; kind++)
                 if (next_case()) check_disagreement(backward, kind, culprit);
+            if (!backward && next_case()) check_idle_momentum(culprit);
         }
         if (next_case()) check_without_running(backward);
         if (next_case()) check_traffic(backward, 1);
