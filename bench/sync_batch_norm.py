@@ -33,12 +33,13 @@ def run_rank(rank: int, store: str, rounds: int) -> None:
         x, dy = (torch.randn(SHAPE).contiguous(memory_format=layout) for _ in range(2))
         x.requires_grad_()
         times = [[slowest_rank_seconds(norm, x, dy) for norm in norms] for _ in range(rounds)]
-        medians = [
-            f"{statistics.median(column) * 1e3:.1f} ms" for column in zip(*times, strict=True)
-        ]
+        columns = list(zip(*times, strict=True))
+        medians = [f"{statistics.median(column) * 1e3:.1f} ms" for column in columns]
         ratio = statistics.median(synced / alone for _, alone, synced in times)
+        # A median hides the rounds in which gloo stalls.
+        overall = sum(columns[2]) / sum(columns[1])
         if rank == 0:
-            print(f"| {name} | {' | '.join(medians)} | {ratio:.2f}x |", flush=True)
+            print(f"| {name} | {' | '.join(medians)} | {ratio:.2f}x | {overall:.2f}x |", flush=True)
     dist.destroy_process_group()
 
 
@@ -46,8 +47,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=60)
     rounds = parser.parse_args().rounds
-    print("| layout | PyTorch, unsynchronized | unsynchronized | synchronized | ratio |")
-    print("|---|---|---|---|---|", flush=True)
+    print(
+        "| layout | PyTorch, unsynchronized | unsynchronized | synchronized | ratio | of totals |"
+    )
+    print("|---|---|---|---|---|---|", flush=True)
     # Otherwise glibc returns freed tensors to the system for some contenders and not for others,
     # and the page faults that follow take longer than the layer.
     os.environ["MALLOC_MMAP_THRESHOLD_"] = str(32 << 20)

@@ -4,6 +4,9 @@ import copy
 import datetime
 import multiprocessing
 import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 import torch
@@ -14,7 +17,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import normkit.torch
-from normkit.torch import SyncBatchNorm
+from normkit.torch import SyncBatchNorm, _exchange
 
 CHANNELS = 5
 
@@ -107,11 +110,82 @@ def check_faults_reach_every_rank(rank, ranks):
                 with pytest.raises(RuntimeError, match=f"refused on rank {culprit}"):
                     norm(good)
             assert_close(norm.state_dict(), SyncBatchNorm(CHANNELS).state_dict(), rtol=0, atol=0)
-        norm = SyncBatchNorm(CHANNELS + (rank == culprit))
-        with pytest.raises(RuntimeError, match="another rank has a different number"):
-            norm(torch.randn(3, norm.num_features))
-        assert not norm.running_mean.any()
     check_against_the_whole_batch([2] * ranks, torch.float32)
+
+
+def check_disagreements_reach_every_rank(rank, ranks):
+    for culprit in (0, ranks - 1):
+        for odd, words in [
+            ({"num_features": 6}, "the number of channels: some have 5 and some 6"),
+            ({"num_features": 5000}, "the number of channels: some have 5 and some 5000"),
+            ({"eps": 1e-3}, "eps: some have 1e-05 and some 0.001"),
+            ({"momentum": 0.5}, "momentum: some have 0.1 and some 0.5"),
+            ({"momentum": None}, "momentum: some have 0.1 and some 1"),
+        ]:
+            norm = SyncBatchNorm(**{"num_features": CHANNELS} | (odd if rank == culprit else {}))
+            with pytest.raises(RuntimeError, match=f"ranks disagree on {words}"):
+                norm(torch.randn(3, norm.num_features))
+            assert not norm.running_mean.any()
+            assert norm.num_batches_tracked == 0
+    # Momentum means nothing to a rank that keeps no running statistics.
+    x = torch.randn(3, CHANNELS)
+    norm = SyncBatchNorm(CHANNELS, momentum=0.1 if rank else 0.5, track_running_stats=rank > 0)
+    assert torch.equal(norm(x), SyncBatchNorm(CHANNELS)(x))
+
+
+def check_faults_in_backward_reach_every_rank(rank, ranks):
+    norm, x = SyncBatchNorm(CHANNELS), torch.randn(3, CHANNELS)
+    y = norm(x)
+    if rank == 0:
+        x.add_(1)
+    with pytest.raises(RuntimeError, match="refused on rank 0" if rank else "inplace operation"):
+        y.sum().backward()
+    y = norm(x)
+    with pytest.raises(RuntimeError, match="disagree on the pass"):
+        norm(x) if rank else y.sum().backward()
+    assert norm.weight.grad is None
+
+
+def check_more_channels_than_one_message_holds(rank, ranks):
+    torch.manual_seed(0)
+    for channels in (4096, 4097, 7000):
+        x, dy = torch.randn(2, ranks, 2, channels, dtype=torch.float64)
+        part, whole = x[rank].clone().requires_grad_(), x.flatten(0, 1).requires_grad_()
+        y = SyncBatchNorm(channels).double()(part)
+        expected = nn.BatchNorm1d(channels).double()(whole)
+        torch.autograd.backward((y, expected), (dy[rank], dy.flatten(0, 1)))
+        assert_close((y, part.grad), (expected.view_as(x)[rank], whole.grad.view_as(x)[rank]))
+
+
+def check_traffic(rank, ranks):
+    steps = ranks.bit_length() - 1
+    inner = 1 << steps
+    messages = 1 if rank >= inner else steps + (rank + inner < ranks)
+    for width in (1, 2000):
+        with mock.patch.object(dist, "isend", wraps=dist.isend) as isend:
+            SyncBatchNorm(CHANNELS)(torch.randn(2, CHANNELS, width)).sum().backward()
+        sent = [call.args[0].nbytes for call in isend.call_args_list]
+        assert sent == [88 + 48 * CHANNELS] * messages + [88 + 32 * CHANNELS] * messages
+
+
+def check_threads_with_their_own_groups_do_not_wait_for_each_other(rank, ranks):
+    norms = [SyncBatchNorm(CHANNELS, process_group=dist.new_group()) for _ in range(2)]
+    x = torch.randn(3, CHANNELS)
+    if rank == 0:
+        with ThreadPoolExecutor(2) as pool:
+            first, second = pool.map(lambda norm: norm(x), norms)
+    else:
+        second, first = norms[1](x), norms[0](x)
+    assert torch.equal(first, second)
+
+
+def check_a_forked_child_has_a_messenger_of_its_own(rank, ranks):
+    SyncBatchNorm(CHANNELS)(torch.randn(3, CHANNELS))
+    with mock.patch.object(_exchange, "_all_merge", lambda *_: "merged"):
+        if (child := os.fork()) == 0:
+            signal.alarm(60)
+            os._exit(_exchange._messenger.all_merge(None, None, None) != "merged")
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def check_a_hook_on_one_rank_changes_nothing(rank, ranks):
@@ -176,14 +250,28 @@ def run_rank(rank, ranks, store, checks):
 
 
 ALWAYS = [check_shards, check_eval_mode_exchanges_nothing, check_training_follows_one_process]
-SEVERAL = [*ALWAYS, check_subgroup, check_faults_reach_every_rank]
+SEVERAL = [
+    *ALWAYS,
+    check_subgroup,
+    check_faults_reach_every_rank,
+    check_disagreements_reach_every_rank,
+    check_faults_in_backward_reach_every_rank,
+    check_more_channels_than_one_message_holds,
+    check_traffic,
+]
+ON_TWO = [
+    check_compiled_model,
+    check_a_hook_on_one_rank_changes_nothing,
+    check_threads_with_their_own_groups_do_not_wait_for_each_other,
+    check_a_forked_child_has_a_messenger_of_its_own,
+]
 
 
 @pytest.mark.parametrize(
     ("ranks", "checks"),
     [
         (1, ALWAYS),
-        (2, [*SEVERAL, check_compiled_model, check_a_hook_on_one_rank_changes_nothing]),
+        (2, [*SEVERAL, *ON_TWO]),
         (3, SEVERAL),
         (4, SEVERAL),
         (4, [check_survivors_get_an_error_when_a_rank_dies]),
@@ -205,3 +293,14 @@ def test_convert_sync_batchnorm_leaves_no_batch_norm_out():
     with pytest.raises(TypeError, match="1 cannot be synchronized: it is lazy"):
         SyncBatchNorm.convert_sync_batchnorm(model)
     assert type(model[0]) is nn.BatchNorm2d
+
+
+def test_pytorchs_sync_batch_norm_is_converted_and_keeps_its_group():
+    group = object()
+    model = nn.Sequential(nn.SyncBatchNorm(4, process_group=group))
+    assert "sync_batch_norm=True" in normkit.torch.convert(model).skipped["0"]
+    assert normkit.torch.convert(model, sync_batch_norm=True).changed == {"0": "SyncBatchNorm"}
+    assert (type(model[0]), model[0].process_group) == (SyncBatchNorm, group)
+    normkit.torch.revert(model)
+    assert (type(model[0]), model[0].process_group) == (nn.SyncBatchNorm, group)
+    assert type(SyncBatchNorm.convert_sync_batchnorm(model)[0]) is SyncBatchNorm

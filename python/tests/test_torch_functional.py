@@ -46,7 +46,7 @@ def with_gradients(y, inputs, dy):
 @pytest.mark.parametrize("name", ["batch", "instance", "group", "layer", "rms"])
 def test_signature(name):
     ours, theirs = (inspect.signature(getattr(f, f"{name}_norm")).parameters for f in (N, F))
-    positional = [(p.name, p.default) for p in ours.values() if p.kind != p.KEYWORD_ONLY]
+    positional = [(p.name, p.default) for p in ours.values() if p.kind != p.VAR_KEYWORD]
     assert positional == [(p.name, p.default) for p in theirs.values()]
 
 

@@ -21,7 +21,7 @@ _BATCH_NORMS = {
     kind
     for original in (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
     for kind in (original, _REPLACEMENTS[original])
-}
+} | {nn.SyncBatchNorm}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +63,8 @@ def _replacement(module: nn.Module, sync: bool) -> type[nn.Module] | str:
         return "its forward has been replaced on the instance"
     if sync and kind in _BATCH_NORMS:
         return SyncBatchNorm
+    if kind is nn.SyncBatchNorm:
+        return "it is converted only with sync_batch_norm=True"
     if kind in _fusion.NORMS or isinstance(module, Override):
         return "it already runs on normkit"
     if kind in _REPLACEMENTS:
@@ -106,7 +108,7 @@ def convert(
 
     With `fuse`, a norm also computes the activation that follows it wherever nothing can see the
     value between them. With `sync_batch_norm`, batch norms become SyncBatchNorm over
-    `process_group`, by default every rank.
+    `process_group`: by default the group that one already has, or else every rank.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, but is {type(model)}")
@@ -127,8 +129,9 @@ def convert(
             report.skipped[name] = replacement
             continue
         report.changed[name] = type(module).__name__
-        if replacement is SyncBatchNorm and (process_group or type(module) in _BATCH_NORMS):
-            _become(module, replacement, process_group=process_group)
+        if replacement is SyncBatchNorm:
+            group = process_group or getattr(module, "process_group", None)
+            _become(module, replacement, process_group=group)
         else:
             _become(module, replacement)
     for name, module in model.named_modules() if fuse else ():

@@ -5,22 +5,13 @@ treat them just as PyTorch's. What is to be fused is therefore said at each call
 """
 
 import warnings
-from typing import TypedDict, Unpack
+from typing import Unpack
 
 from torch import Tensor, nn
 from torch.nn.modules import batchnorm, instancenorm
 
-from .._options import Activation
 from . import functional
-
-
-class Fused(TypedDict, total=False):
-    """The keywords that normkit.torch.functional adds."""
-
-    activation: Activation | None
-    residual: Tensor | None
-    skip: Tensor | None
-    mask: Tensor | None
+from .functional import Fused
 
 
 class BatchNorm(batchnorm._BatchNorm):

@@ -1,5 +1,6 @@
 """Batch norm whose statistics span the ranks of a torch.distributed group."""
 
+import math
 from typing import Any, Unpack
 
 import torch
@@ -11,12 +12,13 @@ from .. import _native
 from .._options import check_keywords
 from .._passes import merge_moments, merge_sums
 from . import _fallback, _passes
-from ._exchange import exchange
-from ._modules import BatchNorm, Fused
+from ._exchange import Terms, exchange
+from ._modules import BatchNorm
 from ._passes import DIFFERENTIABLE, Op, Tensors
+from .functional import Fused
 
 
-def _measure(op: Op, tensors: Tensors, y: Tensor) -> Tensor:
+def _measure(op: Op, tensors: Tensors, y: Tensor) -> tuple[Tensor, Terms]:
     """This rank's moments, once it is certain that the second pass will not be refused."""
     x, mask = tensors[0], tensors[8]
     if not _passes.fit(tensors, None):
@@ -28,7 +30,8 @@ def _measure(op: Op, tensors: Tensors, y: Tensor) -> Tensor:
     moments = _passes.empty_moments(op, x)
     _passes.forward(op, tensors, y, given_moments=moments, check_only=True)
     _passes.forward(op, (x, None, None, None, None, None, None, None, mask), None, moments)
-    return moments
+    momentum = math.nan if tensors[5] is None else float(op["momentum"])
+    return moments, Terms(False, len(moments), float(op["eps"]), momentum)
 
 
 class _Synchronized(torch.autograd.Function):
@@ -47,21 +50,25 @@ class _Synchronized(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        *saved, moments = ctx.saved_tensors
-        tensors: Any = tuple(saved)
-        needed = [ctx.needs_input_grad[1 + place] for place in DIFFERENTIABLE]
-        dx, dgamma, dbeta, dskip = _passes.empty_gradients(tensors, needed)
-        dy = dy.resolve_neg()
+        prepared: list[Any] = []
 
-        def measure() -> Tensor:
+        # Even reading the saved tensors can fail on one rank alone, if one was changed in place.
+        def measure() -> tuple[Tensor, Terms]:
+            *saved, moments = ctx.saved_tensors
+            tensors: Any = tuple(saved)
+            needed = [ctx.needs_input_grad[1 + place] for place in DIFFERENTIABLE]
+            gradients = _passes.empty_gradients(tensors, needed)
+            inputs = (ctx.op, tensors, moments, dy.resolve_neg())
+            prepared.extend([inputs, gradients])
             sums = moments.new_empty(len(moments), _native.SUMS_WIDTH)
-            _passes.backward(ctx.op, tensors, moments, dy, [None, dgamma, dbeta, None], sums)
-            return sums  # type: ignore[no-any-return]
+            _passes.backward(*inputs, [None, *gradients[1:3], None], sums)
+            return sums, Terms(True, len(sums), float(ctx.op["eps"]))
 
         # A rank that needs no dx still takes part, since another may need one.
         sums = exchange(measure, merge_sums, ctx.group)
+        (op, tensors, moments, dy_resolved), (dx, dgamma, dbeta, dskip) = prepared
         if dx is not None or dskip is not None:
-            _passes.backward(ctx.op, tensors, moments, dy, [dx, None, None, dskip], total_sums=sums)
+            _passes.backward(op, tensors, moments, dy_resolved, [dx, None, None, dskip], None, sums)
         return None, dx, dgamma, dbeta, None, None, None, None, dskip, None
 
 
@@ -126,7 +133,7 @@ class SyncBatchNorm(BatchNorm):
         prepared: list[Any] = []
 
         # All that can fail on one rank alone happens inside the exchange, which tells the others.
-        def measure() -> Tensor:
+        def measure() -> tuple[Tensor, Terms]:
             check_keywords(fused, Fused.__optional_keys__)
             if not isinstance(x, Tensor):
                 raise TypeError(f"input must be a tensor, but is {type(x)}")

@@ -5,6 +5,7 @@ that broadcasts to it; where it is false an element stays out of the statistics 
 """
 
 from collections.abc import Sequence
+from typing import TypeAlias, TypedDict, Unpack
 
 import torch
 from torch import Tensor
@@ -13,9 +14,10 @@ from torch.jit._trace import is_tracing
 from .._options import Activation
 from . import _fallback
 from ._dispatch import add_and_normalize, is_plain_eager, normalize
-from ._passes import Op, Tensors, infer_layer_norm
+from ._passes import Op, Shape, infer_layer_norm
 
 __all__ = [
+    "Fused",
     "add_layer_norm",
     "add_rms_norm",
     "batch_norm",
@@ -24,6 +26,19 @@ __all__ = [
     "layer_norm",
     "rms_norm",
 ]
+
+# The given mean and var, then the running ones.
+_Statistics: TypeAlias = tuple[Tensor | None, Tensor | None, Tensor | None, Tensor | None]
+_NO_STATISTICS = (None, None, None, None)
+
+
+class Fused(TypedDict, total=False):
+    """The keywords that these functions, and the modules when called, take beside PyTorch's."""
+
+    activation: Activation | None
+    residual: Tensor | None
+    skip: Tensor | None
+    mask: Tensor | None
 
 
 def _pytorch_may_refuse(op: Op, x: Tensor) -> bool:
@@ -36,16 +51,28 @@ def _pytorch_may_refuse(op: Op, x: Tensor) -> bool:
     return bool(0 < elements == (op["groups"] if layer == "group" else x.shape[0] * x.shape[1]))
 
 
-def _per_channel(op: Op, tensors: Tensors, residual: Tensor | None) -> Tensor:
-    x = tensors[0]
-    if tensors[3] is None and _pytorch_may_refuse(op, x):
+def _layer(
+    op: Op,
+    shape: Shape,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    statistics: _Statistics,
+    /,
+    *,
+    activation: Activation | None = None,
+    residual: Tensor | None = None,
+    skip: Tensor | None = None,
+    mask: Tensor | None = None,
+) -> Tensor:
+    op["activation"] = activation
+    tensors = (x, weight, bias, *statistics, skip, mask)
+    if shape is None and statistics[0] is None and _pytorch_may_refuse(op, x):
         return _fallback.forward(op, None, (x if residual is None else x + residual, *tensors[1:]))
-    return normalize(op, None, tensors, residual)
+    return normalize(op, shape, tensors, residual)
 
 
-def _statistics(
-    mean: Tensor | None, var: Tensor | None, measures: bool
-) -> tuple[Tensor | None, Tensor | None, Tensor | None, Tensor | None]:
+def _statistics(mean: Tensor | None, var: Tensor | None, measures: bool) -> _Statistics:
     """The pair as the given statistics, or as the running ones."""
     if not measures and (mean is None or var is None):
         raise RuntimeError("running_mean and running_var must be defined in evaluation mode")
@@ -63,16 +90,12 @@ def batch_norm(
     training: bool = False,
     momentum: float = 0.1,
     eps: float = 1e-5,
-    *,
-    activation: Activation | None = None,
-    residual: Tensor | None = None,
-    skip: Tensor | None = None,
-    mask: Tensor | None = None,
+    **fused: Unpack[Fused],
 ) -> Tensor:
     """As torch.nn.functional.batch_norm."""
-    op = {"layer": "batch", "momentum": momentum, "eps": eps, "activation": activation}
+    op = {"layer": "batch", "momentum": momentum, "eps": eps}
     statistics = _statistics(running_mean, running_var, training)
-    return _per_channel(op, (input, weight, bias, *statistics, skip, mask), residual)
+    return _layer(op, None, input, weight, bias, statistics, **fused)
 
 
 def instance_norm(
@@ -84,16 +107,12 @@ def instance_norm(
     use_input_stats: bool = True,
     momentum: float = 0.1,
     eps: float = 1e-5,
-    *,
-    activation: Activation | None = None,
-    residual: Tensor | None = None,
-    skip: Tensor | None = None,
-    mask: Tensor | None = None,
+    **fused: Unpack[Fused],
 ) -> Tensor:
     """As torch.nn.functional.instance_norm, but a channels-last input gives a channels-last y."""
-    op = {"layer": "instance", "momentum": momentum, "eps": eps, "activation": activation}
+    op = {"layer": "instance", "momentum": momentum, "eps": eps}
     statistics = _statistics(running_mean, running_var, use_input_stats)
-    return _per_channel(op, (input, weight, bias, *statistics, skip, mask), residual)
+    return _layer(op, None, input, weight, bias, statistics, **fused)
 
 
 def group_norm(
@@ -102,15 +121,11 @@ def group_norm(
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     eps: float = 1e-5,
-    *,
-    activation: Activation | None = None,
-    residual: Tensor | None = None,
-    skip: Tensor | None = None,
-    mask: Tensor | None = None,
+    **fused: Unpack[Fused],
 ) -> Tensor:
     """As torch.nn.functional.group_norm."""
-    op = {"layer": "group", "groups": num_groups, "eps": eps, "activation": activation}
-    return _per_channel(op, (input, weight, bias, None, None, None, None, skip, mask), residual)
+    op = {"layer": "group", "groups": num_groups, "eps": eps}
+    return _layer(op, None, input, weight, bias, _NO_STATISTICS, **fused)
 
 
 def layer_norm(
@@ -119,32 +134,22 @@ def layer_norm(
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     eps: float = 1e-5,
-    *,
-    activation: Activation | None = None,
-    residual: Tensor | None = None,
-    skip: Tensor | None = None,
-    mask: Tensor | None = None,
+    **fused: Unpack[Fused],
 ) -> Tensor:
     """As torch.nn.functional.layer_norm."""
     shape = tuple(normalized_shape)
-    if (
-        activation is None
-        and residual is None
-        and skip is None
-        and mask is None
-        and is_plain_eager()
-    ):
+    if not fused and is_plain_eager():
         y: Tensor | None = infer_layer_norm(input, shape, weight, bias, eps)
         if y is not None:
             return y
-    op = {"layer": "layer", "last_axes": len(shape), "eps": eps, "activation": activation}
-    return normalize(op, shape, (input, weight, bias, None, None, None, None, skip, mask), residual)
+    op = {"layer": "layer", "last_axes": len(shape), "eps": eps}
+    return _layer(op, shape, input, weight, bias, _NO_STATISTICS, **fused)
 
 
-def _rms_op(input: Tensor, rank: int, eps: float | None, activation: Activation | None) -> Op:
+def _rms_op(input: Tensor, rank: int, eps: float | None) -> Op:
     if eps is None and isinstance(input, Tensor) and input.is_floating_point():
         eps = torch.finfo(torch.promote_types(input.dtype, torch.float32)).eps
-    return {"layer": "rms", "last_axes": rank, "eps": eps, "activation": activation}
+    return {"layer": "rms", "last_axes": rank, "eps": eps, "activation": None}
 
 
 def rms_norm(
@@ -152,16 +157,12 @@ def rms_norm(
     normalized_shape: Sequence[int],
     weight: Tensor | None = None,
     eps: float | None = None,
-    *,
-    activation: Activation | None = None,
-    residual: Tensor | None = None,
-    skip: Tensor | None = None,
-    mask: Tensor | None = None,
+    **fused: Unpack[Fused],
 ) -> Tensor:
     """As torch.nn.functional.rms_norm."""
     shape = tuple(normalized_shape)
-    op = _rms_op(input, len(shape), eps, activation)
-    return normalize(op, shape, (input, weight, None, None, None, None, None, skip, mask), residual)
+    op = _rms_op(input, len(shape), eps)
+    return _layer(op, shape, input, weight, None, _NO_STATISTICS, **fused)
 
 
 def add_layer_norm(
@@ -189,5 +190,5 @@ def add_rms_norm(
     """The RMS norm of input + residual, and that sum."""
     shape = tuple(normalized_shape)
     tensors = (input, weight, None, None, None, None, None, None, None)
-    op = _rms_op(input, len(shape), eps, None)
+    op = _rms_op(input, len(shape), eps)
     return add_and_normalize(op, shape, tensors, residual)
