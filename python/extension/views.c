@@ -202,18 +202,29 @@ static bool view_of_memory(PyObject *object, const char *name, bool output, view
     return owner->capsule && view_of_capsule(object, owner->capsule, name, output, view);
 }
 
-static bool view_of_quantized(PyObject *triple, const char *name, bool output, view_owner *owner,
+/* The class is imported at first use, since its module imports this one. NULL if that fails. */
+static PyTypeObject *quantized_class(void) {
+    static PyObject *found;
+    PyObject *module = found ? NULL : PyImport_ImportModule("normkit._arrays");
+    if (module) found = PyObject_GetAttrString(module, "Quantized");
+    Py_XDECREF(module);
+    return (PyTypeObject *)found;
+}
+
+static bool view_of_quantized(PyObject *object, const char *name, bool output, view_owner *owner,
                               normkit_view *view) {
-    PyObject *array;
+    PyObject *array, *fields = PyObject_CallMethod(object, "_fields", NULL);
+    if (!fields) return false;
     double scale;
     int zero_point;
-    if (!PyArg_ParseTuple(triple, "Odi", &array, &scale, &zero_point)) {
+    bool ok = PyArg_ParseTuple(fields, "Odi", &array, &scale, &zero_point);
+    if (!ok)
         PyErr_Format(PyExc_TypeError,
                      "%s must be Quantized(array, scale, zero_point), with a 32-bit zero point",
                      name);
-        return false;
-    }
-    if (!view_of_memory(array, name, output, owner, view)) return false;
+    ok = ok && view_of_memory(array, name, output, owner, view);
+    Py_DECREF(fields);
+    if (!ok) return false;
     if (view->dtype < NORMKIT_S8 || view->dtype > NORMKIT_S16)
         return refuse(PyExc_TypeError, name, "is Quantized but not int8, uint8 or int16");
     *view = normkit_quantized(*view, scale, zero_point);
@@ -228,7 +239,9 @@ bool view_of_array(PyObject *object, const char *name, bool output, view_owner *
         *view = normkit_scalar(&owner->number, NORMKIT_F64);
         return !PyErr_Occurred();
     }
-    if (PyTuple_Check(object) && !PyTuple_CheckExact(object))
+    PyTypeObject *quantized = quantized_class();
+    if (!quantized) return false;
+    if (PyObject_TypeCheck(object, quantized))
         return view_of_quantized(object, name, output, owner, view);
     if (!view_of_memory(object, name, output, owner, view)) return false;
     if (view->dtype >= NORMKIT_S8 && view->dtype <= NORMKIT_S16)

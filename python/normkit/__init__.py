@@ -19,6 +19,7 @@ from ._native import VERSION as _VERSION
 from ._native import call_count, default_threads, isa
 from ._options import Activation, Op, Options
 from ._passes import Gradients, backward, empty_moments, forward, measure, merge_moments, merge_sums
+from ._public import claim as _claim
 
 __version__ = _VERSION
 __all__ = [
@@ -46,3 +47,4 @@ __all__ = [
     "normalize",
     "rms_norm",
 ]
+_claim(globals())

@@ -1,6 +1,7 @@
 """What counts as an array, and how results are allocated."""
 
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -12,12 +13,17 @@ class SupportsDLPack(Protocol):
     def __dlpack__(self) -> Any: ...
 
 
-class Quantized(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Quantized:
     """int8, uint8 or int16 data in which q means (q - zero_point) * scale."""
 
     array: NDArray[Any] | SupportsDLPack
     scale: float
     zero_point: int = 0
+
+    def _fields(self) -> tuple[object, float, int]:
+        """What the extension reads."""
+        return self.array, self.scale, self.zero_point
 
 
 Array: TypeAlias = NDArray[Any] | SupportsDLPack

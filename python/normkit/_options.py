@@ -26,7 +26,7 @@ class Op:
 
     layer: Layer
     _: KW_ONLY
-    groups: int = 1
+    groups: int | None = None
     axes: Axes | None = None
     parameter_axes: Axes | None = None
     channel_axis: int = 1
@@ -40,6 +40,10 @@ class Op:
     biased_running_var: bool = False
     skip_nonfinite: bool = False
     frozen_statistics: bool = False
+
+    def __post_init__(self) -> None:
+        if self.layer == "group" and self.groups is None:
+            raise TypeError('Op("group") needs groups')
 
 
 class _Inputs(TypedDict, total=False):

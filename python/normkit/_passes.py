@@ -129,6 +129,10 @@ def backward(
         "dbeta": beta,
         "dskip": arguments.get("skip"),
     }
+    if not isinstance(out, Gradients | None):
+        raise TypeError(
+            f"out must be a normkit.Gradients, such as Gradients(dx=...), not {type(out)}"
+        )
     results = dict(vars(out or Gradients()))
     bits = 0
     for name in accumulate:

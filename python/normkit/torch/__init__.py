@@ -1,5 +1,6 @@
 """Drop-in normalization layers for PyTorch: functions, modules, and `convert` for whole models."""
 
+from .._public import claim as _claim
 from . import functional
 from ._convert import Report, convert, revert
 from ._modules import (
@@ -31,3 +32,4 @@ __all__ = [
     "functional",
     "revert",
 ]
+_claim(globals())
