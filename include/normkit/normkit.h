@@ -308,7 +308,7 @@ typedef struct normkit_context {
 #define NORMKIT_MESSAGE_SIZE 512
 /* A build for a smaller stack defines its own, in its CMake targets and pkg-config file. */
 #ifndef NORMKIT_STACK_BYTES
-#define NORMKIT_STACK_BYTES (160 * 1024)
+#define NORMKIT_STACK_BYTES (384 * 1024)
 #endif
 
 /* ---- Forward and backward ------------------------------------------------------------------- *

@@ -9,8 +9,8 @@
 #include "plan/operation.h"
 
 struct pass {
-    _Alignas(64) double coefficients[GRADIENT_COEFFICIENTS * LINE_PITCH];
-    double memory[5 * MAX_LINES];
+    _Alignas(64) double coefficients[GRADIENT_COEFFICIENTS * F64_PITCH];
+    double memory[TOTALS_DOUBLES];
     struct totals cells;
     const struct totals *groups;
     enum role source; /* Where dy is read from. */
@@ -143,7 +143,8 @@ static void sum_cells(struct worker *worker, const struct segment *segment, unsi
         if (fits_f32(&pass->cells, cell)) continue;
         bool zero = pass->cells.hi[FIRST][cell] == 0 && pass->cells.hi[SECOND][cell] == 0;
         if (zero && !squares) {
-            squares = pass->memory + 3 * MAX_LINES;
+            /* Backward has no use for the third array of the totals. */
+            squares = pass->memory + 2 * MAX_JOINED_LINES;
             sum_over_cells(worker, segment, precision, SQUARES_OF_DY, squares);
         }
         if (!zero || squares[cell] != 0)

@@ -13,10 +13,13 @@ static void step_by_precision(struct worker *worker, const struct segment *segme
         stepper.finish(worker, segment, least_precision);
         return;
     }
-    uint8_t needs[MAX_LINES];
+    uint8_t needs[MAX_JOINED_LINES];
     memcpy(needs, worker->needs, (size_t)segment->groups);
     for (int64_t first = 0, end; first < segment->groups; first = end) {
-        for (end = first + 1; end < segment->groups && needs[end] == needs[first];) end++;
+        /* f64 coefficients have no room for joined panels. */
+        int64_t limit =
+            least(segment->groups, first + MAX_LINES / worker->job->geometry.inner_step);
+        for (end = first + 1; end < limit && needs[end] == needs[first];) end++;
         struct segment run = *segment;
         run.first += first;
         run.groups = end - first;
@@ -113,9 +116,9 @@ static void spread_to_lines(const struct worker *worker, const struct cells *cel
         bool wide_only =
             which == SCALE || which == GAIN || (which == SHIFT && count == FORWARD_COEFFICIENTS);
         if (wide || !wide_only)
-            job->kernels->typed[type]->spread(
-                (char *)cells->coefficients + which * LINE_PITCH * size_of(type),
-                cells->groups.count, worker->cell_lines, job->geometry.fold);
+            job->kernels->typed[type]->spread((double *)cells->coefficients + which * F64_PITCH,
+                                              cells->groups.count, worker->cell_lines,
+                                              job->geometry.fold);
     }
 }
 

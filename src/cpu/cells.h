@@ -10,16 +10,16 @@ struct worker {
     const struct job *job;
     void *pass; /* Whatever else the pass needs. */
     int64_t group_cells, cell_lines;
-    uint8_t needs[MAX_LINES]; /* For each group, the precision that it was found to need. */
+    uint8_t needs[MAX_JOINED_LINES]; /* For each group, the precision that it was found to need. */
     bool needs_more;
-    _Alignas(64) double z_coefficients[FORWARD_COEFFICIENTS * LINE_PITCH];
+    _Alignas(64) double z_coefficients[FORWARD_COEFFICIENTS * F64_PITCH];
     union {
         struct stage stage;
         /* Only while coefficients are being formed. */
         struct {
-            double fields[GRADIENT_FIELDS * MAX_LINES];
-            double gamma[MAX_LINES], beta[MAX_LINES];
-            int64_t extreme[MAX_LINES];
+            double fields[GRADIENT_FIELDS * MAX_JOINED_LINES];
+            double gamma[MAX_JOINED_LINES], beta[MAX_JOINED_LINES];
+            int64_t extreme[MAX_JOINED_LINES];
         };
     };
 };

@@ -88,6 +88,10 @@ static void describe(struct job *job, const struct plan *plan, const normkit_con
     choose_precision(job);
     choose_passes(job);
     job->gradient = choose_gradient(job);
+    /* A column's sums do not depend on its neighbours, unless they share parameter totals. */
+    const struct geometry *geometry = &job->geometry;
+    job->joins_panels = geometry->kept_panels > 1 && !geometry->by_row && !geometry->kept_shared &&
+                        geometry->units && !job->precision;
 }
 
 static uint64_t bytes_for(int64_t doubles) {
@@ -95,7 +99,7 @@ static uint64_t bytes_for(int64_t doubles) {
 }
 
 static uint64_t workspace_bytes(const struct job *job) {
-    return bytes_for(normkit_total_doubles(job) + normkit_wave_doubles(job));
+    return bytes_for(normkit_total_doubles(job) + normkit_most_wave_doubles(job));
 }
 
 normkit_status normkit_cpu_workspace(const struct plan *plan, size_t *bytes,
@@ -154,6 +158,7 @@ static normkit_status start(struct job *job, const struct plan *plan,
                        (unsigned long long)context->workspace_size,
                        (unsigned long long)workspace_bytes(job));
 
+    normkit_widen_panels(job);
     int64_t totals = normkit_total_doubles(job);
     int64_t waves = normkit_shares_panels(job) ? normkit_wave_doubles(job) : 0;
     uint64_t bytes = bytes_for(totals + waves);

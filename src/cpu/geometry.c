@@ -12,7 +12,7 @@ enum {
     /* Narrow rows are joined up to the width at which a run of column sums fills a tile. */
     FOLDED_WIDTH = TILE_BYTES / COLUMN_RUN_BYTES,
     /* Of x in a panel, so that the second pass finds them in the nearest caches. */
-    PANEL_BYTES = 65536,
+    PANEL_BYTES = 96 * 1024,
     /* Contiguous elements that a panel should have in each slab, for the prefetcher's sake. */
     LEAST_RUN = 2048,
     CHUNK_ELEMENTS = 16384,
@@ -140,7 +140,7 @@ static void cut_groups(struct geometry *geometry, const struct plan *plan) {
         geometry->along_step = geometry->fold * (int64_t)(COLUMN_RUN_BYTES / sizeof(float));
         geometry->inner_step = inner;
         /* Inference has no partial sums. */
-        int64_t rows = plan->given && !plan->backward ? CHUNK_ROWS / 2 : CHUNK_ROWS;
+        int64_t rows = plan->given && !plan->backward ? CHUNK_ROWS / 4 : CHUNK_ROWS;
         chunk_elements = inner * most(rows, CHUNK_ELEMENTS / width);
     }
     geometry->inner_ranges = parts_of(geometry->inner, geometry->inner_step);
@@ -158,9 +158,10 @@ static void cut_groups(struct geometry *geometry, const struct plan *plan) {
     if (sharing) geometry->chunk_slots = geometry->chunks;
 }
 
-static int64_t groups_in_a_panel(const struct geometry *geometry, const struct plan *plan) {
+static int64_t groups_in_a_panel(const struct geometry *geometry, const struct plan *plan,
+                                 int lines) {
     if (geometry->inner_ranges > 1) return 1;
-    int64_t room = geometry->inner > 1 ? MAX_LINES / geometry->inner : MAX_LINES;
+    int64_t room = geometry->inner > 1 ? lines / geometry->inner : lines;
     if (!geometry->by_row) return room;
     int64_t size = most(plan->group_size, 1);
     int64_t elements = PANEL_BYTES / size_of(plan->operands[X].dtype);
@@ -172,13 +173,13 @@ static int64_t groups_in_a_panel(const struct geometry *geometry, const struct p
     return most(1, least(groups, room));
 }
 
-static void cut_panels(struct geometry *geometry, const struct plan *plan) {
+void normkit_cut_panels(struct geometry *geometry, const struct plan *plan, int lines) {
     const struct space *spaces = geometry->spaces;
     int64_t kept = spaces[KEPT].extent;
     geometry->panel_groups = 1;
     geometry->kept_panels = kept;
     if (kept > 1) {
-        int64_t groups = parts_of(kept, parts_of(kept, groups_in_a_panel(geometry, plan)));
+        int64_t groups = parts_of(kept, parts_of(kept, groups_in_a_panel(geometry, plan, lines)));
         /* Columns are best cut between whole steps. */
         if (!geometry->by_row && geometry->inner == 1)
             groups = least(kept, (groups + 15) / 16 * 16);
@@ -188,7 +189,9 @@ static void cut_panels(struct geometry *geometry, const struct plan *plan) {
     geometry->own_panels = spaces[OWN].extent * (geometry->kept_shared ? 1 : geometry->kept_panels);
     geometry->shared_panels =
         spaces[SHARED].extent * (geometry->kept_shared ? geometry->kept_panels : 1);
+}
 
+static void cut_bands(struct geometry *geometry, const struct plan *plan) {
     geometry->bands = 1;
     if (geometry->shared_panels < 2 || !geometry->own_panels) return;
     int64_t depth = extent_of(plan, (BIT(plan->rank) - 1) & ~plan->varies) / geometry->chunk_slots;
@@ -237,7 +240,8 @@ void normkit_cut(struct geometry *geometry, const struct plan *plan) {
         spaces[OWN].scattered | spaces[SHARED].scattered | spaces[SLABS].scattered;
     geometry->direct = direct_roles(geometry, plan);
     cut_groups(geometry, plan);
-    cut_panels(geometry, plan);
+    normkit_cut_panels(geometry, plan, MAX_LINES);
+    cut_bands(geometry, plan);
     geometry->uniform_cells =
         geometry->crossed || !(spaces[SLABS].dims & plan->varies ||
                                (geometry->line_cells && geometry->inner_ranges > 1));

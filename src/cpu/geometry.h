@@ -62,6 +62,8 @@ struct block {
 };
 
 void normkit_cut(struct geometry *geometry, const struct plan *plan);
+/* Cuts KEPT again, into panels of at most this many lines. Chunks and bands stay as they are. */
+void normkit_cut_panels(struct geometry *geometry, const struct plan *plan, int lines);
 struct space normkit_space(const struct plan *plan, uint32_t dims);
 int64_t normkit_scattered_offset(const struct plan *plan, const struct space *space, enum role role,
                                  int64_t index);

@@ -26,7 +26,8 @@ struct job {
     bool compensated;   /* Totals are kept as pairs. */
     bool measures;
     bool sums_gradients;
-    bool overlaps; /* A task measures its next panel while it normalizes this one. */
+    bool joins_panels; /* Its panels may be wider than they were cut. */
+    bool overlaps;     /* A task measures its next panel while it normalizes this one. */
     bool stream;
     int threads;
 
@@ -57,6 +58,9 @@ static inline normkit_dtype working_type(bool wide) { return wide ? NORMKIT_F64 
 static inline bool varies_between_lines(const struct job *job) {
     return job->plan->varies & job->geometry.spaces[LINES].dims;
 }
+
+/* Room for the totals of any panel. */
+enum { TOTALS_DOUBLES = MAX_JOINED_LINES > MAX_LINES ? 3 * MAX_JOINED_LINES : 5 * MAX_LINES };
 
 static inline int total_arrays(const struct job *job) { return job->compensated ? 5 : 3; }
 

@@ -49,8 +49,8 @@ static void sum_powers(const struct job *job, const struct segment *segment,
     const struct groups *groups = &segment->panel->groups;
     normkit_dtype working = working_type(is_wide(job));
     struct stage stage;
-    _Alignas(64) double coefficients[FORWARD_COEFFICIENTS * LINE_PITCH];
-    _Alignas(64) double memory[5 * MAX_LINES];
+    _Alignas(64) double coefficients[(SCALE + 1) * F64_PITCH];
+    _Alignas(64) double memory[TOTALS_DOUBLES];
 
     struct walk walk;
     normkit_start_walk(
@@ -59,7 +59,7 @@ static void sum_powers(const struct job *job, const struct segment *segment,
     walk.tile.centered = takes_mean(job->plan->op);
     walk.tile.shifted = segment->panel->shifted || has(job->plan, MASK);
     for (int i = 0; walk.tile.shifted && i < 2; i++) {
-        char *values = (char *)coefficients + (i ? SCALE : PIVOT) * LINE_PITCH * size_of(working);
+        double *values = coefficients + (i ? SCALE : PIVOT) * F64_PITCH;
         convert_array(job, values, working, field_of(groups, i ? GROUP_SCALE : MEAN_HI),
                       NORMKIT_F64, groups->count);
         job->kernels->typed[working]->spread(values, groups->count, geometry->inner_step,

@@ -6,6 +6,9 @@
 
 enum { PANEL_HEADER = (sizeof(struct panel) + sizeof(double) - 1) / sizeof(double) };
 
+/* Keeps a group's fields out of one cache set where a panel has a power of two of groups. */
+enum { FIELD_GAP = 8 };
+
 static int64_t band_count(const struct geometry *geometry) {
     return geometry->shared_panels ? geometry->bands * geometry->own_panels : 0;
 }
@@ -24,7 +27,8 @@ static int64_t wave_capacity(const struct geometry *geometry) {
 
 static int64_t shared_panel_doubles(const struct job *job) {
     const struct geometry *geometry = &job->geometry;
-    return geometry->panel_groups * (GROUP_FIELDS + total_arrays(job) * geometry->chunks);
+    return GROUP_FIELDS * (geometry->panel_groups + FIELD_GAP) +
+           geometry->panel_groups * total_arrays(job) * geometry->chunks;
 }
 
 int64_t normkit_wave_doubles(const struct job *job) {
@@ -40,10 +44,14 @@ static double occupancy(int64_t tasks, int threads) {
 }
 
 /* Threads with neighbouring columns of the same rows would keep taking each other's cache lines. */
-static bool would_interleave(const struct job *job) {
+static bool bands_split_rows(const struct job *job) {
     const struct geometry *geometry = &job->geometry;
-    return !geometry->by_row && geometry->kept_panels > 1 && geometry->chunks >= job->threads &&
+    return !geometry->by_row && geometry->kept_panels > 1 &&
            band_count(geometry) < job->threads * geometry->kept_panels;
+}
+
+static bool would_interleave(const struct job *job) {
+    return job->geometry.chunks >= job->threads && bands_split_rows(job);
 }
 
 /* Sharing costs a join for each pass, so it has to be clearly better. */
@@ -53,6 +61,40 @@ bool normkit_shares_panels(const struct job *job) {
     return would_interleave(job) ||
            0.9 * occupancy(wave_capacity(geometry) * geometry->chunks, job->threads) >
                occupancy(band_count(geometry), job->threads);
+}
+
+static double best_occupancy(const struct job *job) {
+    const struct geometry *geometry = &job->geometry;
+    int64_t tasks = band_count(geometry);
+    if (splits_freely(job)) tasks *= geometry->chunks;
+    if (normkit_shares_panels(job)) tasks = wave_capacity(geometry) * geometry->chunks;
+    return occupancy(tasks, job->threads);
+}
+
+/* Hardware prefetchers run on past the end of a panel's part of a row, which wastes up to half the
+ * memory traffic. So panels are as wide as the threads can afford. */
+void normkit_widen_panels(struct job *job) {
+    if (!job->joins_panels) return;
+    double enough = 0.9 * best_occupancy(job);
+    for (int lines = MAX_JOINED_LINES; lines > MAX_LINES; lines /= 2) {
+        normkit_cut_panels(&job->geometry, job->plan, lines);
+        /* The wider a thread's part of a row, the further its prefetcher runs into the next's. */
+        bool collides = bands_split_rows(job) && !would_interleave(job) &&
+                        job->geometry.kept_panels < 2 * job->threads;
+        if (!collides && best_occupancy(job) >= enough) return;
+    }
+    normkit_cut_panels(&job->geometry, job->plan, MAX_LINES);
+}
+
+int64_t normkit_most_wave_doubles(const struct job *job) {
+    if (!job->joins_panels) return normkit_wave_doubles(job);
+    int64_t doubles = 0;
+    struct job joined = *job;
+    for (int lines = MAX_JOINED_LINES; lines >= MAX_LINES; lines /= 2) {
+        normkit_cut_panels(&joined.geometry, job->plan, lines);
+        doubles = most(doubles, normkit_wave_doubles(&joined));
+    }
+    return doubles;
 }
 
 /* Goes through the panels of a range of bands, in order. */
@@ -81,8 +123,8 @@ static bool next_panel(struct cursor *cursor, const struct job *job, struct pane
     }
     int64_t groups = least(geometry->panel_groups, geometry->spaces[KEPT].extent - index[KEPT]);
     panel->band = cursor->slot;
-    panel->groups = (struct groups){memory, groups, groups};
-    panel->totals = totals_in(job, memory + GROUP_FIELDS * groups, groups);
+    panel->groups = (struct groups){memory, groups + FIELD_GAP, groups};
+    panel->totals = totals_in(job, memory + GROUP_FIELDS * panel->groups.pitch, groups);
 
     panel->shifted = panel->pivoted = panel->summed = false;
     panel->next = NULL;
@@ -101,7 +143,7 @@ struct launch {
 static void run_bands(const struct launch *launch, struct cursor cursor, int64_t first, int64_t end,
                       int64_t chunks_per_band) {
     const struct job *job = launch->job;
-    _Alignas(64) double memory[(GROUP_FIELDS + 5) * MAX_LINES];
+    _Alignas(64) double memory[GROUP_FIELDS * (MAX_JOINED_LINES + FIELD_GAP) + TOTALS_DOUBLES];
     struct panel pair[2];
     struct wave wave = {.job = job, .count = 1};
     bool more = next_panel(&cursor, job, pair, memory);
@@ -207,7 +249,7 @@ static void sum_shared_chunks(const void *work, int64_t first, int64_t end) {
 /* Apart, so that its array is on the stack only when it is needed. */
 static __attribute__((noinline)) void
 sum_later_chunks(const struct job *job, const struct panel *panel, summing_step *step) {
-    _Alignas(64) double memory[5 * MAX_LINES];
+    _Alignas(64) double memory[TOTALS_DOUBLES];
     for (int64_t chunk = 1; chunk < job->geometry.chunks; chunk++) {
         struct totals partial = sum_chunk(job, panel, chunk, step, memory);
         job->kernels->common->add_totals(&panel->totals, &partial, panel->groups.count);

@@ -111,7 +111,7 @@ static void save_field(const struct job *job, const struct panel *panel, enum ro
     if (!has(job->plan, role)) return;
     const struct groups *groups = &panel->groups;
     const double *values = field_of(groups, field), *scales = field_of(groups, GROUP_SCALE);
-    double unscaled[MAX_LINES];
+    double unscaled[MAX_JOINED_LINES];
     if (panel->shifted) {
         for (int64_t i = 0; i < groups->count; i++)
             unscaled[i] = ldexp(values[i], -power * ilogb(scales[i]));

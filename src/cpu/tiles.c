@@ -4,7 +4,7 @@
 #define FOUR(value) value, value, value, value
 #define ALL_LANES(value) FOUR(FOUR(value)), FOUR(FOUR(value))
 
-enum { ROWS_AHEAD = COLUMN_RUN_BYTES / sizeof(float) };
+enum { RUN_ROWS = COLUMN_RUN_BYTES / sizeof(float) };
 
 /* An absent gamma or beta. */
 static const float narrow_ones[MAX_LANES] = {ALL_LANES(1)};
@@ -43,21 +43,17 @@ static bool is_direct(const struct walk *walk, enum role role, normkit_dtype typ
     return walk->direct & BIT(role) && walk->job->plan->operands[role].dtype == type;
 }
 
-/* Where the pass will soon be, if hardware prefetchers cannot tell. */
+/* Where the pass will soon be, if hardware prefetchers need the help. */
 static int64_t bytes_ahead(const struct walk *walk) {
     const struct job *job = walk->job;
     const struct geometry *geometry = &job->geometry;
-    const struct space *spaces = geometry->spaces;
+    if (geometry->by_row) return job->stream ? 1024 : 0;
     int64_t size = size_of(job->plan->operands[X].dtype);
-    int64_t next_panel = walk->rest.groups * step_of(job->plan, &spaces[KEPT], X) * size;
-    if (!(walk->direct & BIT(X))) return 0;
-    if (geometry->by_row)
-        return job->stream && (job->measures || job->sums_gradients) ? next_panel : 0;
-    int64_t row = step_of(job->plan, &spaces[ALONG], X) * size;
-    if (!walk->needs.sums && row == next_panel) return 0;
-    if (spaces[ALONG].extent > 4 * ROWS_AHEAD) return row * geometry->fold * ROWS_AHEAD;
-    /* A few rows: further along each, and nothing for the pass that finds them in cache. */
-    return walk->needs.sums ? 128 : 0;
+    int64_t row = step_of(job->plan, &geometry->spaces[ALONG], X) * size * geometry->fold;
+    if (walk->needs.sums) return row <= NEAR_ROW_BYTES ? row * RUN_ROWS : 128;
+    /* Parts of rows, in main memory. */
+    bool is_tall = geometry->spaces[ALONG].extent > 4 * RUN_ROWS;
+    return job->stream && is_tall && geometry->kept_panels > 1 ? row * 4 : 0;
 }
 
 void normkit_start_walk(struct walk *walk, const struct job *job, const struct segment *segment,
@@ -89,7 +85,7 @@ void normkit_start_walk(struct walk *walk, const struct job *job, const struct s
     tile->pivoted = segment->panel->pivoted;
     tile->mask = NULL;
     tile->stream = tile->clamp = false;
-    tile->ahead = geometry->by_row && !job->stream ? 0 : bytes_ahead(walk);
+    tile->ahead = walk->direct & BIT(X) ? bytes_ahead(walk) : 0;
 }
 
 /* The most of ALONG, and of LINES, that the tile at `at` may span. */
@@ -102,6 +98,7 @@ static void size_tile(struct walk *walk) {
     if (walk->stages_data && geometry->by_row) {
         lines = walk->capacity / along;
     } else if (walk->stages_data && !walk->needs.sums) {
+        lines = least(lines, MAX_LINES);
         along = least(along, walk->capacity / lines / geometry->fold * geometry->fold);
     } else if (walk->stages_data) {
         /* Whole runs of column sums, so that staging leaves their bits alone. */

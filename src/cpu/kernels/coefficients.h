@@ -19,7 +19,7 @@ static void wide_forward_coefficients(const struct cells *cells) {
     const double *hi = field_of(groups, MEAN_HI), *lo = field_of(groups, MEAN_LO);
     const double *rstd = field_of(groups, GROUP_RSTD), *scale = field_of(groups, GROUP_SCALE);
     const double *gamma = cells->gamma, *beta = cells->beta;
-    double(*out)[LINE_PITCH] = cells->coefficients;
+    double(*out)[F64_PITCH] = cells->coefficients;
     int64_t count = groups->count;
 #pragma omp simd
     for (int64_t i = 0; i < count; i++) {
@@ -41,7 +41,7 @@ static bool forward_coefficients(const struct cells *cells, bool wide) {
     const double *hi = field_of(groups, MEAN_HI), *lo = field_of(groups, MEAN_LO);
     const double *rstd = field_of(groups, GROUP_RSTD), *flagged = field_of(groups, EXTREME);
     const double *gamma = cells->gamma, *beta = cells->beta;
-    float(*out)[LINE_PITCH] = cells->coefficients;
+    float(*out)[F32_PITCH] = cells->coefficients;
     int64_t count = groups->count, any = 0, *extreme = cells->extreme;
 #pragma omp simd reduction(| : any)
     for (int64_t i = 0; i < count; i++) {
@@ -63,7 +63,7 @@ static void wide_gradient_coefficients(const struct cells *cells) {
     const double *lo = field_of(groups, MEAN_LO), *rstd = field_of(groups, GROUP_RSTD);
     const double *mean_g = field_of(groups, MEAN_G), *mean_g_xhat = field_of(groups, MEAN_G_XHAT);
     const double *gain = field_of(groups, DX_GAIN), *gamma = cells->gamma;
-    double(*out)[LINE_PITCH] = cells->coefficients;
+    double(*out)[F64_PITCH] = cells->coefficients;
     int64_t count = groups->count;
 #pragma omp simd
     for (int64_t i = 0; i < count; i++) {
@@ -85,7 +85,7 @@ static bool gradient_coefficients(const struct cells *cells, bool wide) {
     const double *rstd = field_of(groups, GROUP_RSTD), *gain = field_of(groups, DX_GAIN);
     const double *mean_g = field_of(groups, MEAN_G), *mean_g_xhat = field_of(groups, MEAN_G_XHAT);
     const double *flagged = field_of(groups, DX_EXTREME), *gamma = cells->gamma;
-    float(*out)[LINE_PITCH] = cells->coefficients;
+    float(*out)[F32_PITCH] = cells->coefficients;
     int64_t count = groups->count, any = 0, *extreme = cells->extreme;
 #pragma omp simd reduction(| : any)
     for (int64_t i = 0; i < count; i++) {

@@ -78,7 +78,7 @@ INLINE void map_row_lines(const struct tile *tile, struct variant variant, int r
 INLINE void map_column_lines(const struct tile *tile, struct variant variant, int rest) {
     bool backward = variant.formula >= GRADIENT;
     /* Streaming stores combine only in order, and rows far apart may share a cache set. */
-    int batch = backward || variant.pace == PREFETCHING ? ROW_BATCH / 2 : ROW_BATCH;
+    int batch = variant.pace == PREFETCHING ? ROW_BATCH / 2 : ROW_BATCH;
     if (variant.pace == STREAMING || !NORMKIT_TUNED) batch = 1;
     for (int64_t row = 0; row < tile->rows; row += batch) {
         int64_t end = row + batch < tile->rows ? row + batch : tile->rows;

@@ -26,7 +26,8 @@ INLINE void read_ahead(struct strip strip, struct place at, int64_t bytes) {
 
 INLINE vec coefficient_at(const struct tile *tile, enum coefficient which, bool by_row,
                           struct place at) {
-    const real *values = (const real *)tile->coefficients + which * LINE_PITCH;
+    const real *values =
+        (const real *)tile->coefficients + which * (NORMKIT_WIDE ? F64_PITCH : F32_PITCH);
     return by_row ? vec_splat(values[at.row]) : vec_load(values + at.column, at.count);
 }
 

@@ -21,6 +21,8 @@ struct summing {
 };
 
 enum { COLUMN_RUN = COLUMN_RUN_BYTES / sizeof(real), QUARTERS = 4 };
+/* No more rows than a set of the first-level cache has ways. */
+enum { ROWS_AT_ONCE = 8 };
 
 /* f32 data is measured in f64, where its squares are exact. */
 INLINE bool widens(enum terms terms) {
@@ -204,9 +206,26 @@ INLINE void sum_along_rows(const struct tile *tile, const struct totals *totals,
     }
 }
 
-INLINE void sum_column_run(const struct tile *tile, const struct totals *totals, struct summing how,
-                           struct place at, int64_t end) {
+/* Copies only the sums that `terms` keeps. */
+INLINE void copy_run(struct run *to, const struct run *from, enum terms terms) {
+    if (terms == SHIFTED_POWERS) to->sums[THIRD] = from->sums[THIRD];
+#pragma GCC unroll 2
+    for (int which = terms == SQUARES ? SECOND : FIRST; which <= SECOND; which++) {
+        if (!widens(terms)) to->sums[which] = from->sums[which];
+#if !NORMKIT_WIDE
+#pragma GCC unroll 4
+        for (int quarter = 0; widens(terms) && quarter < QUARTERS; quarter++)
+            to->wide[which][quarter] = from->wide[which][quarter];
+#endif
+    }
+}
+
+/* Adds the rows from `at` to `end` to a run of column sums, which waits in `paused` between calls.
+ */
+INLINE void sum_column_step(const struct tile *tile, const struct totals *totals,
+                            struct summing how, struct place at, int64_t end, struct run *paused) {
     struct run run = empty_run();
+    if (how.terms != ACROSS && at.row % COLUMN_RUN) copy_run(&run, paused, how.terms);
     /* Sums across lines come second, so their rows are near already. */
     int64_t ahead = how.terms == ACROSS ? 128 : tile->ahead;
 #pragma GCC unroll 2
@@ -215,6 +234,10 @@ INLINE void sum_column_run(const struct tile *tile, const struct totals *totals,
         read_ahead(tile->x, at, ahead);
         if (how.terms > SHIFTED_POWERS) read_ahead(tile->dy, at, ahead);
         add_terms(&run, tile, how, at);
+    }
+    if (how.terms != ACROSS && end % COLUMN_RUN && end < tile->rows) {
+        copy_run(paused, &run, how.terms);
+        return;
     }
     end_run(&run, tile, how, at);
 #pragma GCC unroll 3
@@ -227,13 +250,17 @@ INLINE void sum_column_run(const struct tile *tile, const struct totals *totals,
 
 INLINE void sum_down_columns(const struct tile *tile, const struct totals *totals,
                              struct summing how) {
+    struct run paused[(NORMKIT_WIDE ? MAX_LINES : MAX_JOINED_LINES) / LANES + 1];
     int rest = (int)((uint64_t)tile->columns % LANES);
-    for (int64_t row = 0; row < tile->rows; row += COLUMN_RUN) {
-        int64_t end = row + COLUMN_RUN < tile->rows ? row + COLUMN_RUN : tile->rows;
+    bool is_near = tile->x.stride * (int64_t)sizeof(stored) <= NEAR_ROW_BYTES;
+    int64_t batch = how.terms == ACROSS || is_near ? COLUMN_RUN : ROWS_AT_ONCE;
+    for (int64_t row = 0; row < tile->rows; row += batch) {
+        int64_t end = row + batch < tile->rows ? row + batch : tile->rows;
         int64_t column = 0;
-        for (; column + LANES <= tile->columns; column += LANES)
-            sum_column_run(tile, totals, how, (struct place){row, column, LANES}, end);
-        if (rest) sum_column_run(tile, totals, how, (struct place){row, column, rest}, end);
+        struct run *run = paused;
+        for (; column + LANES <= tile->columns; column += LANES, run += how.terms != ACROSS)
+            sum_column_step(tile, totals, how, (struct place){row, column, LANES}, end, run);
+        if (rest) sum_column_step(tile, totals, how, (struct place){row, column, rest}, end, run);
     }
 }
 

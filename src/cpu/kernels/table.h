@@ -12,21 +12,28 @@
 #include <stdbool.h>
 
 enum {
-    /* Most of a call's stack is arrays of this length, and tiles. A multiple of 16. */
+    /* In a panel as it is cut. A multiple of 16. */
     MAX_LINES = NORMKIT_STACK_BYTES >= 160 * 1024  ? 256
                 : NORMKIT_STACK_BYTES >= 48 * 1024 ? 64
                                                    : 16,
-    /* Not a power of two, so that a line's coefficients fall in different cache sets. */
-    LINE_PITCH = MAX_LINES + 16,
+    /* In neighbouring panels that are joined, which only f32 arithmetic does. Most of a call's
+     * stack is arrays of this length. */
+    MAX_JOINED_LINES = NORMKIT_STACK_BYTES >= 384 * 1024 ? 4 * MAX_LINES : MAX_LINES,
+    /* Between the arrays of coefficients. Not a power of two, so that those of a line fall in
+     * different cache sets. */
+    F64_PITCH = (MAX_JOINED_LINES > MAX_LINES ? MAX_JOINED_LINES / 2 : MAX_LINES) + 8,
+    F32_PITCH = 2 * F64_PITCH,
     /* Several tiles fit in the first-level cache together. */
     TILE_BYTES = 16 * MAX_LINES,
     /* No instruction set handles more elements in a step. */
     MAX_LANES = 32,
     /* Column sums are flushed after this many bytes down a column of the working type. */
-    COLUMN_RUN_BYTES = 64
+    COLUMN_RUN_BYTES = 64,
+    /* A whole run of rows this near fits the first-level cache. Others may share its sets. */
+    NEAR_ROW_BYTES = 512
 };
 
-/* Arrays of the working type, LINE_PITCH apart, with one entry for each line. With
+/* Arrays of the working type, with one entry for each line. With
  * d = x * SCALE - PIVOT and g = dy, times gamma if that is crossed:
  *
  *     z    = (d * SLOPE + OFFSET) * GAIN + SHIFT
