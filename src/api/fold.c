@@ -74,33 +74,30 @@ static normkit_status check_views(const normkit_fold_args *args, const normkit_c
     return NORMKIT_OK;
 }
 
-static normkit_status fold(normkit_op op, const normkit_fold_args *args,
+/* Plans the call that writes `output`, and runs it if asked to. */
+static normkit_status fold(normkit_op op, const normkit_fold_args *args, int output, bool runs,
                            const normkit_context *context) {
     static const float zero = 0;
-    normkit_view no_bias = normkit_vector(&zero, NORMKIT_F32, args->folded_bias.shape[0]);
-    no_bias.strides[0] = 0;
-    normkit_op bias_op = op;
-    bias_op.axes = normkit_last_axes(0);
-    bias_op.parameter_axes = normkit_last_axes(1);
-    op.axes = normkit_axes_except(1, &args->channel_axis);
-    op.parameter_axes = normkit_axes_of(1, &args->channel_axis);
-
-    /* Both are planned before either runs, so that a refusal leaves nothing half folded. */
-    struct plan bias, weights;
     normkit_forward_args call = {.size = sizeof call,
-                                 .x = args->bias.dtype ? args->bias : no_bias,
-                                 .y = args->folded_bias,
+                                 .y = *view_of(args, output),
                                  .gamma = args->gamma,
-                                 .beta = args->beta,
                                  .given = args->given};
-    normkit_status status = normkit_plan_forward(&bias, &bias_op, &call, true, context);
-    call.x = args->weights;
-    call.y = args->folded_weights;
-    call.beta = (normkit_view){0};
-    call.given.mean = normkit_scalar(&zero, NORMKIT_F32);
-    if (!status) status = normkit_plan_forward(&weights, &op, &call, true, context);
-    if (!status) status = normkit_cpu_run(&weights, context);
-    return status ? status : normkit_cpu_run(&bias, context);
+    if (output == FOLDED_WEIGHTS) {
+        op.axes = normkit_axes_except(1, &args->channel_axis);
+        op.parameter_axes = normkit_axes_of(1, &args->channel_axis);
+        call.x = args->weights;
+        call.given.mean = normkit_scalar(&zero, NORMKIT_F32);
+    } else {
+        op.axes = normkit_last_axes(0);
+        op.parameter_axes = normkit_last_axes(1);
+        call.x = args->bias;
+        if (!args->bias.dtype)
+            call.x = normkit_strided(&zero, NORMKIT_F32, 1, call.y.shape, (int64_t[]){0});
+        call.beta = args->beta;
+    }
+    struct plan plan;
+    normkit_status status = normkit_plan_forward(&plan, &op, &call, true, context);
+    return status || !runs ? status : normkit_cpu_run(&plan, context);
 }
 
 normkit_status normkit_fold_batch_norm(normkit_op op, const normkit_fold_args *args,
@@ -115,5 +112,9 @@ normkit_status normkit_fold_batch_norm(normkit_op op, const normkit_fold_args *a
     memcpy(&whole, args, args->size < sizeof whole ? args->size : sizeof whole);
     status = check_request(&op, &whole, &settings);
     if (!status) status = check_views(&whole, &settings);
-    return status ? status : fold(op, &whole, &settings);
+    /* Both are planned before either runs, so that a refusal leaves nothing half folded. The bias
+     * is planned twice, since a small stack has no room for two plans. */
+    if (!status) status = fold(op, &whole, FOLDED_BIAS, false, &settings);
+    if (!status) status = fold(op, &whole, FOLDED_WEIGHTS, true, &settings);
+    return status ? status : fold(op, &whole, FOLDED_BIAS, true, &settings);
 }
