@@ -31,3 +31,28 @@ run_tests() {
 tidy() {
     printf '%s\n' "${@:2}" | xargs -P "$(nproc)" -n 1 clang-tidy --quiet -p "$1"
 }
+
+# quick_build DIRECTORY 'TARGET...' [CMAKE FLAG...]: for checks that are not of the optimizer's work.
+quick_flags="-O1 -DNDEBUG -DNORMKIT_NO_FORCED_INLINING"
+quick_build() {
+    cmake -S . -B "$1" -G Ninja -DNORMKIT_WERROR=ON -DCMAKE_BUILD_TYPE=None \
+        -DCMAKE_C_FLAGS="$quick_flags" "${@:3}" >/dev/null
+    quietly cmake --build "$1" --target $2
+}
+
+# Runs a command, and shows its output only if it fails.
+quietly() {
+    local output
+    output=$("$@" 2>&1) || { tail -n 60 <<<"$output" && return 1; }
+}
+
+# cross_flags TRIPLET ARCHITECTURE CPU: sets `cross` to CMake's flags for tests under qemu-user.
+cross_flags() {
+    cross=(-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR="$2" -DCMAKE_C_COMPILER="$1-gcc"
+        -DCMAKE_CROSSCOMPILING_EMULATOR="qemu-$2;-cpu;$3;-L;/usr/$1")
+}
+
+# Prints the block of docs/embedding.md whose opening fence ends with this name.
+example() {
+    sed -n '/^```[a-z]* '"$1"'$/,/^```$/{/^```/!p}' docs/embedding.md | grep .
+}

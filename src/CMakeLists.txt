@@ -1,19 +1,14 @@
 # libnormkit. The shared and static libraries share all objects but those of api/, which the static
 # one does not export: two plugins that each hold a copy must not call each other's.
 
-foreach(feature OS BACKWARD F16 BF16 QUANTIZED)
-  if(NOT NORMKIT_WITH_${feature})
-    add_compile_definitions(NORMKIT_WITH_${feature}=0)
-  endif()
-endforeach()
-
+add_compile_definitions(${left_out})
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ${has_shared_libraries})
 
 set(public_definitions "")
 if(NOT NORMKIT_STACK_KIB STREQUAL "")
-  if(NOT NORMKIT_STACK_KIB MATCHES "^[1-9][0-9]?[0-9]?$" OR NORMKIT_STACK_KIB LESS 20)
-    message(FATAL_ERROR "NORMKIT_STACK_KIB is '${NORMKIT_STACK_KIB}' but must be from 20 to 999")
+  if(NOT NORMKIT_STACK_KIB MATCHES "^[1-9][0-9]?[0-9]?$" OR NORMKIT_STACK_KIB LESS 24)
+    message(FATAL_ERROR "NORMKIT_STACK_KIB is '${NORMKIT_STACK_KIB}' but must be from 24 to 999")
   endif()
   math(EXPR stack_bytes "${NORMKIT_STACK_KIB} * 1024")
   set(public_definitions NORMKIT_STACK_BYTES=${stack_bytes})
@@ -48,16 +43,29 @@ endif()
 
 # The compiler knows the target even where CMAKE_SYSTEM_PROCESSOR names the host. cpu/machine.c has
 # the same list.
-include(CheckSymbolExists)
-check_symbol_exists(__x86_64__ "" NORMKIT_TARGETS_X86_64)
-check_symbol_exists(__aarch64__ "" NORMKIT_TARGETS_AARCH64)
+function(normkit_detect macro result)
+  # Bare metal cannot link without a board's files.
+  set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
+  try_compile(${result} ${CMAKE_CURRENT_BINARY_DIR} ${PROJECT_SOURCE_DIR}/cmake/defines.c
+    COMPILE_DEFINITIONS -DIS_DEFINED=${macro})
+  set(${result} ${${result}} PARENT_SCOPE)
+  unset(${result} CACHE)
+endfunction()
+normkit_detect(__x86_64__ normkit_is_x86_64)
+normkit_detect(__aarch64__ normkit_is_aarch64)
 set(instruction_sets portable)
-if(NORMKIT_TARGETS_X86_64)
+if(normkit_is_x86_64)
   list(APPEND instruction_sets avx2 avx512)
-elseif(NORMKIT_TARGETS_AARCH64)
+elseif(normkit_is_aarch64)
   list(APPEND instruction_sets neon)
 endif()
+set(portable_flags "")
+set(neon_flags "")
 set(avx2_flags -mavx2 -mfma -mf16c)
+if(WIN32 AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+  # GCC spills wide registers with aligned moves, but cannot align a Win64 stack beyond 16 bytes.
+  list(APPEND avx2_flags -Wa,-muse-unaligned-vector-move)
+endif()
 set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 
 # `stored` is the type's value in normkit.h.
@@ -72,6 +80,11 @@ function(normkit_kernels isa unit source stored)
   target_compile_options(${name} PRIVATE ${${isa}_flags} -fopenmp-simd -fno-trapping-math)
   # Clang warns of each such loop that a sanitizer or a low optimization level keeps scalar.
   target_compile_options(${name} PRIVATE $<$<C_COMPILER_ID:Clang,AppleClang>:-Wno-pass-failed>)
+  if(isa STREQUAL portable)
+    # On a Cortex-M, forced inlining triples the code and deepens the stack.
+    target_compile_definitions(${name} PRIVATE
+      $<$<OR:$<CONFIG:MinSizeRel>,$<NOT:$<BOOL:${NORMKIT_WITH_OS}>>>:NORMKIT_NO_FORCED_INLINING>)
+  endif()
   if(source STREQUAL typed.c)
     # These choose their own variants and unrolling; more of either only slows the build.
     target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O2>)

@@ -1,0 +1,18 @@
+# Tests of the build options, which hold for whichever of them this build has.
+find_package(Threads REQUIRED)
+
+add_executable(test_format format.c ${PROJECT_SOURCE_DIR}/src/plan/format.c)
+add_executable(test_left_out left_out.c)
+add_executable(test_stack stack.c)
+foreach(name format left_out stack)
+  target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(test_${name} PRIVATE normkit_test_cpu_backend Threads::Threads)
+  add_test(NAME options.${name} COMMAND test_${name})
+  set_tests_properties(options.${name} PROPERTIES
+    LABELS options ENVIRONMENT OMP_WAIT_POLICY=passive SKIP_RETURN_CODE 77)
+endforeach()
+
+# From the options themselves, so that one that fails to reach the library fails the test.
+foreach(feature OS BACKWARD F16 BF16 QUANTIZED)
+  target_compile_definitions(test_left_out PRIVATE HAS_${feature}=$<BOOL:${NORMKIT_WITH_${feature}}>)
+endforeach()
