@@ -123,24 +123,19 @@ static struct totals sum_over_cells(struct worker *worker, const struct segment 
     return totals;
 }
 
-/* Whether f32 products and runs stayed well clear of overflow and underflow. */
-static bool fits_f32(const struct totals *totals, int64_t cell) {
-    double product = fabs(totals->hi[SECOND][cell]);
-    double size = fabs(totals->hi[FIRST][cell]) + product;
-    return size <= 0x1p80 && size >= 0x1p-60 && product >= 0x1p-80;
-}
-
 static void sum_cells(struct worker *worker, const struct segment *segment, unsigned precision) {
     struct pass *pass = worker->pass;
     prepare(worker, segment, precision, false);
     pass->cells = sum_over_cells(worker, segment, precision, GRADIENT_SUMS, pass->memory);
-    if (precision & WIDE_GRADIENT) return;
+    int64_t cells = segment->groups * worker->group_cells;
+    if (precision & WIDE_GRADIENT || worker->job->kernels->common->all_fit_f32(&pass->cells, cells))
+        return;
 
     /* Sums of 0 usually mean that dy is 0, as for padding or a dead channel, and then f32 will do.
      * dy's squares, which are exact in f64, tell that from underflow. */
     double *squares = NULL;
-    for (int64_t cell = 0; cell < segment->groups * worker->group_cells; cell++) {
-        if (fits_f32(&pass->cells, cell)) continue;
+    for (int64_t cell = 0; cell < cells; cell++) {
+        if (fits_f32(pass->cells.hi[FIRST][cell], pass->cells.hi[SECOND][cell])) continue;
         bool zero = pass->cells.hi[FIRST][cell] == 0 && pass->cells.hi[SECOND][cell] == 0;
         if (zero && !squares) {
             /* Backward has no use for the third array of the totals. */
@@ -307,8 +302,11 @@ static void start_groups(const struct job *job, const struct panel *panel) {
     double *gains = field_of(groups, DX_GAIN), *weights = field_of(groups, MEAN_G_XHAT);
     const double *vars = field_of(groups, SPREAD);
     int64_t count = groups->count;
-    for (int64_t i = 0; i < count; i++)
-        weights[i] = spread_weight(vars[i], op->method, op->eps_mode, op->eps * scales[i]);
+    if (op->eps_mode == NORMKIT_EPS_INSIDE)
+        fill(weights, count, spread_weight(0, op->method, op->eps_mode, op->eps));
+    else
+        for (int64_t i = 0; i < count; i++)
+            weights[i] = spread_weight(vars[i], op->method, op->eps_mode, op->eps * scales[i]);
     memcpy(gains, rstds, (size_t)count * sizeof *gains);
     /* y is xhat already. */
     for (int64_t i = 0; plan->from_y && i < count; i++) {
@@ -321,12 +319,16 @@ static void start_groups(const struct job *job, const struct panel *panel) {
 /* Hands out this call's sums, and puts the merged ones in their place. */
 static void exchange_sums(const struct job *job, const struct panel *panel) {
     double *g = panel->totals.hi[FIRST], *g_xhat = panel->totals.hi[SECOND];
-    for (int64_t i = 0; i < panel->groups.count; i++) {
-        if (has(job->plan, PARTIAL_SUMS))
-            *(normkit_sums *)record_of(job, PARTIAL_SUMS, panel, i) =
+    if (has(job->plan, PARTIAL_SUMS)) {
+        struct records partial = records_of(job, PARTIAL_SUMS, panel);
+        for (int64_t i = 0; i < panel->groups.count; i++)
+            *(normkit_sums *)record_at(&partial, i) =
                 (normkit_sums){.g_hi = g[i], .g_xhat_hi = g_xhat[i]};
-        if (!has(job->plan, TOTAL_SUMS)) continue;
-        const normkit_sums *sums = record_of(job, TOTAL_SUMS, panel, i);
+    }
+    if (!has(job->plan, TOTAL_SUMS)) return;
+    struct records total = records_of(job, TOTAL_SUMS, panel);
+    for (int64_t i = 0; i < panel->groups.count; i++) {
+        const normkit_sums *sums = record_at(&total, i);
         g[i] = pair_value(sums->g_hi, sums->g_lo);
         g_xhat[i] = pair_value(sums->g_xhat_hi, sums->g_xhat_lo);
     }
@@ -341,17 +343,8 @@ static void finish_groups(const struct job *job, const struct panel *panel) {
     round_totals(totals, count);
     if (has_any(plan, BIT(PARTIAL_SUMS) | BIT(TOTAL_SUMS))) exchange_sums(job, panel);
 
-    double *mean_g = field_of(groups, MEAN_G), *mean_g_xhat = field_of(groups, MEAN_G_XHAT);
-    const double *sizes = field_of(groups, COUNT);
     memcpy(field_of(groups, DX_EXTREME), totals->hi[THIRD], (size_t)count * sizeof(double));
-    bool centered = takes_mean(plan->op), averages = plan->op->method != NORMKIT_L2;
-    for (int64_t i = 0; i < count; i++) {
-        double share = plan->frozen || !(sizes[i] > 0) ? 0 : averages ? 1 / sizes[i] : 1;
-        double weight = share * mean_g_xhat[i];
-        mean_g[i] = centered && share > 0 ? totals->hi[FIRST][i] * share : 0;
-        /* A term that is left out must not bring in an overflow of its own. */
-        mean_g_xhat[i] = share > 0 && weight != 0 ? totals->hi[SECOND][i] * weight : 0;
-    }
+    job->kernels->common->average_gradients(groups, totals, plan->op, plan->frozen);
 }
 
 void normkit_backward_wave(const struct wave *wave) {

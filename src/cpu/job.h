@@ -103,6 +103,7 @@ static inline void add_to_total(const struct totals *totals, int which, int64_t 
 }
 
 static inline void fill(double *values, int64_t count, double value) {
+#pragma GCC unroll 4
     for (int64_t i = 0; i < count; i++) values[i] = value;
 }
 

@@ -7,24 +7,28 @@
 
 static void read_moments(const struct job *job, struct panel *panel) {
     const struct groups copy = panel->groups, *groups = &copy;
+    struct records records = records_of(job, MOMENTS, panel);
+    bool centered = takes_mean(job->plan->op);
+    fill(field_of(groups, GROUP_SCALE), groups->count, 1);
     for (int64_t i = 0; i < groups->count; i++) {
-        normkit_moments moments = *(const normkit_moments *)record_of(job, MOMENTS, panel, i);
-        if (!takes_mean(job->plan->op)) moments = without_mean(moments);
-        int exponent = exponent_of(&moments);
+        normkit_moments moments = *(const normkit_moments *)record_at(&records, i);
+        if (!centered) moments = without_mean(moments);
         field_of(groups, COUNT)[i] = moments.count;
         field_of(groups, MEAN_HI)[i] = moments.mean_hi;
         field_of(groups, MEAN_LO)[i] = moments.mean_lo;
         field_of(groups, SPREAD)[i] = moments.squares_hi + moments.squares_lo;
-        field_of(groups, GROUP_SCALE)[i] = exponent ? ldexp(1, -exponent) : 1;
-        panel->shifted |= exponent != 0;
+        if (moments.exponent == 0 || !exponent_of(&moments)) continue;
+        field_of(groups, GROUP_SCALE)[i] = ldexp(1, -exponent_of(&moments));
+        panel->shifted = true;
     }
 }
 
 static void save_moments(const struct job *job, const struct panel *panel) {
-    const struct groups *groups = &panel->groups;
+    const struct groups copy = panel->groups, *groups = &copy;
+    struct records records = records_of(job, SAVED_MOMENTS, panel);
     for (int64_t i = 0; i < groups->count; i++) {
         double scale = field_of(groups, GROUP_SCALE)[i];
-        *(normkit_moments *)record_of(job, SAVED_MOMENTS, panel, i) =
+        *(normkit_moments *)record_at(&records, i) =
             (normkit_moments){.count = field_of(groups, COUNT)[i],
                               .mean_hi = field_of(groups, MEAN_HI)[i],
                               .mean_lo = field_of(groups, MEAN_LO)[i],

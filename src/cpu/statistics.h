@@ -17,14 +17,32 @@ void normkit_close_lines(const struct job *job, const struct segment *segment,
 /* Sets those, with SPREAD as var, and GROUP_RSTD and EXTREME. */
 void normkit_find_statistics(const struct wave *wave);
 
-/* The record of a panel's group. */
-static inline void *record_of(const struct job *job, enum role role, const struct panel *panel,
-                              int64_t group) {
-    const struct block *corner = &panel->corner;
-    int64_t offset =
-        outer_offset(job, role, corner) +
-        offset_of(job->plan, &job->geometry.spaces[KEPT], role, corner->index[KEPT] + group);
-    return (double *)(void *)job->plan->operands[role].data + offset;
+/* Where a panel's groups have their records. */
+struct records {
+    const struct plan *plan;
+    const struct space *kept;
+    enum role role;
+    double *corner;
+    int64_t first, step; /* The step is 0 unless they lie evenly. */
+};
+
+static inline struct records records_of(const struct job *job, enum role role,
+                                        const struct panel *panel) {
+    const struct plan *plan = job->plan;
+    const struct space *kept = &job->geometry.spaces[KEPT];
+    double *all = (double *)(void *)plan->operands[role].data;
+    return (struct records){plan,
+                            kept,
+                            role,
+                            all + outer_offset(job, role, &panel->corner),
+                            panel->corner.index[KEPT],
+                            is_linear(kept, role) ? step_of(plan, kept, role) : 0};
+}
+
+static inline void *record_at(const struct records *records, int64_t group) {
+    int64_t index = records->first + group;
+    if (records->step) return records->corner + index * records->step;
+    return records->corner + offset_of(records->plan, records->kept, records->role, index);
 }
 
 #endif

@@ -15,5 +15,7 @@ const struct common_kernels TABLE_NAME(NORMKIT_ISA, common) = {
     .narrow_groups = narrow_groups,
     .forward_coefficients = forward_coefficients,
     .gradient_coefficients = FOR_BACKWARD(gradient_coefficients),
+    .all_fit_f32 = FOR_BACKWARD(all_fit_f32),
+    .average_gradients = FOR_BACKWARD(average_gradients),
     .fence = fence,
 };

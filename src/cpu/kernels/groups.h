@@ -4,6 +4,7 @@
 
 #include "cpu/kernels/table.h"
 #include "cpu/simd/simd.h"
+#include "plan/operation.h"
 
 static void add_sums(double *hi, double *lo, const double *more_hi, const double *more_lo,
                      int64_t count) {
@@ -124,6 +125,37 @@ static void derive(const struct groups *groups, const normkit_op *op, bool measu
     } else {
 #pragma omp simd
         for (int64_t i = 0; i < count; i++) rstds[i] = rstd_of(vars[i], eps);
+    }
+}
+
+static bool all_fit_f32(const struct totals *totals, int64_t count) {
+    const double *g = totals->hi[FIRST], *g_xhat = totals->hi[SECOND];
+    int64_t misfits = 0;
+#pragma omp simd reduction(| : misfits)
+    for (int64_t i = 0; i < count; i++) misfits |= fits_f32(g[i], g_xhat[i]) ? 0 : 1;
+    return !misfits;
+}
+
+static void average_gradients(const struct groups *groups, const struct totals *totals,
+                              const normkit_op *op, bool frozen) {
+    const double *g = totals->hi[FIRST], *g_xhat = totals->hi[SECOND];
+    const double *sizes = field_of(groups, COUNT);
+    double *mean_g = field_of(groups, MEAN_G), *mean_g_xhat = field_of(groups, MEAN_G_XHAT);
+    /* Selecting by a number, not a bool, keeps the loop in vectors. */
+    double least_size = frozen ? INFINITY : 0,
+           most_divisor = op->method == NORMKIT_L2 ? 1 : INFINITY;
+    double least_centered = takes_mean(op) ? 0 : INFINITY;
+    int64_t count = groups->count;
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++) {
+        double size = sizes[i] > 1 ? sizes[i] : 1;
+        double share =
+            (sizes[i] > least_size ? 1 : 0) / (size < most_divisor ? size : most_divisor);
+        double weight = share * mean_g_xhat[i];
+        double mean = g[i] * share, weighted = g_xhat[i] * weight;
+        /* A term that is left out must not bring in an overflow of its own. */
+        mean_g[i] = share > least_centered ? mean : 0;
+        mean_g_xhat[i] = (share > 0) & (weight != 0) ? weighted : 0;
     }
 }
 

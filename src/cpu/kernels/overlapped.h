@@ -6,6 +6,25 @@
 #include "cpu/kernels/maps.h"
 #include "cpu/kernels/sums.h"
 
+/* Takes `steps` whole steps of a row from `at` on, and then `rest` more columns. */
+INLINE void overlap_run(const struct tile *tile, const struct tile *next,
+                        const struct totals *totals, struct variant variant, enum terms terms,
+                        struct place at, int64_t steps, int rest) {
+    struct summing how = {terms, true, false};
+    struct line line = line_at(tile, true, false, at);
+    struct run run = empty_run();
+    for (int64_t end = at.column + steps * LANES; at.column < end; at.column += LANES) {
+        add_terms(&run, next, how, at);
+        write_at(tile, variant, at, normalized(tile, variant, &line, at));
+    }
+    if (rest) {
+        at.count = rest;
+        add_terms(&run, next, how, at);
+        write_at(tile, variant, at, normalized(tile, variant, &line, at));
+    }
+    add_run_to_row(&run, next, totals, terms, at.row);
+}
+
 INLINE void overlap_rows(const struct tile *shared, int64_t distance,
                          const struct totals *shared_totals, struct variant variant,
                          enum terms terms) {
@@ -13,27 +32,18 @@ INLINE void overlap_rows(const struct tile *shared, int64_t distance,
     const struct totals totals = *shared_totals;
     struct tile next = tile;
     next.x.data = (stored *)tile.x.data + distance;
-    struct summing how = {terms, true, false};
-    int64_t length = row_run(terms);
-    for (int64_t row = 0; row < tile.rows; row++) {
-        struct place at = {row, 0, LANES};
-        struct line line = line_at(&tile, true, false, at);
-        while (at.column < tile.columns) {
-            int64_t end = at.column + length < tile.columns ? at.column + length : tile.columns;
-            struct run run = empty_run();
-            for (; at.column + LANES <= end; at.column += LANES) {
-                add_terms(&run, &next, how, at);
-                write_at(&tile, variant, at, normalized(&tile, variant, &line, at));
-            }
-            if (at.column < end) {
-                struct place tail = {row, at.column, (int)((uint64_t)end % LANES)};
-                add_terms(&run, &next, how, tail);
-                write_at(&tile, variant, tail, normalized(&tile, variant, &line, tail));
-                at.column = end;
-            }
-            add_run_to_row(&run, &next, &totals, terms, row);
+    int64_t length = row_run(terms), steps = tile.columns % length / LANES;
+    int rest = (int)((uint64_t)tile.columns % LANES);
+    /* Short rows feel each instruction between them, so they get a loop of their own. */
+    for (int64_t row = 0; tile.columns < length && row < tile.rows; row++)
+        overlap_run(&tile, &next, &totals, variant, terms, (struct place){row, 0, LANES}, steps,
+                    rest);
+    for (int64_t row = 0; tile.columns >= length && row < tile.rows; row++)
+        for (int64_t column = 0; column < tile.columns; column += length) {
+            bool is_whole = column + length <= tile.columns;
+            overlap_run(&tile, &next, &totals, variant, terms, (struct place){row, column, LANES},
+                        is_whole ? length / LANES : steps, is_whole ? 0 : rest);
         }
-    }
 }
 
 INLINE void overlap_at_pace(const struct tile *tile, int64_t distance, const struct totals *totals,

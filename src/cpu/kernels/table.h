@@ -174,6 +174,13 @@ static inline bool is_off_center(struct trust trust, double offset, double sprea
     return offset * offset * count > trust.amplification * spread;
 }
 
+/* Whether the f32 products and runs behind these sums stayed well clear of overflow and underflow.
+ */
+static inline bool fits_f32(double g, double g_xhat) {
+    double product = fabs(g_xhat), size = fabs(g) + product;
+    return (size <= 0x1p80) & (size >= 0x1p-60) & (product >= 0x1p-80);
+}
+
 /* A *cell* is the part of a group that shares one gamma and beta. */
 struct cells {
     struct groups groups; /* With each group's entries repeated for each of its cells. */
@@ -207,6 +214,10 @@ struct common_kernels {
      * the first has filled for xhat. */
     bool (*forward_coefficients)(const struct cells *cells, bool wide);
     bool (*gradient_coefficients)(const struct cells *cells, bool wide);
+    bool (*all_fit_f32)(const struct totals *totals, int64_t count);
+    /* Sets MEAN_G and MEAN_G_XHAT, which comes in holding k. */
+    void (*average_gradients)(const struct groups *groups, const struct totals *totals,
+                              const normkit_op *op, bool frozen);
     void (*fence)(void); /* Ends a task that streamed. */
 };
 
