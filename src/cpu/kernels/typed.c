@@ -56,11 +56,13 @@ static void add_one(void *values, int64_t count) {
 static void spread(void *memory, int64_t count, int64_t repeat, int64_t fold) {
     real *values = memory;
     for (int64_t index = count - 1; repeat > 1 && index >= 0; index--) {
-        vec value = vec_splat(values[index]);
-        real *copies = values + index * repeat;
-        int64_t done = 0;
-        for (; done + LANES <= repeat; done += LANES) vec_store(copies + done, value, LANES, false);
-        if (repeat % LANES) vec_store(copies + done, value, (int)(repeat % LANES), false);
+        real value = values[index];
+        int64_t first = index * repeat, end = first + repeat;
+        /* A whole register may spill into the copies of earlier values, but not onto those values.
+         */
+        for (; end > first && end - REG_LANES >= index; end -= REG_LANES)
+            reg_store(values + end - REG_LANES, reg_splat(value));
+        for (; end > first; end--) values[end - 1] = value;
     }
     for (int64_t copy = 1; copy < fold; copy++)
         memcpy(values + copy * count * repeat, values, (size_t)(count * repeat) * sizeof(real));
