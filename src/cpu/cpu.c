@@ -158,7 +158,7 @@ static normkit_status start(struct job *job, const struct plan *plan,
                        (unsigned long long)context->workspace_size,
                        (unsigned long long)workspace_bytes(job));
 
-    normkit_widen_panels(job);
+    normkit_fit_panels(job);
     int64_t totals = normkit_total_doubles(job);
     int64_t waves = normkit_shares_panels(job) ? normkit_wave_doubles(job) : 0;
     uint64_t bytes = bytes_for(totals + waves);

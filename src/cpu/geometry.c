@@ -115,14 +115,19 @@ static struct loop choose_loop(const struct plan *plan) {
     return (struct loop){true, kept, inner, innermost};
 }
 
+/* Then nothing is summed, so no way of cutting can change a bit. */
+static bool is_inference(const struct plan *plan) { return plan->given && !plan->backward; }
+
 /* Prefers a width that is a whole number of steps. */
 static int64_t choose_fold(const struct geometry *geometry, const struct plan *plan) {
     int64_t width = geometry->spaces[LINES].extent;
     const struct space *along = &geometry->spaces[ALONG];
-    if (geometry->by_row || geometry->crossed || width == 0 || 2 * width > FOLDED_WIDTH ||
+    /* Without sums, wider rows can be joined too, which spares each its tail. */
+    int64_t room = is_inference(plan) && width % 16 ? MAX_LINES : FOLDED_WIDTH;
+    if (geometry->by_row || geometry->crossed || width == 0 || 2 * width > room ||
         step_of(plan, along, X) != width)
         return 1;
-    int64_t fold = FOLDED_WIDTH / width;
+    int64_t fold = room / width;
     int64_t whole = 16 / least(width & -width, 16);
     return fold >= whole ? fold / whole * whole : fold;
 }
@@ -139,8 +144,7 @@ static void cut_groups(struct geometry *geometry, const struct plan *plan) {
         int64_t width = most(1, least(geometry->spaces[LINES].extent, MAX_LINES));
         geometry->along_step = geometry->fold * (int64_t)(COLUMN_RUN_BYTES / sizeof(float));
         geometry->inner_step = inner;
-        /* Inference has no partial sums. */
-        int64_t rows = plan->given && !plan->backward ? CHUNK_ROWS / 4 : CHUNK_ROWS;
+        int64_t rows = is_inference(plan) ? CHUNK_ROWS / 4 : CHUNK_ROWS;
         chunk_elements = inner * most(rows, CHUNK_ELEMENTS / width);
     }
     geometry->inner_ranges = parts_of(geometry->inner, geometry->inner_step);

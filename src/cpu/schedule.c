@@ -73,8 +73,7 @@ static double best_occupancy(const struct job *job) {
 
 /* Hardware prefetchers run on past the end of a panel's part of a row, which wastes up to half the
  * memory traffic. So panels are as wide as the threads can afford. */
-void normkit_widen_panels(struct job *job) {
-    if (!job->joins_panels) return;
+static void widen_panels(struct job *job) {
     double enough = 0.9 * best_occupancy(job);
     for (int lines = MAX_JOINED_LINES; lines > MAX_LINES; lines /= 2) {
         normkit_cut_panels(&job->geometry, job->plan, lines);
@@ -84,6 +83,22 @@ void normkit_widen_panels(struct job *job) {
         if (!collides && best_occupancy(job) >= enough) return;
     }
     normkit_cut_panels(&job->geometry, job->plan, MAX_LINES);
+}
+
+/* Large panels of rows are cheaper, but a few of them may leave threads idle. */
+static void narrow_panels(struct job *job) {
+    struct geometry *geometry = &job->geometry;
+    for (int halvings = 0; halvings < 2 && geometry->panel_groups > 1 && best_occupancy(job) < 0.85;
+         halvings++)
+        normkit_cut_panels(geometry, job->plan,
+                           (int)(parts_of(geometry->panel_groups, 2) * geometry->inner_step));
+}
+
+void normkit_fit_panels(struct job *job) {
+    const struct geometry *geometry = &job->geometry;
+    if (job->joins_panels) widen_panels(job);
+    if (job->threads > 1 && geometry->by_row && !geometry->kept_shared && geometry->chunks == 1)
+        narrow_panels(job);
 }
 
 int64_t normkit_most_wave_doubles(const struct job *job) {

@@ -29,8 +29,8 @@ void normkit_write_chunks(const struct wave *wave, writing_step *step);
 
 /* The doubles that waves may need, with any number of threads. */
 int64_t normkit_most_wave_doubles(const struct job *job);
-/* Joins neighbouring panels of columns, as far as the job's threads still have tasks enough. */
-void normkit_widen_panels(struct job *job);
+/* Cuts the panels again to suit the job's threads, where that changes no bits. */
+void normkit_fit_panels(struct job *job);
 /* The doubles that waves of the job's present panels take, and whether its threads need them. */
 int64_t normkit_wave_doubles(const struct job *job);
 bool normkit_shares_panels(const struct job *job);

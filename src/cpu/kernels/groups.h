@@ -43,8 +43,11 @@ INLINE double sum_of(const double *values, int64_t count) {
 
 static void collapse_sums(double *hi, double *lo, int64_t count, int64_t repeat, int64_t fold) {
     int64_t width = count * repeat;
-    for (int64_t copy = 1; copy < fold; copy++)
-        add_sums(hi, lo, hi + copy * width, lo ? lo + copy * width : NULL, width);
+    /* By halves, so that a narrow width still fills vectors. */
+    for (int64_t kept; fold > 1; fold = kept) {
+        kept = (fold + 1) / 2;
+        add_sums(hi, lo, hi + kept * width, lo ? lo + kept * width : NULL, (fold - kept) * width);
+    }
     for (int64_t i = 0; repeat > 1 && i < count; i++) {
         if (!lo) {
             hi[i] = sum_of(hi + i * repeat, repeat);

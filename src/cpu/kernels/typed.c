@@ -64,8 +64,8 @@ static void spread(void *memory, int64_t count, int64_t repeat, int64_t fold) {
             reg_store(values + end - REG_LANES, reg_splat(value));
         for (; end > first; end--) values[end - 1] = value;
     }
-    for (int64_t copy = 1; copy < fold; copy++)
-        memcpy(values + copy * count * repeat, values, (size_t)(count * repeat) * sizeof(real));
+    for (int64_t done = count * repeat, all = done * fold; done < all; done *= 2)
+        memcpy(values + done, values, (size_t)(2 * done < all ? done : all - done) * sizeof(real));
 }
 
 #endif
