@@ -28,52 +28,94 @@ static bool owes_dskip(const struct job *job) {
 
 enum purpose { SUMMING, SUMMING_IN_F32, WRITING };
 
+/* Whether one kernel takes dy back through the activation. */
+static bool gates(const struct worker *worker, unsigned precision) {
+    const struct job *job = worker->job;
+    return activates(worker) && job->plan->op->activation.kind <= NORMKIT_CLAMP &&
+           !job->geometry.crossed && can_fuse(job, precision & WIDE_GRADIENT);
+}
+
+static uint32_t terms_of_dx(const struct plan *plan) {
+    return (plan->present & BIT(DSUM)) | (plan->accumulate & NORMKIT_ACCUMULATE_DX ? BIT(OUT) : 0);
+}
+
+/* The one further term of dx, if the kernel can add it; otherwise 0. */
+static uint32_t addend_of_dx(const struct job *job, bool wide) {
+    uint32_t terms = terms_of_dx(job->plan);
+    bool fits = can_fuse(job, wide) && job->geometry.by_row && job->geometry.crossed &&
+                !job->plan->frozen && !has(job->plan, MASK);
+    return fits && !(terms & (terms - 1)) ? terms : 0;
+}
+
 /* Returns the type that the kernels see: the stored one if no step comes before or after them. */
 static normkit_dtype start_walk(struct walk *walk, struct worker *worker,
                                 const struct segment *segment, unsigned precision,
                                 enum purpose purpose) {
     const struct job *job = worker->job;
-    bool writes = purpose == WRITING;
-    const struct plan *plan = job->plan;
-    bool wide = precision & WIDE_GRADIENT;
-    bool in_steps = activates(worker) || has(plan, MASK) ||
-                    (writes && (has(plan, DSUM) || owes_dskip(job) ||
-                                plan->accumulate & NORMKIT_ACCUMULATE_DX));
-    bool native = !wide && !in_steps && purpose != SUMMING_IN_F32 &&
-                  plan->operands[DY].dtype == job->value_type &&
-                  (!writes || !has(plan, OUT) || plan->operands[OUT].dtype == job->value_type);
+    const struct pass *pass = worker->pass;
+    bool writes = purpose == WRITING, wide = precision & WIDE_GRADIENT;
+    bool gates_into_output = gates(worker, precision) && pass->keeper != DY;
+    bool in_steps =
+        (activates(worker) && !gates_into_output) || has(job->plan, MASK) ||
+        (writes && (owes_dskip(job) || terms_of_dx(job->plan) != addend_of_dx(job, wide)));
+    uint32_t data = BIT(pass->source) | (writes ? BIT(OUT) | BIT(DSUM) : 0) |
+                    (gates_into_output ? BIT(SKIP) | BIT(pass->keeper) : 0);
+    bool native = !wide && !in_steps && purpose != SUMMING_IN_F32 && are_like_value(job, data);
     normkit_dtype type = native ? job->value_type : working_type(wide);
-    uint32_t roles = BIT(job->value) | BIT(((const struct pass *)worker->pass)->source) |
-                     BIT(GAMMA) | (writes ? BIT(OUT) : 0) | (activates(worker) ? BIT(BETA) : 0);
+    uint32_t roles = data | BIT(job->value) | BIT(GAMMA) | (activates(worker) ? BIT(BETA) : 0);
     normkit_start_walk(walk, job, segment, &worker->stage,
                        (struct needs){roles, type, in_steps, wide, !writes});
-    walk->tile.frozen = plan->frozen;
+    walk->tile.frozen = job->plan->frozen;
+    if (gates(worker, precision)) use_clamp(walk);
     return type;
+}
+
+/* Both leave the tile's x set, and write its dy back through the activation into `dz`. */
+static void gate_tile(struct worker *worker, struct walk *walk, normkit_dtype type,
+                      struct strip dz) {
+    struct tile *tile = &walk->tile;
+    tile->x = read_value(walk, type);
+    if (has(worker->job->plan, SKIP))
+        tile->addend = normkit_read(walk, SKIP, type, &worker->stage.spare);
+    tile->out = dz;
+    use_coefficients(walk, worker->z_coefficients, false);
+    worker->job->kernels->typed[type]->gate(tile);
+    tile->addend.data = NULL;
+}
+
+static void deactivate_in_steps(struct worker *worker, struct walk *walk, normkit_dtype type,
+                                bool wide_z, struct strip dz) {
+    const struct job *job = worker->job;
+    struct tile *tile = &walk->tile;
+    bool widens_z = type != working_type(wide_z);
+    struct strip z = normkit_preactivation(worker, walk, wide_z);
+    if (widens_z) {
+        convert_array(job, &worker->stage.spare, type, z.data, NORMKIT_F32,
+                      tile->rows * tile->columns);
+        z.data = &worker->stage.spare;
+    }
+    normkit_combine(walk, job->kernels->typed[type]->activate_backward, type, z, type, tile->dy,
+                    dz);
+    if (widens_z) tile->x = read_value(walk, type);
 }
 
 /* Sets the tile's x, its gamma and mask, and dy taken back through the activation and the mask. */
 static void read_tile(struct worker *worker, struct walk *walk, normkit_dtype type,
                       unsigned precision) {
-    const struct job *job = worker->job;
     struct stage *stage = &worker->stage;
     struct tile *tile = &walk->tile;
-    bool wide = precision & WIDE_GRADIENT, wide_z = precision & WIDE_Z;
+    bool wide = precision & WIDE_GRADIENT;
     const struct pass *pass = worker->pass;
     struct strip dz = pass->keeper == DY ? strip_of(walk, &stage->dy)
                                          : normkit_target(walk, pass->keeper, type, &stage->dy);
     tile->dy = normkit_read(walk, pass->source, type, &stage->dy);
-    if (activates(worker)) {
-        struct strip z = normkit_preactivation(worker, walk, wide_z);
-        if (wide != wide_z) {
-            convert_array(job, &stage->spare, type, z.data, NORMKIT_F32,
-                          tile->rows * tile->columns);
-            z.data = &stage->spare;
-        }
-        normkit_combine(walk, job->kernels->typed[type]->activate_backward, type, z, type, tile->dy,
-                        dz);
-        tile->dy = dz;
-    }
-    if (!activates(worker) || wide != wide_z) tile->x = read_value(walk, type);
+    if (gates(worker, precision))
+        gate_tile(worker, walk, type, dz);
+    else if (activates(worker))
+        deactivate_in_steps(worker, walk, type, precision & WIDE_Z, dz);
+    else
+        tile->x = read_value(walk, type);
+    if (activates(worker)) tile->dy = dz;
     normkit_read_mask(walk);
     if (tile->mask) {
         apply_mask(walk, type, tile->dy, dz);
@@ -240,21 +282,25 @@ static void write_dx(struct walk *walk, normkit_dtype type, const struct totals 
     const struct plan *plan = walk->job->plan;
     struct stage *stage = walk->stage;
     struct tile *tile = &walk->tile;
-    bool accumulates = plan->accumulate & NORMKIT_ACCUMULATE_DX;
+    uint32_t addend = addend_of_dx(walk->job, type == NORMKIT_F64);
+    uint32_t terms = terms_of_dx(plan) & ~addend;
     struct strip dx = normkit_target(walk, OUT, type, &stage->z);
     /* dx's memory may hold something that is yet to be added. */
-    struct strip part = accumulates || has(plan, DSUM) ? strip_of(walk, &stage->z) : dx;
+    struct strip part = terms ? strip_of(walk, &stage->z) : dx;
+    if (addend) tile->addend = normkit_read(walk, __builtin_ctz(addend), type, &stage->spare);
     tile->out = part;
     tile->stream = can_stream(walk, type);
     if (totals)
         walk->job->kernels->typed[type]->gradient_and_across(tile, totals);
     else
         walk->job->kernels->typed[type]->input_gradient(tile);
+    tile->addend.data = NULL;
     if (tile->mask) apply_mask(walk, type, part, part);
-    if (has(plan, DSUM))
+    if (terms & BIT(DSUM))
         add_strips(walk, type, part, normkit_read(walk, DSUM, type, &stage->spare),
-                   accumulates ? part : dx);
-    if (accumulates) add_strips(walk, type, part, normkit_read(walk, OUT, type, &stage->spare), dx);
+                   terms & BIT(OUT) ? part : dx);
+    if (terms & BIT(OUT))
+        add_strips(walk, type, part, normkit_read(walk, OUT, type, &stage->spare), dx);
     normkit_write(walk, OUT, type, dx);
 }
 

@@ -8,8 +8,12 @@ static void store_sum(const struct job *job, const struct segment *segment) {
     normkit_dtype type = job->value_type;
     struct stage stage;
     struct walk walk;
-    normkit_start_walk(&walk, job, segment, &stage,
-                       (struct needs){.type = type, .staged = true, .wide = type == NORMKIT_F64});
+    uint32_t terms = BIT(X) | BIT(RESIDUAL) | BIT(SUM);
+    bool staged = !are_like_value(job, terms) || terms & ~job->geometry.direct;
+    normkit_start_walk(
+        &walk, job, segment, &stage,
+        (struct needs){
+            .roles = BIT(SUM), .type = type, .staged = staged, .wide = type == NORMKIT_F64});
     while (normkit_next_tile(&walk)) {
         struct strip target = normkit_target(&walk, SUM, type, &stage.x);
         normkit_write(&walk, SUM, type, normkit_read_sum(&walk, type, target));
@@ -42,22 +46,22 @@ static void normalize_tile(const struct worker *worker, struct walk *walk, normk
 /* The whole operation in one kernel, with 16-bit data converted in registers. */
 static void normalize_fused(struct worker *worker, const struct segment *segment, bool wide) {
     const struct job *job = worker->job;
-    const normkit_activation *activation = &job->plan->op->activation;
-    bool native = !wide && job->plan->operands[OUT].dtype == job->value_type;
+    bool native = !wide && are_like_value(job, BIT(OUT) | BIT(SKIP));
     normkit_dtype type = native ? job->value_type : working_type(wide);
     struct walk walk;
     struct tile *tile = &walk.tile;
-    normkit_start_walk(&walk, job, segment, &worker->stage,
-                       (struct needs){.roles = BIT(job->value) | BIT(OUT) | BIT(GAMMA) | BIT(BETA),
-                                      .type = type,
-                                      .wide = wide});
-    tile->clamp = activation->kind != NORMKIT_NO_ACTIVATION;
-    tile->low = activation->kind == NORMKIT_CLAMP ? activation->a : 0;
-    tile->high = activation->kind == NORMKIT_CLAMP ? activation->b : INFINITY;
+    normkit_start_walk(
+        &walk, job, segment, &worker->stage,
+        (struct needs){.roles = BIT(job->value) | BIT(OUT) | BIT(SKIP) | BIT(GAMMA) | BIT(BETA),
+                       .type = type,
+                       .wide = wide});
+    use_clamp(&walk);
     while (normkit_next_tile(&walk)) {
         use_coefficients(&walk, worker->z_coefficients, wide);
         normkit_read_crossed(&walk, working_type(wide));
         tile->x = read_value(&walk, type);
+        if (has(job->plan, SKIP))
+            tile->addend = normkit_read(&walk, SKIP, type, &worker->stage.spare);
         tile->out = normkit_target(&walk, OUT, type, &worker->stage.z);
         tile->stream = can_stream(&walk, type);
         normalize_tile(worker, &walk, type);
@@ -88,7 +92,9 @@ static void write_tiles(struct worker *worker, const struct segment *segment, un
     /* Extreme groups are tiled in another way, so the next panel will be measured by itself. */
     if (worker->pass && (precision || segment->groups < segment->panel->groups.count))
         segment->panel->next->summed = false;
-    if (plan->op->activation.kind > NORMKIT_CLAMP || has_any(plan, BIT(SKIP) | BIT(MASK)))
+    bool takes_skip = can_fuse(worker->job, precision & WIDE_Z) && !worker->job->geometry.crossed;
+    if (plan->op->activation.kind > NORMKIT_CLAMP || has(plan, MASK) ||
+        (has(plan, SKIP) && !takes_skip))
         normalize_in_steps(worker, segment, precision & WIDE_Z);
     else
         normalize_fused(worker, segment, precision & WIDE_Z);

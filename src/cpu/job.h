@@ -55,6 +55,15 @@ static inline bool has_given_mean(const struct plan *plan) {
 
 static inline normkit_dtype working_type(bool wide) { return wide ? NORMKIT_F64 : NORMKIT_F32; }
 
+static inline bool can_fuse(const struct job *job, bool wide) {
+    return job->kernels->typed[working_type(wide)]->fuses;
+}
+
+/* Whether those of the roles that the call has are all stored as the value is. */
+static inline bool are_like_value(const struct job *job, uint32_t roles) {
+    return !(roles & job->plan->present & ~job->of_type[job->value_type]);
+}
+
 static inline bool varies_between_lines(const struct job *job) {
     return job->plan->varies & job->geometry.spaces[LINES].dims;
 }

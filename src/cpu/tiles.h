@@ -106,10 +106,20 @@ static inline void use_coefficients(struct walk *walk, const void *coefficients,
         (const char *)coefficients + walk->first_line * size_of(working_type(wide));
 }
 
+/* With no activation, the limits are infinite. */
+static inline void use_clamp(struct walk *walk) {
+    const normkit_activation *activation = &walk->job->plan->op->activation;
+    struct tile *tile = &walk->tile;
+    tile->clamp = activation->kind != NORMKIT_NO_ACTIVATION;
+    tile->low = activation->kind == NORMKIT_CLAMP ? activation->a : tile->clamp ? 0 : -INFINITY;
+    tile->high = activation->kind == NORMKIT_CLAMP ? activation->b : INFINITY;
+}
+
 /* Whether the tile's output can bypass the cache. */
 static inline bool can_stream(const struct walk *walk, normkit_dtype type) {
     struct strip out = walk->tile.out;
-    return walk->job->stream && !walk->stages_data &&
+    /* Lines that were just read are in the cache already. */
+    return walk->job->stream && !walk->stages_data && out.data != walk->tile.addend.data &&
            ((uintptr_t)out.data | (uintptr_t)(out.stride * size_of(type))) % 16 == 0;
 }
 

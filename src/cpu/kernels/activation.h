@@ -124,12 +124,7 @@ INLINE reg activation_gradient(normkit_activation_kind kind, curve c, reg z, reg
         reg unless_flat = reg_if_less(z, constant(3), ramp, dy);
         return unless_nan(z, reg_if_less(constant(-3), z, unless_flat, constant(0)));
     }
-    default: {
-        /* Made finite, an infinite z lies inside an infinite limit. */
-        reg x = limited(-LARGEST_REAL, LARGEST_REAL, z);
-        reg unless_high = reg_if_less(x, c.high, dy, constant(0));
-        return unless_nan(z, reg_if_less(c.low, x, unless_high, constant(0)));
-    }
+    default: return clamp_gradient(c.low, c.high, z, dy);
     }
 }
 

@@ -11,13 +11,13 @@ enum { SWEEP_COLUMNS = TILE_BYTES / sizeof(real) };
 
 struct sweep {
     enum pace pace;
-    bool with_first;
+    bool with_first, adds;
 };
 
 /* `runs` holds the step's two sums side by side. */
 INLINE void sweep_step(const struct tile *tile, struct sweep how, const struct line *line,
                        struct place at, vec *runs) {
-    struct variant variant = {GRADIENT, how.pace, true, true};
+    struct variant variant = {GRADIENT, how.pace, true, true, how.adds};
     vec d = deviation(read_at(tile->x, at), line, how.pace != UNPIVOTED);
     vec xhat = vec_first(vec_fma(d, line->slope, line->offset), at.count);
     vec dy = read_at(tile->dy, at);
@@ -64,12 +64,16 @@ INLINE void sweep_tile(const struct tile *shared, const struct totals *totals, s
 }
 
 INLINE void sweep_at_pace(const struct tile *tile, const struct totals *totals, bool with_first) {
-    if (NORMKIT_TUNED && tile->stream)
-        sweep_tile(tile, totals, (struct sweep){STREAMING, with_first});
+    if (FUSES && tile->addend.data && tile->stream)
+        sweep_tile(tile, totals, (struct sweep){STREAMING, with_first, true});
+    else if (FUSES && tile->addend.data)
+        sweep_tile(tile, totals, (struct sweep){CACHED, with_first, true});
+    else if (NORMKIT_TUNED && tile->stream)
+        sweep_tile(tile, totals, (struct sweep){STREAMING, with_first, false});
     else if (!NORMKIT_TUNED || NORMKIT_WIDE || tile->pivoted)
-        sweep_tile(tile, totals, (struct sweep){CACHED, with_first});
+        sweep_tile(tile, totals, (struct sweep){CACHED, with_first, false});
     else
-        sweep_tile(tile, totals, (struct sweep){UNPIVOTED, with_first});
+        sweep_tile(tile, totals, (struct sweep){UNPIVOTED, with_first, false});
 }
 
 static void gradient_and_across(const struct tile *tile, const struct totals *totals) {

@@ -32,6 +32,14 @@ INLINE reg limited(double low, double high, reg v) {
     return reg_min(constant(high), reg_max(constant(low), v));
 }
 
+/* dy where z is strictly between the limits, NaN where z is NaN, and otherwise 0. */
+INLINE reg clamp_gradient(reg low, reg high, reg z, reg dy) {
+    /* Made finite, an infinite z lies inside an infinite limit. */
+    reg x = limited(-LARGEST_REAL, LARGEST_REAL, z);
+    reg flat = reg_sub(x, x);
+    return reg_if_less(low, x, reg_if_less(x, high, dy, flat), flat);
+}
+
 INLINE reg polynomial(const real *terms, int count, reg x) {
     reg sum = reg_splat(terms[0]);
 #ifndef __clang__ /* It unrolls unasked, and does worse when asked. */

@@ -2,9 +2,13 @@
 #ifndef NORMKIT_CPU_KERNELS_MAPS_H
 #define NORMKIT_CPU_KERNELS_MAPS_H
 
+#include "cpu/kernels/elementary.h"
 #include "cpu/kernels/operands.h"
 
-enum formula { NORMALIZED, CLAMPED, GRADIENT, FROZEN_GRADIENT };
+/* Fused steps cost code, so other kernels leave them to passes over a buffer. */
+#define FUSES (NORMKIT_TUNED && !NORMKIT_WIDE)
+
+enum formula { NORMALIZED, CLAMPED, GATED, GRADIENT, FROZEN_GRADIENT };
 
 /* All give the same bits. PREFETCHING suits any tile, and the others are faster where they apply.
  */
@@ -13,7 +17,7 @@ enum pace { UNPIVOTED, CACHED, PREFETCHING, STREAMING };
 struct variant {
     enum formula formula;
     enum pace pace;
-    bool by_row, crossed;
+    bool by_row, crossed, adds;
 };
 
 /* Columns keep their coefficients in registers for this many rows. */
@@ -28,8 +32,13 @@ INLINE vec normalized(const struct tile *tile, struct variant variant, const str
                     crossed_at(tile->beta, variant.by_row, at));
     else if (NORMKIT_WIDE)
         z = vec_fma(z, line->gain, line->shift);
-    if (variant.formula != CLAMPED) return z;
-    return vec_clamp(z, reg_splat((real)tile->low), reg_splat((real)tile->high));
+    if (variant.adds) z = vec_add(z, read_at(tile->addend, at));
+    if (variant.formula == NORMALIZED) return z;
+    reg low = reg_splat((real)tile->low), high = reg_splat((real)tile->high);
+    if (variant.formula == CLAMPED) return vec_clamp(z, low, high);
+    vec dy = read_at(tile->dy, at);
+    return (vec){clamp_gradient(low, high, z.low, dy.low),
+                 clamp_gradient(low, high, z.high, dy.high)};
 }
 
 INLINE vec gradient(const struct tile *tile, struct variant variant, const struct line *line,
@@ -42,6 +51,7 @@ INLINE vec gradient(const struct tile *tile, struct variant variant, const struc
             vec_fma(deviation(read_at(tile->x, at), line, variant.pace != UNPIVOTED),
                     line->dx_slope, line->dx_offset);
     vec dx = vec_fma(g, line->weight, through_statistics);
+    if (variant.adds) dx = vec_add(dx, read_at(tile->addend, at));
     return NORMKIT_WIDE ? vec_mul(vec_mul(dx, line->gain), line->scale) : dx;
 }
 
@@ -78,7 +88,9 @@ INLINE void map_row_lines(const struct tile *tile, struct variant variant, int r
 INLINE void map_column_lines(const struct tile *tile, struct variant variant, int rest) {
     bool backward = variant.formula >= GRADIENT;
     /* Streaming stores combine only in order, and rows far apart may share a cache set. */
-    int batch = variant.pace == PREFETCHING ? ROW_BATCH / 2 : ROW_BATCH;
+    int batch = variant.pace == PREFETCHING || variant.adds || variant.formula == GATED
+                    ? ROW_BATCH / 2
+                    : ROW_BATCH;
     if (variant.pace == STREAMING || !NORMKIT_TUNED) batch = 1;
     for (int64_t row = 0; row < tile->rows; row += batch) {
         int64_t end = row + batch < tile->rows ? row + batch : tile->rows;
@@ -117,13 +129,13 @@ INLINE void map_at_pace(const struct tile *tile, enum formula formula, bool by_r
     /* Code size goes to the everyday variants. */
     bool tuned = NORMKIT_TUNED && formula != FROZEN_GRADIENT && (by_row || !crossed);
     if (tuned && tile->stream)
-        map_lines(tile, (struct variant){formula, STREAMING, by_row, crossed});
+        map_lines(tile, (struct variant){formula, STREAMING, by_row, crossed, false});
     else if (!tuned || NORMKIT_WIDE || tile->ahead)
-        map_lines(tile, (struct variant){formula, PREFETCHING, by_row, crossed});
+        map_lines(tile, (struct variant){formula, PREFETCHING, by_row, crossed, false});
     else if (tile->pivoted)
-        map_lines(tile, (struct variant){formula, CACHED, by_row, crossed});
+        map_lines(tile, (struct variant){formula, CACHED, by_row, crossed, false});
     else
-        map_lines(tile, (struct variant){formula, UNPIVOTED, by_row, crossed});
+        map_lines(tile, (struct variant){formula, UNPIVOTED, by_row, crossed, false});
 }
 
 INLINE void map_tile(const struct tile *tile, enum formula formula) {
@@ -137,18 +149,46 @@ INLINE void map_tile(const struct tile *tile, enum formula formula) {
         map_at_pace(tile, formula, false, false);
 }
 
+INLINE void map_with_addend(const struct tile *tile, enum formula formula, bool by_row,
+                            bool crossed) {
+    if (tile->stream)
+        map_lines(tile, (struct variant){formula, STREAMING, by_row, crossed, true});
+    else
+        map_lines(tile, (struct variant){formula, CACHED, by_row, crossed, true});
+}
+
 static void normalize(const struct tile *tile) {
-    if (tile->clamp)
+    if (FUSES && tile->addend.data && tile->by_row)
+        map_with_addend(tile, CLAMPED, true, false);
+    else if (FUSES && tile->addend.data)
+        map_with_addend(tile, CLAMPED, false, false);
+    else if (tile->clamp)
         map_tile(tile, CLAMPED);
     else
         map_tile(tile, NORMALIZED);
 }
 
 static void input_gradient(const struct tile *tile) {
-    if (tile->frozen)
+    if (FUSES && tile->addend.data)
+        map_with_addend(tile, GRADIENT, true, true);
+    else if (tile->frozen)
         map_tile(tile, FROZEN_GRADIENT);
     else
         map_tile(tile, GRADIENT);
+}
+
+INLINE void gate_lines(const struct tile *tile, bool by_row) {
+    if (tile->addend.data)
+        map_lines(tile, (struct variant){GATED, CACHED, by_row, false, true});
+    else
+        map_lines(tile, (struct variant){GATED, CACHED, by_row, false, false});
+}
+
+static void gate(const struct tile *tile) {
+    if (tile->by_row)
+        gate_lines(tile, true);
+    else
+        gate_lines(tile, false);
 }
 
 #endif

@@ -49,14 +49,14 @@ INLINE void overlap_rows(const struct tile *shared, int64_t distance,
 INLINE void overlap_at_pace(const struct tile *tile, int64_t distance, const struct totals *totals,
                             enum formula formula, bool crossed, enum terms terms) {
     if (tile->stream)
-        overlap_rows(tile, distance, totals, (struct variant){formula, STREAMING, true, crossed},
-                     terms);
+        overlap_rows(tile, distance, totals,
+                     (struct variant){formula, STREAMING, true, crossed, false}, terms);
     else if (tile->pivoted)
-        overlap_rows(tile, distance, totals, (struct variant){formula, CACHED, true, crossed},
-                     terms);
+        overlap_rows(tile, distance, totals,
+                     (struct variant){formula, CACHED, true, crossed, false}, terms);
     else
-        overlap_rows(tile, distance, totals, (struct variant){formula, UNPIVOTED, true, crossed},
-                     terms);
+        overlap_rows(tile, distance, totals,
+                     (struct variant){formula, UNPIVOTED, true, crossed, false}, terms);
 }
 
 static void normalize_and_sum(const struct tile *tile, int64_t distance,

@@ -75,6 +75,9 @@ struct tile {
     bool crossed; /* gamma and beta are set. */
     const void *coefficients;
     struct strip x, dy, out;
+    /* If its data is not NULL: the skip where lines are folded, which
+     * is always clamped, or a term of dx where they are crossed rows and not frozen. */
+    struct strip addend;
     struct crossed gamma, beta;
     const uint8_t *mask; /* NULL, or one byte for each element and MAX_LANES to spare. */
 
@@ -115,6 +118,9 @@ struct typed_kernels {
      * on. */
     void (*normalize_and_sum)(const struct tile *tile, int64_t distance,
                               const struct totals *totals);
+    /* Writes dy back through the clamp of folded lines. */
+    void (*gate)(const struct tile *tile);
+    bool fuses; /* There is a `gate`, and tiles may have an addend. */
     elementwise *add;
 
     /* The rest are for f32 and f64 only. */

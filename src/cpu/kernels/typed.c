@@ -77,6 +77,8 @@ const struct typed_kernels TABLE_NAME(NORMKIT_ISA, NORMKIT_UNIT) = {
     .normalize = normalize,
     .input_gradient = FOR_BACKWARD(input_gradient),
     .gradient_and_across = FOR_BACKWARD(gradient_and_across),
+    .gate = FUSES ? FOR_BACKWARD(gate) : NULL,
+    .fuses = FUSES,
     .add = add,
 #if OVERLAPS
     .normalize_and_sum = normalize_and_sum,
