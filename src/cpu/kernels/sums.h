@@ -213,8 +213,9 @@ INLINE void copy_run(struct run *to, const struct run *from, enum terms terms) {
     for (int which = terms == SQUARES ? SECOND : FIRST; which <= SECOND; which++) {
         if (!widens(terms)) to->sums[which] = from->sums[which];
 #if !NORMKIT_WIDE
+        if (!widens(terms)) continue;
 #pragma GCC unroll 4
-        for (int quarter = 0; widens(terms) && quarter < QUARTERS; quarter++)
+        for (int quarter = 0; quarter < QUARTERS; quarter++)
             to->wide[which][quarter] = from->wide[which][quarter];
 #endif
     }
