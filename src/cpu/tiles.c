@@ -4,7 +4,7 @@
 #define FOUR(value) value, value, value, value
 #define ALL_LANES(value) FOUR(FOUR(value)), FOUR(FOUR(value))
 
-enum { RUN_ROWS = COLUMN_RUN_BYTES / sizeof(float) };
+enum { RUN_ROWS = COLUMN_RUN_BYTES / sizeof(float), STREAM_AHEAD_BYTES = 2048 };
 
 /* An absent gamma or beta. */
 static const float narrow_ones[MAX_LANES] = {ALL_LANES(1)};
@@ -43,17 +43,18 @@ static bool is_direct(const struct walk *walk, enum role role, normkit_dtype typ
     return walk->direct & BIT(role) && walk->job->plan->operands[role].dtype == type;
 }
 
-/* Where the pass will soon be, if hardware prefetchers need the help. */
+/* Where the pass will soon be, if hardware prefetchers need the help. Data that fits the last cache
+ * is written faster without it, and fetching a whole panel ahead is slower than not at all. */
 static int64_t bytes_ahead(const struct walk *walk) {
     const struct job *job = walk->job;
     const struct geometry *geometry = &job->geometry;
-    if (geometry->by_row) return job->stream ? 1024 : 0;
+    int64_t in_order = job->stream ? STREAM_AHEAD_BYTES : 0;
+    if (geometry->by_row) return in_order;
     int64_t size = size_of(job->plan->operands[X].dtype);
     int64_t row = step_of(job->plan, &geometry->spaces[ALONG], X) * size * geometry->fold;
     if (walk->needs.sums) return row <= NEAR_ROW_BYTES ? row * RUN_ROWS : 128;
-    /* Parts of rows, in main memory. */
-    bool is_tall = geometry->spaces[ALONG].extent > 4 * RUN_ROWS;
-    return job->stream && is_tall && geometry->kept_panels > 1 ? row * 4 : 0;
+    if (geometry->kept_panels == 1) return in_order;
+    return job->stream && geometry->spaces[ALONG].extent > 4 * RUN_ROWS ? 4 * row : 0;
 }
 
 void normkit_start_walk(struct walk *walk, const struct job *job, const struct segment *segment,
