@@ -3,7 +3,7 @@ BUILD ?= build
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 CMAKE_FLAGS ?=
 
-.PHONY: all test test-large fuzz demo bench test-python clean
+.PHONY: all test test-large fuzz coverage mutants demo bench test-python clean
 
 all:
 	cmake -S . -B $(BUILD) $(CMAKE_FLAGS)
@@ -20,6 +20,12 @@ test-large:
 fuzz:
 	tests/fuzz/run calls -max_total_time=600 $(ARGS)
 	tests/fuzz/run npy -max_total_time=600 $(ARGS)
+
+coverage:
+	JOBS=$(JOBS) tests/coverage $(CMAKE_FLAGS)
+
+mutants:
+	JOBS=$(JOBS) tests/mutants/run $(ARGS)
 
 demo:
 	cmake -S . -B $(BUILD) $(CMAKE_FLAGS)

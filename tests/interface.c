@@ -199,6 +199,11 @@ static void check_merged_sums(void) {
     EXPECT((totals[0].g_xhat_hi + 4) + totals[0].g_xhat_lo == 0x1p-50);
     EXPECT(totals[1].g_hi + totals[1].g_lo == 1024 &&
            totals[1].g_xhat_hi + totals[1].g_xhat_lo == 2048);
+
+    /* Where the high parts cancel, the low parts of both are all that is left. */
+    normkit_sums rest = {1, 0x1p-70, 3, 0x1p-80};
+    normkit_merge_sums(&rest, &(normkit_sums){-1, 0x1p-71, -3, 0x1p-82}, 1);
+    EXPECT(rest.g_hi + rest.g_lo == 0x3p-71 && rest.g_xhat_hi + rest.g_xhat_lo == 0x5p-82);
 }
 
 static void count_tasks(void *pool, int64_t count, normkit_task task, void *work) {
