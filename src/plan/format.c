@@ -46,7 +46,8 @@ static void put_real(struct output *output, double value) {
     for (; value < 99999.95; exponent--) value *= 10;
     for (; value >= 999999.5; exponent++) value /= 10;
     bool plain = exponent >= -4 && exponent <= 5;
-    put_decimal(output, (uint32_t)(value + 0.5), plain ? 5 - exponent : 5);
+    uint32_t digits = (uint32_t)(value + 0.5); // NOLINT(*-incorrect-roundings): it is positive
+    put_decimal(output, digits, plain ? 5 - exponent : 5);
     if (plain) return;
     put_text(output, exponent < 0 ? "e-" : "e+");
     if (exponent > -10 && exponent < 10) put(output, '0');
