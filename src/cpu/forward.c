@@ -56,6 +56,7 @@ static void normalize_fused(struct worker *worker, const struct segment *segment
                        .type = type,
                        .wide = wide});
     use_clamp(&walk);
+    tile->silu = job->plan->op->activation.kind == NORMKIT_SILU;
     while (normkit_next_tile(&walk)) {
         use_coefficients(&walk, worker->z_coefficients, wide);
         normkit_read_crossed(&walk, working_type(wide));
@@ -87,17 +88,23 @@ static void normalize_in_steps(struct worker *worker, const struct segment *segm
     }
 }
 
+static bool normalizes_in_one_kernel(const struct job *job, bool wide) {
+    const struct plan *plan = job->plan;
+    normkit_activation_kind kind = plan->op->activation.kind;
+    bool fuses = can_fuse(job, wide) && !job->geometry.crossed;
+    if (has(plan, MASK)) return false;
+    if (has(plan, SKIP)) return fuses && kind <= NORMKIT_CLAMP;
+    return kind <= NORMKIT_CLAMP || (fuses && kind == NORMKIT_SILU);
+}
+
 static void write_tiles(struct worker *worker, const struct segment *segment, unsigned precision) {
-    const struct plan *plan = worker->job->plan;
     /* Extreme groups are tiled in another way, so the next panel will be measured by itself. */
     if (worker->pass && (precision || segment->groups < segment->panel->groups.count))
         segment->panel->next->summed = false;
-    bool takes_skip = can_fuse(worker->job, precision & WIDE_Z) && !worker->job->geometry.crossed;
-    if (plan->op->activation.kind > NORMKIT_CLAMP || has(plan, MASK) ||
-        (has(plan, SKIP) && !takes_skip))
-        normalize_in_steps(worker, segment, precision & WIDE_Z);
-    else
+    if (normalizes_in_one_kernel(worker->job, precision & WIDE_Z))
         normalize_fused(worker, segment, precision & WIDE_Z);
+    else
+        normalize_in_steps(worker, segment, precision & WIDE_Z);
 }
 
 static void write_segment(const struct job *job, const struct segment *segment,

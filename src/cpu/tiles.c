@@ -86,7 +86,7 @@ void normkit_start_walk(struct walk *walk, const struct job *job, const struct s
     tile->pivoted = segment->panel->pivoted;
     tile->mask = NULL;
     tile->addend = (struct strip){NULL, 0};
-    tile->stream = tile->clamp = false;
+    tile->stream = tile->clamp = tile->silu = false;
     tile->ahead = walk->direct & BIT(X) ? bytes_ahead(walk) : 0;
 }
 

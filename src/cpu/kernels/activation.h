@@ -63,10 +63,7 @@ INLINE reg activation_value(normkit_activation_kind kind, curve c, reg z) {
         return reg_div(m, reg_sub(constant(-2), m));
     }
     case NORMKIT_SIGMOID: return sigmoid(reg_max(constant(DECAY_FIRST), z));
-    case NORMKIT_SILU: {
-        reg x = reg_max(constant(DECAY_FIRST), z);
-        return reg_mul(x, sigmoid(x));
-    }
+    case NORMKIT_SILU: return silu(z);
     case NORMKIT_GELU: {
         reg t = reg_min(constant(GELU_REACH), reg_abs(z));
         reg shortfall = reg_mul(reg_mul(t, scaled_normal_tail(t)), bell(t));

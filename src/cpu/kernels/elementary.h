@@ -75,6 +75,11 @@ INLINE reg sigmoid(reg x) {
     return reg_div(sum, reg_fma(reg_sub(c, e.rest), e.power, sum));
 }
 
+INLINE reg silu(reg z) {
+    reg x = reg_max(constant(DECAY_FIRST), z);
+    return reg_mul(x, sigmoid(x));
+}
+
 /* e^-x - 1, with a small relative error near 0 too. Below -40, x counts as -40. */
 INLINE reg decay_minus_one(reg x) {
     reduced_decay e = reduce_decay(limited(-40, 40, x));

@@ -8,7 +8,7 @@
 /* Fused steps cost code, so other kernels leave them to passes over a buffer. */
 #define FUSES (NORMKIT_TUNED && !NORMKIT_WIDE)
 
-enum formula { NORMALIZED, CLAMPED, GATED, GRADIENT, FROZEN_GRADIENT };
+enum formula { NORMALIZED, CLAMPED, SILU, GATED, GRADIENT, FROZEN_GRADIENT };
 
 /* All give the same bits. PREFETCHING suits any tile, and the others are faster where they apply.
  */
@@ -34,6 +34,7 @@ INLINE vec normalized(const struct tile *tile, struct variant variant, const str
         z = vec_fma(z, line->gain, line->shift);
     if (variant.adds) z = vec_add(z, read_at(tile->addend, at));
     if (variant.formula == NORMALIZED) return z;
+    if (variant.formula == SILU) return (vec){silu(z.low), silu(z.high)};
     reg low = reg_splat((real)tile->low), high = reg_splat((real)tile->high);
     if (variant.formula == CLAMPED) return vec_clamp(z, low, high);
     vec dy = read_at(tile->dy, at);
@@ -91,7 +92,7 @@ INLINE void map_column_lines(const struct tile *tile, struct variant variant, in
     int batch = variant.pace == PREFETCHING || variant.adds || variant.formula == GATED
                     ? ROW_BATCH / 2
                     : ROW_BATCH;
-    if (variant.pace == STREAMING || !NORMKIT_TUNED) batch = 1;
+    if (variant.pace == STREAMING || variant.formula == SILU || !NORMKIT_TUNED) batch = 1;
     for (int64_t row = 0; row < tile->rows; row += batch) {
         int64_t end = row + batch < tile->rows ? row + batch : tile->rows;
         int64_t column = 0;
@@ -149,19 +150,27 @@ INLINE void map_tile(const struct tile *tile, enum formula formula) {
         map_at_pace(tile, formula, false, false);
 }
 
-INLINE void map_with_addend(const struct tile *tile, enum formula formula, bool by_row,
-                            bool crossed) {
+INLINE void map_fused(const struct tile *tile, enum formula formula, bool by_row, bool crossed) {
+    bool adds = formula != SILU;
     if (tile->stream)
-        map_lines(tile, (struct variant){formula, STREAMING, by_row, crossed, true});
+        map_lines(tile, (struct variant){formula, STREAMING, by_row, crossed, adds});
     else
-        map_lines(tile, (struct variant){formula, CACHED, by_row, crossed, true});
+        map_lines(tile, (struct variant){formula, CACHED, by_row, crossed, adds});
+}
+
+INLINE void map_fused_folded(const struct tile *tile, enum formula formula) {
+    if (tile->by_row)
+        map_fused(tile, formula, true, false);
+    else
+        map_fused(tile, formula, false, false);
 }
 
 static void normalize(const struct tile *tile) {
-    if (FUSES && tile->addend.data && tile->by_row)
-        map_with_addend(tile, CLAMPED, true, false);
-    else if (FUSES && tile->addend.data)
-        map_with_addend(tile, CLAMPED, false, false);
+    if (FUSES && tile->addend.data)
+        map_fused_folded(tile, CLAMPED);
+    else if (FUSES && tile->silu)
+        map_fused_folded(tile, SILU);
+
     else if (tile->clamp)
         map_tile(tile, CLAMPED);
     else
@@ -170,7 +179,7 @@ static void normalize(const struct tile *tile) {
 
 static void input_gradient(const struct tile *tile) {
     if (FUSES && tile->addend.data)
-        map_with_addend(tile, GRADIENT, true, true);
+        map_fused(tile, GRADIENT, true, true);
     else if (tile->frozen)
         map_tile(tile, FROZEN_GRADIENT);
     else

@@ -86,6 +86,7 @@ struct tile {
     bool pivoted;  /* Normalizing and backward need PIVOT; otherwise it is 0 for every line. */
     bool frozen;   /* dx does not read x. */
     bool stream;   /* Each row of `out` starts at a multiple of 16, and should bypass the cache. */
+    bool silu;     /* Only for folded lines with no addend. */
     bool clamp;
     double low, high;
     int64_t ahead; /* 0, or the bytes from an element to one that will be wanted soon. */
@@ -120,7 +121,7 @@ struct typed_kernels {
                               const struct totals *totals);
     /* Writes dy back through the clamp of folded lines. */
     void (*gate)(const struct tile *tile);
-    bool fuses; /* There is a `gate`, and tiles may have an addend. */
+    bool fuses; /* There is a `gate`, and tiles may have an addend or SiLU. */
     elementwise *add;
 
     /* The rest are for f32 and f64 only. */

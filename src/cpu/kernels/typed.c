@@ -4,9 +4,7 @@
 #include "cpu/kernels/sums.h"
 #include "plan/features.h"
 
-/* The other types are bound by arithmetic, not by memory. */
-#define OVERLAPS (NORMKIT_TUNED && NORMKIT_STORED == 1)
-#if OVERLAPS
+#if FUSES
 #include "cpu/kernels/overlapped.h"
 #endif
 
@@ -80,7 +78,7 @@ const struct typed_kernels TABLE_NAME(NORMKIT_ISA, NORMKIT_UNIT) = {
     .gate = FUSES ? FOR_BACKWARD(gate) : NULL,
     .fuses = FUSES,
     .add = add,
-#if OVERLAPS
+#if FUSES
     .normalize_and_sum = normalize_and_sum,
 #endif
 
