@@ -49,7 +49,7 @@ static void sum_powers(const struct job *job, const struct segment *segment,
     const struct groups *groups = &segment->panel->groups;
     normkit_dtype working = working_type(is_wide(job));
     struct stage stage;
-    _Alignas(64) double coefficients[(SCALE + 1) * F64_PITCH];
+    _Alignas(64) double coefficients[FORWARD_COEFFICIENTS * F64_PITCH];
     _Alignas(64) double memory[TOTALS_DOUBLES];
 
     struct walk walk;
