@@ -107,7 +107,9 @@ static void size_tile(struct walk *walk) {
         int64_t width = TILE_BYTES / COLUMN_RUN_BYTES;
         lines = least(lines, width);
         int64_t run = walk->capacity / width * geometry->fold;
-        along = least(along, walk->capacity / lines / run * run);
+        /* An f64 adder leaves room for only half a run of f32, which must not vary with `lines`. */
+        bool halved = !walk->needs.wide && walk->job->adder == NORMKIT_F64;
+        along = least(along, halved ? run : walk->capacity / lines / run * run);
     }
     at->lines = least(lines, walk->block_lines - walk->first_line);
 

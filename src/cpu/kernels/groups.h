@@ -62,9 +62,10 @@ static void collapse_sums(double *hi, double *lo, int64_t count, int64_t repeat,
 }
 
 static void collapse(const struct totals *totals, int64_t count, int64_t repeat, int64_t fold) {
-    for (int which = FIRST; repeat * fold > 1 && which <= THIRD && totals->hi[which]; which++)
-        collapse_sums(totals->hi[which], which != THIRD ? totals->lo[which] : NULL, count, repeat,
-                      fold);
+    for (int which = FIRST; repeat * fold > 1 && which <= THIRD; which++)
+        if (totals->hi[which])
+            collapse_sums(totals->hi[which], which != THIRD ? totals->lo[which] : NULL, count,
+                          repeat, fold);
 }
 
 static bool settle(const struct groups *groups, const struct totals *totals, struct trust trust) {
