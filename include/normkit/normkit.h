@@ -55,7 +55,7 @@ typedef int32_t normkit_status;
 enum {
     NORMKIT_OK = 0,
     NORMKIT_INVALID = 1,       /* The arguments are wrong. */
-    NORMKIT_UNSUPPORTED = 2,   /* They make sense, but this library does not offer that. */
+    NORMKIT_UNSUPPORTED = 2,   /* They make sense, but this library or build lacks that. */
     NORMKIT_OUT_OF_MEMORY = 3, /* No workspace was given and none could be allocated. */
     NORMKIT_DEVICE_ERROR = 4,  /* From normkit/cuda.h: the driver or the device failed. */
     NORMKIT_REMOTE_ERROR = 5   /* From normkit/mpi.h: another rank, or the exchange, failed. */
@@ -135,6 +135,8 @@ typedef struct normkit_axes {
     int32_t complement; /* 1: the set is every axis but those listed. Otherwise 0. */
 } normkit_axes;
 
+/* The `count` axes listed; all but those; and the last `count`. With a count of 0, normkit_axes_of
+ * is no axes, so that each element is a group, and normkit_axes_except is all of them. */
 NORMKIT_API normkit_axes normkit_axes_of(int32_t count, const int32_t *axes);
 NORMKIT_API normkit_axes normkit_axes_except(int32_t count, const int32_t *axes);
 NORMKIT_API normkit_axes normkit_last_axes(int32_t count);
@@ -172,6 +174,8 @@ enum {
     NORMKIT_HARD_SWISH = 11
 };
 
+/* Make one with normkit_activation_of, which fills in the defaults. Setting `kind` alone leaves a
+ * and b as they were, and 0 does not mean the default. */
 typedef struct normkit_activation {
     normkit_activation_kind kind;
     int32_t reserved; /* Must be 0. */
@@ -233,7 +237,8 @@ NORMKIT_API normkit_op normkit_l2_norm(void);
 NORMKIT_API normkit_op normkit_over(normkit_op op, normkit_axes axes);
 
 /* The number of groups that `op` makes of `x`, or -1 if `op` or x's shape is wrong. Groups are
- * numbered row-major over the kept axes, axis 1 counting as kept, of extent `groups`, if cut. */
+ * numbered row-major over the kept axes, axis 1 counting as kept, of extent `groups`, if cut. So
+ * group norm makes N * op.groups of them. */
 NORMKIT_API int64_t normkit_group_count(normkit_op op, normkit_view x);
 /* Contiguous views of `data`, shaped as x's parameter axes and as its kept axes. If `op` or x's
  * shape is wrong, their rank is -1, which a verb refuses. */
@@ -287,15 +292,19 @@ typedef struct normkit_statistics {
 /* ---- Context -------------------------------------------------------------------------------- */
 
 /* Calls task(work, i) once for each i < count, in any order and on any threads, and returns when
- * all have returned. Tasks never wait for one another. */
+ * all have returned and their writes are visible. Tasks never wait for one another. A verb may call
+ * it several times or never, always from the calling thread, and `count` may exceed the threads. */
 typedef void (*normkit_task)(void *work, int64_t index);
 typedef void (*normkit_executor)(void *pool, int64_t count, normkit_task task, void *work);
 
 /* How a call runs. A NULL context, or a zero field, asks for the default. No field changes a bit
- * of the result. */
+ * of the result. Calls that run at once may share a context only if it has no workspace and no
+ * message. A workspace must overlap no tensor, and holds nothing between calls. A build with no
+ * heap needs one wherever the verb's query gives more than 0. */
 typedef struct normkit_context {
-    size_t size;        /* sizeof(normkit_context). 0 is refused, with no message. */
-    int32_t threads;    /* The most threads to use. With an executor, how many it has: 64 if 0. */
+    size_t size;     /* sizeof(normkit_context). 0 is refused, with no message. */
+    int32_t threads; /* The most to use, up to normkit_default_threads(). With an executor, how many
+                        it has: 64 if 0. */
     int32_t check_only; /* 1: refuse what the call would refuse, but touch no tensor. Else 0. */
     normkit_executor executor; /* By default OpenMP, or the calling thread where that is absent. */
     void *pool;                /* Passed to the executor. */
@@ -306,7 +315,9 @@ typedef struct normkit_context {
 } normkit_context;
 
 #define NORMKIT_MESSAGE_SIZE 512
-/* A build for a smaller stack defines its own, in its CMake targets and pkg-config file. */
+/* The most stack that a call, or one of its tasks, uses in an optimized build. It is more than musl
+ * gives a thread. A library built with NORMKIT_STACK_KIB uses less, and its CMake targets and
+ * pkg-config file define this to match; defining it yourself changes nothing. */
 #ifndef NORMKIT_STACK_BYTES
 #define NORMKIT_STACK_BYTES (384 * 1024)
 #endif
@@ -323,17 +334,21 @@ typedef struct normkit_context {
  *   - A *statistic* has the shape of x's kept axes, or x's rank with extent 1 along the axes that a
  *     group spans. One that is given or running may also be shared between groups: a scalar, of
  *     extent 1 along kept axes, or shaped as the parameter axes where those are all kept.
- *     Where axis 1 is cut, its extent here is `groups`: (N, G) or (N, G, 1, 1); if G is 1, also
- * (N). Parameters and statistics have any strides and floating-point type. In forward, any input
- * and y may be quantized instead.
+ *     Where axis 1 is cut, its extent here is `groups`: (N, G) or (N, G, 1, 1), and with one group
+ *     also (N).
+ *
+ * Parameters and statistics have any strides and floating-point type. In forward, x, y, residual,
+ * skip, gamma, beta and a given mean, var or rstd may be quantized instead.
  *
  * An output may be exactly the same view as an input where its comment says so. Other overlap is
  * refused where it is cheap to see, and otherwise undefined. docs/layers.md lists every refusal. */
 
 typedef struct normkit_forward_args {
-    size_t size;        /* sizeof(normkit_forward_args) */
-    normkit_view x;     /* Data, of rank 1 or more. */
-    normkit_view y;     /* Data out; may be x, residual or skip. Absent, the call only measures. */
+    size_t size;    /* sizeof(normkit_forward_args) */
+    normkit_view x; /* Data, of rank 1 or more. */
+    /* Data out; may be x, residual or skip. Absent, the call only measures, for `saved` or a
+     * running statistic. */
+    normkit_view y;
     normkit_view gamma; /* Parameter. Absent, the scale is 1. */
     normkit_view beta;  /* Parameter. Absent, the shift is 0. */
 
@@ -341,14 +356,15 @@ typedef struct normkit_forward_args {
     normkit_statistics saved; /* Out: what was measured, or what given moments amount to. */
     /* Statistics, in and out, each optional: updated from what was measured or from given moments.
      * Groups that share one are averaged, leaving out those with no elements. Only a var about a
-     * measured mean gains the factor n / (n - 1). Refused with a given mean, var or rstd. */
+     * measured mean gains the factor n / (n - 1), and not where n is 1. The two must be shared
+     * between the same groups. Refused with a given mean, var or rstd. */
     normkit_view running_mean;
     normkit_view running_var;
 
     /* Data added to x first. The sum is formed in f32 (f64 if either is f64), then rounded to the
      * type of `sum`, else to that of x (f32 if x is quantized). */
     normkit_view residual;
-    /* Data out, floating-point: x + residual, unmasked. May be x or residual. */
+    /* Data out, floating-point: x + residual, unmasked. Needs residual; may be x or residual. */
     normkit_view sum;
     normkit_view skip; /* Data added just before the activation. */
     /* NORMKIT_BOOL, of x's rank with each extent 1 or x's. Where it is false, an element stays out
@@ -373,7 +389,7 @@ typedef struct normkit_backward_args {
     normkit_view dy;     /* Data. */
     /* Data out, the residual's gradient too. Unless accumulated, may be dy or dsum. */
     normkit_view dx;
-    normkit_view gamma;
+    normkit_view gamma;  /* Parameters, as in forward. */
     normkit_view beta;   /* Matters only with an activation. */
     normkit_view dgamma; /* Parameters out. Either may be asked for without its parameter. */
     normkit_view dbeta;
@@ -383,16 +399,17 @@ typedef struct normkit_backward_args {
     normkit_statistics given; /* Constants, as at inference: dx = rstd * gamma * dy. */
     normkit_statistics saved; /* Measured from x. The accuracy bounds need `moments`. */
 
-    normkit_view residual;
-    normkit_view dsum; /* Data: the gradient of the stored `sum`, added to dx, masked or not. */
-    normkit_view skip; /* Matters only with an activation. */
+    normkit_view residual; /* Data, as in forward, unless x is the stored sum. */
+    normkit_view dsum;     /* Data: the gradient of the stored `sum`, added to dx, masked or not. */
+    normkit_view skip;     /* Matters only with an activation. */
     /* Data out: dy back through activation and mask. Unless accumulated, may be dy if dx
      * is not. */
     normkit_view dskip;
-    normkit_view mask;
+    normkit_view mask; /* As in forward. Where it is false, dy is ignored and dx gets only dsum. */
 
-    /* Data, in place of x, for a forward that ran in place. It needs `saved`, where the mean may
-     * be left out, and an operation with no gamma, beta, residual, skip or activation. */
+    /* Data, in place of x, for a forward that ran in place. It needs `saved` unless it is
+     * mean-only, though the mean may be left out, and an operation with no gamma, beta, residual,
+     * skip or activation. */
     normkit_view y;
 
     /* For groups that span several calls, each with the merged saved.moments. First ask each part
@@ -407,9 +424,10 @@ NORMKIT_API normkit_status normkit_forward(normkit_op op, const normkit_forward_
 NORMKIT_API normkit_status normkit_backward(normkit_op op, const normkit_backward_args *args,
                                             const normkit_context *context);
 
-/* Set *bytes to the workspace that the verb needs, which may be 0. It depends on neither the data
- * pointers, which may be NULL, nor the threads or the instruction set. A smaller tensor may need
- * more, so ask for each shape. Only the context's message is used. */
+/* Set *bytes to the workspace that the verb needs, which may be 0. It depends on the operation and
+ * on which views are present, with their types, shapes and strides; a smaller tensor may need more.
+ * It does not depend on the data pointers, which may be NULL, the threads or the instruction set.
+ * It may change between builds and versions. The context serves only for its message. */
 NORMKIT_API normkit_status normkit_forward_workspace(normkit_op op,
                                                      const normkit_forward_args *args,
                                                      size_t *bytes, const normkit_context *context);
@@ -421,13 +439,14 @@ NORMKIT_API normkit_status normkit_backward_workspace(normkit_op op,
 /* ---- Folding -------------------------------------------------------------------------------- */
 
 /* A convolution or linear layer with C output channels, and the inference batch norm after it.
- * All are floating-point, and all but the weights are vectors of length C. */
+ * All are floating-point. weights and folded_weights have one shape, and the rest are vectors of
+ * length C. Only bias, gamma and beta are optional. */
 typedef struct normkit_fold_args {
     size_t size;          /* sizeof(normkit_fold_args) */
     int32_t channel_axis; /* The weights' axis of output channels: 0 for OIHW, -1 for HWIO. */
     int32_t reserved;     /* Must be 0. */
     normkit_view weights;
-    normkit_view bias;           /* Optional, as are gamma and beta. */
+    normkit_view bias;
     normkit_view folded_weights; /* Out: weights * rstd * gamma. May be weights. */
     normkit_view folded_bias;    /* Out: (bias - mean) * rstd * gamma + beta. May be bias. */
     normkit_view gamma;
@@ -435,8 +454,9 @@ typedef struct normkit_fold_args {
     normkit_statistics given; /* mean, with one of var and rstd. */
 } normkit_fold_args;
 
-/* Makes one layer of the two. `op` is the batch norm: it gives eps and the flags, and has no
- * activation. Its axes are not used. Needs no workspace. */
+/* Makes one layer of the two. `op` is the batch norm, with NORMKIT_MEAN_VARIANCE, one group and no
+ * activation. It gives eps, eps_mode and NORMKIT_GAMMA_PLUS_ONE; its axes are not used. Needs no
+ * workspace. */
 NORMKIT_API normkit_status normkit_fold_batch_norm(normkit_op op, const normkit_fold_args *args,
                                                    const normkit_context *context);
 
