@@ -69,6 +69,7 @@ def parse_options() -> argparse.Namespace:
         [case for case in table if any(fnmatchcase(case.name, p) for p in options.patterns)]
         for table in tables
     )
+    options.has_every_case = (options.chosen, options.probes) == tables
     return options
 
 
@@ -116,7 +117,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     method = f"The best of {options.rounds} alternating rounds of medians."
     method += " Held to AVX2, but for ONNX Runtime." if options.avx2 else ""
-    run = report.Run(options.contenders, method, options.avx2)
+    run = report.Run(options.contenders, method, options.avx2, options.has_every_case)
     measure_all(options, run)
     report.write_all(run, options.output)
     for threads in reversed(run.thread_counts):

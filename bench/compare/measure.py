@@ -117,7 +117,8 @@ class Field:
             print(f"{name} failed on {row.case.name}: {error!r}", file=sys.stderr)
             if isinstance(error, BrokenExecutor):
                 self.start_worker(name)
-        row.seconds.pop(name, None)
+        if method != "finish":
+            row.seconds.pop(name, None)
         return None
 
     def measure(self, case: Case, names: list[str]) -> Row:

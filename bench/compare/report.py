@@ -24,6 +24,7 @@ class Run:
     contenders: list[str]
     method: str
     held_to_avx2: bool
+    has_every_case: bool
     versions: dict[str, str] = field(default_factory=dict)
     rows: list[Row] = field(default_factory=list)
     probes: list[Row] = field(default_factory=list)
@@ -82,6 +83,18 @@ def growth(probes: dict[str, Row]) -> dict[str, float]:
     }
 
 
+def gaps_in(run: Run, rows: list[Row]) -> list[str]:
+    """What a verdict would need. A peer that is absent or fails could only flatter normkit."""
+    gaps = [] if run.has_every_case else ["some cases"]
+    for name, label in CONTENDERS.items():
+        faults = [row.case.name for row in rows if row.reasons.get(name, "lacks") != "lacks"]
+        if run.versions.get(name, "missing").startswith("missing"):
+            gaps.append(label)
+        elif faults:
+            gaps.append(f"{label} on {' and '.join(faults)}")
+    return gaps
+
+
 def targets(run: Run, threads: int) -> str:
     rows = run.rows_at(threads)
     speedups = {row.case.name: row.speedup for row in rows if row.speedup}
@@ -92,47 +105,44 @@ def targets(run: Run, threads: int) -> str:
     mean = geometric_mean(speedups.values()) if speedups else None
     worst = min(speedups, key=speedups.__getitem__, default="")
     steepest = max(growths, key=growths.__getitem__, default="")
-    absent = [
-        label
-        for name, label in PEERS.items()
-        if run.versions.get(name, "missing").startswith("missing")
-    ]
-    counted = f"{len(speedups)} cases" + (f", without {', '.join(absent)}" if absent else "")
+    counted = f"{len(speedups)} cases"
     # Where AVX2 is the best that the CPU has, every run holds everyone to it.
     versions = " ".join(run.versions.values()).lower()
     on_avx2 = run.versions["normkit"].endswith("avx2") and (
         run.held_to_avx2 or not re.search("avx512|amx", versions + cpu_field("flags"))
     )
-    return table(
-        [
-            [threads_text(threads), "target", "reached", ""],
-            target("speed-up over the best peer, geometric mean", mean, "at least", 2.0, counted),
-            target("the worst single case", speedups.get(worst), "at least", 0.95, worst),
-            target(
-                "time over the floor from 256 KB up, geometric mean",
-                geometric_mean(floors) if floors else None,
-                "at most",
-                1.4,
-                f"{len(floors)} cases",
-            ),
-            target(
-                "a 1x16 call with its planning, over oneDNN's execute",
-                tiny.ratio("normkit", "onednn") if tiny else None,
-                "at most",
-                0.2,
-                f"{cell(tiny, 'normkit')} and {cell(tiny, 'onednn')} us" if tiny else "",
-            ),
-            target("speed-up on AVX2", mean if on_avx2 else None, "at least", 1.7, counted),
-            target(
-                "time per byte at ten times the size, the worst probe",
-                growths.get(steepest),
-                "at most",
-                1.2,
-                steepest,
-            ),
-        ],
-        text_columns=4,
-    )
+    lines = [
+        [threads_text(threads), "target", "reached", ""],
+        target("speed-up over the best peer, geometric mean", mean, "at least", 2.0, counted),
+        target("the worst single case", speedups.get(worst), "at least", 0.95, worst),
+        target(
+            "time over the floor from 256 KB up, geometric mean",
+            geometric_mean(floors) if floors else None,
+            "at most",
+            1.4,
+            f"{len(floors)} cases",
+        ),
+        target(
+            "a 1x16 call with its planning, over oneDNN's execute",
+            tiny.ratio("normkit", "onednn") if tiny else None,
+            "at most",
+            0.2,
+            f"{cell(tiny, 'normkit')} and {cell(tiny, 'onednn')} us" if tiny else "",
+        ),
+        target("speed-up on AVX2", mean if on_avx2 else None, "at least", 1.7, counted),
+        target(
+            "time per byte at ten times the size, the worst probe",
+            growths.get(steepest),
+            "at most",
+            1.2,
+            steepest,
+        ),
+    ]
+    if gaps := gaps_in(run, rows + list(probes.values())):
+        for line in lines[1:]:
+            line[-1] = line[-1] and "no verdict"
+        return f"{table(lines, text_columns=4)}\n\nThe run lacks {', '.join(gaps)}."
+    return table(lines, text_columns=4)
 
 
 def cpu_field(name: str) -> str:

@@ -41,6 +41,13 @@ const char *contender_version(void) {
     return text;
 }
 
+/* Only `unimplemented` means that oneDNN lacks the case. Any other error must show as a failure. */
+static bool succeeds(dnnl_status_t status) {
+    if (status == dnnl_success || status == dnnl_unimplemented) return status == dnnl_success;
+    fprintf(stderr, "oneDNN returned status %d\n", (int)status);
+    exit(EXIT_FAILURE);
+}
+
 static bool describe_data(call *c) {
     static const dnnl_data_type_t types[] = {[NORMKIT_F32] = dnnl_f32,
                                              [NORMKIT_F64] = dnnl_f64,
@@ -57,8 +64,8 @@ static bool describe_data(call *c) {
     dnnl_dims_t shape = {0}, strides = {0};
     memcpy(shape, x.shape, (size_t)x.rank * sizeof *shape);
     memcpy(strides, x.strides, (size_t)x.rank * sizeof *strides);
-    return dnnl_memory_desc_create_with_strides(&c->data, x.rank, shape, types[x.dtype], strides) ==
-           dnnl_success;
+    return succeeds(
+        dnnl_memory_desc_create_with_strides(&c->data, x.rank, shape, types[x.dtype], strides));
 }
 
 static dnnl_status_t describe_forward(call *c, unsigned flags, const_dnnl_primitive_attr_t attr) {
@@ -103,19 +110,19 @@ static bool describe_activated(call *c, int way) {
     float alpha = relu ? 0 : 1;
     if (way == AS_FLAG)
         return relu && spec->phase == BENCH_INFER &&
-               describe_forward(c, c->flags | dnnl_fuse_norm_relu, NULL) == dnnl_success;
+               succeeds(describe_forward(c, c->flags | dnnl_fuse_norm_relu, NULL));
     if (way == AFTERWARDS)
-        return describe_forward(c, c->flags, NULL) == dnnl_success &&
-               dnnl_eltwise_forward_primitive_desc_create(
+        return succeeds(describe_forward(c, c->flags, NULL)) &&
+               succeeds(dnnl_eltwise_forward_primitive_desc_create(
                    &c->activation.description, c->engine, dnnl_forward_inference, algorithm,
-                   c->data, c->data, alpha, 0, NULL) == dnnl_success;
+                   c->data, c->data, alpha, 0, NULL));
     dnnl_post_ops_t after = NULL;
     dnnl_primitive_attr_t attr = NULL;
-    bool fused = dnnl_post_ops_create(&after) == dnnl_success &&
-                 dnnl_post_ops_append_eltwise(after, algorithm, alpha, 0) == dnnl_success &&
-                 dnnl_primitive_attr_create(&attr) == dnnl_success &&
-                 dnnl_primitive_attr_set_post_ops(attr, after) == dnnl_success &&
-                 describe_forward(c, c->flags, attr) == dnnl_success;
+    bool fused = succeeds(dnnl_post_ops_create(&after)) &&
+                 succeeds(dnnl_post_ops_append_eltwise(after, algorithm, alpha, 0)) &&
+                 succeeds(dnnl_primitive_attr_create(&attr)) &&
+                 succeeds(dnnl_primitive_attr_set_post_ops(attr, after)) &&
+                 succeeds(describe_forward(c, c->flags, attr));
     dnnl_primitive_attr_destroy(attr);
     dnnl_post_ops_destroy(after);
     return fused;
@@ -145,11 +152,12 @@ static bool start(call *c, step *s, bench_tensor source) {
         if (!offered[i].data || !wanted || dnnl_memory_desc_get_size(wanted) == 0) continue;
         dnnl_exec_arg_t *argument = &s->arguments[s->argument_count++];
         argument->arg = offered[i].role;
-        if (dnnl_memory_create(&argument->memory, wanted, c->engine, offered[i].data)) return false;
+        if (!succeeds(dnnl_memory_create(&argument->memory, wanted, c->engine, offered[i].data)))
+            return false;
     }
-    return dnnl_primitive_create(&s->primitive, s->description) == dnnl_success &&
-           dnnl_primitive_execute(s->primitive, c->stream, s->argument_count, s->arguments) ==
-               dnnl_success;
+    return succeeds(dnnl_primitive_create(&s->primitive, s->description)) &&
+           succeeds(
+               dnnl_primitive_execute(s->primitive, c->stream, s->argument_count, s->arguments));
 }
 
 static call *prepare(const bench_problem *problem, int way) {
@@ -163,12 +171,12 @@ static call *prepare(const bench_problem *problem, int way) {
                (problem->tensor[BENCH_BETA].data ? dnnl_use_shift : 0) |
                (spec->phase == BENCH_INFER ? dnnl_use_global_stats : 0) |
                (spec->layer == BENCH_RMS ? dnnl_rms_norm : 0);
-    if (c->mean && c->var && dnnl_engine_create(&c->engine, dnnl_cpu, 0) == dnnl_success &&
-        dnnl_stream_create(&c->stream, c->engine, dnnl_stream_default_flags) == dnnl_success &&
+    if (c->mean && c->var && succeeds(dnnl_engine_create(&c->engine, dnnl_cpu, 0)) &&
+        succeeds(dnnl_stream_create(&c->stream, c->engine, dnnl_stream_default_flags)) &&
         describe_data(c) &&
         (spec->activation ? describe_activated(c, way)
-                          : describe_forward(c, c->flags, NULL) == dnnl_success) &&
-        (spec->phase != BENCH_BACKWARD || describe_backward(c) == dnnl_success) &&
+                          : succeeds(describe_forward(c, c->flags, NULL))) &&
+        (spec->phase != BENCH_BACKWARD || succeeds(describe_backward(c))) &&
         start(c, &c->forward, BENCH_X) && start(c, &c->activation, BENCH_OUTPUT) &&
         start(c, &c->backward, BENCH_X))
         return c;
