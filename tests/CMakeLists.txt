@@ -31,7 +31,7 @@ function(normkit_add_test name)
 endfunction()
 
 foreach(name cross_product schedules hard_inputs reproducible contained tails activations
-             conversions folding wide_layers)
+             conversions folding wide_layers long_sums)
   normkit_add_test(${name} ${instruction_sets})
 endforeach()
 
