@@ -111,9 +111,10 @@ if(NORMKIT_TESTS)
   set(ignored "")
   foreach(directory IN LISTS directories)
     add_subdirectory(${directory})
-    # The other tests call for every feature.
-    if(left_out AND NOT directory MATCHES "abi|options|simd")
+    if(left_out)
+      # All but these call for every feature.
       get_directory_property(tests DIRECTORY ${directory} TESTS)
+      list(FILTER tests EXCLUDE REGEX "^(abi.symbols|options.(format|left_out)|simd_)")
       list(APPEND ignored ${tests})
     endif()
   endforeach()
