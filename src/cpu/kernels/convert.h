@@ -79,22 +79,26 @@ INLINE void quantize(void *restrict to, const double *restrict from, struct form
 /* 16-bit floats pair with f32, and integers with f64. Returns false for any other pair. */
 static bool convert_directly(void *to, struct format to_format, const void *from,
                              struct format from_format, int64_t count) {
-    /* Planning refuses such types, and this lets the compiler drop their code. */
-    if (!is_built(to_format.dtype) || !is_built(from_format.dtype)) return false;
 #define PAIR(source, target) (NORMKIT_##source * 16 + NORMKIT_##target)
     switch (from_format.dtype * 16 + to_format.dtype) {
     case PAIR(F32, F64): widen(to, from, count); return true;
     case PAIR(F64, F32): narrow(to, from, count); return true;
+#if NORMKIT_WITH_F16
     case PAIR(F16, F32): unpack(to, from, NORMKIT_F16, count); return true;
-    case PAIR(BF16, F32): unpack(to, from, NORMKIT_BF16, count); return true;
     case PAIR(F32, F16): pack(to, from, NORMKIT_F16, count); return true;
+#endif
+#if NORMKIT_WITH_BF16
+    case PAIR(BF16, F32): unpack(to, from, NORMKIT_BF16, count); return true;
     case PAIR(F32, BF16): pack(to, from, NORMKIT_BF16, count); return true;
+#endif
+#if NORMKIT_WITH_QUANTIZED
     case PAIR(S8, F64): dequantize(to, from, from_format, NORMKIT_S8, count); return true;
     case PAIR(U8, F64): dequantize(to, from, from_format, NORMKIT_U8, count); return true;
     case PAIR(S16, F64): dequantize(to, from, from_format, NORMKIT_S16, count); return true;
     case PAIR(F64, S8): quantize(to, from, to_format, NORMKIT_S8, count); return true;
     case PAIR(F64, U8): quantize(to, from, to_format, NORMKIT_U8, count); return true;
     case PAIR(F64, S16): quantize(to, from, to_format, NORMKIT_S16, count); return true;
+#endif
     default: return false;
     }
 #undef PAIR

@@ -159,7 +159,7 @@ static void average_gradients(const struct groups *groups, const struct totals *
         double mean = g[i] * share, weighted = g_xhat[i] * weight;
         /* A term that is left out must not bring in an overflow of its own. */
         mean_g[i] = share > least_centered ? mean : 0;
-        mean_g_xhat[i] = (share > 0) & (weight != 0) ? weighted : 0;
+        mean_g_xhat[i] = ((share > 0) & (weight != 0)) ? weighted : 0;
     }
 }
 

@@ -18,7 +18,7 @@ enum {
                                                    : 16,
     /* In neighbouring panels that are joined, which only f32 arithmetic does. Most of a call's
      * stack is arrays of this length. */
-    MAX_JOINED_LINES = NORMKIT_STACK_BYTES >= 384 * 1024 ? 4 * MAX_LINES : MAX_LINES,
+    MAX_JOINED_LINES = NORMKIT_STACK_BYTES / 1024 >= 384 ? 4 * MAX_LINES : MAX_LINES,
     /* Between the arrays of coefficients. Not a power of two, so that those of a line fall in
      * different cache sets. */
     F64_PITCH = (MAX_JOINED_LINES > MAX_LINES ? MAX_JOINED_LINES / 2 : MAX_LINES) + 8,
