@@ -51,8 +51,11 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
     set_property(TEST ${name}.portable APPEND PROPERTY ENVIRONMENT OMP_NUM_THREADS=3)
   endforeach()
 
-  # The static library comes first, so that its calls to the allocator can be wrapped.
-  set_property(TARGET test_allocation PROPERTY LINK_LIBRARIES normkit::static normkit_test_support)
+  # The static library comes first, so that the calls that it makes can be wrapped.
+  normkit_add_test(streaming ${instruction_sets})
+  set_property(TARGET test_allocation test_streaming PROPERTY LINK_LIBRARIES
+    normkit::static normkit_test_cpu_backend)
+  target_link_options(test_streaming PRIVATE LINKER:--wrap=normkit_last_cache_bytes)
   target_link_options(test_allocation PRIVATE
     LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=free)
 

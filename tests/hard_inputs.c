@@ -253,6 +253,30 @@ static void check_input(const hard_input *input, variant v, usage how) {
     fixture_free(f);
 }
 
+static double opposite_in_turn(site *at, const void *settings) {
+    double size =
+        at->group % 2 ? ((const values *)settings)->spread : ((const values *)settings)->center;
+    return at->position % 2 ? -size : size;
+}
+
+/* In every second group dy is 0. In the others it is so small that f32 sums of it, and of its
+ * products with x, are 0 too, though dx is not. */
+static void check_vanishing_dy(variant v) {
+    if (v.dtype != NORMKIT_F32 && v.dtype != NORMKIT_BF16) return;
+    for (int has_gamma = 0; has_gamma < 2; has_gamma++) {
+        scenario s = shaped(v, "vanishing-dy", 6, 40);
+        s.op.eps = 0;
+        for (role r = X; r < ROLES && !has_gamma; r++)
+            if (r == GAMMA || r == BETA || r == DGAMMA || r == DBETA)
+                s.operands[r].dtype = NORMKIT_ABSENT;
+        fixture *f = described(&s);
+        fill_groups(f, X, opposite_in_turn, &(values){v.dtype, 1e-10, 1e-10});
+        fill_groups(f, DY, opposite_in_turn, &(values){v.dtype, 0, 1e-37});
+        check_fixture(&tested_backend, f);
+        fixture_free(f);
+    }
+}
+
 /* ---- Mirrored inputs ------------------------------------------------------------------------ */
 
 /* Pairs at 1 or 2 either side of 64. Every sum of them is exact in any order. */
@@ -390,9 +414,9 @@ static void check_offset_group_norm(void) {
 }
 
 static void check_variant(variant v) {
-    static void (*const checks[])(variant) = {check_mirrored,      check_empty_batch,
-                                              check_groups_of_one, check_odd_strides,
-                                              check_in_place,      check_padded_sequences};
+    static void (*const checks[])(variant) = {
+        check_mirrored, check_empty_batch,      check_groups_of_one, check_odd_strides,
+        check_in_place, check_padded_sequences, check_vanishing_dy};
     for (int i = 0; i < COUNT_OF(inputs); i++) {
         /* The long inputs cost the most, so they go only where the lengths of sums differ. */
         bool is_long = inputs[i].groups * inputs[i].size > 2000;

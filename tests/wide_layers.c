@@ -19,7 +19,7 @@ static const struct {
     {LAYER_OVER_CHANNELS, DENSE, {1, 21, 2100}},
 };
 
-enum variant { PLAIN, INFERENCE, MIXED, EXTREME, EXTREME_AND_FUSED, VARIANTS };
+enum variant { PLAIN, INFERENCE, MIXED, EXTREME, EXTREME_AND_FUSED, WIDE_RESIDUAL, VARIANTS };
 
 static scenario scenario_of(int i, enum variant variant) {
     /* Extremes take the f64 path only from types that compute in f32, and do not fit f16. */
@@ -30,7 +30,10 @@ static scenario scenario_of(int i, enum variant variant) {
     if (shapes[i].kind == GROUP) s.op.groups = s.shape[1] / (s.shape[1] % 3 ? 20 : 3);
     if (variant == INFERENCE) give_statistics(&s);
     s.mixed = variant == MIXED;
-    if (variant >= EXTREME) s.spread = 1e38;
+    if (variant == EXTREME || variant == EXTREME_AND_FUSED) s.spread = 1e38;
+    /* Staging it takes twice the room, which shortens a tile. */
+    if (variant == WIDE_RESIDUAL)
+        s.operands[RESIDUAL] = (operand){.dtype = NORMKIT_F64, .layout = shapes[i].order};
     if (variant == EXTREME_AND_FUSED) {
         s.operands[GAMMA].layout = s.operands[DBETA].layout = SLICED;
         s.operands[BETA].dtype = NORMKIT_F16;
@@ -46,7 +49,7 @@ static void check_layer(scenario s) {
     describe_scenario(&s);
     fixture *alone = fixture_make(&s);
     check_fixture(&tested_backend, alone);
-    const int threads[] = {2, 3, 64};
+    const int threads[] = {2, 5, 64};
     for (int i = 0; i < COUNT_OF(threads); i++) {
         s.threads = threads[i];
         s.shuffled = s.workspace = i > 0;
@@ -65,5 +68,12 @@ int main(int argc, char **argv) {
         for (enum variant variant = PLAIN; variant < VARIANTS; variant++)
             if (i + variant == 0 ? next_case() : next_sampled_case())
                 check_layer(scenario_of(i, variant));
+    /* Here the width of the last tile follows the threads, and the length of its sums must not. */
+    if (next_sampled_case()) {
+        scenario s = training_scenario(BATCH, NORMKIT_F32, DENSE, 2, (const int64_t[]){64, 3856});
+        s.operands[RESIDUAL].dtype = NORMKIT_F64;
+        s.threads = 1;
+        check_layer(s);
+    }
     return finish_tests();
 }
