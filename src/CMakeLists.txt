@@ -35,10 +35,10 @@ endif()
 # Its loops are over a few axes, so vector prologues would only slow small calls.
 target_compile_options(normkit_plan PRIVATE -fno-tree-vectorize)
 normkit_objects(normkit_engine
-  cpu/cells.c cpu/cpu.c cpu/forward.c cpu/geometry.c cpu/machine.c cpu/measure.c
+  cpu/balance.c cpu/cells.c cpu/cpu.c cpu/forward.c cpu/geometry.c cpu/machine.c cpu/measure.c
   cpu/schedule.c cpu/statistics.c cpu/threads.c cpu/tiles.c cpu/totals.c cpu/transfer.c)
 if(NORMKIT_WITH_BACKWARD)
-  target_sources(normkit_engine PRIVATE cpu/backward.c)
+  target_sources(normkit_engine PRIVATE cpu/backward.c cpu/dy.c)
 endif()
 
 # The compiler knows the target even where CMAKE_SYSTEM_PROCESSOR names the host. cpu/machine.c has

@@ -2,37 +2,21 @@
  *
  * With folded parameters the lines' sums are also the terms of dgamma and dbeta. With crossed ones
  * those are summed across the lines instead, while dx is being written. */
-#include "cpu/cells.h"
+#include "cpu/dy.h"
 #include "cpu/passes.h"
 #include "cpu/statistics.h"
 #include "cpu/totals.h"
-#include "plan/operation.h"
 
+/* The `pass` of a worker that sums. */
 struct pass {
-    _Alignas(64) double coefficients[GRADIENT_COEFFICIENTS * F64_PITCH];
+    struct dy_reader reader;
     double memory[TOTALS_DOUBLES];
     struct totals cells;
     const struct totals *groups;
-    enum role source; /* Where dy is read from. */
-    enum role keeper; /* Where it is left once through the activation; DY for nowhere. */
 };
-
-static bool activates(const struct worker *worker) {
-    return worker->job->plan->op->activation.kind != NORMKIT_NO_ACTIVATION &&
-           ((const struct pass *)worker->pass)->source == DY;
-}
 
 static bool owes_dskip(const struct job *job) {
     return has(job->plan, DSKIP) && job->gradient != DSKIP;
-}
-
-enum purpose { SUMMING, SUMMING_IN_F32, WRITING };
-
-/* Whether one kernel takes dy back through the activation. */
-static bool gates(const struct worker *worker, unsigned precision) {
-    const struct job *job = worker->job;
-    return activates(worker) && job->plan->op->activation.kind <= NORMKIT_CLAMP &&
-           !job->geometry.crossed && can_fuse(job, precision & WIDE_GRADIENT);
 }
 
 static uint32_t terms_of_dx(const struct plan *plan) {
@@ -45,92 +29,6 @@ static uint32_t addend_of_dx(const struct job *job, bool wide) {
     bool fits = can_fuse(job, wide) && job->geometry.by_row && job->geometry.crossed &&
                 !job->plan->frozen && !has(job->plan, MASK);
     return fits && !(terms & (terms - 1)) ? terms : 0;
-}
-
-/* Returns the type that the kernels see: the stored one if no step comes before or after them. */
-static normkit_dtype start_walk(struct walk *walk, struct worker *worker,
-                                const struct segment *segment, unsigned precision,
-                                enum purpose purpose) {
-    const struct job *job = worker->job;
-    const struct pass *pass = worker->pass;
-    bool writes = purpose == WRITING, wide = precision & WIDE_GRADIENT;
-    bool gates_into_output = gates(worker, precision) && pass->keeper != DY;
-    bool in_steps =
-        (activates(worker) && !gates_into_output) || has(job->plan, MASK) ||
-        (writes && (owes_dskip(job) || terms_of_dx(job->plan) != addend_of_dx(job, wide)));
-    uint32_t data = BIT(pass->source) | (writes ? BIT(OUT) | BIT(DSUM) : 0) |
-                    (gates_into_output ? BIT(SKIP) | BIT(pass->keeper) : 0);
-    bool native = !wide && !in_steps && purpose != SUMMING_IN_F32 && are_like_value(job, data);
-    normkit_dtype type = native ? job->value_type : working_type(wide);
-    uint32_t roles = data | BIT(job->value) | BIT(GAMMA) | (activates(worker) ? BIT(BETA) : 0);
-    normkit_start_walk(walk, job, segment, &worker->stage,
-                       (struct needs){roles, type, in_steps, wide, !writes});
-    walk->tile.frozen = job->plan->frozen;
-    if (gates(worker, precision)) use_clamp(walk);
-    return type;
-}
-
-/* Both leave the tile's x set, and write its dy back through the activation into `dz`. */
-static void gate_tile(struct worker *worker, struct walk *walk, normkit_dtype type,
-                      struct strip dz) {
-    struct tile *tile = &walk->tile;
-    tile->x = read_value(walk, type);
-    if (has(worker->job->plan, SKIP))
-        tile->addend = normkit_read(walk, SKIP, type, &worker->stage.spare);
-    tile->out = dz;
-    use_coefficients(walk, worker->z_coefficients, false);
-    worker->job->kernels->typed[type]->gate(tile);
-    tile->addend.data = NULL;
-}
-
-static void deactivate_in_steps(struct worker *worker, struct walk *walk, normkit_dtype type,
-                                bool wide_z, struct strip dz) {
-    const struct job *job = worker->job;
-    struct tile *tile = &walk->tile;
-    bool widens_z = type != working_type(wide_z);
-    struct strip z = normkit_preactivation(worker, walk, wide_z);
-    if (widens_z) {
-        convert_array(job, &worker->stage.spare, type, z.data, NORMKIT_F32,
-                      tile->rows * tile->columns);
-        z.data = &worker->stage.spare;
-    }
-    normkit_combine(walk, job->kernels->typed[type]->activate_backward, type, z, type, tile->dy,
-                    dz);
-    if (widens_z) tile->x = read_value(walk, type);
-}
-
-/* Sets the tile's x, its gamma and mask, and dy taken back through the activation and the mask. */
-static void read_tile(struct worker *worker, struct walk *walk, normkit_dtype type,
-                      unsigned precision) {
-    struct stage *stage = &worker->stage;
-    struct tile *tile = &walk->tile;
-    bool wide = precision & WIDE_GRADIENT;
-    const struct pass *pass = worker->pass;
-    struct strip dz = pass->keeper == DY ? strip_of(walk, &stage->dy)
-                                         : normkit_target(walk, pass->keeper, type, &stage->dy);
-    tile->dy = normkit_read(walk, pass->source, type, &stage->dy);
-    if (gates(worker, precision))
-        gate_tile(worker, walk, type, dz);
-    else if (activates(worker))
-        deactivate_in_steps(worker, walk, type, precision & WIDE_Z, dz);
-    else
-        tile->x = read_value(walk, type);
-    if (activates(worker)) tile->dy = dz;
-    normkit_read_mask(walk);
-    if (tile->mask) {
-        apply_mask(walk, type, tile->dy, dz);
-        tile->dy = dz;
-    }
-    if (pass->keeper != DY) normkit_write(walk, pass->keeper, type, dz);
-    normkit_read_crossed(walk, working_type(wide));
-    use_coefficients(walk, pass->coefficients, wide);
-}
-
-static void prepare(struct worker *worker, const struct segment *segment, unsigned precision,
-                    bool with_dx) {
-    if (activates(worker)) normkit_prepare_z(worker, segment, precision);
-    normkit_prepare_gradient(worker, segment, precision, with_dx,
-                             ((struct pass *)worker->pass)->coefficients);
 }
 
 enum quantity { GRADIENT_SUMS, SQUARES_OF_DY };
@@ -147,13 +45,14 @@ static struct totals sum_over_cells(struct worker *worker, const struct segment 
         fill(memory, lines, 0);
     totals.hi[THIRD] = NULL;
 
+    struct needs needs = {.type = quantity == SQUARES_OF_DY ? NORMKIT_F32 : NORMKIT_ABSENT,
+                          .sums = true};
     struct walk walk;
-    normkit_dtype type = start_walk(&walk, worker, segment, precision,
-                                    quantity == GRADIENT_SUMS ? SUMMING : SUMMING_IN_F32);
+    normkit_dtype type = normkit_start_reading(&walk, worker, segment, precision, needs);
     walk.tile.centered = walk.tile.shifted = false;
     while (normkit_next_tile(&walk)) {
         struct totals own = totals_from(totals, walk.first_line);
-        read_tile(worker, &walk, type, precision);
+        normkit_read_tile(worker, &walk, type, precision);
         if (quantity == GRADIENT_SUMS) {
             job->kernels->typed[type]->sum_gradients(&walk.tile, &own);
         } else {
@@ -167,7 +66,7 @@ static struct totals sum_over_cells(struct worker *worker, const struct segment 
 
 static void sum_cells(struct worker *worker, const struct segment *segment, unsigned precision) {
     struct pass *pass = worker->pass;
-    prepare(worker, segment, precision, false);
+    normkit_prepare_reading(worker, segment, precision, false);
     pass->cells = sum_over_cells(worker, segment, precision, GRADIENT_SUMS, pass->memory);
     int64_t cells = segment->groups * worker->group_cells;
     if (precision & WIDE_GRADIENT || worker->job->kernels->common->all_fit_f32(&pass->cells, cells))
@@ -233,8 +132,8 @@ static void sum_gradients(const struct job *job, const struct segment *segment,
     struct pass pass;
     struct worker worker;
     pass.groups = totals;
-    pass.source = DY;
-    pass.keeper = job->gradient;
+    pass.reader.source = DY;
+    pass.reader.keeper = job->gradient;
     worker.job = job;
     worker.pass = &pass;
     normkit_step_through(&worker, segment, (struct stepper){sum_cells, add_cells});
@@ -306,19 +205,22 @@ static void write_dx(struct walk *walk, normkit_dtype type, const struct totals 
 
 static void prepare_outputs(struct worker *worker, const struct segment *segment,
                             unsigned precision) {
-    prepare(worker, segment, precision, true);
+    normkit_prepare_reading(worker, segment, precision, true);
 }
 
 static void write_tiles(struct worker *worker, const struct segment *segment, unsigned precision) {
     const struct job *job = worker->job;
+    bool adds_in_steps = terms_of_dx(job->plan) != addend_of_dx(job, precision & WIDE_GRADIENT);
+    struct needs needs = {.roles = BIT(OUT) | BIT(DSUM),
+                          .staged = owes_dskip(job) || adds_in_steps};
     struct walk walk;
-    normkit_dtype type = start_walk(&walk, worker, segment, precision, WRITING);
+    normkit_dtype type = normkit_start_reading(&walk, worker, segment, precision, needs);
     bool sums_across = job->totals && job->geometry.crossed;
     bool in_one_sweep = sums_across && job->geometry.by_row && !varies_between_lines(job) &&
                         has(job->plan, OUT) && !has(job->plan, MASK) && !job->plan->frozen;
     struct totals totals;
     while (normkit_next_tile(&walk)) {
-        read_tile(worker, &walk, type, precision);
+        normkit_read_tile(worker, &walk, type, precision);
         if (sums_across)
             totals = totals_from(normkit_gradient_totals(job, segment),
                                  outer_offset(job, TOTAL_INDEX, &walk.at) +
@@ -330,12 +232,12 @@ static void write_tiles(struct worker *worker, const struct segment *segment, un
 }
 
 static void write_outputs(const struct job *job, const struct segment *segment) {
-    struct pass pass;
+    struct dy_reader reader;
     struct worker worker;
-    pass.source = job->gradient;
-    pass.keeper = DY;
+    reader.source = job->gradient;
+    reader.keeper = DY;
     worker.job = job;
-    worker.pass = &pass;
+    worker.pass = &reader;
     normkit_step_through(&worker, segment, (struct stepper){prepare_outputs, write_tiles});
 }
 

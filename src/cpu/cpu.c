@@ -1,6 +1,7 @@
 /* Turns a plan into a job: its types, passes, threads and workspace. Then runs it. */
 #include "cpu/cpu.h"
 
+#include "cpu/balance.h"
 #include "cpu/machine.h"
 #include "cpu/passes.h"
 #include "cpu/threads.h"

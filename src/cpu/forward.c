@@ -1,5 +1,6 @@
 /* Forward: store the sum, find the statistics, and normalize. */
 #include "cpu/cells.h"
+#include "cpu/measure.h"
 #include "cpu/passes.h"
 #include "cpu/statistics.h"
 #include "plan/operation.h"

@@ -1,5 +1,5 @@
-/* How the CPU cuts up a plan. It never depends on threads or pointers, and the way that one group
- * is cut depends on neither the direction nor the batch around it.
+/* How the CPU cuts up a plan. Nothing here depends on pointers, and only the panels' width on
+ * threads. How one group is cut depends on neither the direction nor the batch around it.
  *
  * Dims are gathered into *spaces*, each walked by one index:
  *

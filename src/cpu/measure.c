@@ -3,7 +3,8 @@
  * One pass sums x and x^2. That is exact enough unless a group's mean dwarfs its spread, or its
  * squares leave the working range, and the sums themselves show when. Such a group gets a pivot or
  * a scale, and the pass is repeated; the other groups come out as before, bit for bit. */
-#include "cpu/statistics.h"
+#include "cpu/measure.h"
+
 #include "plan/operation.h"
 
 /* A scale, and pivots that each gain at least the working precision, settle within this many. */

@@ -1,6 +1,7 @@
 /* Deals a job's panels and chunks to tasks. */
 #include "cpu/schedule.h"
 
+#include "cpu/balance.h"
 #include "cpu/threads.h"
 #include "plan/rules.h"
 
@@ -9,22 +10,6 @@ enum { PANEL_HEADER = (sizeof(struct panel) + sizeof(double) - 1) / sizeof(doubl
 /* Keeps a group's fields out of one cache set where a panel has a power of two of groups. */
 enum { FIELD_GAP = 8 };
 
-static int64_t band_count(const struct geometry *geometry) {
-    return geometry->shared_panels ? geometry->bands * geometry->own_panels : 0;
-}
-
-/* Parameter totals tie a chunk to its band, whether or not the groups need sums. */
-static bool splits_freely(const struct job *job) {
-    return !job->measures && !job->sums_gradients &&
-           !(job->plan->backward && has(job->plan, TOTAL_INDEX));
-}
-
-/* Panels of one band must take turns, so they never join one wave. */
-static int64_t wave_capacity(const struct geometry *geometry) {
-    if (geometry->bands < geometry->shared_panels) return 1;
-    return least(band_count(geometry), parts_of(MAX_PARTS, geometry->chunks));
-}
-
 static int64_t shared_panel_doubles(const struct job *job) {
     const struct geometry *geometry = &job->geometry;
     return GROUP_FIELDS * (geometry->panel_groups + FIELD_GAP) +
@@ -32,73 +17,8 @@ static int64_t shared_panel_doubles(const struct job *job) {
 }
 
 int64_t normkit_wave_doubles(const struct job *job) {
-    const struct geometry *geometry = &job->geometry;
-    if (geometry->chunks == 1 || splits_freely(job) || band_count(geometry) >= 4 * MAX_PARTS)
-        return 0;
-    return wave_capacity(geometry) * (PANEL_HEADER + shared_panel_doubles(job));
-}
-
-/* The share of the threads' time that `tasks` equal tasks keep busy. */
-static double occupancy(int64_t tasks, int threads) {
-    return (double)tasks / (double)(parts_of(tasks, threads) * threads);
-}
-
-/* Threads with neighbouring columns of the same rows would keep taking each other's cache lines. */
-static bool bands_split_rows(const struct job *job) {
-    const struct geometry *geometry = &job->geometry;
-    return !geometry->by_row && geometry->kept_panels > 1 &&
-           band_count(geometry) < job->threads * geometry->kept_panels;
-}
-
-static bool would_interleave(const struct job *job) {
-    return job->geometry.chunks >= job->threads && bands_split_rows(job);
-}
-
-/* Sharing costs a join for each pass, so it has to be clearly better. */
-bool normkit_shares_panels(const struct job *job) {
-    const struct geometry *geometry = &job->geometry;
-    if (job->threads == 1 || !normkit_wave_doubles(job)) return false;
-    return would_interleave(job) ||
-           0.9 * occupancy(wave_capacity(geometry) * geometry->chunks, job->threads) >
-               occupancy(band_count(geometry), job->threads);
-}
-
-static double best_occupancy(const struct job *job) {
-    const struct geometry *geometry = &job->geometry;
-    int64_t tasks = band_count(geometry);
-    if (splits_freely(job)) tasks *= geometry->chunks;
-    if (normkit_shares_panels(job)) tasks = wave_capacity(geometry) * geometry->chunks;
-    return occupancy(tasks, job->threads);
-}
-
-/* Hardware prefetchers run on past the end of a panel's part of a row, which wastes up to half the
- * memory traffic. So panels are as wide as the threads can afford. */
-static void widen_panels(struct job *job) {
-    double enough = 0.9 * best_occupancy(job);
-    for (int lines = MAX_JOINED_LINES; lines > MAX_LINES; lines /= 2) {
-        normkit_cut_panels(&job->geometry, job->plan, lines);
-        /* The wider a thread's part of a row, the further its prefetcher runs into the next's. */
-        bool collides = bands_split_rows(job) && !would_interleave(job) &&
-                        job->geometry.kept_panels < 2 * job->threads;
-        if (!collides && best_occupancy(job) >= enough) return;
-    }
-    normkit_cut_panels(&job->geometry, job->plan, MAX_LINES);
-}
-
-/* Large panels of rows are cheaper, but a few of them may leave threads idle. */
-static void narrow_panels(struct job *job) {
-    struct geometry *geometry = &job->geometry;
-    for (int halvings = 0; halvings < 2 && geometry->panel_groups > 1 && best_occupancy(job) < 0.85;
-         halvings++)
-        normkit_cut_panels(geometry, job->plan,
-                           (int)(parts_of(geometry->panel_groups, 2) * geometry->inner_step));
-}
-
-void normkit_fit_panels(struct job *job) {
-    const struct geometry *geometry = &job->geometry;
-    if (job->joins_panels) widen_panels(job);
-    if (job->threads > 1 && geometry->by_row && !geometry->kept_shared && geometry->chunks == 1)
-        narrow_panels(job);
+    if (!can_share_panels(job)) return 0;
+    return wave_capacity(&job->geometry) * (PANEL_HEADER + shared_panel_doubles(job));
 }
 
 int64_t normkit_most_wave_doubles(const struct job *job) {
@@ -151,10 +71,10 @@ struct launch {
     wave_pass *pass;
 };
 
-/* The panels share one memory: a panel is done with its totals before the next one's are summed.
+/* Runs the cursor's bands, over the chunks from `first` to `end`. Those are numbered through all
+ * bands, `chunks_per_band` to each, or alike in each if that is 0.
  *
- * Runs the cursor's bands, over the chunks from `first` to `end`. Those are numbered through all
- * bands, `chunks_per_band` to each, or alike in each if that is 0. */
+ * The panels share one memory: a panel is done with its totals before the next one's are summed. */
 static void run_bands(const struct launch *launch, struct cursor cursor, int64_t first, int64_t end,
                       int64_t chunks_per_band) {
     const struct job *job = launch->job;

@@ -27,12 +27,9 @@ void normkit_run_waves(const struct job *job, wave_pass *pass);
 void normkit_sum_chunks(const struct wave *wave, summing_step *step);
 void normkit_write_chunks(const struct wave *wave, writing_step *step);
 
-/* The doubles that waves may need, with any number of threads. */
-int64_t normkit_most_wave_doubles(const struct job *job);
-/* Cuts the panels again to suit the job's threads, where that changes no bits. */
-void normkit_fit_panels(struct job *job);
-/* The doubles that waves of the job's present panels take, and whether its threads need them. */
+/* The doubles that waves of the job's present panels take, if its threads share them. */
 int64_t normkit_wave_doubles(const struct job *job);
-bool normkit_shares_panels(const struct job *job);
+/* The most that they take with any number of threads. */
+int64_t normkit_most_wave_doubles(const struct job *job);
 
 #endif

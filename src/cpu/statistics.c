@@ -1,6 +1,7 @@
 /* Gives each panel of a wave its statistics, measured or read, and saves what is asked for. */
 #include "cpu/statistics.h"
 
+#include "cpu/measure.h"
 #include "cpu/totals.h"
 #include "plan/operation.h"
 #include "plan/rules.h"

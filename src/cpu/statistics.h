@@ -4,17 +4,7 @@
 
 #include "cpu/schedule.h"
 
-/* Sets COUNT, MEAN_HI, MEAN_LO, GROUP_SCALE and SPREAD. */
-void normkit_measure(const struct wave *wave);
-
-/* Totals for measuring a chunk line by line, in `memory` if need be; and their sum into `totals`.
- */
-struct totals normkit_open_lines(const struct job *job, const struct segment *segment,
-                                 const struct totals *totals, double *memory);
-void normkit_close_lines(const struct job *job, const struct segment *segment,
-                         const struct totals *totals, const struct totals *lines);
-
-/* Sets those, with SPREAD as var, and GROUP_RSTD and EXTREME. */
+/* Sets each group's FORWARD_FIELDS and, where they are known, COUNT and SPREAD, which is var. */
 void normkit_find_statistics(const struct wave *wave);
 
 /* Where a panel's groups have their records. */

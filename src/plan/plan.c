@@ -74,7 +74,6 @@ static void list_present(struct arguments *arguments, const void *args, const st
     while (fields[field_count - 1].offset >= *(const size_t *)args) field_count--;
     int count = 0;
     for (const struct field *field = fields; field < fields + field_count; field++) {
-
         const normkit_view *view = (const void *)((const char *)args + field->offset);
         if (view->dtype == NORMKIT_ABSENT) continue;
         arguments->list[count].field = field;
