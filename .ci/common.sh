@@ -52,7 +52,9 @@ cross_flags() {
         -DCMAKE_CROSSCOMPILING_EMULATOR="qemu-$2;-cpu;$3;-L;/usr/$1")
 }
 
-# Prints the block of docs/embedding.md whose opening fence ends with this name.
+manual=(README.md docs/*.md)
+
+# Prints the block of the manual whose opening fence ends with this name.
 example() {
-    sed -n '/^```[a-z]* '"$1"'$/,/^```$/{/^```/!p}' docs/embedding.md | grep .
+    sed -n '/^```[a-z]* '"$1"'$/,/^```$/{/^```/!p}' "${manual[@]}" | grep .
 }

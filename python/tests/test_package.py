@@ -8,6 +8,7 @@ import pytest
 from support import run_python
 
 ROOT = Path(__file__).parents[2]
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 USE = """
 import importlib.metadata, importlib.util, subprocess, sysconfig
@@ -43,7 +44,10 @@ def test_example(path):
     assert run_python(path, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
 
 
-def test_the_examples_in_the_manual():
-    results = doctest.testfile(str(ROOT / "docs/python.md"), module_relative=False)
+@pytest.mark.parametrize(
+    "page", [page for page in MANUAL if "```python" in page.read_text()], ids=lambda p: p.name
+)
+def test_the_examples_in_the_manual(page):
+    results = doctest.testfile(str(page), module_relative=False)
     assert results.attempted > 0
     assert results.failed == 0

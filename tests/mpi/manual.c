@@ -1,4 +1,4 @@
-/* Runs the example of docs/distributed.md, which the build copies into manual.inc. */
+/* Runs the example of docs/distributed.md. */
 #include "world.h"
 
 #include <math.h>
@@ -11,7 +11,7 @@ int main(int argc, char **argv) {
     MPI_Comm comm = MPI_COMM_WORLD;
     if (next_case()) {
         describe_case("the manual's example, on two ranks");
-#include "manual.inc"
+#include "distributed.inc"
         EXPECT(status == NORMKIT_OK);
         EXPECT(fabsf(my_images[0] - (this_rank ? 1.0F : -1.0F)) < 1e-5F);
     }
