@@ -1,4 +1,5 @@
-/* The kernels that write one element for each that they read: y forward, and dx backward. */
+/* The kernels that write one element for each that they read: y forward, and dx or a gated dy
+ * backward. */
 #ifndef NORMKIT_CPU_KERNELS_MAPS_H
 #define NORMKIT_CPU_KERNELS_MAPS_H
 
@@ -170,7 +171,6 @@ static void normalize(const struct tile *tile) {
         map_fused_folded(tile, CLAMPED);
     else if (FUSES && tile->silu)
         map_fused_folded(tile, SILU);
-
     else if (tile->clamp)
         map_tile(tile, CLAMPED);
     else

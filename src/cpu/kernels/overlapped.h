@@ -51,7 +51,7 @@ INLINE void overlap_at_pace(const struct tile *tile, int64_t distance, const str
     if (tile->stream)
         overlap_rows(tile, distance, totals,
                      (struct variant){formula, STREAMING, true, crossed, false}, terms);
-    else if (tile->pivoted || formula != NORMALIZED)
+    else if (tile->pivoted || formula == CLAMPED) /* An activation nearly always has a pivot. */
         overlap_rows(tile, distance, totals,
                      (struct variant){formula, CACHED, true, crossed, false}, terms);
     else

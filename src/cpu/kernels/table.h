@@ -75,8 +75,8 @@ struct tile {
     bool crossed; /* gamma and beta are set. */
     const void *coefficients;
     struct strip x, dy, out;
-    /* If its data is not NULL: the skip where lines are folded, which
-     * is always clamped, or a term of dx where they are crossed rows and not frozen. */
+    /* Absent if its data is NULL. In forward it is the skip of folded lines, and the clamp then
+     * always applies. In backward it is that too for `gate`, or else a term of crossed rows' dx. */
     struct strip addend;
     struct crossed gamma, beta;
     const uint8_t *mask; /* NULL, or one byte for each element and MAX_LANES to spare. */
@@ -93,8 +93,8 @@ struct tile {
 };
 
 /* Three sums for each line. Measuring gives d, d^2 and, with a mask, the count. Backward gives g
- * and g * xhat. A sum that is not wanted may be NULL, and `lo` is unless the first two are kept as
- * compensated pairs. */
+ * and g * xhat. A sum that is not wanted may be NULL, and `lo` is NULL unless the first two are
+ * kept as compensated pairs. */
 enum { FIRST, SECOND, THIRD };
 struct totals {
     double *hi[3];
@@ -109,14 +109,14 @@ typedef void elementwise(const normkit_activation *activation, const void *a, co
 struct typed_kernels {
     void (*sum_powers)(const struct tile *tile, const struct totals *totals);
     void (*sum_gradients)(const struct tile *tile, const struct totals *totals);
-    /* dy and dy * xhat, summed across the lines.  */
+    /* dy and dy * xhat, summed across the lines. */
     void (*sum_across)(const struct tile *tile, const struct totals *totals);
     void (*normalize)(const struct tile *tile);
     void (*input_gradient)(const struct tile *tile);
     /* Both at once, for lines that are rows, with no mask and statistics that are not frozen. */
     void (*gradient_and_across)(const struct tile *tile, const struct totals *totals);
-    /* May be NULL. `normalize` on rows, and unshifted `sum_powers` on the tile `distance` elements
-     * on. */
+    /* NULL unless it `fuses`. `normalize` on rows, and unshifted `sum_powers` on the tile
+     * `distance` elements on. */
     void (*normalize_and_sum)(const struct tile *tile, int64_t distance,
                               const struct totals *totals);
     /* Writes dy back through the clamp of folded lines. */
@@ -181,8 +181,7 @@ static inline bool is_off_center(struct trust trust, double offset, double sprea
     return offset * offset * count > trust.amplification * spread;
 }
 
-/* Whether the f32 products and runs behind these sums stayed well clear of overflow and underflow.
- */
+/* Whether the f32 runs behind these sums stayed well clear of overflow and underflow. */
 static inline bool fits_f32(double g, double g_xhat) {
     double product = fabs(g_xhat), size = fabs(g) + product;
     return (size <= 0x1p80) & (size >= 0x1p-60) & (product >= 0x1p-80);

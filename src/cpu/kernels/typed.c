@@ -56,8 +56,7 @@ static void spread(void *memory, int64_t count, int64_t repeat, int64_t fold) {
     for (int64_t index = count - 1; repeat > 1 && index >= 0; index--) {
         real value = values[index];
         int64_t first = index * repeat, end = first + repeat;
-        /* A whole register may spill into the copies of earlier values, but not onto those values.
-         */
+        /* A register may spill where earlier values' copies will go, but not onto those values. */
         for (; end > first && end - REG_LANES >= index; end -= REG_LANES)
             reg_store(values + end - REG_LANES, reg_splat(value));
         for (; end > first; end--) values[end - 1] = value;
@@ -81,7 +80,6 @@ const struct typed_kernels TABLE_NAME(NORMKIT_ISA, NORMKIT_UNIT) = {
 #if FUSES
     .normalize_and_sum = normalize_and_sum,
 #endif
-
 #if !STORED_16
     .keep = keep,
     .activate = activate_first,
