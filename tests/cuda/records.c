@@ -1,8 +1,7 @@
 /* Either library takes the moments and sums that the other made. */
+#include "records.h"
 #include "fixture.h"
 #include "harness.h"
-
-#include <math.h>
 
 /* Each hands its calls to the two libraries in turn, so passes called apart cross between them. */
 static int calls;
@@ -17,24 +16,9 @@ static normkit_status backward_in_turn(normkit_op op, const normkit_backward_arg
     return (calls++ % 2 ? normkit_backward : tested_backend.backward)(op, args, context);
 }
 
-static void check_moments_serve_rms(void) {
-    describe_case("layer norm's moments in RMS norm");
-    double x[] = {1, 7}, y[2] = {0};
-    normkit_moments moments = {.count = 2, .mean_hi = 4, .squares_hi = 18};
-    normkit_op op = normkit_rms_norm();
-    op.eps = 0;
-    normkit_forward_args args = {.size = sizeof args,
-                                 .x = normkit_vector(x, NORMKIT_F64, 2),
-                                 .y = normkit_vector(y, NORMKIT_F64, 2),
-                                 .given.moments = normkit_moments_view(&moments, 1)};
-    EXPECT(tested_backend.forward(op, &args, &(normkit_context){.size = sizeof(normkit_context)}) ==
-           NORMKIT_OK);
-    EXPECT(fabs(y[0] - 0.2) < 1e-15 && fabs(y[1] - 1.4) < 1e-15);
-}
-
 int main(int argc, char **argv) {
     start_tests(argc, argv);
-    if (next_case()) check_moments_serve_rms();
+    if (next_case()) check_moments_serve_rms(&tested_backend);
     const backend in_turn = {forward_in_turn, backward_in_turn, NULL, NULL};
     const layer kinds[] = {BATCH, INSTANCE, MVN_ACROSS, MEAN_ONLY, LAYER, RMS, L2};
     for (int kind = 0; kind < COUNT_OF(kinds); kind++) {
