@@ -7,7 +7,10 @@
 #ifndef NORMKIT_CUDA_ACTIVATION_CUH
 #define NORMKIT_CUDA_ACTIVATION_CUH
 
+#include "cuda/hardware.cuh"
 #include "cuda/pack.cuh"
+
+#include <float.h>
 
 namespace normkit {
 
@@ -23,6 +26,22 @@ template <class Real> DEVICE Point<Real> logistic(Real z) {
     Real small = exp(-fabs(z));
     Real sum = 1 + small;
     return {(z < 0 ? small : 1) / sum, small / (sum * sum)};
+}
+
+/* The same from the special function unit. The rounding of z log2(e) costs |z| u of a result that
+ * shrinks as e^-|z|, which the bounds allow. */
+DEVICE Point<float> quick_logistic(float z) {
+    constexpr float LOG2_E = 1.44269504088896340736F;
+    float small = quick_exp2(fabsf(z) * -LOG2_E);
+    float large = quick_reciprocal(1 + small);
+    return {z < 0 ? small * large : large, small * large * large};
+}
+
+/* The limits keep infinity from meeting 0. A NaN comes through the gate. */
+DEVICE Point<float> quick_silu(float z) {
+    Point<float> gate = quick_logistic(z);
+    float above = fmaxf(z, -FLT_MAX);
+    return {gate.value * above, fmaf(gate.slope, fminf(above, FLT_MAX), gate.value)};
 }
 
 /* z times a gate. */
@@ -56,12 +75,15 @@ template <class Real> DEVICE Point<Real> hard_swish(Real z) {
     return {z * ((z + 3) / 6), z / 3 + static_cast<Real>(0.5)};
 }
 
-/* Every kind but the clamps. */
+template <class Real> DEVICE Point<Real> leaky_relu(Real z, Real a) {
+    return z <= 0 ? Point<Real>{times(a, z), a} : Point<Real>{z, isnan(z) ? z : 1};
+}
+
+/* Every kind but the clamps and leaky ReLU. */
 template <class Real>
 OUT_OF_LINE Point<Real> curve_at(normkit_activation_kind kind, Real a, Real b, Real z) {
     if (isnan(z)) return {z, z};
     switch (kind) {
-    case NORMKIT_LEAKY_RELU: return z > 0 ? Point<Real>{z, 1} : Point<Real>{times(a, z), a};
     case NORMKIT_ELU: return exponential_unit<Real>(z, a, 1);
     case NORMKIT_SELU: return exponential_unit(z, a * b, b);
     case NORMKIT_TANH: return {tanh(z), 4 * logistic(2 * z).slope};
@@ -76,29 +98,33 @@ OUT_OF_LINE Point<Real> curve_at(normkit_activation_kind kind, Real a, Real b, R
     }
 }
 
-/* The operation's activation, in the kernel's arithmetic. ReLU is a clamp. */
+/* The operation's activation, in the kernel's arithmetic. */
 template <class Real> class Activation {
   public:
-    DEVICE explicit Activation(const normkit_activation &f)
-        : kind_(f.kind), a_(f.kind == NORMKIT_RELU ? 0 : static_cast<Real>(f.a)),
-          b_(f.kind == NORMKIT_RELU ? INFINITY : static_cast<Real>(f.b)) {}
+    DEVICE explicit Activation(const Call &call) : kind_(call.op.activation.kind) {
+        if constexpr (sizeof(Real) == sizeof(double))
+            a_ = call.op.activation.a, b_ = call.op.activation.b;
+        else
+            a_ = call.narrow_a, b_ = call.narrow_b;
+    }
 
     DEVICE bool is_present() const { return kind_ != NORMKIT_NO_ACTIVATION; }
 
     template <int LANES> DEVICE Pack<LANES> of(Pack<LANES> z) const {
         if (!is_present()) return z;
-#pragma unroll
-        for (Real &lane : z.lane)
-            lane = is_clamp() ? clamped(lane) : curve_at(kind_, a_, b_, lane).value;
+        if (is_clamp())
+            for (Real &lane : z.lane) lane = clamped(lane);
+        else
+            for_each_point(z, [&](int lane, Point<Real> point) { z[lane] = point.value; });
         return z;
     }
 
     /* dy f'(z). Where a clamp is flat it is 0, whatever dy holds. */
     template <int LANES> DEVICE Pack<LANES> gradient(const Pack<LANES> &z, Pack<LANES> dy) const {
-#pragma unroll
-        for (int lane = 0; lane < LANES; lane++)
-            dy[lane] = is_clamp() ? clamp_gradient(z[lane], dy[lane])
-                                  : dy[lane] * curve_at(kind_, a_, b_, z[lane]).slope;
+        if (is_clamp())
+            for (int lane = 0; lane < LANES; lane++) dy[lane] = clamp_gradient(z[lane], dy[lane]);
+        else
+            for_each_point(z, [&](int lane, Point<Real> point) { dy[lane] *= point.slope; });
         return dy;
     }
 
@@ -106,7 +132,24 @@ template <class Real> class Activation {
     normkit_activation_kind kind_;
     Real a_, b_;
 
-    DEVICE bool is_clamp() const { return kind_ == NORMKIT_RELU || kind_ == NORMKIT_CLAMP; }
+    /* The curves that most often follow a norm are in line. */
+    template <int LANES, class Visit>
+    DEVICE void for_each_point(const Pack<LANES> &z, Visit visit) const {
+        if constexpr (LANES != 2) {
+            if (kind_ == NORMKIT_SILU) {
+                for (int lane = 0; lane < LANES; lane++) visit(lane, quick_silu(z[lane]));
+                return;
+            }
+        }
+        if (kind_ == NORMKIT_LEAKY_RELU) {
+            for (int lane = 0; lane < LANES; lane++) visit(lane, leaky_relu(z[lane], a_));
+            return;
+        }
+#pragma unroll
+        for (int lane = 0; lane < LANES; lane++) visit(lane, curve_at(kind_, a_, b_, z[lane]));
+    }
+
+    DEVICE bool is_clamp() const { return kind_ == NORMKIT_CLAMP; }
     DEVICE Real clamped(Real z) const { return z < a_ ? a_ : z > b_ ? b_ : z; }
 
     /* An infinite limit is never reached. */

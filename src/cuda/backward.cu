@@ -1,93 +1,107 @@
 /* The backward pass: sum over the cells, write dx, or both from one read of x and dy. */
+#include "cuda/column_sums.cuh"
 #include "cuda/kernels.cuh"
 #include "cuda/sums.cuh"
 
 namespace normkit {
 namespace {
 
-template <int LANES>
-DEVICE void store_gradient(const Call &call, role which, uint32_t accumulate_bit,
-                           const Place &place, Pack<LANES> gradient) {
-    if (call.accumulate & accumulate_bit) gradient = gradient + load<LANES>(call, which, place);
-    store(call, which, place, gradient);
+template <class W>
+DEVICE void store_gradient(const W &worker, role which, uint32_t accumulate_bit,
+                           typename W::Slot slot, Pack<W::LANES> gradient) {
+    if (RARELY(worker.call.accumulate & accumulate_bit))
+        gradient = gradient + worker.load(which, slot);
+    worker.store(which, slot, gradient);
 }
 
-template <class W> DEVICE void write_dx(W &worker, const Terms *block_terms, bool staged) {
+template <class W> DEVICE void write_dx(const W &worker, Walk walk) {
     const Call &call = worker.call;
-    Activation<typename W::Real> activation(call.op.activation);
-    CellTerms<W> terms(worker, block_terms);
-    worker.for_each_run([&] {
-        if (!staged) worker.stage(WITH_DY);
-        worker.for_each_slot([&](int slot) {
-            auto in = elements_at(worker, slot, terms.of_cell);
-            Pack<W::LANES> dz = in.dz(call, activation, worker.dy(slot));
-            if (call.has(DSKIP))
-                store_gradient(call, DSKIP, NORMKIT_ACCUMULATE_DSKIP, in.place, dz);
-            if (!call.has(OUT)) return;
-            Pack<W::LANES> dx = splat<W::LANES>(0);
-            in.for_each_live([&](int lane, const GroupTerms &t) {
-                dx[lane] = dx_of(in.x[lane], in.gamma[lane], dz[lane], call.frozen, t);
-            });
-            if (call.has(DSUM)) dx = dx + load<W::LANES>(call, DSUM, in.place);
-            store_gradient(call, OUT, NORMKIT_ACCUMULATE_DX, in.place, dx);
-        });
+    Cells<W> cells(worker);
+    worker.walk_slots(walk, [&](auto slot) {
+        auto in = cells.elements_at(slot, cells.terms);
+        Pack<W::LANES> dz = cells.dz(slot, in);
+        if (RARELY(call.has(DSKIP)))
+            store_gradient(worker, DSKIP, NORMKIT_ACCUMULATE_DSKIP, slot, dz);
+        if (!call.has(OUT)) return;
+        Pack<W::LANES> dx = only(in.live, in.dx(dz, call.frozen));
+        if (RARELY(call.has(DSUM))) dx = dx + worker.load(DSUM, slot);
+        store_gradient(worker, OUT, NORMKIT_ACCUMULATE_DX, slot, dx);
     });
 }
 
 /* An owner's work once its cell is summed. Returns the sums with gamma. */
-OUT_OF_LINE Sums deliver_sums(const Call &call, BackwardPass pass, Site cell, int64_t part,
-                              Sums sums) {
-    if (pass.parameter_parts) pass.parameter_parts[part] = sums;
-    if (call.has(GAMMA) && !call.weighs_elements) {
-        double one = call.op.flags & NORMKIT_GAMMA_PLUS_ONE ? 1 : 0;
-        sums = sums.times(one + load_scalar(call, GAMMA, cell));
-    }
-    if (pass.group_parts) pass.group_parts[part] = sums;
+template <class W> DEVICE Sums deliver_sums(const W &worker, const BackwardPass &pass, Sums sums) {
+    const Call &call = worker.call;
+    if (pass.parameter_parts) pass.parameter_parts[worker.owned_part()] = sums;
+    sums = sums.times(owned_terms(call).template parameters<typename W::Real>().gamma);
+    if (pass.group_parts) pass.group_parts[worker.owned_part()] = sums;
     if (pass.sums_whole && call.has(PARTIAL_SUMS))
-        record_at<normkit_sums>(call, PARTIAL_SUMS, cell) = sums.stored();
+        record_at<normkit_sums>(call, PARTIAL_SUMS, worker.owned_cell()) = sums.stored();
     return sums;
 }
 
 /* Completes an owner's terms, from the widest sums that there are. */
-OUT_OF_LINE void adopt_sums(const Call &call, const Sums *group_sums, Site cell, Sums sums,
-                            Terms *terms) {
+DEVICE void adopt_sums(const Call &call, const Sums *group_sums, Cell cell, Sums sums) {
     if (group_sums) sums = group_sums[offset_of(call, GROUP, cell)];
     normkit_sums totals =
         call.has(TOTAL_SUMS) ? record_at<normkit_sums>(call, TOTAL_SUMS, cell) : sums.stored();
-    complete_terms(call, read_statistics(call, cell), totals, static_cast<double>(sums.count),
-                   terms);
+    complete_terms(call, totals, static_cast<double>(sums.count), owned_terms(call));
 }
 
-template <int LANES, bool COLUMNS>
-__global__ void __launch_bounds__(BLOCK, 1)
-    backward_kernel(const __grid_constant__ Call call, BackwardPass pass) {
-    using W = Worker<LANES, COLUMNS>;
-    W worker(call);
-    auto *block_terms = shared_at<Terms>(call.tiling.shared.terms);
-    Terms *owned_terms = block_terms + thread_in_block();
+/* A block takes one tile, unless it sums columns. */
+DEVICE uint32_t tile_of(uint32_t round) { return blockIdx.x + round * gridDim.x; }
+DEVICE bool is_last(const Call &call, uint32_t round) {
+    return tile_of(round + 1) >= static_cast<uint32_t>(call.tiling.blocks);
+}
+
+template <class W>
+DEVICE void run_tile(const Call &call, const BackwardPass &pass, uint32_t round,
+                     ColumnTotals<W> &column_totals) {
+    W worker(call, tile_of(round), true);
     bool owner = worker.owns_cell();
-    if (owner) start_terms(call, read_statistics(call, worker.owned_cell()), owned_terms);
+    worker.start();
+    /* The last tile's terms may still be in use. */
+    if (round > 0) __syncthreads();
+    if (owner) {
+        start_gradient_terms(call, read_statistics(call, worker.owned_cell()), owned_terms(call));
+        read_parameters<typename W::Real>(call, worker.owned_cell(), owned_terms(call));
+    }
 
     Sums sums{};
     if (pass.sums) {
         __syncthreads();
-        CellTerms<W> terms(worker, block_terms);
-        sums = sum_cells(worker, call.weighs_elements,
-                         [&](int slot) { return elements_at(worker, slot, terms.of_cell); });
-        if (owner) sums = deliver_sums(call, pass, worker.owned_cell(), worker.owned_part(), sums);
+        Cells<W> cells(worker);
+        sums = sum_cells(worker, cells,
+                         [&](auto slot) { return cells.elements_at(slot, cells.terms); });
+        if (owner) sums = deliver_sums(worker, pass, sums);
     }
-    if (!pass.writes) return;
-    if (owner && !call.frozen)
-        adopt_sums(call, pass.group_sums, worker.owned_cell(), sums, owned_terms);
+    if (owner && pass.writes && !call.frozen)
+        adopt_sums(call, pass.group_sums, worker.owned_cell(), sums);
+    if constexpr (ColumnTotals<W>::POSSIBLE) {
+        if (pass.column_parts) column_totals.take_tile(worker, round, is_last(call, round));
+    }
     __syncthreads();
-    write_dx(worker, block_terms, pass.sums && worker.holds_its_split());
+    if (pass.writes) write_dx(worker, pass.sums ? LATER_WALK : FIRST_WALK);
 }
+
+template <class W>
+__global__ void __launch_bounds__(BLOCK, W::RESIDENT_BLOCKS)
+    backward_kernel(const __grid_constant__ Call call, const __grid_constant__ BackwardPass pass) {
+    ColumnTotals<W> column_totals(call, pass.column_parts);
+    for (uint32_t round = 0;; round++) {
+        run_tile(call, pass, round, column_totals);
+        if (!ColumnTotals<W>::POSSIBLE || is_last(call, round)) return;
+    }
+}
+
+struct BackwardKernels {
+    template <class W> static auto of() { return &backward_kernel<W>; }
+};
 
 } // namespace
 
 cudaError_t launch_backward(const Call &call, BackwardPass pass, cudaStream_t stream) {
-    auto choose = [](auto lanes, auto columns) { return &backward_kernel<lanes(), columns()>; };
-    return launch_pass(choose, call, stream, pass);
+    return launch_pass<BackwardKernels>(call, stream, pass);
 }
 
 } // namespace normkit

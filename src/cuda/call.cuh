@@ -10,11 +10,18 @@
 #define DEVICE __device__ __forceinline__
 /* For rare or costly work, which would otherwise be copied into each lane of each loop. */
 #define OUT_OF_LINE static __device__ __attribute__((noinline, unused))
+#define RARELY(condition) __builtin_expect(!!(condition), 0)
 
 namespace normkit {
 
 /* How an operand lies along a pack. Only an IRREGULAR one lacks a stride for each index. */
 enum Access : int32_t { DENSE, BROADCAST, STRIDED, IRREGULAR };
+
+/* A pack's first element, and how many of its lanes lie within the tensor. */
+struct Place {
+    int64_t index[INDICES];
+    int width;
+};
 
 /* Strides are in bytes. */
 struct Operand {
@@ -23,18 +30,52 @@ struct Operand {
     Access access;
     int64_t index_strides[INDICES];
     int64_t dim_strides[MAX_DIMS];
+
+    /* For any but an irregular operand. */
+    DEVICE int64_t offset_of(const Place &place) const {
+        int64_t offset = 0;
+        for (int index = 0; index < INDICES; index++)
+            offset += place.index[index] * index_strides[index];
+        return offset;
+    }
+};
+
+/* A plain call's strides, modulo 2^32: in packs for data, and in bytes for parameters. A step moves
+ * by `step`, and by `wrap` as well where it starts a new SPAN_OUTER. */
+struct PlainStrides {
+    uint32_t strip_outer, strip_inner, step, wrap;
+};
+
+/* How a plain call's gamma and beta lie, where they vary within a cell. */
+enum ParameterForm : int32_t { HELD_VECTORS, F32_VECTORS, HELD_SCALARS, F32_SCALARS };
+
+/* Divides numbers below 2^31 by multiplying (Granlund and Montgomery). */
+struct Divisor {
+    uint32_t value, multiplier, shift;
+
+    DEVICE uint32_t quotient(uint32_t number) const {
+        return static_cast<uint32_t>(uint64_t{number} * multiplier >> (shift & 63));
+    }
 };
 
 struct Call {
     normkit_op op;
+    float narrow_a, narrow_b; /* The activation's, for f32 arithmetic. ReLU has become a clamp. */
     bool from_y, frozen;
-    bool weighs_elements; /* gamma varies within a cell. */
+    bool parameters_vary; /* gamma or beta does, within a cell. */
+    bool weighs_elements; /* gamma does. */
+    bool plain;           /* See worker.cuh. */
+    bool reversed;        /* The last tiles come first. */
     uint32_t accumulate;
     uint32_t present;
     uint32_t kept_dims;
     int rank;
     int64_t extents[MAX_DIMS];
     Tiling tiling;
+    Divisor by_strip_blocks, by_inner_strips, by_inner_steps;
+    /* In a plain call, all data but x lie alike, as do gamma and beta. */
+    PlainStrides x_strides, data_strides, parameter_strides;
+    ParameterForm parameter_form;
     Operand operands[ROLE_COUNT];
 
     DEVICE bool has(role which) const { return present >> which & 1; }
@@ -64,36 +105,41 @@ DEVICE int64_t offset_of(const Call &call, role which, Site site) {
     return offset_of(call, call.operands[which].dim_strides, site);
 }
 
-DEVICE char *address_of(const Call &call, role which, Site site) {
-    return call.operands[which].data + offset_of(call, which, site);
-}
-
-template <class Record> DEVICE Record &record_at(const Call &call, role which, Site site) {
-    return *reinterpret_cast<Record *>(address_of(call, which, site));
-}
-
-/* A pack's first element, and how many of its lanes lie within the tensor. */
-struct Place {
-    int64_t index[INDICES];
-    int width;
+/* One of the tiling's cells, which is quicker to find than its site. */
+struct Cell {
+    int64_t outer, inner;
 };
 
-/* For any operand but an irregular one. */
-DEVICE int64_t regular_offset(const Operand &operand, const Place &place) {
-    int64_t offset = 0;
-    for (int index = 0; index < INDICES; index++)
-        offset += place.index[index] * operand.index_strides[index];
-    return offset;
+DEVICE Site site_of(const Call &call, Cell cell) {
+    const Tiling &tiling = call.tiling;
+    return {tiling.dims[CELL_OUTER] | tiling.dims[CELL_INNER],
+            cell.outer * tiling.extents[CELL_INNER] + cell.inner};
+}
+
+DEVICE int64_t offset_of(const Call &call, role which, Cell cell) {
+    const Operand &operand = call.operands[which];
+    if (operand.access == IRREGULAR) return offset_of(call, which, site_of(call, cell));
+    return operand.offset_of({{cell.outer, cell.inner, 0, 0}, 1});
+}
+
+/* `Where` is a Site or a Cell, here and elsewhere. */
+template <class Where> DEVICE char *address_of(const Call &call, role which, Where where) {
+    return call.operands[which].data + offset_of(call, which, where);
+}
+
+template <class Record, class Where>
+DEVICE Record &record_at(const Call &call, role which, Where where) {
+    return *reinterpret_cast<Record *>(address_of(call, which, where));
 }
 
 DEVICE int64_t lane_offset(const Call &call, role which, Place place, int lane) {
     const Operand &operand = call.operands[which];
     place.index[CELL_INNER] += call.tiling.columns ? lane : 0;
     place.index[SPAN_INNER] += call.tiling.columns ? 0 : lane;
-    if (operand.access != IRREGULAR) return regular_offset(operand, place);
+    if (operand.access != IRREGULAR) return operand.offset_of(place);
     int64_t offset = 0;
     for (int index = 0; index < INDICES; index++)
-        offset += offset_of(call, which, {call.tiling.dims[index], place.index[index]});
+        offset += offset_of(call, which, Site{call.tiling.dims[index], place.index[index]});
     return offset;
 }
 

@@ -24,7 +24,7 @@ struct Item {
 
 /* A job says what an item's record is, and what becomes of the merged one. */
 template <class Job>
-__global__ void __launch_bounds__(BLOCK, 1)
+__global__ void __launch_bounds__(BLOCK, 2)
     fold_kernel(const __grid_constant__ Call call, const __grid_constant__ Fold fold, Job job) {
     using Record = decltype(job.record_of(call, Item{}));
     int member = thread_in_block() % fold.team;
@@ -32,19 +32,21 @@ __global__ void __launch_bounds__(BLOCK, 1)
                 int64_t{blockIdx.x} * (BLOCK / fold.team) + thread_in_block() / fold.team};
     bool exists = result.number < fold.results;
     Record total{};
+    int64_t first_cell = exists ? offset_of(call, fold.cell_strides, result) : 0;
     for (int64_t item = member; exists && item < fold.items; item += fold.team) {
-        Site within{fold.item_dims, item / fold.splits};
+        Site within{fold.item_dims, item < fold.splits ? 0 : item / fold.splits};
         int64_t cell =
-            offset_of(call, fold.cell_strides, result) + offset_of(call, fold.cell_strides, within);
-        total = merged(
-            total, job.record_of(call, {result, within, cell * fold.splits + item % fold.splits}));
+            first_cell + (within.number ? offset_of(call, fold.cell_strides, within) : 0);
+        int64_t part = (cell - within.number) * fold.splits + item;
+        total = merged(total, job.record_of(call, {result, within, part}));
     }
     total = merged_in_warp(total, 1, fold.team < WARP ? fold.team : WARP);
     if (fold.team > WARP) {
+        int warps = fold.team / WARP;
         Record *of_warp = shared_at<Record>(0) + thread_in_block() / WARP;
         if (member % WARP == 0) *of_warp = total;
         __syncthreads();
-        if (member == 0) total = merged_in_turn(of_warp, fold.team / WARP, 1);
+        total = merged_in_warp(member < warps ? of_warp[member] : Record{}, 1, warps);
     }
     if (exists && member == 0) job.finish(call, result, total);
 }
@@ -68,7 +70,7 @@ struct MomentsJob {
 
 /* The means and vars of the groups that share a running statistic. */
 struct Averages {
-    Pair<double> mean, var;
+    Pair mean, var;
     int64_t count;
 };
 
@@ -85,15 +87,14 @@ struct RunningJob {
     DEVICE Averages record_of(const Call &call, const Item &item) const {
         const char *moments =
             address_of(call, MOMENTS, item.result) + offset_of(call, MOMENTS, item.within);
-        Statistics s = statistics_of(call, *reinterpret_cast<const normkit_moments *>(moments));
+        Statistics s = spread_of(call, *reinterpret_cast<const normkit_moments *>(moments));
         if (s.count == 0) return {};
         if (call.takes_mean() && !(call.op.flags & NORMKIT_BIASED_RUNNING_VAR) && s.count > 1)
             s.var *= s.count / (s.count - 1);
         return {{plain_mean(s) * share, 0}, {plain_var(s) * share, 0}, 1};
     }
 
-    DEVICE double updated(const Call &call, role which, Site site, Pair<double> sum,
-                          int64_t count) const {
+    DEVICE double updated(const Call &call, role which, Site site, Pair sum, int64_t count) const {
         if (!call.has(which)) return 0;
         double momentum = call.op.momentum;
         double measured = pair_value(sum.hi, sum.lo) / (static_cast<double>(count) * share);
@@ -126,6 +127,12 @@ struct GroupSumsJob {
     }
 };
 
+DEVICE void write_gradient(const Call &call, role which, Site site, Pair sum) {
+    uint32_t bit = which == DGAMMA ? NORMKIT_ACCUMULATE_DGAMMA : NORMKIT_ACCUMULATE_DBETA;
+    if (call.accumulate & bit) sum.add(load_scalar(call, which, site));
+    store_scalar(call, which, site, pair_value(sum.hi, sum.lo));
+}
+
 struct GradientsJob {
     const Sums *parts;
     uint32_t roles;
@@ -133,17 +140,45 @@ struct GradientsJob {
     DEVICE Sums record_of(const Call & /*call*/, const Item &item) const {
         return parts[item.part];
     }
-    DEVICE void write(const Call &call, role which, uint32_t accumulate_bit, Site site,
-                      Pair<double> sum) const {
-        if (!(roles & BIT(which))) return;
-        if (call.accumulate & accumulate_bit) sum.add(load_scalar(call, which, site));
-        store_scalar(call, which, site, pair_value(sum.hi, sum.lo));
-    }
     DEVICE void finish(const Call &call, Site site, const Sums &sums) const {
-        write(call, DGAMMA, NORMKIT_ACCUMULATE_DGAMMA, site, sums.g_xhat);
-        write(call, DBETA, NORMKIT_ACCUMULATE_DBETA, site, sums.g);
+        if (roles & BIT(DGAMMA)) write_gradient(call, DGAMMA, site, sums.g_xhat);
+        if (roles & BIT(DBETA)) write_gradient(call, DBETA, site, sums.g);
     }
 };
+
+struct Total {
+    double value;
+};
+
+DEVICE Total merged(Total a, Total b) { return {a.value + b.value}; }
+
+/* Four doubles side by side are one sector of the cache. */
+constexpr int FOLDED_COLUMNS = 4;
+
+/* Adds up each column of `parts`, a table of `rows` for each gradient. See column_sums.cuh. */
+__global__ void __launch_bounds__(BLOCK)
+    columns_kernel(const __grid_constant__ Call call, const double *parts, int rows) {
+    auto width = static_cast<int>(call.tiling.extents[SPAN_INNER]);
+    int table_blocks = (width + FOLDED_COLUMNS - 1) / FOLDED_COLUMNS;
+    int table = static_cast<int>(blockIdx.x) / table_blocks;
+    int column = (static_cast<int>(blockIdx.x) - table * table_blocks) * FOLDED_COLUMNS +
+                 thread_in_block() % FOLDED_COLUMNS;
+    int64_t pitch = call.tiling.steps * call.tiling.lanes;
+    parts += pitch * table * rows + (column < width ? column : 0);
+    Total total{};
+#pragma unroll 8
+    for (int row = thread_in_block() / FOLDED_COLUMNS; row < rows; row += BLOCK / FOLDED_COLUMNS)
+        total.value += parts[row * pitch];
+    total = merged_in_warp(total, FOLDED_COLUMNS, WARP);
+    Total *of_warps = shared_at<Total>(0) + thread_in_block() % WARP;
+    if (thread_in_block() % WARP < FOLDED_COLUMNS)
+        of_warps[thread_in_block() / WARP * FOLDED_COLUMNS] = total;
+    __syncthreads();
+    if (thread_in_block() >= FOLDED_COLUMNS || column >= width) return;
+    total = merged_in_turn(of_warps, BLOCK / WARP, FOLDED_COLUMNS);
+    write_gradient(call, table == 0 && call.has(DGAMMA) ? DGAMMA : DBETA,
+                   {call.tiling.dims[SPAN_INNER], column}, {total.value, 0});
+}
 
 DEVICE int64_t thread_in_grid() { return int64_t{blockIdx.x} * BLOCK + thread_in_block(); }
 int64_t blocks_for(int64_t threads) { return (threads + BLOCK - 1) / BLOCK; }
@@ -151,8 +186,7 @@ int64_t blocks_for(int64_t threads) { return (threads + BLOCK - 1) / BLOCK; }
 __global__ void __launch_bounds__(BLOCK, 1)
     terms_kernel(const __grid_constant__ Call call, Terms *terms, int64_t groups) {
     Site group{call.kept_dims, thread_in_grid()};
-    if (group.number < groups)
-        start_terms(call, read_statistics(call, group), terms + group.number);
+    if (group.number < groups) start_terms(call, read_statistics(call, group), terms[group.number]);
 }
 
 template <class Record>
@@ -183,6 +217,14 @@ cudaError_t fold_group_sums(const Call &call, const Fold &fold, const Sums *part
 cudaError_t fold_gradients(const Call &call, const Fold &fold, const Sums *parts, uint32_t roles,
                            cudaStream_t stream) {
     return launch_fold(call, fold, GradientsJob{parts, roles}, stream);
+}
+
+cudaError_t fold_columns(const Call &call, const double *parts, cudaStream_t stream) {
+    constexpr int SHARED_BYTES = BLOCK / WARP * FOLDED_COLUMNS * sizeof(Total);
+    const ColumnSums &sums = call.tiling.column_sums;
+    int64_t width = call.tiling.extents[SPAN_INNER];
+    int64_t blocks = sums.tables * ((width + FOLDED_COLUMNS - 1) / FOLDED_COLUMNS);
+    return launch(columns_kernel, blocks, SHARED_BYTES, stream, call, parts, sums.rows);
 }
 
 cudaError_t tabulate_terms(const Call &call, Terms *terms, int64_t groups, cudaStream_t stream) {

@@ -1,8 +1,8 @@
-/* The formulas for one element, forward and backward.
+/* The formulas for one pack, forward and backward.
  *
- * In f32 each is tried quickly, and checked for anything that overflowed or came near the
- * subnormals. Only an element that fails goes through f64, out of line. The choice depends on that
- * element and its group alone, so backward finds forward's pre-activation bit for bit. */
+ * In f32 each is tried quickly, and the pack is checked for anything that overflowed or came near
+ * the subnormals. Only an element that fails goes through f64. The choice depends on
+ * that element and its group alone, so backward finds forward's pre-activation bit for bit. */
 #ifndef NORMKIT_CUDA_FORMULAS_CUH
 #define NORMKIT_CUDA_FORMULAS_CUH
 
@@ -28,24 +28,43 @@ DEVICE double dx_of(double x, double gamma, double dz, bool frozen, const Terms 
 
 /* ---- In f32 --------------------------------------------------------------------------------- */
 
-/* a * b, or NaN if it is not 0 and lies below `least`, where further products could underflow. */
-DEVICE float product_above(float least, float a, float b) {
-    float product = a * b;
-    return fabsf(product) < least && a != 0 && b != 0 ? NAN : product;
+/* Products below these could underflow in further ones. */
+constexpr float LEAST_XHAT = 0x1p-40F, LEAST_G = 0x1p-80F;
+
+/* Puts NaN in each lane that lies below `least`, unless is_zero(lane) says that it is exactly 0. */
+template <int LANES, class IsZero>
+DEVICE Pack<LANES> screened(float least, Pack<LANES> pack, IsZero is_zero) {
+    float smallest = fabsf(pack[0]);
+    for (int lane = 1; lane < LANES; lane++) smallest = fminf(smallest, fabsf(pack[lane]));
+    if (RARELY(smallest < least)) {
+        for (int lane = 0; lane < LANES; lane++)
+            if (fabsf(pack[lane]) < least && !is_zero(lane)) pack[lane] = NAN;
+    }
+    return pack;
 }
 
-DEVICE float quick_xhat(float x, const QuickTerms &q) {
-    return product_above(0x1p-40F, (x - q.mean_hi) - q.mean_lo, q.rstd);
+template <int LANES> DEVICE Pack<LANES> quick_g(const Pack<LANES> &gamma, const Pack<LANES> &dz) {
+    return screened(LEAST_G, gamma * dz,
+                    [&](int lane) { return gamma[lane] == 0 || dz[lane] == 0; });
 }
 
-DEVICE float quick_g(float gamma, float dz) { return product_above(0x1p-80F, gamma, dz); }
-
-OUT_OF_LINE float careful_affine(float x, float gamma, float beta, const Terms *t) {
-    return static_cast<float>(affine(x, gamma, beta, *t));
+/* NaN if any lane is. */
+template <int LANES> DEVICE float magnitude(const Pack<LANES> &pack) {
+    float sum = fabsf(pack[0]);
+    for (int lane = 1; lane < LANES; lane++) sum += fabsf(pack[lane]);
+    return sum;
 }
 
-OUT_OF_LINE float careful_dx(float x, float gamma, float dz, bool frozen, const Terms *t) {
-    return static_cast<float>(dx_of(x, gamma, dz, frozen, *t));
+/* Replaces each lane that is not finite by careful(lane). */
+template <int LANES, class Careful>
+DEVICE Pack<LANES> mended(Pack<LANES> pack, uint32_t live, Careful careful) {
+    if (RARELY(!(magnitude(pack) <= FLT_MAX))) {
+#pragma unroll
+        for (int lane = 0; lane < LANES; lane++)
+            if (live >> lane & 1 && !(fabsf(pack[lane]) <= FLT_MAX))
+                pack[lane] = static_cast<float>(careful(lane));
+    }
+    return pack;
 }
 
 /* A group's terms as a thread keeps them: the quick ones in registers, the rest in memory. */
@@ -56,80 +75,144 @@ struct GroupTerms {
 
 DEVICE GroupTerms terms_at(const Terms *terms) { return {terms->quick, terms}; }
 
-DEVICE double affine(double x, double gamma, double beta, const GroupTerms &t) {
-    return affine(x, gamma, beta, *t.all);
-}
-
-DEVICE float affine(float x, float gamma, float beta, const GroupTerms &t) {
-    float z = fmaf(quick_xhat(x, t.quick), gamma, beta);
-    return fabsf(z) <= FLT_MAX ? z : careful_affine(x, gamma, beta, t.all);
-}
-
-DEVICE double dx_of(double x, double gamma, double dz, bool frozen, const GroupTerms &t) {
-    return dx_of(x, gamma, dz, frozen, *t.all);
-}
-
-DEVICE float dx_of(float x, float gamma, float dz, bool frozen, const GroupTerms &t) {
-    const QuickTerms &q = t.quick;
-    float g = quick_g(gamma, dz);
-    float dx = (frozen ? g : fmaf(-quick_xhat(x, q), q.slope, g - q.mean_g)) * q.gain;
-    return fabsf(dx) <= FLT_MAX ? dx : careful_dx(x, gamma, dz, frozen, t.all);
-}
-
 /* ---- Packs ---------------------------------------------------------------------------------- */
 
-/* 1 + gamma is rounded once, here, for forward and backward alike. */
-template <int LANES> DEVICE Pack<LANES> load_gamma(const Call &call, const Place &place) {
-    if (!call.has(GAMMA)) return splat<LANES>(1);
-    Pack<LANES> gamma = load<LANES>(call, GAMMA, place);
-    return call.op.flags & NORMKIT_GAMMA_PLUS_ONE ? gamma + splat<LANES>(1) : gamma;
-}
-
-/* One pack's inputs. Lane i has the terms i % GROUPS. */
+/* One pack's inputs. Lane i has the terms i % GROUPS. Lanes that are not live give anything. */
 template <int LANES, int GROUPS> struct Elements {
-    Place place;
     uint32_t live;
     Pack<LANES> x, gamma;
     const GroupTerms (&terms)[GROUPS];
 
-    /* Calls visit(lane, terms) for each live lane. */
-    template <class Visit> DEVICE void for_each_live(Visit visit) const {
-#pragma unroll
+    DEVICE const QuickTerms &quick(int lane) const { return terms[lane % GROUPS].quick; }
+    DEVICE const Terms *all(int lane) const { return terms[lane % GROUPS].all; }
+
+    DEVICE Pack<LANES> quick_xhat() const {
+        Pack<LANES> xhat;
         for (int lane = 0; lane < LANES; lane++)
-            if (live >> lane & 1) visit(lane, terms[lane % GROUPS]);
-    }
-
-    DEVICE Pack<LANES> pre_activation(const Call &call) const {
-        Pack<LANES> z = call.has(BETA) ? load<LANES>(call, BETA, place) : splat<LANES>(0);
-        for_each_live([&](int lane, const GroupTerms &t) {
-            z[lane] = affine(x[lane], gamma[lane], z[lane], t);
+            xhat[lane] = fmaf(x[lane] - quick(lane).mean_hi, quick(lane).rstd, quick(lane).shift);
+        return screened(LEAST_XHAT, xhat, [&](int lane) {
+            return x[lane] == quick(lane).mean_hi && quick(lane).shift == 0;
         });
-        return call.has(SKIP) ? z + load<LANES>(call, SKIP, place) : z;
     }
 
-    /* dy, taken back through the activation and the mask. */
-    DEVICE Pack<LANES> dz(const Call &call, const Activation<RealOf<LANES>> &activation,
-                          Pack<LANES> dy) const {
-        if (activation.is_present()) dy = activation.gradient(pre_activation(call), dy);
-        return only(live, dy);
+    DEVICE Pack<LANES> affine_with(const Pack<LANES> &beta) const {
+        Pack<LANES> z;
+        if constexpr (LANES == 2) {
+            for (int lane = 0; lane < LANES; lane++)
+                z[lane] = affine(x[lane], gamma[lane], beta[lane], *all(lane));
+            return z;
+        } else {
+            z = quick_xhat();
+            for (int lane = 0; lane < LANES; lane++)
+                z[lane] = fmaf(z[lane], gamma[lane], beta[lane]);
+            return mended(z, live, [&](int lane) {
+                return affine(x[lane], gamma[lane], beta[lane], *all(lane));
+            });
+        }
+    }
+
+    DEVICE Pack<LANES> dx(const Pack<LANES> &dz, bool frozen) const {
+        Pack<LANES> dx;
+        if constexpr (LANES == 2) {
+            for (int lane = 0; lane < LANES; lane++)
+                dx[lane] = dx_of(x[lane], gamma[lane], dz[lane], frozen, *all(lane));
+            return dx;
+        } else {
+            dx = quick_g(gamma, dz);
+            if (!frozen) {
+                Pack<LANES> xhat = quick_xhat();
+                for (int lane = 0; lane < LANES; lane++)
+                    dx[lane] = fmaf(-xhat[lane], quick(lane).slope, dx[lane] - quick(lane).mean_g);
+            }
+            for (int lane = 0; lane < LANES; lane++) dx[lane] *= quick(lane).gain;
+            return mended(dx, live, [&](int lane) {
+                return dx_of(x[lane], gamma[lane], dz[lane], frozen, *all(lane));
+            });
+        }
     }
 };
 
-template <class W, int GROUPS>
-DEVICE Elements<W::LANES, GROUPS> elements_at(const W &worker, int slot,
-                                              const GroupTerms (&terms)[GROUPS]) {
-    Place place = worker.place(slot);
-    return {place, worker.live(slot), worker.x(slot), load_gamma<W::LANES>(worker.call, place),
-            terms};
-}
+struct LaneInputs {
+    float x, gamma, beta, skip, dy;
+    const Terms *terms;
+};
 
-/* The terms of a worker's cells, once their owners have put them in shared memory. */
-template <class W> struct CellTerms {
-    GroupTerms of_cell[W::CELLS];
+/* A worker's cells, once their owners have put the terms in shared memory. */
+template <class W> class Cells {
+  public:
+    using Real = typename W::Real;
+    using Slot = typename W::Slot;
+    using Values = Pack<W::LANES>;
 
-    DEVICE CellTerms(const W &worker, const Terms *block_terms) {
-        for (int cell = 0; cell < W::CELLS; cell++)
-            of_cell[cell] = terms_at(block_terms + worker.first_cell() + cell);
+    GroupTerms terms[W::CELLS];
+
+    DEVICE explicit Cells(const W &worker)
+        : worker_(worker), call_(worker.call), activation_(call_),
+          first_(shared_at<Terms>(call_.tiling.shared.terms) + worker.first_cell()) {
+        for (int cell = 0; cell < W::CELLS; cell++) terms[cell] = terms_at(first_ + cell);
+        for (int lane = 0; lane < W::LANES; lane++) gamma_[lane] = parameters(lane).gamma;
+    }
+
+    /* `groups` are the cells' own terms, unless the cells cut across groups. */
+    template <int GROUPS>
+    DEVICE Elements<W::LANES, GROUPS> elements_at(Slot slot, const GroupTerms (&groups)[GROUPS]) {
+        if (call_.weighs_elements) {
+            gamma_ = worker_.load_parameter(GAMMA, slot);
+            if (RARELY(call_.op.flags & NORMKIT_GAMMA_PLUS_ONE))
+                gamma_ = gamma_ + splat<W::LANES>(1);
+        }
+        return {worker_.live(slot.held), worker_.x(slot.held), gamma_, groups};
+    }
+
+    /* Forward keeps these in registers, where backward has no room for them. */
+    DEVICE Values betas() const {
+        Values beta;
+        for (int lane = 0; lane < W::LANES; lane++) beta[lane] = parameters(lane).beta;
+        return beta;
+    }
+
+    template <class In> DEVICE Values y(Slot slot, const In &in, Values &beta) {
+        return only(in.live, activation_.of(pre_activation(slot, in, beta)));
+    }
+
+    /* dy, taken back through the activation and the mask. */
+    template <class In> DEVICE Values dz(Slot slot, const In &in) {
+        if (!activation_.is_present()) return only(in.live, worker_.dy(slot.held));
+        Values beta = betas(), z = pre_activation(slot, in, beta);
+        return only(in.live, activation_.gradient(z, worker_.dy(slot.held)));
+    }
+
+    /* For a pass that has no registers to spare. */
+    template <class In> DEVICE LaneInputs lane_inputs(Slot slot, const In &in, int lane) const {
+        uint32_t bit = opaque(1U << lane);
+        LaneInputs one{picked(bit, in.x), picked(bit, in.gamma), 0, 0, 0, nullptr};
+#pragma unroll
+        for (int i = 0; i < W::LANES; i++) one.terms = bit >> i & 1 ? in.all(i) : one.terms;
+        one.beta =
+            loads_beta() ? picked(bit, worker_.load_parameter(BETA, slot)) : parameters(lane).beta;
+        if (call_.has(SKIP)) one.skip = picked(bit, worker_.load(SKIP, slot));
+        one.dy = picked(bit, worker_.dy(slot.held));
+        return one;
+    }
+
+  private:
+    const W &worker_;
+    const Call &call_;
+    Activation<Real> activation_;
+    Terms *first_;
+    Values gamma_;
+
+    DEVICE bool loads_beta() const { return call_.parameters_vary && call_.has(BETA); }
+
+    DEVICE const Parameters<Real> &parameters(int lane) const {
+        return first_[lane % W::CELLS].template parameters<Real>();
+    }
+
+    template <class In> DEVICE Values pre_activation(Slot slot, const In &in, Values &beta) {
+        if (loads_beta()) beta = worker_.load_parameter(BETA, slot);
+        Values z = in.affine_with(beta);
+        if (RARELY(call_.has(SKIP))) z = z + worker_.load(SKIP, slot);
+        return z;
     }
 };
 

@@ -1,67 +1,63 @@
 /* The forward pass: measure the cells, write y, or both from one read of x. */
 #include "cuda/formulas.cuh"
 #include "cuda/kernels.cuh"
-#include "cuda/tally.cuh"
+#include "cuda/measure.cuh"
 
 namespace normkit {
 namespace {
 
-/* Returns each owner its cell's tally. */
-template <class W> DEVICE Tally<typename W::Real> measure_cells(W &worker, uint32_t staging) {
-    Tally<typename W::Real> tallies[W::CELLS] = {};
-    worker.for_each_run([&] {
-        worker.stage(staging);
-        measure_run(worker, tallies);
-    });
-    return worker.merge_for_owner(tallies);
-}
-
-template <class W> DEVICE void write_y(W &worker, const Terms *block_terms, bool staged) {
+/* `sum` may overwrite x, so it is stored only once x has been read for the last time. */
+template <class W> DEVICE void write_y(const W &worker, Walk walk) {
     const Call &call = worker.call;
-    Activation<typename W::Real> activation(call.op.activation);
-    CellTerms<W> terms(worker, block_terms);
-    worker.for_each_run([&] {
-        if (!staged) worker.stage(STORING_SUM);
-        if (!call.has(OUT)) return;
-        worker.for_each_slot([&](int slot) {
-            auto in = elements_at(worker, slot, terms.of_cell);
-            store(call, OUT, in.place, only(in.live, activation.of(in.pre_activation(call))));
-        });
+    Cells<W> cells(worker);
+    Pack<W::LANES> beta = cells.betas();
+    worker.walk(walk, [&](auto run) {
+        if (call.has(OUT))
+            worker.for_each_slot(run, [&](auto slot) {
+                worker.store(OUT, slot, cells.y(slot, cells.elements_at(slot, cells.terms), beta));
+            });
+        if (call.has(SUM))
+            worker.for_each_slot(run,
+                                 [&](auto slot) { worker.store(SUM, slot, worker.x(slot.held)); });
     });
 }
 
-template <int LANES, bool COLUMNS>
-__global__ void __launch_bounds__(BLOCK, 1)
+template <class W>
+__global__ void __launch_bounds__(BLOCK, W::RESIDENT_BLOCKS)
     forward_kernel(const __grid_constant__ Call call, ForwardPass pass) {
-    Worker<LANES, COLUMNS> worker(call);
-    auto *block_terms = shared_at<Terms>(call.tiling.shared.terms);
-    Terms *owned_terms = block_terms + thread_in_block();
-    /* `sum` may overwrite x, so it is stored only by the last staging. */
-    bool stages_once = pass.measures && pass.writes && worker.holds_its_split();
+    W worker(call, blockIdx.x, false);
+    bool owner = worker.owns_cell();
+    worker.start();
+    if (owner && pass.writes)
+        read_parameters<typename W::Real>(call, worker.owned_cell(), owned_terms(call));
 
+    Statistics statistics{};
     if (pass.measures) {
-        auto tally = measure_cells(worker, stages_once ? STORING_SUM : X_ALONE);
-        if (worker.owns_cell()) {
-            normkit_moments moments = moments_of(tally);
+        auto record = measure_cells(worker);
+        if (owner) {
+            normkit_moments moments = moments_of(record);
             if (pass.parts)
                 pass.parts[worker.owned_part()] = moments;
             else
-                save_statistics(call, worker.owned_cell(), moments);
-            if (pass.writes) start_terms(call, statistics_of(call, moments), owned_terms);
+                statistics = save_statistics(call, worker.owned_cell(), moments);
         }
-    } else if (worker.owns_cell()) {
-        start_terms(call, read_statistics(call, worker.owned_cell()), owned_terms);
+    } else if (owner) {
+        statistics = read_statistics(call, worker.owned_cell());
     }
     if (!pass.writes) return;
+    if (owner) start_terms(call, statistics, owned_terms(call));
     __syncthreads();
-    write_y(worker, block_terms, stages_once);
+    write_y(worker, pass.measures ? LATER_WALK : FIRST_WALK);
 }
+
+struct ForwardKernels {
+    template <class W> static auto of() { return &forward_kernel<W>; }
+};
 
 } // namespace
 
 cudaError_t launch_forward(const Call &call, ForwardPass pass, cudaStream_t stream) {
-    auto choose = [](auto lanes, auto columns) { return &forward_kernel<lanes(), columns()>; };
-    return launch_pass(choose, call, stream, pass);
+    return launch_pass<ForwardKernels>(call, stream, pass);
 }
 
 } // namespace normkit

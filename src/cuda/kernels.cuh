@@ -2,9 +2,7 @@
 #ifndef NORMKIT_CUDA_KERNELS_CUH
 #define NORMKIT_CUDA_KERNELS_CUH
 
-#include "cuda/call.cuh"
-
-#include <type_traits>
+#include "cuda/worker.cuh"
 
 namespace normkit {
 
@@ -26,6 +24,7 @@ struct BackwardPass {
     Sums *group_parts;      /* If not null, receives them with gamma, for a later merge. */
     Sums *parameter_parts;  /* Likewise, without gamma. */
     const Sums *group_sums; /* If not null, the result of that merge. */
+    double *column_parts;   /* If not null, receives the tiling's column sums. */
     bool writes;            /* dx and dskip. */
 };
 cudaError_t launch_backward(const Call &call, BackwardPass pass, cudaStream_t stream);
@@ -45,6 +44,7 @@ cudaError_t fold_group_sums(const Call &call, const Fold &fold, const Sums *part
 /* Writes those of dgamma and dbeta that are in `roles`. */
 cudaError_t fold_gradients(const Call &call, const Fold &fold, const Sums *parts, uint32_t roles,
                            cudaStream_t stream);
+cudaError_t fold_columns(const Call &call, const double *parts, cudaStream_t stream);
 
 /* ---- A thread to each group ---- */
 
@@ -75,19 +75,28 @@ cudaError_t launch(void (*kernel)(Parameters...), int64_t blocks, int shared_byt
     return cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 
-/* Launches the kernel that `choose(lanes, columns)` returns for the call's tiling. It gets the two
- * as constants. */
-template <class Choose, class... Arguments>
-cudaError_t launch_pass(Choose choose, const Call &call, cudaStream_t stream,
-                        const Arguments &...arguments) {
+template <class Kernels, bool COLUMNS> auto kernel_for(const Call &call) {
+    switch (call.plain ? call.tiling.held : NORMKIT_ABSENT) {
+    case NORMKIT_F32: return Kernels::template of<Worker<4, COLUMNS, NORMKIT_F32>>();
+    case NORMKIT_F16: return Kernels::template of<Worker<8, COLUMNS, NORMKIT_F16>>();
+    case NORMKIT_BF16: return Kernels::template of<Worker<8, COLUMNS, NORMKIT_BF16>>();
+    default: break;
+    }
+    switch (call.tiling.lanes) {
+    case 2: return Kernels::template of<Worker<2, COLUMNS, NORMKIT_ABSENT>>();
+    case 4: return Kernels::template of<Worker<4, COLUMNS, NORMKIT_ABSENT>>();
+    default: return Kernels::template of<Worker<8, COLUMNS, NORMKIT_ABSENT>>();
+    }
+}
+
+/* Launches Kernels::of<W>(), for the worker W that suits the call. */
+template <class Kernels, class... Arguments>
+cudaError_t launch_pass(const Call &call, cudaStream_t stream, const Arguments &...arguments) {
     const Tiling &tiling = call.tiling;
-    auto with_lanes = [&](auto lanes) {
-        return tiling.columns ? choose(lanes, std::true_type{}) : choose(lanes, std::false_type{});
-    };
-    auto kernel = tiling.lanes == 2   ? with_lanes(std::integral_constant<int, 2>{})
-                  : tiling.lanes == 4 ? with_lanes(std::integral_constant<int, 4>{})
-                                      : with_lanes(std::integral_constant<int, 8>{});
-    return launch(kernel, tiling.blocks, tiling.shared.size, stream, call, arguments...);
+    auto kernel =
+        tiling.columns ? kernel_for<Kernels, true>(call) : kernel_for<Kernels, false>(call);
+    int64_t blocks = tiling.column_sums.tables ? tiling.column_sums.blocks : tiling.blocks;
+    return launch(kernel, blocks, tiling.shared.size, stream, call, arguments...);
 }
 
 } // namespace normkit

@@ -31,6 +31,19 @@ template <int LANES> DEVICE Pack<LANES> operator+(Pack<LANES> a, const Pack<LANE
     return a;
 }
 
+template <int LANES> DEVICE Pack<LANES> operator*(Pack<LANES> a, const Pack<LANES> &b) {
+    for (int lane = 0; lane < LANES; lane++) a[lane] *= b[lane];
+    return a;
+}
+
+/* The lane that has its bit in `lanes`. Indexing would move the pack out of registers. */
+template <int LANES> DEVICE RealOf<LANES> picked(uint32_t lanes, const Pack<LANES> &pack) {
+    RealOf<LANES> value = 0;
+#pragma unroll
+    for (int lane = 0; lane < LANES; lane++) value += lanes >> lane & 1 ? pack[lane] : 0;
+    return value;
+}
+
 /* `lanes` has a bit for each lane to keep. The others become 0. */
 template <int LANES> DEVICE Pack<LANES> only(uint32_t lanes, Pack<LANES> pack) {
     for (int lane = 0; lane < LANES; lane++) pack[lane] = lanes >> lane & 1 ? pack[lane] : 0;
@@ -65,12 +78,21 @@ template <class Real> DEVICE Real rounded_to(normkit_dtype type, Real value) {
     return type == NORMKIT_F32 ? static_cast<float>(value) : value;
 }
 
-OUT_OF_LINE double load_scalar(const Call &call, role which, Site site) {
-    return load_element<double>(call.operands[which].dtype, address_of(call, which, site));
+OUT_OF_LINE double load_as_f64(normkit_dtype type, const void *address) {
+    return load_element<double>(type, address);
 }
 
-OUT_OF_LINE void store_scalar(const Call &call, role which, Site site, double value) {
-    store_element(call.operands[which].dtype, address_of(call, which, site), value);
+OUT_OF_LINE void store_from_f64(normkit_dtype type, void *address, double value) {
+    store_element(type, address, value);
+}
+
+template <class Where> DEVICE double load_scalar(const Call &call, role which, Where where) {
+    return load_as_f64(call.operands[which].dtype, address_of(call, which, where));
+}
+
+template <class Where>
+DEVICE void store_scalar(const Call &call, role which, Where where, double value) {
+    store_from_f64(call.operands[which].dtype, address_of(call, which, where), value);
 }
 
 /* ---- Sixteen bytes of the held type --------------------------------------------------------- */
@@ -82,17 +104,18 @@ template <class To, class From> DEVICE To same_bits(const From &from) {
     return to;
 }
 
-template <class Element> struct Eight { Element lane[8]; };
+template <class Element> struct Four { Element item[4]; };
 
 template <int LANES> DEVICE Pack<LANES> unpacked(normkit_dtype held, uint4 bits) {
     if constexpr (LANES == 8) {
         Pack<8> pack;
-        if (held == NORMKIT_F16) {
-            auto narrow = same_bits<Eight<__half>>(bits);
-            for (int lane = 0; lane < 8; lane++) pack[lane] = __half2float(narrow.lane[lane]);
-        } else {
-            auto narrow = same_bits<Eight<__nv_bfloat16>>(bits);
-            for (int lane = 0; lane < 8; lane++) pack[lane] = __bfloat162float(narrow.lane[lane]);
+        auto words = same_bits<Four<uint32_t>>(bits);
+        for (int i = 0; i < 4; i++) {
+            auto halves = same_bits<__half2>(words.item[i]);
+            bool f16 = held == NORMKIT_F16;
+            pack[2 * i] = f16 ? __half2float(halves.x) : same_bits<float>(words.item[i] << 16);
+            pack[2 * i + 1] =
+                f16 ? __half2float(halves.y) : same_bits<float>(words.item[i] & 0xffff0000);
         }
         return pack;
     } else {
@@ -102,17 +125,24 @@ template <int LANES> DEVICE Pack<LANES> unpacked(normkit_dtype held, uint4 bits)
 
 template <int LANES> DEVICE uint4 packed(normkit_dtype held, const Pack<LANES> &pack) {
     if constexpr (LANES == 8) {
-        if (held == NORMKIT_F16) {
-            Eight<__half> narrow;
-            for (int lane = 0; lane < 8; lane++) narrow.lane[lane] = to_f16(pack[lane]);
-            return same_bits<uint4>(narrow);
+        Four<uint32_t> words;
+        for (int i = 0; i < 4; i++) {
+            float low = pack[2 * i], high = pack[2 * i + 1];
+            words.item[i] = held == NORMKIT_F16
+                                ? same_bits<uint32_t>(__floats2half2_rn(low, high))
+                                : same_bits<uint32_t>(__floats2bfloat162_rn(low, high));
         }
-        Eight<__nv_bfloat16> narrow;
-        for (int lane = 0; lane < 8; lane++) narrow.lane[lane] = to_bf16(pack[lane]);
-        return same_bits<uint4>(narrow);
+        return same_bits<uint4>(words);
     } else {
         return same_bits<uint4>(pack);
     }
+}
+
+/* A pack that lies in memory as f32: two vectors beside 16-bit data. */
+template <int LANES> DEVICE Pack<LANES> from_f32(const uint4 *vectors) {
+    uint4 copies[LANES / 4];
+    for (int i = 0; i < LANES / 4; i++) copies[i] = vectors[i];
+    return same_bits<Pack<LANES>>(copies);
 }
 
 /* ---- Packs of an operand -------------------------------------------------------------------- */
@@ -121,7 +151,7 @@ template <int LANES> DEVICE uint4 packed(normkit_dtype held, const Pack<LANES> &
 template <int LANES>
 DEVICE uint4 *vector_at(const Operand &operand, normkit_dtype type, const Place &place) {
     if (operand.access != DENSE || operand.dtype != type || place.width != LANES) return nullptr;
-    char *address = operand.data + regular_offset(operand, place);
+    char *address = operand.data + operand.offset_of(place);
     if (reinterpret_cast<uintptr_t>(address) % PACK_BYTES) return nullptr;
     return reinterpret_cast<uint4 *>(address);
 }
@@ -157,7 +187,7 @@ template <int LANES> OUT_OF_LINE Pack<LANES> gather(const Call &call, role which
 }
 
 template <int LANES>
-OUT_OF_LINE void scatter(const Call &call, role which, Place place, Pack<LANES> pack) {
+DEVICE void scatter(const Call &call, role which, const Place &place, const Pack<LANES> &pack) {
     Lanes lanes(call, which, place);
 #pragma unroll
     for (int lane = 0; lane < LANES; lane++)
@@ -165,25 +195,22 @@ OUT_OF_LINE void scatter(const Call &call, role which, Place place, Pack<LANES> 
 }
 
 /* Lanes past the place's width may hold anything. */
-template <int LANES> DEVICE Pack<LANES> load(const Call &call, role which, const Place &place) {
+template <int LANES> OUT_OF_LINE Pack<LANES> load_any(const Call &call, role which, Place place) {
     const Operand &operand = call.operands[which];
     if (operand.access == BROADCAST)
-        return splat<LANES>(load_element<RealOf<LANES>>(
-            operand.dtype, operand.data + regular_offset(operand, place)));
+        return splat<LANES>(
+            load_element<RealOf<LANES>>(operand.dtype, operand.data + operand.offset_of(place)));
     if (const uint4 *vector = vector_at<LANES>(operand, call.tiling.held, place))
         return unpacked<LANES>(call.tiling.held, *vector);
     if constexpr (LANES == 8) {
-        /* f32 parameters beside 16-bit data. */
-        if (const uint4 *vector = vector_at<LANES>(operand, NORMKIT_F32, place)) {
-            uint4 halves[2] = {vector[0], vector[1]};
-            return same_bits<Pack<8>>(halves);
-        }
+        if (const uint4 *vectors = vector_at<LANES>(operand, NORMKIT_F32, place))
+            return from_f32<LANES>(vectors);
     }
     return gather<LANES>(call, which, place);
 }
 
 template <int LANES>
-DEVICE void store(const Call &call, role which, const Place &place, const Pack<LANES> &pack) {
+OUT_OF_LINE void store_any(const Call &call, role which, Place place, Pack<LANES> pack) {
     if (uint4 *vector = vector_at<LANES>(call.operands[which], call.tiling.held, place))
         *vector = packed(call.tiling.held, pack);
     else

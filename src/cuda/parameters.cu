@@ -11,38 +11,52 @@ OUT_OF_LINE const Terms *terms_of_lane(const Call &call, const Terms *table, Pla
     return table + lane_offset(call, GROUP, place, lane < place.width ? lane : 0);
 }
 
-template <int LANES>
+template <int GROUPS>
 DEVICE void look_up_terms(const Call &call, const Terms *table, const Place &place,
-                          GroupTerms (&terms)[LANES]) {
+                          GroupTerms (&terms)[GROUPS]) {
     const Operand &numbers = call.operands[GROUP];
-    if (numbers.access == BROADCAST) {
-        GroupTerms shared = terms_at(table + regular_offset(numbers, place));
+    if (GROUPS == 1 || numbers.access == BROADCAST) {
+        GroupTerms shared = terms_at(table + numbers.offset_of(place));
         for (GroupTerms &lane : terms) lane = shared;
-        return;
-    }
+    } else if constexpr (GROUPS > 1) {
 #pragma unroll
-    for (int lane = 0; lane < LANES; lane++)
-        terms[lane] = terms_at(terms_of_lane(call, table, place, lane));
+        for (int lane = 0; lane < GROUPS; lane++)
+            terms[lane] = terms_at(terms_of_lane(call, table, place, lane));
+    }
 }
 
-template <int LANES, bool COLUMNS>
-__global__ void __launch_bounds__(BLOCK, 1)
+template <class W>
+__global__ void __launch_bounds__(BLOCK, W::PLAIN ? 2 : 1)
     parameter_kernel(const __grid_constant__ Call call, const Terms *table, Sums *parts) {
-    Worker<LANES, COLUMNS> worker(call);
-    GroupTerms terms[LANES];
-    Sums sums = sum_cells(worker, false, [&](int slot) {
+    W worker(call, blockIdx.x, true);
+    worker.start();
+    if (worker.owns_cell())
+        read_parameters<typename W::Real>(call, worker.owned_cell(), owned_terms(call));
+    __syncthreads();
+    Cells<W> cells(worker);
+    GroupTerms terms[W::PLAIN ? 1 : W::LANES];
+    Sums sums = sum_cells(worker, cells, [&](auto slot) {
         look_up_terms(call, table, worker.place(slot), terms);
-        return elements_at(worker, slot, terms);
+        return cells.elements_at(slot, terms);
     });
     if (worker.owns_cell()) parts[worker.owned_part()] = sums;
 }
+
+/* Only columns whose packs each lie in one group have plain workers. */
+struct ParameterKernels {
+    template <class W> static auto of() {
+        using General = Worker<W::LANES, false, NORMKIT_ABSENT>;
+        return &parameter_kernel<std::conditional_t<W::COLUMNS, W, General>>;
+    }
+};
 
 } // namespace
 
 cudaError_t launch_parameter_sums(const Call &call, const Terms *terms, Sums *parts,
                                   cudaStream_t stream) {
-    auto choose = [](auto lanes, auto columns) { return &parameter_kernel<lanes(), columns()>; };
-    return launch_pass(choose, call, stream, terms, parts);
+    Call suited = call;
+    suited.plain = call.plain && call.operands[GROUP].access == BROADCAST;
+    return launch_pass<ParameterKernels>(suited, stream, terms, parts);
 }
 
 } // namespace normkit

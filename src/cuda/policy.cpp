@@ -9,10 +9,29 @@
 namespace normkit {
 namespace {
 
-/* Eight packs keep 128 bytes a thread in flight, and make its share of the merge small. */
-constexpr int USUAL_RUN = 8;
-/* Runs grow to this where a whole span then stays on chip: 64 KB a block. */
-constexpr int MOST_PACKS_HELD = 16;
+/* A thread's packs of x and dy together, where a span stays on chip. Eight keep 128 bytes a thread
+ * in flight, and make its share of the merge small. */
+constexpr int USUAL_PACKS = 8;
+/* Likewise for each of the two buffers of a span that does not. */
+constexpr int STREAM_PACKS = 8;
+/* Four packs side by side are half a cache line. Wider teams would leave short rows few packs each.
+ */
+constexpr int LEAST_TEAM = 4;
+/* Spans are split until there are so many blocks: a few rounds of them on 100 to 150
+ * multiprocessors. More only lengthens the merge. */
+constexpr int BATCH_BLOCKS = 1024;
+/* Likewise for each sample, where the policy may not look at the size of the batch. */
+constexpr int SAMPLE_BLOCKS = 32;
+/* One round, at three blocks on each of an H100's 132 multiprocessors. */
+constexpr int COLUMN_SUM_BLOCKS = 396;
+/* The records that a thread of a fold merges by itself. */
+constexpr int FOLD_ITEMS = 8;
+/* A thread's f32 sums of 16-bit data then have 512 terms at most, which keeps them accurate. */
+constexpr int MOST_PACKS_IN_SPLIT = 64;
+/* Planes under this size are walked as columns if they are not whole packs, given so many of them
+ * that a record for each place is small beside the data. */
+constexpr int RAGGED_PLANE = 256;
+constexpr int MANY_PLANES = 32;
 /* Eight packs side by side are one 128-byte cache line. */
 constexpr int LINE_PACKS = 8;
 /* Bounds the shared memory that a block's terms and exchange take. */
@@ -21,8 +40,6 @@ constexpr int MOST_CELLS_IN_BLOCK = 128;
 constexpr int64_t SHORT_RUN = 64;
 
 constexpr uint32_t STAGED = BIT(X) | BIT(SUM) | BIT(DY);
-constexpr uint32_t DATA = BIT(DSKIP + 1) - 1;
-constexpr uint32_t PARAMETERS = BIT(GAMMA) | BIT(BETA);
 /* What backward shares with the forward before it, whose bits it must find again. */
 constexpr uint32_t SHARED_WITH_FORWARD = BIT(X) | PARAMETERS;
 
@@ -40,6 +57,13 @@ uint32_t innermost_dim(const plan &call) { return BIT(call.rank) >> 1; }
 /* The dim that counts samples, where each has statistics of its own. */
 uint32_t batch_dim(const plan &call) {
     return call.rank > 0 && call.dims[0].axis == 0 ? kept_dims(call) & 1 : 0;
+}
+
+/* Whether a span crosses the batch, so that the policy may look at all of it. */
+bool spans_samples(const plan &call, const Tiling &tiling) {
+    for (int dim = 0; dim < call.rank; dim++)
+        if (call.dims[dim].axis == 0 && tiling.span_dims() & BIT(dim)) return true;
+    return false;
 }
 
 template <class Test> bool any_of(const plan &call, uint32_t roles, Test test) {
@@ -77,6 +101,7 @@ uint32_t mergeable(const plan &call, uint32_t dims, uint32_t guides) {
 void choose_indices(Tiling &tiling, const plan &call, uint32_t cell_dims, uint32_t guides) {
     uint32_t span_dims = all_dims(call) & ~cell_dims;
     uint32_t sample_cells = cell_dims & ~batch_dim(call);
+    if (!parameters_vary(call, span_dims)) guides &= ~PARAMETERS;
     uint32_t everyone = guides | DATA;
     tiling.columns = sample_cells & innermost_dim(call);
     tiling.dims[CELL_INNER] = tiling.columns ? mergeable(call, sample_cells, guides)
@@ -95,61 +120,86 @@ void choose_indices(Tiling &tiling, const plan &call, uint32_t cell_dims, uint32
 }
 
 /* Neighbouring threads take neighbouring packs: members of a team in rows, teams in columns. */
-void choose_team(Tiling &tiling) {
-    int64_t wanted = divide_up(tiling.steps, USUAL_RUN);
+void choose_team(Tiling &tiling, int staged_operands) {
+    int64_t wanted = divide_up(tiling.steps * staged_operands, USUAL_PACKS);
     if (tiling.columns) {
         int most_teams = std::min(WARP, MOST_CELLS_IN_BLOCK / tiling.lanes);
         int least = BLOCK / power_of_two_for(tiling.inner_strips, 1, most_teams);
         tiling.team = power_of_two_for(wanted, least, BLOCK / LINE_PACKS);
     } else {
         tiling.team =
-            power_of_two_for(wanted, power_of_two_for(tiling.steps, 1, LINE_PACKS), BLOCK);
+            power_of_two_for(wanted, power_of_two_for(tiling.steps, 1, LEAST_TEAM), BLOCK);
     }
+    tiling.team_shift = __builtin_ctz(tiling.team);
     tiling.members = power_of_two_for(tiling.steps, 1, tiling.team);
     tiling.slices = std::max(1, tiling.members * (tiling.columns ? BLOCK / tiling.team : 1) / WARP);
 }
 
-SharedLayout shared_layout(const Tiling &tiling, int64_t run, int staged_operands) {
+/* `packs` are a thread's, in all its buffers of one operand. */
+SharedLayout shared_layout(const Tiling &tiling, int64_t packs, int staged_operands) {
     int cells = BLOCK / tiling.team * (tiling.columns ? tiling.lanes : 1);
     int record_bytes = tiling.held == NORMKIT_F64 ? 40 : 24;
     SharedLayout shared{};
-    shared.dy = static_cast<int>(run) * BLOCK * PACK_BYTES;
-    shared.terms = shared.dy * staged_operands;
+    shared.dy = static_cast<int>(packs) * BLOCK * PACK_BYTES;
+    shared.lanes = shared.dy * staged_operands;
+    shared.terms = shared.lanes + static_cast<int>(packs) * BLOCK;
     shared.exchange = shared.terms + cells * TERMS_BYTES;
-    shared.lanes = shared.exchange + tiling.slices * cells * record_bytes;
-    shared.size = shared.lanes + static_cast<int>(run) * BLOCK;
+    int end = shared.exchange + tiling.slices * cells * record_bytes;
+    shared.size = shared.totals = static_cast<int>(divide_up(end, PACK_BYTES)) * PACK_BYTES;
     return shared;
 }
 
 /* Runs are as even as they can be, so that no block is left with a sliver. */
-void choose_splits(Tiling &tiling, const plan &call, int staged_operands, int64_t enough_blocks) {
-    int64_t longest = MOST_PACKS_HELD / staged_operands;
-    while (shared_layout(tiling, longest, staged_operands).size > MOST_SHARED_BYTES) longest--;
+void choose_splits(Tiling &tiling, const plan &call, int staged_operands, bool few_blocks) {
     int64_t thread_steps = std::max<int64_t>(1, divide_up(tiling.steps, tiling.team));
-    int64_t runs = thread_steps <= longest
-                       ? 1
-                       : divide_up(thread_steps, std::min<int64_t>(USUAL_RUN, longest));
+    auto fits = [&](int64_t packs) {
+        return packs <= MOST_PACKS_IN_SPLIT &&
+               shared_layout(tiling, packs, staged_operands).size <= MOST_SHARED_BYTES;
+    };
+    int64_t longest = STREAM_PACKS / staged_operands;
+    while (!fits(2 * longest)) longest--;
+    int64_t runs = fits(thread_steps) ? 1 : divide_up(thread_steps, longest);
     tiling.run = static_cast<int>(divide_up(thread_steps, runs));
-    tiling.shared = shared_layout(tiling, tiling.run, staged_operands);
 
     int teams = BLOCK / tiling.team;
     int64_t samples = count_of(call, batch_dim(call) & tiling.cell_dims());
     int64_t sample_blocks = divide_up(tiling.strips / std::max<int64_t>(1, samples), teams);
-    int64_t most_splits = divide_up(enough_blocks, std::max<int64_t>(1, sample_blocks));
-    tiling.split_steps = divide_up(runs, most_splits) * tiling.run * tiling.team;
+    int64_t enough_blocks = few_blocks                    ? 1
+                            : spans_samples(call, tiling) ? BATCH_BLOCKS
+                                                          : SAMPLE_BLOCKS;
+    int64_t wanted_splits = divide_up(enough_blocks, std::max<int64_t>(1, sample_blocks));
+    int64_t most_runs = MOST_PACKS_IN_SPLIT / tiling.run;
+    int64_t split_runs = divide_up(runs, std::max(wanted_splits, divide_up(runs, most_runs)));
+    tiling.split_steps = split_runs * tiling.run * tiling.team;
     tiling.splits = std::max<int64_t>(1, divide_up(tiling.steps, tiling.split_steps));
     tiling.blocks = divide_up(tiling.strips, teams) * tiling.splits;
+    tiling.buffers = split_runs == 1 ? 1 : 2;
+    tiling.shared = shared_layout(tiling, tiling.run * tiling.buffers, staged_operands);
 }
 
 Tiling tiling_of(const plan &call, uint32_t cell_dims, uint32_t staged, uint32_t guides,
-                 int64_t enough_blocks) {
+                 bool few_blocks) {
+    int staged_operands = staged & call.present & BIT(DY) ? 2 : 1;
     Tiling tiling{};
     tiling.held = held_type(call, staged);
     tiling.lanes = PACK_BYTES / size_of(tiling.held);
     choose_indices(tiling, call, cell_dims, guides);
-    choose_team(tiling);
-    choose_splits(tiling, call, staged & call.present & BIT(DY) ? 2 : 1, enough_blocks);
+    choose_team(tiling, staged_operands);
+    choose_splits(tiling, call, staged_operands, few_blocks);
     return tiling;
+}
+
+/* A batch of small planes that are not whole packs, such as 7 x 7, is better walked as columns: a
+ * cell for each place in each plane. Returns the planes' dims, or none. */
+uint32_t ragged_planes(const plan &call) {
+    uint32_t plane = mergeable(call, call.reduced, BIT(X));
+    int64_t size = count_of(call, plane);
+    bool across_batch = call.reduced & ~plane & 1 && call.dims[0].axis == 0;
+    bool ragged = size < RAGGED_PLANE && size * size_of(call.operands[X].dtype) % PACK_BYTES != 0;
+    return across_batch && ragged && plane & innermost_dim(call) &&
+                   call.dims[0].extent >= MANY_PLANES
+               ? plane
+               : 0;
 }
 
 /* Groups, but each channel apart where a channels-last group has only a few side by side. */
@@ -158,7 +208,7 @@ uint32_t statistic_cells(const plan &call) {
     if (call.rank == 0 || call.reduced == innermost_dim(call)) return cells;
     const dim &innermost = call.dims[call.rank - 1];
     bool few_channels = innermost.part == WITHIN_RUN && innermost.extent < SHORT_RUN;
-    return few_channels ? cells | innermost_dim(call) : cells;
+    return cells | (few_channels ? innermost_dim(call) : ragged_planes(call));
 }
 
 /* Cells with one gamma each give the groups' sums and the parameter gradients in a single read. */
@@ -172,6 +222,30 @@ uint32_t gradient_cells(const plan &call) {
 
 bool holds_whole_groups(const plan &call, const Tiling &tiling) {
     return tiling.cell_dims() == kept_dims(call) && tiling.splits == 1;
+}
+
+/* Leaves the tiling alone unless dgamma and dbeta are just the sums of its columns. f64 would need
+ * pairs, and an activation a second evaluation. */
+void choose_column_sums(Tiling &tiling, const plan &call, bool few_blocks) {
+    uint32_t row = tiling.dims[SPAN_INNER];
+    bool suits =
+        !tiling.columns && holds_whole_groups(call, tiling) && tiling.buffers == 1 &&
+        tiling.span_dims() == row && tiling.steps > 0 && tiling.blocks > 0 &&
+        tiling.held != NORMKIT_F64 && call.op->activation.kind == NORMKIT_NO_ACTIVATION &&
+        !any_of(call, PARAMETER_GRADIENTS, [row](const operand &o) { return o.varies != row; });
+    if (!suits) return;
+    ColumnSums sums{};
+    sums.tables = has(&call, DGAMMA) + has(&call, DBETA);
+    int64_t most_blocks = few_blocks ? 1 : COLUMN_SUM_BLOCKS;
+    sums.blocks = static_cast<int>(std::min(most_blocks, divide_up(tiling.blocks, 2)));
+    sums.threads_across = power_of_two_for(tiling.steps, 1, BLOCK);
+    sums.rows = sums.blocks * (BLOCK / sums.threads_across);
+    int64_t totals = sums.tables * divide_up(tiling.steps, BLOCK) * BLOCK * tiling.lanes;
+    int64_t size = tiling.shared.totals + totals * int64_t{sizeof(float)} + BLOCK;
+    if (size > MOST_SHARED_BYTES) return;
+    tiling.column_sums = sums;
+    tiling.shared.size = static_cast<int>(size);
+    tiling.shared.has_parts = tiling.shared.size - BLOCK;
 }
 
 int64_t parts_of(const plan &call, const Tiling &tiling) {
@@ -199,7 +273,10 @@ WorkspaceLayout workspace_layout(const plan &call, const Schedule &schedule) {
         layout.group_parts = reserve(std::max(merges_moments * parts_of(call, schedule.measuring),
                                               merges_sums * parts_of(call, schedule.main)),
                                      record);
-    if (has_any(&call, PARAMETER_GRADIENTS))
+    if (const ColumnSums &sums = schedule.main.column_sums; sums.tables)
+        layout.column_parts = reserve(
+            schedule.main.steps * schedule.main.lanes * sums.tables * sums.rows, sizeof(double));
+    else if (has_any(&call, PARAMETER_GRADIENTS))
         layout.parameter_parts = reserve(
             parts_of(call, schedule.parameter_pass ? schedule.parameters : schedule.main), record);
     if (layout.size) layout.size += WORKSPACE_ALIGNMENT - 1;
@@ -216,6 +293,10 @@ int64_t count_of(const plan &call, uint32_t dims) {
     return count;
 }
 
+bool parameters_vary(const plan &call, uint32_t dims) {
+    return any_of(call, PARAMETERS, [dims](const operand &o) { return o.varies & dims; });
+}
+
 operand numbering(const plan &call, uint32_t dims, int64_t size) {
     operand numbers{};
     numbers.varies = dims;
@@ -227,27 +308,29 @@ operand numbering(const plan &call, uint32_t dims, int64_t size) {
     return numbers;
 }
 
-Schedule schedule_of(const plan &call, int64_t enough_blocks) {
+Schedule schedule_of(const plan &call, bool few_blocks) {
     Schedule schedule{};
     schedule.measures = !has_any(&call, READ_STATISTICS) && !call.from_y;
-    schedule.measuring = tiling_of(call, statistic_cells(call), STAGED & ~BIT(DY),
-                                   SHARED_WITH_FORWARD, enough_blocks);
+    schedule.measuring =
+        tiling_of(call, statistic_cells(call), STAGED & ~BIT(DY), SHARED_WITH_FORWARD, few_blocks);
     schedule.measures_whole = holds_whole_groups(call, schedule.measuring);
     schedule.main = schedule.measuring;
     if (call.backward) {
         schedule.main =
-            tiling_of(call, gradient_cells(call), STAGED, SHARED_WITH_FORWARD, enough_blocks);
+            tiling_of(call, gradient_cells(call), STAGED, SHARED_WITH_FORWARD, few_blocks);
         schedule.sums = has(&call, PARTIAL_SUMS) ||
                         (has(&call, OUT) && !call.frozen && !has(&call, TOTAL_SUMS));
         schedule.sums_whole = holds_whole_groups(call, schedule.main);
-        schedule.parameter_pass =
-            has_any(&call, PARAMETER_GRADIENTS) && call.varies & schedule.main.span_dims();
+        if (has_any(&call, PARAMETER_GRADIENTS) && call.varies & schedule.main.span_dims()) {
+            choose_column_sums(schedule.main, call, few_blocks);
+            schedule.parameter_pass = !schedule.main.column_sums.tables;
+        }
     }
     if (schedule.parameter_pass) {
         plan numbered = call;
         numbered.operands[GROUP] = numbering(call, kept_dims(call), 1);
-        schedule.parameters = tiling_of(numbered, call.varies, STAGED,
-                                        SHARED_WITH_FORWARD | BIT(GROUP), enough_blocks);
+        schedule.parameters =
+            tiling_of(numbered, call.varies, STAGED, SHARED_WITH_FORWARD | BIT(GROUP), few_blocks);
     }
     schedule.workspace = workspace_layout(call, schedule);
     return schedule;
@@ -260,7 +343,7 @@ Fold fold_of(const plan &call, uint32_t cell_dims, uint32_t result_dims, int64_t
     fold.splits = splits;
     fold.results = count_of(call, result_dims);
     fold.items = count_of(call, fold.item_dims) * splits;
-    fold.team = power_of_two_for(divide_up(fold.items, USUAL_RUN), 1, BLOCK);
+    fold.team = power_of_two_for(divide_up(fold.items, FOLD_ITEMS), 1, BLOCK);
     fold.blocks = divide_up(fold.results, BLOCK / fold.team);
     std::copy_n(numbering(call, cell_dims, 1).strides, MAX_DIMS, fold.cell_strides);
     return fold;

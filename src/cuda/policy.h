@@ -21,18 +21,31 @@ namespace normkit {
 constexpr int WARP = 32;
 constexpr int BLOCK = 256;
 constexpr int PACK_BYTES = 16;
-constexpr int TERMS_BYTES = 88;
+constexpr int TERMS_BYTES = 120;
 /* The 99 KB that one block may have on sm_86 and sm_89 is the least of any supported card. */
 constexpr int MOST_SHARED_BYTES = 99 * 1024;
-/* Keeps a block's count of elements within 32 bits. */
 constexpr int64_t MOST_ELEMENTS = INT64_C(1) << 40;
+
+constexpr uint32_t DATA = BIT(DSKIP + 1) - 1;
+constexpr uint32_t PARAMETERS = BIT(GAMMA) | BIT(BETA);
 
 /* An element's four coordinates. Each stands for a set of dims, in row-major order. */
 enum Index { CELL_OUTER, CELL_INNER, SPAN_OUTER, SPAN_INNER, INDICES };
 
 /* Where the parts of a block's shared memory start, in bytes. The runs of x come first. */
 struct SharedLayout {
-    int dy, terms, exchange, lanes, size;
+    int dy, lanes, terms, exchange;
+    int totals, has_parts; /* For column sums. */
+    int size;
+};
+
+/* Where gamma varies along rows that stay on chip, a block takes several tiles in turn, and adds up
+ * their columns for dgamma and dbeta. Each gradient has a table of such sums in the workspace. */
+struct ColumnSums {
+    int tables; /* 0 if the tiling makes none. */
+    int blocks;
+    int threads_across; /* A power of two. Each further set of so many has rows of its own. */
+    int rows;           /* Of a table. */
 };
 
 struct Tiling {
@@ -41,13 +54,15 @@ struct Tiling {
     normkit_dtype held; /* The type of the packs on chip. */
     int lanes;          /* Elements in a pack. Arithmetic is in f64 if 2, otherwise in f32. */
     bool columns;
-    int team, run;
-    int members; /* A power of two: the team's first threads, which have all the steps. */
-    int slices;  /* The warps that they reach into. */
+    int team, team_shift; /* A power of two, and its exponent. */
+    int run, buffers;     /* Two buffers, unless a split is one run. */
+    int members;          /* A power of two: the team's first threads, which have all the steps. */
+    int slices;           /* The warps that they reach into. */
     int64_t strips, inner_strips;
     int64_t steps, inner_steps;
     int64_t splits, split_steps;
-    int64_t blocks;
+    int64_t blocks; /* One for each *tile*: a split of as many strips as a block has teams. */
+    ColumnSums column_sums;
     SharedLayout shared;
 
     uint32_t cell_dims() const { return dims[CELL_OUTER] | dims[CELL_INNER]; }
@@ -60,6 +75,7 @@ constexpr int64_t WORKSPACE_ALIGNMENT = 16;
 struct WorkspaceLayout {
     int64_t moments = UNUSED, terms = UNUSED, sums = UNUSED; /* A record for each group. */
     int64_t group_parts = UNUSED, parameter_parts = UNUSED;  /* For each cell and split. */
+    int64_t column_parts = UNUSED;
     int64_t size = 0;
 };
 
@@ -68,7 +84,7 @@ struct Schedule {
     bool sums;     /* Backward needs the groups' sums from this call's dy. */
     /* Whether a block sees whole groups in those two passes, and so needs no merge. */
     bool measures_whole, sums_whole;
-    bool parameter_pass; /* dgamma and dbeta cannot come from the main pass's cells. */
+    bool parameter_pass; /* dgamma and dbeta cannot come from the main pass. */
     Tiling measuring, main, parameters;
     WorkspaceLayout workspace;
 };
@@ -87,14 +103,13 @@ constexpr role GROUP = TOTAL_INDEX;
 
 uint32_t kept_dims(const plan &call);
 int64_t count_of(const plan &call, uint32_t dims);
+/* Whether gamma or beta varies along any of `dims`. */
+bool parameters_vary(const plan &call, uint32_t dims);
 /* Numbers the elements of `dims` in row-major order, `size` apart. */
 operand numbering(const plan &call, uint32_t dims, int64_t size);
 
-/* A few rounds of blocks on a card of 100 to 150 multiprocessors. More only lengthens the merge. */
-constexpr int64_t ENOUGH_BLOCKS = 2048;
-
-/* Spans are split until a sample has `enough_blocks`, or each split is one run. */
-Schedule schedule_of(const plan &call, int64_t enough_blocks = ENOUGH_BLOCKS);
+/* `few_blocks` gives each block as much work as it may have, as in a tensor too large to test. */
+Schedule schedule_of(const plan &call, bool few_blocks = false);
 /* Cells run over `cell_dims`, with `splits` records each; results over `result_dims`. */
 Fold fold_of(const plan &call, uint32_t cell_dims, uint32_t result_dims, int64_t splits);
 

@@ -3,6 +3,8 @@
 
 #include "cuda/kernels.cuh"
 
+#include <algorithm>
+#include <cmath>
 #include <initializer_list>
 
 namespace normkit {
@@ -30,6 +32,73 @@ void fit_to_indices(Operand &operand, const plan &source, const Tiling &tiling) 
                                                              : STRIDED;
 }
 
+Divisor divisor_for(int64_t value) {
+    auto divisor = static_cast<uint64_t>(std::clamp<int64_t>(value, 1, INT32_MAX));
+    uint32_t shift = 0;
+    while (UINT64_C(1) << shift < divisor) shift++;
+    shift += 31;
+    uint64_t multiplier = ((UINT64_C(1) << shift) + divisor - 1) / divisor;
+    return {static_cast<uint32_t>(divisor), static_cast<uint32_t>(multiplier), shift};
+}
+
+/* Whether each of the operand's packs is made of aligned vectors. */
+bool is_vectors(const Operand &operand, const Tiling &tiling) {
+    auto bits = reinterpret_cast<uintptr_t>(operand.data);
+    for (int index = 0; index < INDICES; index++)
+        if (index != (tiling.columns ? CELL_INNER : SPAN_INNER))
+            bits |= static_cast<uintptr_t>(operand.index_strides[index]);
+    return operand.access == DENSE && bits % PACK_BYTES == 0;
+}
+
+/* Whether those of `roles` that are present pass the test, and share a type and strides that reach
+ * less than 2^31 units. Gives those strides. */
+template <class Test>
+bool lie_alike(const Call &call, uint32_t roles, int64_t unit, PlainStrides &strides, Test test) {
+    roles &= call.present;
+    if (!roles) return true;
+    const Operand &first = call.operands[__builtin_ctz(roles)];
+    const int64_t *bytes = first.index_strides;
+    for (; roles; roles &= roles - 1) {
+        const Operand &operand = call.operands[__builtin_ctz(roles)];
+        if (!test(operand) || operand.dtype != first.dtype ||
+            !std::equal(bytes, bytes + INDICES, operand.index_strides))
+            return false;
+    }
+    const Tiling &tiling = call.tiling;
+    double reach = 0;
+    uint32_t units[INDICES];
+    for (int index = 0; index < INDICES; index++) {
+        reach +=
+            fabs(static_cast<double>(bytes[index]) * static_cast<double>(tiling.extents[index]));
+        int64_t lanes = index == (tiling.columns ? CELL_INNER : SPAN_INNER) ? tiling.lanes : 1;
+        units[index] = static_cast<uint32_t>(bytes[index] * lanes / unit);
+    }
+    strides = {units[CELL_OUTER], units[CELL_INNER], units[SPAN_INNER],
+               units[SPAN_OUTER] - units[SPAN_INNER] * static_cast<uint32_t>(tiling.inner_steps)};
+    return reach < 0x1p31 * static_cast<double>(unit);
+}
+
+/* Sets the call's plain strides too. */
+bool suits_plain_workers(Call &call) {
+    const Tiling &tiling = call.tiling;
+    auto is_data = [&](const Operand &o) {
+        return o.dtype == tiling.held && is_vectors(o, tiling);
+    };
+    auto is_parameter = [&](const Operand &o) {
+        bool held = o.dtype == tiling.held, scalars = o.access == BROADCAST;
+        call.parameter_form =
+            scalars ? (held ? HELD_SCALARS : F32_SCALARS) : (held ? HELD_VECTORS : F32_VECTORS);
+        return (held || o.dtype == NORMKIT_F32) && (scalars || is_vectors(o, tiling));
+    };
+    return tiling.held != NORMKIT_F64 && !(call.present & BIT(MASK)) &&
+           tiling.extents[tiling.columns ? CELL_INNER : SPAN_INNER] % tiling.lanes == 0 &&
+           std::max(tiling.strips, tiling.steps) <= INT32_MAX / PACK_BYTES &&
+           lie_alike(call, BIT(X), PACK_BYTES, call.x_strides, is_data) &&
+           lie_alike(call, DATA & ~BIT(X), PACK_BYTES, call.data_strides, is_data) &&
+           lie_alike(call, call.parameters_vary ? PARAMETERS : 0, 1, call.parameter_strides,
+                     is_parameter);
+}
+
 class Sequence {
   public:
     Sequence(const plan &source, const Schedule &schedule, void *workspace, cudaStream_t stream)
@@ -37,6 +106,10 @@ class Sequence {
           workspace_(static_cast<char *>(workspace)) {
         workspace_ += -reinterpret_cast<uintptr_t>(workspace) % WORKSPACE_ALIGNMENT;
         call_.op = *source.op;
+        normkit_activation &f = call_.op.activation;
+        if (f.kind == NORMKIT_RELU) f.kind = NORMKIT_CLAMP, f.a = 0, f.b = INFINITY;
+        call_.narrow_a = static_cast<float>(f.a);
+        call_.narrow_b = static_cast<float>(f.b);
         call_.from_y = source.from_y;
         call_.frozen = source.frozen;
         call_.accumulate = source.accumulate;
@@ -76,7 +149,10 @@ class Sequence {
             run_pass(launch_parameter_sums, schedule_.parameters, terms, parameter_parts);
         }
         run_main_backward(schedule_.parameter_pass ? nullptr : parameter_parts);
-        if (has_any(&plan_, PARAMETER_GRADIENTS)) write_parameter_gradients(parameter_parts);
+        if (schedule_.main.column_sums.tables)
+            queue(fold_columns, in_workspace<double>(layout_.column_parts));
+        else if (has_any(&plan_, PARAMETER_GRADIENTS))
+            write_parameter_gradients(parameter_parts);
         return error_;
     }
 
@@ -112,10 +188,17 @@ class Sequence {
     template <class Launch, class... Arguments>
     void run_pass(Launch launch_kernel, const Tiling &tiling, const Arguments &...arguments) {
         call_.tiling = tiling;
+        call_.parameters_vary = parameters_vary(plan_, tiling.span_dims());
         call_.weighs_elements = has(&plan_, GAMMA) && varies(GAMMA) & tiling.span_dims();
         for (int which = 0; which < ROLE_COUNT; which++)
             if (call_.present & BIT(which)) fit_to_indices(call_.operands[which], plan_, tiling);
+        call_.by_strip_blocks = divisor_for(tiling.blocks / tiling.splits);
+        call_.by_inner_strips = divisor_for(tiling.inner_strips);
+        call_.by_inner_steps = divisor_for(tiling.inner_steps);
+        call_.plain = suits_plain_workers(call_);
         queue(launch_kernel, arguments...);
+        /* The next pass starts with what this one leaves in the cache. */
+        call_.reversed = !call_.reversed && !schedule_.main.column_sums.tables;
     }
 
     Fold fold_for(const Tiling &tiling, uint32_t result_dims) const {
@@ -140,7 +223,8 @@ class Sequence {
 
     void run_main_backward(Sums *parameter_parts) {
         BackwardPass pass{};
-        pass.sums = schedule_.sums || parameter_parts;
+        pass.column_parts = in_workspace<double>(layout_.column_parts);
+        pass.sums = schedule_.sums || parameter_parts || pass.column_parts;
         pass.sums_whole = schedule_.sums_whole;
         pass.parameter_parts = parameter_parts;
         if (schedule_.sums && !schedule_.sums_whole) {

@@ -1,5 +1,7 @@
-/* Backward's sums of g and g * xhat. f32 sums last for one run and are then added up in f64; f64
- * sums are pairs throughout. */
+/* Backward's sums of g and g * xhat.
+ *
+ * f32 sums last for one run of f32 data, or one split of 16-bit data, and are then added up in f64.
+ * A thread whose sums meet an extreme takes them again in f64. For f64 data they are pairs. */
 #ifndef NORMKIT_CUDA_SUMS_CUH
 #define NORMKIT_CUDA_SUMS_CUH
 
@@ -10,11 +12,10 @@ namespace normkit {
 
 /* The record that the workspace holds, for either arithmetic. */
 struct Sums {
-    Pair<double> g, g_xhat;
+    Pair g, g_xhat;
     int64_t count;
 
     DEVICE normkit_sums stored() const { return {g.hi, g.lo, g_xhat.hi, g_xhat.lo}; }
-    DEVICE Sums widened() const { return *this; }
     DEVICE Sums times(double factor) const {
         return {g.scaled(factor), g_xhat.scaled(factor), count};
     }
@@ -39,81 +40,107 @@ DEVICE PlainSums merged(const PlainSums &a, const PlainSums &b) {
     return {a.g + b.g, a.g_xhat + b.g_xhat, a.count + b.count};
 }
 
-OUT_OF_LINE double careful_xhat(float x, const Terms *terms) { return xhat_of(x, *terms); }
+/* One thread's sums for one cell, for data of so many lanes. */
+template <int LANES> struct QuickSums {
+    float g = 0, g_xhat = 0;
+    PlainSums earlier{};
 
-/* One thread's sums for one cell. */
-template <class Real> class Summer;
-
-template <> class Summer<double> {
-  public:
-    using Record = Sums;
-
-    DEVICE void take(double x, double gamma, double dz, const GroupTerms &terms) {
-        double g = gamma * dz;
-        sums_.g.add(g);
-        sums_.g_xhat.add(g * xhat_of(x, *terms.all));
-        sums_.count++;
-    }
-    DEVICE void end_run() {}
-    DEVICE Record record() const { return sums_; }
-
-  private:
-    Sums sums_{};
-};
-
-template <> class Summer<float> {
-  public:
-    using Record = PlainSums;
-
-    DEVICE void take(float x, float gamma, float dz, const GroupTerms &terms) {
-        float g = quick_g(gamma, dz);
-        float g_xhat = g * quick_xhat(x, terms.quick);
-        count_++;
-        /* No run of such terms can overflow. NaN fails the test. */
-        if (fabsf(g) + fabsf(g_xhat) < 0x1p100F) {
-            run_g_ += g;
-            run_g_xhat_ += g_xhat;
-        } else {
-            double wide_g = static_cast<double>(gamma) * dz;
-            g_ += wide_g;
-            g_xhat_ += wide_g * careful_xhat(x, terms.all);
+    DEVICE void end_run() {
+        if constexpr (LANES == 4) {
+            earlier = total(0);
+            g = g_xhat = 0;
         }
     }
-    DEVICE void end_run() {
-        g_ += run_g_;
-        g_xhat_ += run_g_xhat_;
-        run_g_ = run_g_xhat_ = 0;
+    DEVICE PlainSums total(int count) const {
+        if constexpr (LANES == 4)
+            return {earlier.g + g, earlier.g_xhat + g_xhat, count};
+        else
+            return {g, g_xhat, count};
     }
-    DEVICE Record record() const { return {g_, g_xhat_, count_}; }
-
-  private:
-    double g_ = 0, g_xhat_ = 0;
-    float run_g_ = 0, run_g_xhat_ = 0;
-    int count_ = 0;
 };
 
-/* Sums over the worker's split, and returns each owner its cell's total. `elements_of(slot)` gives
- * a pack's inputs. Unless `weighed`, g is dz alone. The whole block calls it. */
 template <class W, class ElementsOf>
-DEVICE Sums sum_cells(W &worker, bool weighed, ElementsOf elements_of) {
-    using Real = typename W::Real;
-    Activation<Real> activation(worker.call.op.activation);
-    Summer<Real> summers[W::CELLS];
-    worker.for_each_run([&] {
-        worker.stage(WITH_DY);
-        worker.for_each_slot([&](int slot) {
-            auto in = elements_of(slot);
-            Pack<W::LANES> dz = in.dz(worker.call, activation, worker.dy(slot));
-            in.for_each_live([&](int lane, const GroupTerms &terms) {
-                summers[lane % W::CELLS].take(in.x[lane], weighed ? in.gamma[lane] : 1, dz[lane],
-                                              terms);
-            });
-        });
-        for (auto &summer : summers) summer.end_run();
+DEVICE Sums sum_in_pairs(const W &worker, Cells<W> &cells, ElementsOf elements_of) {
+    Sums sums[W::CELLS] = {};
+    worker.walk_slots(FIRST_WALK, [&](auto slot) {
+        auto in = elements_of(slot);
+        Pack<W::LANES> g = cells.dz(slot, in);
+        if (worker.call.weighs_elements) g = g * in.gamma;
+#pragma unroll
+        for (int lane = 0; lane < W::LANES; lane++) {
+            if (!(in.live >> lane & 1)) continue;
+            Sums &sum = sums[lane % W::CELLS];
+            sum.g.add(g[lane]);
+            sum.g_xhat.add(g[lane] * xhat_of(in.x[lane], *in.all(lane)));
+            sum.count++;
+        }
     });
-    typename Summer<Real>::Record records[W::CELLS];
-    for (int cell = 0; cell < W::CELLS; cell++) records[cell] = summers[cell].record();
-    return worker.merge_for_owner(records).widened();
+    return worker.merge_for_owner([&](int /*cell*/) { return take_first(sums); });
+}
+
+/* Cells::dz, for one lane. */
+OUT_OF_LINE float dz_of(Activation<float> activation, LaneInputs one) {
+    GroupTerms terms[] = {terms_at(one.terms)};
+    Pack<1> z = Elements<1, 1>{1, {one.x}, {one.gamma}, terms}.affine_with({one.beta});
+    return activation.gradient(z + Pack<1>{one.skip}, {one.dy})[0];
+}
+
+/* One of the thread's cells, in f64. */
+template <class W, class ElementsOf>
+DEVICE void sum_carefully(const W &worker, Cells<W> &cells, ElementsOf elements_of, int cell,
+                          PlainSums &sums) {
+    Activation<float> activation(worker.call);
+    sums.g = sums.g_xhat = 0;
+    worker.walk_slots(LATER_WALK, [&](auto slot) {
+#pragma unroll 1
+        for (int lane = cell; lane < W::LANES; lane += W::CELLS) {
+            if (!(worker.live(slot.held) >> lane & 1)) continue;
+            LaneInputs one = cells.lane_inputs(slot, elements_of(slot), lane);
+            double g = activation.is_present() ? dz_of(activation, one) : one.dy;
+            if (worker.call.weighs_elements) g *= one.gamma;
+            sums.g += g;
+            sums.g_xhat += g * xhat_of(one.x, *one.terms);
+        }
+    });
+}
+
+template <class W, class ElementsOf>
+DEVICE PlainSums sum_quickly(const W &worker, Cells<W> &cells, ElementsOf elements_of) {
+    constexpr int LANES = W::LANES;
+    QuickSums<LANES> sums[W::CELLS];
+    typename W::Counts counts{};
+    worker.walk(FIRST_WALK, [&](auto run) {
+        worker.count_live(run, counts);
+        worker.for_each_slot(run, [&](auto slot) {
+            auto in = elements_of(slot);
+            Pack<LANES> dz = cells.dz(slot, in);
+            Pack<LANES> g = worker.call.weighs_elements ? only(in.live, quick_g(in.gamma, dz))
+                                                        : quick_g(splat<LANES>(1), dz);
+            Pack<LANES> xhat = only(in.live, in.quick_xhat());
+            for (int lane = 0; lane < LANES; lane++) {
+                QuickSums<LANES> &sum = sums[lane % W::CELLS];
+                sum.g += g[lane];
+                sum.g_xhat = fmaf(g[lane], xhat[lane], sum.g_xhat);
+            }
+        });
+        for (auto &sum : sums) sum.end_run();
+    });
+    return worker.merge_for_owner([&](int cell) {
+        PlainSums total = take_first(sums).total(take_first(counts.of_cell));
+        if (RARELY(!(fabs(total.g) + fabs(total.g_xhat) <= DBL_MAX)))
+            sum_carefully(worker, cells, elements_of, cell, total);
+        return total;
+    });
+}
+
+/* Sums over the worker's split, and returns each owner its cell's total. `elements_of(slot)` gives
+ * a pack's inputs. g is dz alone unless gamma varies within the cell. The whole block calls it. */
+template <class W, class ElementsOf>
+DEVICE Sums sum_cells(const W &worker, Cells<W> &cells, ElementsOf elements_of) {
+    if constexpr (W::LANES == 2)
+        return sum_in_pairs(worker, cells, elements_of);
+    else
+        return sum_quickly(worker, cells, elements_of).widened();
 }
 
 } // namespace normkit

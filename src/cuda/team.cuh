@@ -3,6 +3,7 @@
 #ifndef NORMKIT_CUDA_TEAM_CUH
 #define NORMKIT_CUDA_TEAM_CUH
 
+#include "cuda/hardware.cuh"
 #include "cuda/pack.cuh"
 
 /* NOLINTNEXTLINE(readability-redundant-declaration): the CPU harness declares it too. */
@@ -14,11 +15,13 @@ template <class Element> DEVICE Element *shared_at(int offset) {
     return reinterpret_cast<Element *>(reinterpret_cast<char *>(shared_memory) + offset);
 }
 
-DEVICE int thread_in_block() { return static_cast<int>(threadIdx.x); }
+/* What follows from it is cheap to work out again, and would otherwise hold registers throughout.
+ */
+DEVICE int thread_in_block() { return static_cast<int>(opaque(threadIdx.x)); }
 
 /* Merges over the warp's threads whose numbers differ only in the bits from `least` up to, but not
  * including, `limit`. The lowest of them has the result. The whole warp must call it. */
-template <class Record> OUT_OF_LINE Record merged_in_warp(Record record, int least, int limit) {
+template <class Record> DEVICE Record merged_in_warp(Record record, int least, int limit) {
     struct Words {
         uint32_t word[sizeof(Record) / sizeof(uint32_t)];
     };

@@ -1,149 +1,201 @@
 /* One thread's share of a tiling: which packs it walks, and its runs of them in shared memory.
  *
- * A thread reads only the packs that it staged itself, so runs need no barriers. */
+ * A thread walks only the packs that it staged itself, so runs need no barriers. A *plain* worker
+ * serves calls whose packs are all whole, aligned vectors of one type. Any other finds its way pack
+ * by pack, out of line. The arithmetic is the same, and so are the bits. */
 #ifndef NORMKIT_CUDA_WORKER_CUH
 #define NORMKIT_CUDA_WORKER_CUH
 
-#include "cuda/team.cuh"
-
-#include <cuda_pipeline_primitives.h>
+#include "cuda/staging.cuh"
 
 namespace normkit {
 
-/* x + residual where the residual is f64 and the arithmetic otherwise f32. */
-OUT_OF_LINE float wide_sum(const Call &call, Place place, int lane, float x, normkit_dtype type) {
-    double residual = *reinterpret_cast<const double *>(lane_address(call, RESIDUAL, place, lane));
-    return static_cast<float>(rounded_to(type, x + residual));
-}
+enum Walk { FIRST_WALK, LATER_WALK };
 
-/* x + residual, rounded as it would be stored. */
-template <int LANES> DEVICE Pack<LANES> load_sum(const Call &call, const Place &place) {
-    normkit_dtype type = call.operands[call.has(SUM) ? SUM : X].dtype;
-    bool wide_residual = call.operands[RESIDUAL].dtype == NORMKIT_F64;
-    Pack<LANES> sum = load<LANES>(call, X, place);
-    if constexpr (LANES != 2) {
-        if (wide_residual) {
-            for (int lane = 0; lane < LANES; lane++)
-                if (lane < place.width) sum[lane] = wide_sum(call, place, lane, sum[lane], type);
-            return sum;
-        }
-    }
-    sum = sum + load<LANES>(call, RESIDUAL, place);
-    bool wide = wide_residual || call.operands[X].dtype == NORMKIT_F64;
-    for (int lane = 0; lane < LANES; lane++)
-        sum[lane] = rounded_to(type, wide ? sum[lane] : static_cast<float>(sum[lane]));
-    return sum;
-}
-
-/* Bits of what a run is staged for. */
-enum Staging : uint32_t { X_ALONE = 0, WITH_DY = 1, STORING_SUM = 2 };
-
-template <int LANES_, bool COLUMNS> class Worker {
+/* PLAIN_TYPE is NORMKIT_ABSENT unless the worker is plain. */
+template <int LANES_, bool COLUMNS_, normkit_dtype PLAIN_TYPE> class Worker {
   public:
     static constexpr int LANES = LANES_;
+    static constexpr bool COLUMNS = COLUMNS_, PLAIN = PLAIN_TYPE != NORMKIT_ABSENT;
     /* The cells that a pack reaches into. Lane i belongs to cell i % CELLS. */
     static constexpr int CELLS = COLUMNS ? LANES : 1;
+    static constexpr uint32_t ALL_LANES = (1U << LANES) - 1;
+    /* Columns keep terms or sums for each lane, which takes up to 128 registers. */
+    static constexpr int RESIDENT_BLOCKS = !PLAIN ? 1 : COLUMNS ? 2 : 3;
     using Real = RealOf<LANES>;
+    using Number = std::conditional_t<PLAIN, uint32_t, int64_t>;
+
+    /* A pack: its step, and its number among those in shared memory. */
+    struct Slot {
+        Number step;
+        int held;
+    };
+    struct Run {
+        Slot first;
+        int packs;
+    };
+    /* How many elements of each cell there are. */
+    struct Counts {
+        int of_cell[PLAIN ? 1 : CELLS];
+        DEVICE int &operator[](int cell) { return of_cell[PLAIN ? 0 : cell]; }
+    };
 
     const Call &call;
 
-    DEVICE explicit Worker(const Call &call_) : call(call_) {
+    /* `tile` is one of the tiling's blocks. */
+    DEVICE Worker(const Call &call_, uint32_t tile, bool with_dy) : call(call_), with_dy_(with_dy) {
         const Tiling &tiling = call.tiling;
-        int teams = BLOCK / tiling.team;
-        team_ = COLUMNS ? thread_in_block() % teams : thread_in_block() / tiling.team;
-        strip_ = strip_of(team_);
-        begin_ = split() * tiling.split_steps + member();
-        int64_t limit = (split() + 1) * tiling.split_steps;
-        end_ = strip_.width == 0 ? 0 : limit < tiling.steps ? limit : tiling.steps;
+        if (call.reversed) tile = static_cast<uint32_t>(tiling.blocks) - 1 - tile;
+        split_ = call.by_strip_blocks.quotient(tile);
+        first_strip_ = Number{tile - split_ * call.by_strip_blocks.value} * teams();
+        strip_ = strip_of(team());
+        auto split_steps = static_cast<Number>(tiling.split_steps);
+        Number steps = static_cast<Number>(tiling.steps) - split_ * split_steps;
+        begin_ = split_ * split_steps + member();
+        int reach = static_cast<int>(steps < split_steps ? steps : split_steps) - member();
+        packs_ = strip_.width == 0 ? 0 : (reach + tiling.team - 1) >> tiling.team_shift;
+        if constexpr (PLAIN) {
+            x_start_ = start_of(call.x_strides);
+            data_start_ = start_of(call.data_strides);
+            parameter_start_ = start_of(call.parameter_strides);
+        }
     }
 
     /* ---- Runs ---- */
 
-    /* Calls visit() for each of the thread's runs, in order. */
-    template <class Visit> DEVICE void for_each_run(Visit visit) {
-#pragma unroll 1
-        for (first_ = begin_; first_ < end_; first_ += call.tiling.run * call.tiling.team) visit();
-    }
+    /* Sets the first run's copies going, so that other work can be done before the first walk. */
+    DEVICE void start() const { request(run_from(0, 0)); }
 
-    /* Calls visit(slot) for each pack of the current run. */
-    template <class Visit> DEVICE void for_each_slot(Visit visit) const {
-#pragma unroll 1
-        for (int slot = 0; slot < call.tiling.run && step_of(slot) < end_; slot++) visit(slot);
-    }
-
-    /* Whether a second walk finds its packs still on chip. */
-    DEVICE bool holds_its_split() const {
-        return call.tiling.split_steps == call.tiling.run * call.tiling.team;
-    }
-
-    DEVICE Place place(int slot) const {
+    /* Calls visit(run) for each of the thread's runs, while the next is on its way. A split of one
+     * run is still on chip for a later walk. */
+    template <class Visit> DEVICE void walk(Walk which, Visit visit) const {
         const Tiling &tiling = call.tiling;
-        int64_t step = step_of(slot);
-        int64_t outer = step < tiling.inner_steps ? 0 : step / tiling.inner_steps;
-        int64_t inner = (step - outer * tiling.inner_steps) * (COLUMNS ? 1 : LANES);
+        if (which == LATER_WALK && tiling.buffers != 1) start();
+#pragma unroll 1
+        for (int done = 0, buffer = 0; done < packs_; done += tiling.run, buffer ^= 1) {
+            Run run = run_from(done, buffer);
+            if (which == FIRST_WALK || tiling.buffers != 1) {
+                request(run_from(done + tiling.run, buffer ^ 1));
+                __pipeline_wait_prior(1);
+                if (PLAIN && call.has(RESIDUAL)) add_residual(run);
+            }
+            visit(run);
+        }
+    }
+
+    template <class Visit> DEVICE void for_each_slot(Run run, Visit visit) const {
+#pragma unroll 1
+        for (Slot slot = run.first; run.packs > 0; run.packs--) {
+            visit(slot);
+            slot.step += call.tiling.team;
+            slot.held += BLOCK;
+        }
+    }
+
+    template <class Visit> DEVICE void walk_slots(Walk which, Visit visit) const {
+        walk(which, [&](Run run) { for_each_slot(run, visit); });
+    }
+
+    /* ---- Packs on chip ---- */
+
+    DEVICE normkit_dtype held_type() const { return PLAIN ? PLAIN_TYPE : call.tiling.held; }
+
+    /* A bit for each lane that is within the tensor and not masked. The others hold anything. */
+    DEVICE uint32_t live(int held) const { return PLAIN ? ALL_LANES : held_lanes(call, held); }
+    DEVICE Pack<LANES> x(int held) const { return unpacked<LANES>(held_type(), held_x(held)); }
+    DEVICE Pack<LANES> dy(int held) const {
+        return unpacked<LANES>(held_type(), held_dy(call, held));
+    }
+
+    DEVICE void count_live(Run run, Counts &counts) const {
+        if constexpr (PLAIN) {
+            counts[0] += run.packs * (LANES / CELLS);
+        } else {
+            for_each_slot(run, [&](Slot slot) {
+                for (int lane = 0; lane < LANES; lane++)
+                    counts[lane % CELLS] += live(slot.held) >> lane & 1;
+            });
+        }
+    }
+
+    /* ---- Packs in device memory ---- */
+
+    DEVICE Place place(Slot slot) const {
+        const Tiling &tiling = call.tiling;
+        Number outer = quotient(slot.step, call.by_inner_steps, tiling.inner_steps);
+        Number inner = slot.step - outer * static_cast<Number>(tiling.inner_steps);
+        inner *= COLUMNS ? 1 : LANES;
         int width = COLUMNS ? strip_.width : at_most(LANES, tiling.extents[SPAN_INNER] - inner);
         return {{strip_.outer, strip_.inner, outer, inner}, width};
     }
 
-    /* Brings the current run on chip. Its copies are all in flight before any is waited for. */
-    DEVICE void stage(uint32_t staging) const {
-        for_each_slot([&](int slot) {
-            Place at = place(slot);
-            if (call.has(RESIDUAL)) {
-                Pack<LANES> sum = load_sum<LANES>(call, at);
-                if (staging & STORING_SUM && call.has(SUM)) store(call, SUM, at, sum);
-                held<uint4>(0, slot) = packed(call.tiling.held, sum);
-            } else {
-                fetch(X, at, &held<uint4>(0, slot));
-            }
-            if (staging & WITH_DY) fetch(DY, at, &held<uint4>(call.tiling.shared.dy, slot));
-            held<uint8_t>(call.tiling.shared.lanes, slot) = static_cast<uint8_t>(live_lanes(at));
-        });
-        __pipeline_commit();
-        __pipeline_wait_prior(0);
+    DEVICE Pack<LANES> load(role which, Slot slot) const {
+        if constexpr (PLAIN)
+            return unpacked<LANES>(PLAIN_TYPE, *vector(which, slot));
+        else
+            return load_any<LANES>(call, which, place(slot));
     }
 
-    /* A bit for each lane that is within the tensor and not masked. The others hold anything. */
-    DEVICE uint32_t live(int slot) const { return held<uint8_t>(call.tiling.shared.lanes, slot); }
-    DEVICE Pack<LANES> x(int slot) const {
-        return unpacked<LANES>(call.tiling.held, held<uint4>(0, slot));
+    DEVICE void store(role which, Slot slot, const Pack<LANES> &pack) const {
+        if constexpr (PLAIN)
+            *vector(which, slot) = packed(PLAIN_TYPE, pack);
+        else
+            store_any(call, which, place(slot), pack);
     }
-    DEVICE Pack<LANES> dy(int slot) const {
-        return unpacked<LANES>(call.tiling.held, held<uint4>(call.tiling.shared.dy, slot));
+
+    /* For gamma or beta. */
+    DEVICE Pack<LANES> load_parameter(role which, Slot slot) const {
+        if constexpr (PLAIN) {
+            const char *address = call.operands[which].data +
+                                  plain_offset(call.parameter_strides, parameter_start_, slot);
+            const auto *vectors = reinterpret_cast<const uint4 *>(address);
+            ParameterForm form = call.parameter_form;
+            if (!RARELY(form != HELD_VECTORS)) return unpacked<LANES>(PLAIN_TYPE, *vectors);
+            if (LANES == 8 && form == F32_VECTORS) return from_f32<LANES>(vectors);
+            return splat<LANES>(form == HELD_SCALARS ? load_element<Real>(PLAIN_TYPE, address)
+                                                     : load_element<Real>(NORMKIT_F32, address));
+        } else {
+            return load_any<LANES>(call, which, place(slot));
+        }
     }
 
     /* ---- The block's cells. Thread i *owns* the ith, and does its scalar work. ---- */
 
     /* Where the thread's strip starts among the block's cells. */
-    DEVICE int first_cell() const { return team_ * CELLS; }
+    DEVICE int first_cell() const { return team() * CELLS; }
+
+    /* Those of the block's teams that have a strip. */
+    DEVICE int busy_teams() const { return at_most(teams(), call.tiling.strips - first_strip_); }
 
     DEVICE bool owns_cell() const {
         return thread_in_block() < cells_in_block() &&
                thread_in_block() % CELLS < strip_of(thread_in_block() / CELLS).width;
     }
 
-    DEVICE Site owned_cell() const {
-        const Tiling &tiling = call.tiling;
+    DEVICE Cell owned_cell() const {
         Strip strip = strip_of(thread_in_block() / CELLS);
-        return {tiling.dims[CELL_OUTER] | tiling.dims[CELL_INNER],
-                strip.outer * tiling.extents[CELL_INNER] + strip.inner + thread_in_block() % CELLS};
+        return {strip.outer, strip.inner + thread_in_block() % CELLS};
     }
 
     /* The number of the owned cell's record, among one for each cell and split. */
-    DEVICE int64_t owned_part() const { return owned_cell().number * call.tiling.splits + split(); }
+    DEVICE int64_t owned_part() const {
+        return site_of(call, owned_cell()).number * call.tiling.splits + split_;
+    }
 
-    /* Gives each owner the merge of its cell's records. The whole block calls it, once. */
-    template <class Record> DEVICE Record merge_for_owner(const Record (&records)[CELLS]) const {
+    /* Gives each owner the merge of its cell's records, which record_of(cell) gives for each of the
+     * thread's cells in turn. The whole block calls it. */
+    template <class RecordOf> DEVICE auto merge_for_owner(RecordOf record_of) const {
+        using Record = decltype(record_of(0));
         static_assert(sizeof(Record) == (LANES == 2 ? 40 : 24), "as the policy reserves");
         const Tiling &tiling = call.tiling;
         auto *exchange = shared_at<Record>(tiling.shared.exchange);
-        int spacing = COLUMNS ? BLOCK / tiling.team : 1;
+        int spacing = COLUMNS ? teams() : 1;
         int limit = at_most(WARP, spacing * tiling.members);
         int slice = member() * spacing / WARP;
         bool leads = member() * spacing % WARP == 0 && slice < tiling.slices;
-#pragma unroll
+#pragma unroll 1
         for (int cell = 0; cell < CELLS; cell++) {
-            Record record = merged_in_warp(records[cell], spacing, limit);
+            Record record = merged_in_warp(record_of(cell), spacing, limit);
             if (leads) exchange[slice * cells_in_block() + first_cell() + cell] = record;
         }
         __syncthreads();
@@ -153,56 +205,112 @@ template <int LANES_, bool COLUMNS> class Worker {
 
   private:
     struct Strip {
-        int64_t outer, inner;
+        Number outer, inner;
         int width; /* In cells; 0 past the last strip. */
     };
 
-    int team_;
+    bool with_dy_;
+    uint32_t split_;
+    Number first_strip_, begin_;
     Strip strip_;
-    int64_t begin_, end_, first_ = 0;
+    int packs_;
+    uint32_t x_start_ = 0, data_start_ = 0, parameter_start_ = 0;
 
     static DEVICE int at_most(int most, int64_t count) {
         return count < most ? static_cast<int>(count) : most;
     }
 
-    DEVICE int64_t split() const { return blockIdx.x % static_cast<uint32_t>(call.tiling.splits); }
-    DEVICE int member() const {
-        int team = call.tiling.team;
-        return COLUMNS ? thread_in_block() / (BLOCK / team) : thread_in_block() % team;
+    static DEVICE Number quotient(Number number, const Divisor &quick, int64_t divisor) {
+        if constexpr (PLAIN)
+            return quick.quotient(number);
+        else
+            return number < divisor || divisor == 0 ? 0 : number / divisor;
     }
-    DEVICE int cells_in_block() const { return BLOCK / call.tiling.team * CELLS; }
-    DEVICE int64_t step_of(int slot) const { return first_ + slot * call.tiling.team; }
+
+    DEVICE int teams() const { return BLOCK >> call.tiling.team_shift; }
+    DEVICE int cells_in_block() const { return teams() * CELLS; }
+    DEVICE int team() const {
+        return COLUMNS ? thread_in_block() & (teams() - 1)
+                       : thread_in_block() >> call.tiling.team_shift;
+    }
+    DEVICE int member() const {
+        return COLUMNS ? (thread_in_block() << call.tiling.team_shift) / BLOCK
+                       : thread_in_block() & (call.tiling.team - 1);
+    }
 
     DEVICE Strip strip_of(int team) const {
         const Tiling &tiling = call.tiling;
-        int64_t block = blockIdx.x / static_cast<uint32_t>(tiling.splits);
-        int64_t strip = block * (BLOCK / tiling.team) + team;
-        if (strip >= tiling.strips) return {0, 0, 0};
-        int64_t inner = strip % tiling.inner_strips * CELLS;
-        return {strip / tiling.inner_strips, inner,
-                at_most(CELLS, tiling.extents[CELL_INNER] - inner)};
+        Number strip = first_strip_ + team;
+        Number outer = quotient(strip, call.by_inner_strips, tiling.inner_strips);
+        Number inner = (strip - outer * static_cast<Number>(tiling.inner_strips)) * CELLS;
+        int width = PLAIN ? CELLS : at_most(CELLS, tiling.extents[CELL_INNER] - inner);
+        return {outer, inner, strip < static_cast<Number>(tiling.strips) ? width : 0};
     }
 
-    template <class Element> static DEVICE Element &held(int offset, int slot) {
-        return shared_at<Element>(offset)[slot * BLOCK + thread_in_block()];
+    DEVICE Run run_from(int done, int buffer) const {
+        int run = call.tiling.run, left = packs_ - done;
+        return {{begin_ + done * call.tiling.team, buffer * run * BLOCK + thread_in_block()},
+                left < run ? left : run};
     }
 
-    DEVICE void fetch(role which, const Place &at, uint4 *slot) const {
-        if (const uint4 *vector = vector_at<LANES>(call.operands[which], call.tiling.held, at))
-            __pipeline_memcpy_async(slot, vector, PACK_BYTES);
-        else
-            *slot = packed(call.tiling.held, gather<LANES>(call, which, at));
+    /* Opaque, or it would be worked out afresh for each pack. */
+    DEVICE uint32_t start_of(const PlainStrides &strides) const {
+        return opaque(strip_.outer * strides.strip_outer +
+                      strip_.inner / CELLS * strides.strip_inner);
     }
 
-    DEVICE uint32_t live_lanes(const Place &at) const {
-        uint32_t lanes = (1U << at.width) - 1;
-        if (!call.has(MASK)) return lanes;
-        Pack<LANES> mask = gather<LANES>(call, MASK, at);
-        for (int lane = 0; lane < LANES; lane++)
-            if (mask[lane] == 0) lanes &= ~(1U << lane);
-        return lanes;
+    DEVICE int32_t plain_offset(const PlainStrides &strides, uint32_t start, Slot slot) const {
+        uint32_t outer = call.by_inner_steps.quotient(slot.step);
+        return static_cast<int32_t>(start + slot.step * strides.step + outer * strides.wrap);
+    }
+
+    DEVICE uint4 *vector(role which, Slot slot) const {
+        return reinterpret_cast<uint4 *>(call.operands[which].data) +
+               (which == X ? plain_offset(call.x_strides, x_start_, slot)
+                           : plain_offset(call.data_strides, data_start_, slot));
+    }
+
+    DEVICE void request(Run run) const {
+        if constexpr (PLAIN) {
+            for_each_slot(run, [&](Slot slot) {
+                __pipeline_memcpy_async(&held_x(slot.held), vector(X, slot), PACK_BYTES);
+                if (with_dy_)
+                    __pipeline_memcpy_async(&held_dy(call, slot.held), vector(DY, slot),
+                                            PACK_BYTES);
+            });
+            if (RARELY(call.present & (BIT(RESIDUAL) | BIT(SKIP) | BIT(DSUM))))
+                prefetch_others(run);
+        } else {
+            for_each_slot(
+                run, [&](Slot slot) { stage_any<LANES>(call, place(slot), slot.held, with_dy_); });
+        }
+        __pipeline_commit();
+    }
+
+    /* These have no room on chip, and are loaded a pack at a time. */
+    DEVICE void prefetch_others(Run run) const {
+        for_each_slot(run, [&](Slot slot) {
+            if (call.has(RESIDUAL)) prefetch(vector(RESIDUAL, slot));
+            if (call.has(SKIP)) prefetch(vector(SKIP, slot));
+            if (with_dy_ && call.has(DSUM)) prefetch(vector(DSUM, slot));
+        });
+    }
+
+    DEVICE void add_residual(Run run) const {
+        for_each_slot(run, [&](Slot slot) {
+            held_x(slot.held) = packed(held_type(), x(slot.held) + load(RESIDUAL, slot));
+        });
     }
 };
+
+/* Takes the first of `items` and moves the rest up. A loop that is not unrolled can so go through
+ * an array that stays in registers. */
+template <class Item, int COUNT> DEVICE Item take_first(Item (&items)[COUNT]) {
+    Item first = items[0];
+#pragma unroll
+    for (int i = 1; i < COUNT; i++) items[i - 1] = items[i];
+    return first;
+}
 
 } // namespace normkit
 

@@ -48,7 +48,7 @@ void check_limits() {
 }
 
 void check_workspace_and_check_only() {
-    std::vector<float> row(20000, 7), after(row.size());
+    std::vector<float> row(30000, 7), after(row.size());
     size_t row_bytes = row.size() * sizeof(float), needed = 0;
     DeviceMemory x = device_memory(row_bytes);
     copy(x.get(), row.data(), row_bytes);

@@ -33,17 +33,18 @@ normkit_view nhwc(int64_t n, int64_t side, int64_t c) {
 }
 
 void check_teams_grow_with_rows() {
-    EXPECT(layer_norm_of(NORMKIT_BF16, 1000, 96).forward.main.team == 8);
+    EXPECT(layer_norm_of(NORMKIT_BF16, 1000, 96).forward.main.team == 4);
     EXPECT(layer_norm_of(NORMKIT_F32, 1000, 768).forward.main.team == 32);
     EXPECT(layer_norm_of(NORMKIT_F32, 1000, 8192).forward.main.team == 256);
 }
 
 void check_rows_that_stay_on_chip() {
-    Schedule widest = layer_norm_of(NORMKIT_BF16, 64, 32768).forward;
-    EXPECT(widest.measures_whole && widest.workspace.size == 0 && widest.main.lanes == 8);
-    EXPECT(!layer_norm_of(NORMKIT_BF16, 64, 32769).forward.measures_whole);
-    EXPECT(layer_norm_of(NORMKIT_F32, 64, 8192).backward.sums_whole);
-    EXPECT(!layer_norm_of(NORMKIT_F32, 64, 8193).backward.sums_whole);
+    constexpr int64_t WIDEST = 23 * BLOCK * PACK_BYTES / 2;
+    Schedule widest = layer_norm_of(NORMKIT_BF16, 64, WIDEST).forward;
+    EXPECT(widest.measures_whole && widest.workspace.size == 0 && widest.main.buffers == 1);
+    EXPECT(!layer_norm_of(NORMKIT_BF16, 64, WIDEST + 1).forward.measures_whole);
+    EXPECT(layer_norm_of(NORMKIT_F32, 64, 11264).backward.sums_whole);
+    EXPECT(!layer_norm_of(NORMKIT_F32, 64, 11265).backward.sums_whole);
 }
 
 void check_choice_of_loop() {
@@ -59,15 +60,24 @@ void check_choice_of_loop() {
     EXPECT(!planes.forward.main.columns && planes.forward.measures_whole);
     EXPECT(!planes.backward.parameter_pass);
 
+    auto planes_of = [](int64_t batch, int64_t side) {
+        return schedules_of(normkit_batch_norm(), dense(NORMKIT_F32, {batch, 64, side, side}));
+    };
+    EXPECT(planes_of(64, 7).forward.main.columns);
+    EXPECT(!planes_of(8, 7).forward.main.columns && !planes_of(64, 8).forward.main.columns);
+
     Schedule layer = layer_norm_of(NORMKIT_F32, 4096, 768).backward;
-    EXPECT(layer.parameter_pass && layer.parameters.columns);
+    EXPECT(layer.main.column_sums.tables == 1 && !layer.parameter_pass);
+    for (const Schedule &apart : {layer_norm_of(NORMKIT_F64, 4096, 768).backward,
+                                  layer_norm_of(NORMKIT_F32, 4096, 16384).backward})
+        EXPECT(apart.parameter_pass && apart.parameters.columns && !apart.main.column_sums.tables);
 }
 
 void check_more_than_32_bits() {
     Tiling tiling = layer_norm_of(NORMKIT_F16, 3, INT64_C(1) << 33).forward.main;
-    EXPECT(tiling.steps == INT64_C(1) << 30 && tiling.blocks <= 3 * ENOUGH_BLOCKS);
+    EXPECT(tiling.steps == INT64_C(1) << 30 && tiling.blocks == INT64_C(3) << 16);
     tiling = layer_norm_of(NORMKIT_F16, INT64_C(1) << 32, 64).forward.main;
-    EXPECT(tiling.strips == INT64_C(1) << 32 && tiling.blocks == INT64_C(1) << 27);
+    EXPECT(tiling.strips == INT64_C(1) << 32 && tiling.blocks == INT64_C(1) << 26);
 }
 
 void check_sound(const Tiling &tiling) {
@@ -80,7 +90,9 @@ void check_sound(const Tiling &tiling) {
     EXPECT(tiling.splits * tiling.split_steps >= tiling.steps);
     EXPECT((tiling.splits - 1) * tiling.split_steps < tiling.steps);
     EXPECT(tiling.blocks / tiling.splits * teams >= tiling.strips);
-    EXPECT(tiling.split_steps * (tiling.columns ? 1 : tiling.lanes) <= INT32_MAX);
+    /* The f32 sums of 16-bit data are accurate only so far. */
+    EXPECT(tiling.split_steps / tiling.team * tiling.lanes <= 512);
+    EXPECT((tiling.buffers == 1) == (tiling.split_steps == tiling.run * tiling.team));
 }
 
 bool sums_alike(const Tiling &a, const Tiling &b) {

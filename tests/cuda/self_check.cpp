@@ -24,25 +24,25 @@ std::vector<float> random_floats(size_t count, uint64_t stream) {
     return values;
 }
 
-/* An instance norm's training step. Its outputs lie side by side in `outputs`. */
+/* A training step. Its outputs lie side by side in `outputs`. */
 struct Step {
     TrainingCall call;
     std::vector<float> x, dy, gamma, outputs;
     std::vector<normkit_moments> moments;
-    std::vector<char> workspace = std::vector<char>(1 << 16);
+    std::vector<char> workspace = std::vector<char>(1 << 20);
     char message[NORMKIT_MESSAGE_SIZE] = "";
 
-    Step(int64_t samples, int64_t size)
-        : call(normkit_instance_norm(), dense(NORMKIT_F32, {samples, 1, size})),
-          x(random_floats(samples * size, 0)), dy(random_floats(x.size(), 1)),
-          gamma(random_floats(1, 2)), outputs(2 * x.size() + 1), moments(samples) {
+    Step(int64_t samples, int64_t size, normkit_op op = normkit_instance_norm())
+        : call(op, dense(NORMKIT_F32, {samples, 1, size})), x(random_floats(samples * size, 0)),
+          dy(random_floats(x.size(), 1)), gamma(random_floats(size, 2)),
+          outputs(2 * x.size() + size), moments(samples) {
         call.forward.x.data = call.backward.x.data = x.data();
         call.forward.gamma.data = call.backward.gamma.data = gamma.data();
         call.forward.saved.moments.data = call.backward.saved.moments.data = moments.data();
         call.backward.dy.data = dy.data();
         call.forward.y.data = &outputs[0];
         call.backward.dx.data = &outputs[x.size()];
-        call.backward.dgamma.data = &outputs.back();
+        call.backward.dgamma.data = &outputs[2 * x.size()];
     }
 
     normkit_status run() {
@@ -57,12 +57,14 @@ struct Step {
     }
 };
 
-/* Teams of several warps in the passes, then in a fold. */
+/* Teams of several warps in the passes, then in a fold; column sums; a parameter pass. */
 std::vector<float> outputs_in(Order order) {
     controls.order = order;
+    normkit_op activated = normkit_layer_norm();
+    activated.activation = normkit_activation_of(NORMKIT_SILU);
+    Step steps[] = {{2, 2048}, {300, 4}, {20, 256, normkit_layer_norm()}, {16, 8, activated}};
     std::vector<float> outputs;
-    for (auto [samples, size] : {std::pair{2, 2048}, std::pair{300, 4}}) {
-        Step step(samples, size);
+    for (Step &step : steps) {
         EXPECT(step.run() == NORMKIT_OK);
         outputs.insert(outputs.end(), step.outputs.begin(), step.outputs.end());
     }
@@ -89,7 +91,7 @@ void check_removed_barriers() {
 }
 
 void check_failed_launches() {
-    Step step(1, 20000);
+    Step step(1, 30000);
     controls = {};
     EXPECT(step.run() == NORMKIT_OK);
     int launches = controls.launches;
@@ -104,9 +106,10 @@ void check_failed_launches() {
     controls = {};
 }
 
-/* Rows lie 2^31 elements apart, in address space that is otherwise never touched. */
-void check_far_rows() {
-    constexpr int64_t ROWS = 3, SIZE = 100, APART = INT64_C(1) << 31;
+/* Rows lie far apart, in address space that is otherwise never touched. At 2^31 elements a plain
+ * worker still reaches them, and at 2^33 it would not. */
+template <int LOG_APART> void check_far_rows() {
+    constexpr int64_t ROWS = 3, SIZE = 100, APART = INT64_C(1) << LOG_APART;
     constexpr size_t BYTES = ((ROWS - 1) * APART + SIZE) * sizeof(float);
     void *memory = mmap(nullptr, BYTES, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -127,7 +130,8 @@ void check_far_rows() {
 
 int main(int argc, char **argv) {
     start_tests(argc, argv);
-    for (auto check : {check_removed_barriers, check_failed_launches, check_far_rows}) {
+    for (auto check :
+         {check_removed_barriers, check_failed_launches, check_far_rows<31>, check_far_rows<33>}) {
         if (!next_case()) continue;
         describe_case("the harness itself");
         check();

@@ -11,12 +11,16 @@ static const struct {
     {"rows-within-a-warp", LAYER, DENSE, {3, 13, 1, 96}},
     {"rows-of-several-warps", RMS, DENSE, {1, 3, 1, 4096}},
     {"rows-in-splits", LAYER, DENSE, {1, 1, 1, 40009}},
+    {"rows-of-vectors-in-splits", LAYER, DENSE, {1, 1, 1, 50000}},
+    {"rows-with-column-sums", LAYER, DENSE, {1, 67, 1, 520}},
+    {"ragged-rows-with-column-sums", LAYER, DENSE, {1, 5, 1, 2501}},
     {"rows-of-short-planes", BATCH, DENSE, {8, 12, 7, 7}},
-    {"rows-of-planes-in-splits", BATCH, DENSE, {5, 1, 88, 88}},
+    {"rows-of-planes-in-splits", BATCH, DENSE, {6, 1, 88, 88}},
     {"rows-of-channels", GROUP, DENSE, {2, 6, 12, 12}},
     {"rows-with-a-parameter-pass", GROUP, DENSE, {2, 24, 4, 4}},
+    {"columns-of-short-planes", BATCH, DENSE, {33, 8, 3, 3}},
     {"columns-on-chip", INSTANCE, CHANNELS_LAST, {2, 72, 6, 6}},
-    {"columns-in-splits", BATCH, CHANNELS_LAST, {4, 64, 13, 13}},
+    {"columns-in-splits", BATCH, CHANNELS_LAST, {5, 64, 13, 13}},
     {"columns-of-an-image", INSTANCE, CHANNELS_LAST, {1, 3, 70, 70}},
     {"columns-of-channels", GROUP, CHANNELS_LAST, {2, 20, 9, 9}},
     {"columns-under-gamma", LAYER_OVER_CHANNELS, DENSE, {2, 24, 8, 9}},
@@ -37,7 +41,7 @@ static void fuse_everything(scenario *s) {
     s->from_sum = true;
 }
 
-enum { PLAIN, FUSED, GIVEN, VARIANTS };
+enum { PLAIN, FUSED, GIVEN, MIXED, VARIANTS };
 
 int main(int argc, char **argv) {
     start_tests(argc, argv);
@@ -46,13 +50,14 @@ int main(int argc, char **argv) {
                                        i % 2 ? NORMKIT_F16 : NORMKIT_BF16};
         for (int type = 0; type < COUNT_OF(types); type++) {
             for (int variant = PLAIN; variant < VARIANTS; variant++) {
-                /* At any effort, each shape meets each arithmetic and each variant. */
+                /* At any effort, each shape meets each arithmetic, and three of the variants. */
                 if (!((i + type) % VARIANTS == variant ? next_case() : next_sampled_case()))
                     continue;
                 scenario s = training_scenario(shapes[i].kind, types[type], shapes[i].order, 4,
                                                shapes[i].shape);
                 s.name = shapes[i].name;
                 s.center = 3;
+                s.mixed = variant == MIXED;
                 if (variant == FUSED) fuse_everything(&s);
                 if (variant == GIVEN) give_statistics(&s);
                 check_scenario(&tested_backend, &s);

@@ -11,6 +11,12 @@ inline float __bfloat162float(__nv_bfloat16 value) {
 }
 inline __nv_bfloat16 __double2bfloat16(double value) { return {narrow_bits(NORMKIT_BF16, value)}; }
 inline __nv_bfloat16 __float2bfloat16_rn(float value) { return __double2bfloat16(value); }
+struct __nv_bfloat162 {
+    __nv_bfloat16 x, y;
+};
+inline __nv_bfloat162 __floats2bfloat162_rn(float x, float y) {
+    return {__double2bfloat16(x), __double2bfloat16(y)};
+}
 /* NOLINTEND(bugprone-reserved-identifier) */
 
 #endif

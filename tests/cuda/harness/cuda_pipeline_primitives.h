@@ -11,8 +11,7 @@ inline void __pipeline_memcpy_async(void *to, const void *from, size_t size) {
 }
 inline void __pipeline_commit() { grid::commit_copies(); }
 inline void __pipeline_wait_prior(size_t left_in_flight) {
-    if (left_in_flight != 0) grid::fault("only waiting for all copies is modelled");
-    for (grid::Copy copy{}; grid::next_committed_copy(&copy);) *copy.to = *copy.from;
+    for (grid::Copy copy{}; grid::next_due_copy(left_in_flight, &copy);) *copy.to = *copy.from;
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 

@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 #include <map>
 #include <numeric>
 #include <random>
@@ -19,7 +20,7 @@ extern "C" __attribute__((weak)) void __asan_unpoison_memory_region(const volati
 
 constexpr size_t SHARED_BYTES_UNASKED = 48 * 1024, MOST_SHARED_BYTES = 99 * 1024;
 
-dim3 threadIdx, blockIdx;
+dim3 threadIdx, blockIdx, gridDim;
 uint4 shared_memory[MOST_SHARED_BYTES / sizeof(uint4)];
 
 namespace grid {
@@ -46,7 +47,8 @@ struct Thread {
     int barrier_line;
     uint32_t offered, received;
     int distance;
-    std::vector<Copy> started, committed;
+    std::deque<Copy> copies;
+    size_t commits;
 };
 
 Thread threads[MOST_THREADS];
@@ -76,8 +78,7 @@ void yield(State state) {
 void serve_blocks() {
     for (;;) {
         current_launch->body(current_launch->closure);
-        if (!self().started.empty() || !self().committed.empty())
-            fault("a thread ended with copies in flight");
+        if (!self().copies.empty()) fault("a thread ended with copies in flight");
         yield(State::DONE);
     }
 }
@@ -158,6 +159,7 @@ bool run(const Launch &launch) {
     if (order == Order::EACH_IN_TURN) order = static_cast<Order>(controls.launches % 3);
     controls.launches++;
     current_launch = &launch;
+    gridDim.x = launch.blocks;
     for (unsigned block : in_order(launch.blocks, order)) {
         blockIdx.x = block;
         memset(shared_memory, 0xff, launch.shared_bytes);
@@ -188,18 +190,17 @@ uint32_t shuffle_xor(uint32_t value, int distance) {
     return self().received;
 }
 
-void copy_later(uint4 *to, const uint4 *from) { self().started.push_back({to, from}); }
-
-void commit_copies() {
-    Thread &thread = self();
-    thread.committed.insert(thread.committed.end(), thread.started.begin(), thread.started.end());
-    thread.started.clear();
+void copy_later(uint4 *to, const uint4 *from) {
+    self().copies.push_back({to, from, self().commits});
 }
 
-bool next_committed_copy(Copy *copy) {
-    if (self().committed.empty()) return false;
-    *copy = self().committed.back();
-    self().committed.pop_back();
+void commit_copies() { self().commits++; }
+
+bool next_due_copy(size_t commits_left, Copy *copy) {
+    std::deque<Copy> &copies = self().copies;
+    if (copies.empty() || copies.front().commit + commits_left >= self().commits) return false;
+    *copy = copies.front();
+    copies.pop_front();
     return true;
 }
 

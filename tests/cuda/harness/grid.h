@@ -22,7 +22,7 @@ struct alignas(16) uint4 {
     uint32_t x, y, z, w;
 };
 
-extern dim3 threadIdx, blockIdx;
+extern dim3 threadIdx, blockIdx, gridDim;
 extern uint4 shared_memory[];
 
 namespace grid {
@@ -62,10 +62,12 @@ uint32_t shuffle_xor(uint32_t value, int distance);
 struct Copy {
     uint4 *to;
     const uint4 *from;
+    size_t commit; /* How many came before it was started. */
 };
 void copy_later(uint4 *to, const uint4 *from);
 void commit_copies();
-bool next_committed_copy(Copy *copy);
+/* Of those committed before the last `commits_left` commits. */
+bool next_due_copy(size_t commits_left, Copy *copy);
 
 [[noreturn]] void fault(const char *reason);
 

@@ -1,0 +1,46 @@
+/* Instructions that CUDA C++ has no name for. The CPU harness takes the plain C++ beside each. */
+#ifndef NORMKIT_CUDA_HARDWARE_CUH
+#define NORMKIT_CUDA_HARDWARE_CUH
+
+#include "cuda/call.cuh"
+
+namespace normkit {
+
+/* Within 2 ulp, and 0 for a subnormal result. */
+DEVICE float quick_exp2(float power) {
+#ifdef __CUDA_ARCH__
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
+    return power;
+#else
+    return power < -126 ? 0 : exp2f(power);
+#endif
+}
+
+/* Within 1 ulp. */
+DEVICE float quick_reciprocal(float value) {
+#ifdef __CUDA_ARCH__
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+#else
+    return 1 / value;
+#endif
+}
+
+/* The value, as one that the optimizer can neither trace back nor move. */
+DEVICE uint32_t opaque(uint32_t value) {
+#ifdef __CUDA_ARCH__
+    asm volatile("" : "+r"(value));
+#endif
+    return value;
+}
+
+/* Starts bringing the address into the L2 cache. */
+DEVICE void prefetch([[maybe_unused]] const void *address) {
+#ifdef __CUDA_ARCH__
+    asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+#endif
+}
+
+} // namespace normkit
+
+#endif

@@ -1,0 +1,178 @@
+/* Measures the moments of f32 and 16-bit data, with no f64 for each element.
+ *
+ * A thread makes two passes over each run on chip. The first moves its pivot to the mean so far,
+ * and the second sums the differences from it and their squares, so nothing cancels. A thread whose
+ * squares overflow or come near the subnormals measures again in f64. Threads merge in f64. */
+#ifndef NORMKIT_CUDA_MEASURE_CUH
+#define NORMKIT_CUDA_MEASURE_CUH
+
+#include "cuda/tally.cuh"
+
+namespace normkit {
+
+/* Sums about a pivot, which f64's spare digits allow to be any of the data. */
+struct PivotSums {
+    double differences, squares;
+    float pivot;
+    int count;
+};
+
+DEVICE PivotSums merged(const PivotSums &a, const PivotSums &b) {
+    float pivot = a.count ? a.pivot : b.pivot;
+    double shift = static_cast<double>(b.pivot) - pivot;
+    double shifted = fma(static_cast<double>(b.count), shift, b.differences);
+    return {a.differences + shifted, a.squares + fma(shift, b.differences + shifted, b.squares),
+            pivot, a.count + b.count};
+}
+
+DEVICE normkit_moments moments_of(const PivotSums &sums) {
+    if (sums.count == 0) return normkit_moments{};
+    double count = sums.count, offset = sums.differences / count;
+    double squares = fma(-offset, sums.differences, sums.squares);
+    Pair mean = Pair{sums.pivot, offset}.normalized();
+    return {count, mean.hi, mean.lo, squares < 0 ? 0 : squares, 0, 0};
+}
+
+/* Kahan's sum for f32 data. The plain sum of a split is well within the bound for 16-bit data. */
+template <int LANES> struct RunningSum {
+    float hi = 0, lo = 0;
+
+    DEVICE void add_product(float a, float b) {
+        if constexpr (LANES == 8) {
+            hi = fmaf(a, b, hi);
+        } else {
+            float term = fmaf(a, b, lo), sum = hi + term;
+            lo = term - (sum - hi);
+            hi = sum;
+        }
+    }
+    DEVICE double value() const { return LANES == 8 ? hi : static_cast<double>(hi) + lo; }
+};
+
+/* What one thread has learnt of one cell. */
+template <int LANES> struct Measure {
+    /* From here up, whatever underflowed in the sum of squares is too small to matter. */
+    static constexpr float LEAST_SQUARES = 0x1p-80F;
+
+    float pivot = 0;
+    RunningSum<LANES> differences, squares;
+
+    /* `drift` is the sum of the differences that will take the count from `before` to `after`. */
+    DEVICE void move_pivot(float drift, int before, int after) {
+        float share = quick_reciprocal(static_cast<float>(after ? after : 1));
+        float moved = fmaf(differences.hi + drift, share, pivot);
+        float shift = moved - pivot, count = static_cast<float>(before);
+        squares.add_product(shift, fmaf(count, shift, -2 * differences.hi));
+        differences.add_product(-count, shift);
+        pivot = moved;
+    }
+};
+
+template <class W> class Measurer {
+  public:
+    DEVICE explicit Measurer(const W &worker)
+        : worker_(worker), takes_mean_(worker.call.takes_mean()) {}
+
+    DEVICE void take(typename W::Run run) {
+        typename W::Counts before = counts_;
+        worker_.count_live(run, counts_);
+        if (takes_mean_) {
+            start_pivots(run, before);
+            float drifts[W::CELLS] = {};
+            for_each_element(run, [&](int cell, float x) { drifts[cell] += x - of_[cell].pivot; });
+            for (int cell = 0; cell < W::CELLS; cell++)
+                of_[cell].move_pivot(drifts[cell], before[cell], counts_[cell]);
+            for_each_element(run, [&](int cell, float x) {
+                float difference = x - of_[cell].pivot;
+                of_[cell].differences.add_product(difference, 1);
+                of_[cell].squares.add_product(difference, difference);
+            });
+        } else {
+            for_each_element(run, [&](int cell, float x) { of_[cell].squares.add_product(x, x); });
+        }
+        reject_underflow(run);
+    }
+
+    /* For each cell in turn. */
+    DEVICE PivotSums record_of(int cell) {
+        Of measure = take_first(of_);
+        PivotSums sums{measure.differences.value(), measure.squares.value(), measure.pivot,
+                       take_first(counts_.of_cell)};
+        return RARELY(!(sums.squares <= DBL_MAX)) ? measured_in_f64(cell) : sums;
+    }
+
+  private:
+    using Of = Measure<W::LANES>;
+
+    const W &worker_;
+    bool takes_mean_;
+    Of of_[W::CELLS];
+    typename W::Counts counts_{};
+
+    /* Calls visit(cell, x) for each live element. */
+    template <class Visit> DEVICE void for_each_element(typename W::Run run, Visit visit) const {
+        worker_.for_each_slot(run, [&](auto slot) {
+            Pack<W::LANES> x = worker_.x(slot.held);
+            uint32_t live = worker_.live(slot.held);
+#pragma unroll
+            for (int lane = 0; lane < W::LANES; lane++)
+                if (live >> lane & 1) visit(lane % W::CELLS, x[lane]);
+        });
+    }
+
+    /* A cell's first element is its first pivot, so that constant data has no differences. */
+    DEVICE void start_pivots(typename W::Run run, typename W::Counts before) {
+        if constexpr (W::PLAIN) {
+            if (before[0]) return;
+            Pack<W::LANES> x = worker_.x(run.first.held);
+            for (int cell = 0; cell < W::CELLS; cell++) of_[cell].pivot = x[cell];
+        } else {
+            for_each_element(run, [&](int cell, float x) {
+                if (before[cell]++ == 0) of_[cell].pivot = x;
+            });
+        }
+    }
+
+    /* Small squares are sound only if the data is constant. Otherwise they become NaN. */
+    DEVICE void reject_underflow(typename W::Run run) {
+        float least = of_[0].squares.hi;
+        for (int cell = 1; cell < W::CELLS; cell++) least = fminf(least, of_[cell].squares.hi);
+        if (!RARELY(least < Of::LEAST_SQUARES)) return;
+        for_each_element(run, [&](int cell, float x) {
+            Of &measure = of_[cell];
+            if (measure.squares.hi < Of::LEAST_SQUARES &&
+                (x != measure.pivot || measure.differences.hi != 0))
+                measure.squares.hi = NAN;
+        });
+    }
+
+    DEVICE PivotSums measured_in_f64(int cell) {
+        PivotSums sums{};
+        worker_.walk(LATER_WALK, [&](auto run) {
+            for_each_element(run, [&](int of, float x) {
+                if (of != cell) return;
+                if (sums.count++ == 0 && takes_mean_) sums.pivot = x;
+                /* NaN for an infinity, where RMS would otherwise give its other elements 0. */
+                double difference = static_cast<double>(x + x * 0) - sums.pivot;
+                if (takes_mean_) sums.differences += difference;
+                sums.squares = fma(difference, difference, sums.squares);
+            });
+        });
+        return sums;
+    }
+};
+
+/* Returns each owner its cell's record, for `moments_of`. The whole block calls it. */
+template <class W> DEVICE auto measure_cells(const W &worker) {
+    if constexpr (W::LANES == 2) {
+        return tally_cells(worker);
+    } else {
+        Measurer<W> measurer(worker);
+        worker.walk(FIRST_WALK, [&](auto run) { measurer.take(run); });
+        return worker.merge_for_owner([&](int cell) { return measurer.record_of(cell); });
+    }
+}
+
+} // namespace normkit
+
+#endif
