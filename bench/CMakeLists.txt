@@ -4,14 +4,15 @@ if(NOT TARGET normkit_timing)
 endif()
 add_compile_definitions(_XOPEN_SOURCE=700)
 
-add_library(normkit_bench_problem OBJECT native/case.c native/problem.c)
+add_library(normkit_bench_problem OBJECT native/case.c native/check.c native/problem.c)
 set_target_properties(normkit_bench_problem PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_link_libraries(normkit_bench_problem PUBLIC normkit::normkit normkit_timing m)
 
-add_executable(normkit_bench native/main.c native/modes.c native/sweep.c native/with_normkit.c)
+add_executable(normkit_bench
+  native/main.c native/modes.c native/sweep.c native/tasks.c native/times.c native/with_normkit.c)
 set_target_properties(normkit_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-target_compile_definitions(normkit_bench PRIVATE BENCH_CASES="${CMAKE_CURRENT_SOURCE_DIR}/cases.tsv")
-target_link_libraries(normkit_bench PRIVATE normkit_bench_problem)
+target_compile_definitions(normkit_bench PRIVATE BENCH_DIRECTORY="${CMAKE_CURRENT_SOURCE_DIR}")
+target_link_libraries(normkit_bench PRIVATE normkit_bench_problem ${CMAKE_DL_LIBS})
 
 function(normkit_add_contender name)
   add_library(bench_${name} MODULE native/with_${name}.c native/module.c)

@@ -13,7 +13,7 @@ from typing import Any
 from .cases import ELEMENT_BYTES, Case
 
 # In the order of bench_tensor.
-DATA = ("x", "dy", "output")
+DATA = ("x", "dy", "residual", "sum", "output", "mask")
 PER_CHANNEL = ("gamma", "beta", "mean", "var", "dgamma", "dbeta")
 
 SIGNATURES: dict[str, tuple[Any, ...]] = {

@@ -1,12 +1,17 @@
 /* Reads benchmark cases from their table. */
 #include "case.h"
 
+#include "timing.h"
+
+#include <assert.h>
 #include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define MAX_ELEMENTS (INT64_C(1) << 32)
+
+enum { OPTIONS_COLUMN = 9 };
 
 static int index_of(const char *word, const char *const *words) {
     for (int i = 0; words[i]; i++)
@@ -37,13 +42,62 @@ static int64_t channel_runs(const bench_case *spec, int64_t groups) {
     }
 }
 
+/* Only tabs set the options apart, since the model before them may have spaces. */
+static bool parse_options(const char *row, bench_case *parsed) {
+    static const char *const names[] = {"residual",
+                                        "typed_gamma",
+                                        "plus_one",
+                                        "mask",
+                                        "x_transposed",
+                                        "dy_transposed",
+                                        "dy_broadcast",
+                                        "offset",
+                                        "after_relu",
+                                        "padded",
+                                        NULL};
+    static_assert(1 << (sizeof names / sizeof *names - 2) == BENCH_PADDED, "a name for each bit");
+    for (int column = 0; column < OPTIONS_COLUMN; column++) {
+        row = strchr(row, '\t');
+        if (!row++) return true;
+    }
+    char list[256], *rest;
+    snprintf(list, sizeof list, "%.*s", (int)strcspn(row, "\t\r\n"), row);
+    if (strcmp(list, "-") == 0) return true;
+    for (char *word = strtok_r(list, ", ", &rest); word; word = strtok_r(NULL, ", ", &rest)) {
+        int bit = index_of(word, names);
+        if (bit < 0) return false;
+        parsed->options |= 1U << bit;
+    }
+    return true;
+}
+
+static const char *contradiction_in(const bench_case *spec) {
+    bool backward = spec->phase == BENCH_BACKWARD, quantized = bench_is_quantized(spec->dtype);
+    unsigned of_dy = spec->options & (BENCH_DY_TRANSPOSED | BENCH_DY_BROADCAST);
+    if (spec->runs < 1 || spec->shape[1] % spec->runs) return "groups does not divide C";
+    if (spec->phase == BENCH_INFER && spec->layer != BENCH_BATCH)
+        return "only batch has the phase infer";
+    if (backward && spec->activation) return "backward is timed without an activation";
+    if (backward && quantized) return "s8 and u8 have no backward";
+    if (backward && spec->options & BENCH_RESIDUAL_AND_SUM)
+        return "backward is timed without a residual";
+    if (quantized && spec->options & (BENCH_RESIDUAL_AND_SUM | BENCH_TYPED_GAMMA))
+        return "residual and typed_gamma need a floating-point dtype";
+    if (spec->layer == BENCH_MVN && spec->options & (BENCH_TYPED_GAMMA | BENCH_PLUS_ONE))
+        return "mvn has no gamma";
+    if (of_dy && !backward) return "only backward has a dy";
+    if (of_dy & (of_dy - 1)) return "dy cannot be both transposed and broadcast";
+    return NULL;
+}
+
 const char *bench_parse_case(const char *row, bench_case *parsed) {
     static const char *const layers[] = {"batch", "instance", "group", "mvn", "layer", "rms", NULL};
     static const char *const phases[] = {"infer", "forward", "backward", NULL};
     static const char *const layouts[] = {"nchw", "nhwc", NULL};
-    static const char *const dtypes[] = {"f32", "f64", "f16", "bf16", NULL};
+    static const char *const dtypes[] = {"f32", "f64", "f16", "bf16", "s8", "u8", NULL};
     static const char *const activations[] = {"none", "relu", "silu", NULL};
-    static const normkit_dtype dtype_of[] = {NORMKIT_F32, NORMKIT_F64, NORMKIT_F16, NORMKIT_BF16};
+    static const normkit_dtype dtype_of[] = {NORMKIT_F32,  NORMKIT_F64, NORMKIT_F16,
+                                             NORMKIT_BF16, NORMKIT_S8,  NORMKIT_U8};
     static const normkit_activation_kind kind_of[] = {NORMKIT_NO_ACTIVATION, NORMKIT_RELU,
                                                       NORMKIT_SILU};
 
@@ -58,22 +112,20 @@ const char *bench_parse_case(const char *row, bench_case *parsed) {
     if (layer < 0) return "op is not batch, instance, group, mvn, layer or rms";
     if (phase < 0) return "phase is not infer, forward or backward";
     if (layout < 0) return "layout is not nchw or nhwc";
-    if (dtype < 0) return "dtype is not f32, f64, f16 or bf16";
+    if (dtype < 0) return "dtype is not f32, f64, f16, bf16, s8 or u8";
     if (activation < 0) return "act is not none, relu or silu";
     if (!parse_shape(column[2], parsed))
         return "shape is not 2 to 8 positive extents joined by x, of 2^32 elements at most";
+    if (!parse_options(row, parsed))
+        return "an option is not residual, typed_gamma, plus_one, mask, x_transposed, "
+               "dy_transposed, dy_broadcast, offset, after_relu or padded";
     parsed->layer = (bench_layer)layer;
     parsed->phase = (bench_phase)phase;
     parsed->channels_last = layout == 1;
     parsed->dtype = dtype_of[dtype];
     parsed->activation = kind_of[activation];
     parsed->runs = channel_runs(parsed, strtoll(column[4], NULL, 10));
-
-    if (parsed->runs < 1 || parsed->shape[1] % parsed->runs) return "groups does not divide C";
-    if (layer >= BENCH_LAYER && parsed->rank != 2) return "layer and rms take a matrix";
-    if (phase == BENCH_INFER && layer != BENCH_BATCH) return "only batch has the phase infer";
-    if (phase == BENCH_BACKWARD && activation) return "backward is timed without an activation";
-    return NULL;
+    return contradiction_in(parsed);
 }
 
 bool bench_matches(const char *name, char *const *patterns, int pattern_count) {
@@ -82,37 +134,47 @@ bool bench_matches(const char *name, char *const *patterns, int pattern_count) {
     return pattern_count == 0;
 }
 
-size_t bench_read_cases(const char *path, char *const *patterns, int pattern_count,
-                        bench_case **cases) {
-    *cases = NULL;
-    FILE *table = fopen(path, "r");
-    if (!table) {
+bool bench_read_cases(const char *path, char *const *patterns, int pattern_count,
+                      bench_table *table) {
+    *table = (bench_table){0};
+    FILE *file = fopen(path, "r");
+    if (!file) {
         perror(path);
-        return 0;
+        return false;
     }
     char *row = NULL;
-    size_t row_size = 0, count = 0, line = 0;
+    size_t row_size = 0, line = 0;
     const char *fault = NULL;
-    while (!fault && getline(&row, &row_size, table) > 0) {
+    while (!fault && getline(&row, &row_size, file) > 0) {
         if (++line == 1 || row[strspn(row, " \t\r\n")] == '\0') continue;
         bench_case spec;
         fault = bench_parse_case(row, &spec);
         if (fault || !bench_matches(spec.name, patterns, pattern_count)) continue;
-        bench_case *longer = realloc(*cases, (count + 1) * sizeof spec);
+        bench_case *longer = realloc(table->cases, (table->count + 1) * sizeof spec);
         if (longer) {
-            longer[count++] = spec;
-            *cases = longer;
+            longer[table->count++] = spec;
+            table->cases = longer;
         } else {
             fault = "out of memory";
         }
     }
     free(row);
-    fclose(table);
-    if (fault)
-        fprintf(stderr, "%s:%zu: %s\n", path, line, fault);
-    else if (count == 0)
-        fprintf(stderr, "%s: no case has such a name\n", path);
-    return fault ? 0 : count;
+    fclose(file);
+    if (fault) fprintf(stderr, "%s:%zu: %s\n", path, line, fault);
+    return !fault;
+}
+
+bool bench_twin_of(const bench_case *spec, bench_case *twin) {
+    *twin = *spec;
+    twin->options &= BENCH_RESIDUAL_AND_SUM | BENCH_TYPED_GAMMA | BENCH_PLUS_ONE;
+    if (bench_is_quantized(spec->dtype)) twin->dtype = NORMKIT_F32;
+    return twin->options != spec->options || twin->dtype != spec->dtype;
+}
+
+double bench_floor_of(const bench_case *spec, int threads, double seconds) {
+    size_t writes = spec->options & BENCH_RESIDUAL_AND_SUM ? 2 : 1;
+    bool reads_dy = spec->phase == BENCH_BACKWARD && !(spec->options & BENCH_DY_BROADCAST);
+    return timing_floor(writes * bench_bytes(spec), reads_dy ? 2 : 1, threads, seconds);
 }
 
 int64_t bench_elements(const bench_case *spec) {

@@ -12,12 +12,13 @@ static const char usage[] =
     "      --sweep      instead, vary widths, channels, planes, alignment and threads, and list\n"
     "                   the cliffs; patterns match series like group_backward_nhwc_bf16_channels\n"
     "      --tasks      instead, count the tasks of each case\n"
+    "  -a, --against SO also time this other build of libnormkit.so, in alternating rounds\n"
     "  -t, --threads N  by default all, or 64 for --tasks\n"
-    "  -r, --rounds N   how often to time again, keeping the best\n"
+    "  -r, --rounds N   how often to time each, keeping the best\n"
     "  -s, --seconds S  the length of one timing\n"
-    "  -n, --no-floor   time normkit alone\n"
+    "  -n, --no-floor   do not time the floor\n"
     "  -v, --verbose    print every point of a sweep\n"
-    "      --cases TSV  a table in the form of bench/cases.tsv\n";
+    "      --cases TSV  a table in place of bench/cases.tsv and variants.tsv; may be repeated\n";
 
 static double positive(const char *option, const char *text, bool whole) {
     char *end;
@@ -28,16 +29,30 @@ static double positive(const char *option, const char *text, bool whole) {
     exit(2);
 }
 
+static void add_table(bench_options *options, const char *path) {
+    if (options->table_count == BENCH_MOST_TABLES) {
+        fprintf(stderr, "normkit_bench: --cases may be given %d times at most\n",
+                BENCH_MOST_TABLES);
+        exit(2);
+    }
+    options->tables[options->table_count++] = path;
+}
+
 int main(int argc, char **argv) {
-    static const struct option flags[] = {
-        {"sweep", no_argument, NULL, 'S'},         {"tasks", no_argument, NULL, 'T'},
-        {"threads", required_argument, NULL, 't'}, {"rounds", required_argument, NULL, 'r'},
-        {"seconds", required_argument, NULL, 's'}, {"no-floor", no_argument, NULL, 'n'},
-        {"verbose", no_argument, NULL, 'v'},       {"cases", required_argument, NULL, 'C'},
-        {"help", no_argument, NULL, 'h'},          {0}};
-    bench_options options = {.table = BENCH_CASES};
+    static const struct option flags[] = {{"sweep", no_argument, NULL, 'S'},
+                                          {"tasks", no_argument, NULL, 'T'},
+                                          {"threads", required_argument, NULL, 't'},
+                                          {"rounds", required_argument, NULL, 'r'},
+                                          {"seconds", required_argument, NULL, 's'},
+                                          {"no-floor", no_argument, NULL, 'n'},
+                                          {"verbose", no_argument, NULL, 'v'},
+                                          {"cases", required_argument, NULL, 'C'},
+                                          {"against", required_argument, NULL, 'a'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {0}};
+    bench_options options = {0};
     bool (*mode)(const bench_options *) = bench_time_cases;
-    for (int flag; (flag = getopt_long(argc, argv, "t:r:s:nvh", flags, NULL)) != -1;) {
+    for (int flag; (flag = getopt_long(argc, argv, "a:t:r:s:nvh", flags, NULL)) != -1;) {
         switch (flag) {
         case 'S': mode = bench_sweep; break;
         case 'T': mode = bench_count_tasks; break;
@@ -46,10 +61,19 @@ int main(int argc, char **argv) {
         case 's': options.seconds = positive("seconds", optarg, false); break;
         case 'n': options.skip_floor = true; break;
         case 'v': options.verbose = true; break;
-        case 'C': options.table = optarg; break;
+        case 'a': options.against = optarg; break;
+        case 'C': add_table(&options, optarg); break;
         case 'h': fputs(usage, stdout); return 0;
         default: fputs(usage, stderr); return 2;
         }
+    }
+    if (options.against && mode != bench_time_cases) {
+        fputs("normkit_bench: --against serves only the timing of cases\n", stderr);
+        return 2;
+    }
+    if (options.table_count == 0) {
+        add_table(&options, BENCH_DIRECTORY "/cases.tsv");
+        add_table(&options, BENCH_DIRECTORY "/variants.tsv");
     }
     options.patterns = argv + optind;
     options.pattern_count = argc - optind;

@@ -5,8 +5,12 @@
 
 #include "with_normkit.h"
 
+enum { BENCH_MOST_TABLES = 8 };
+
 typedef struct bench_options {
-    const char *table;
+    const char *tables[BENCH_MOST_TABLES];
+    int table_count;
+    const char *against; /* Another build's shared library, or NULL. */
     char *const *patterns;
     int pattern_count;
     int threads, rounds; /* 0 asks for the mode's default, as does `seconds`. */
@@ -17,6 +21,11 @@ typedef struct bench_options {
 bool bench_time_cases(const bench_options *options);
 bool bench_count_tasks(const bench_options *options);
 bool bench_sweep(const bench_options *options);
+
+/* Hands `visit` the matching cases of each table that has some, with the table's name. False if it
+ * ever says so, a table is wrong, or nothing matches. */
+typedef bool bench_visitor(const bench_table *table, const char *name, void *state);
+bool bench_visit_tables(const bench_options *options, bench_visitor *visit, void *state);
 
 /* A case that has run once with the right result. */
 typedef struct bench_trial {

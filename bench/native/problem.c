@@ -1,90 +1,17 @@
-/* Makes a case's inputs and checks its outputs. */
-#include "problem.h"
+/* Makes a case's tensors, and fills its inputs. */
+#include "elements.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { PAGE = 4096 };
 
-/* ---- Elements ---- */
+/* Of each PERIOD pixels, padding zeroes the second half and a mask drops the last quarter. It is no
+ * multiple of a vector, as real lengths are not. */
+enum { PERIOD = 100 };
 
-/* Moves an f16's exponent to where an f32 has it, subnormals included. */
-#define F16_REBIAS 0x1p112F
-
-static float float_of(uint32_t bits) {
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
-static uint32_t bits_of(float value) {
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
-/* An f16 NaN or infinity reads as 2^16 or more, which fails the check just as well. */
-static inline double load(const normkit_view *view, int64_t index) {
-    if (view->dtype == NORMKIT_F32) return ((const float *)view->data)[index];
-    if (view->dtype == NORMKIT_F64) return ((const double *)view->data)[index];
-    uint32_t bits = ((const uint16_t *)view->data)[index];
-    if (view->dtype == NORMKIT_BF16) return float_of(bits << 16);
-    return float_of((bits & 0x8000) << 16 | (bits & 0x7fff) << 13) * F16_REBIAS;
-}
-
-/* Truncates to 16-bit types. */
-static inline void store(const normkit_view *view, int64_t index, float value) {
-    if (view->dtype == NORMKIT_F32) {
-        ((float *)view->data)[index] = value;
-    } else if (view->dtype == NORMKIT_F64) {
-        ((double *)view->data)[index] = value;
-    } else if (view->dtype == NORMKIT_BF16) {
-        ((uint16_t *)view->data)[index] = (uint16_t)(bits_of(value) >> 16);
-    } else {
-        uint32_t bits = bits_of(value / F16_REBIAS);
-        ((uint16_t *)view->data)[index] = (uint16_t)((bits >> 16 & 0x8000) | (bits >> 13 & 0x7fff));
-    }
-}
-
-/* Walks the data in memory order, without dividing. */
-typedef struct cursor {
-    int64_t index, channel, group;
-    int64_t end, repeat, repeats, channels, run_end, run_length;
-    int64_t sample_end, sample_length, first_group, groups_per_sample;
-} cursor;
-
-static cursor first_element(const bench_case *spec) {
-    int64_t elements = bench_elements(spec), sample_length = elements / spec->shape[0];
-    return (cursor){.end = elements,
-                    .repeats = spec->channels_last ? 1 : sample_length / spec->shape[1],
-                    .channels = spec->shape[1],
-                    .run_end = spec->shape[1] / spec->runs,
-                    .run_length = spec->shape[1] / spec->runs,
-                    .sample_end = sample_length,
-                    .sample_length = sample_length,
-                    .groups_per_sample = spec->layer == BENCH_BATCH ? 0 : spec->runs};
-}
-
-static inline void advance(cursor *at) {
-    at->index++;
-    if (++at->repeat < at->repeats) return;
-    at->repeat = 0;
-    if (++at->channel < at->run_end) return;
-    at->run_end += at->run_length;
-    at->group++;
-    if (at->channel < at->channels) return;
-    if (at->index == at->sample_end) {
-        at->sample_end += at->sample_length;
-        at->first_group += at->groups_per_sample;
-    }
-    at->channel = 0;
-    at->run_end = at->run_length;
-    at->group = at->first_group;
-}
-
-/* ---- Inputs ---- */
+/* The step of s8 and u8, whose range of -4 to 4 then holds both x and y. */
+static const double QUANTUM = 1.0 / 32;
 
 /* Uniform in [-1, 1), from Knuth's MMIX generator. */
 static inline float noise(uint64_t *state) {
@@ -94,20 +21,41 @@ static inline float noise(uint64_t *state) {
 
 /* Groups differ in mean and spread, and dy leans on x, so that a wrong axis or a term left out
  * fails the check. */
+static void fill_line(const bench_problem *problem, const line *at, uint64_t *state) {
+    const normkit_view x = problem->tensor[BENCH_X], dy = problem->tensor[BENCH_DY];
+    const normkit_view residual = problem->tensor[BENCH_RESIDUAL];
+    const unsigned options = problem->spec.options;
+    const track in_x = elements_of(at, &x), in_dy = elements_of(at, &dy);
+    const track in_residual = elements_of(at, &residual), pixels = pixels_of(at);
+    const track groups = first_groups_of(at, &problem->spec), channels = channels_of(at);
+    for (int64_t i = 0; i < at->length; i++) {
+        int64_t group = nth(groups, i) + problem->run_of_channel[nth(channels, i)];
+        float reach = 1 + (float)(group & 3) / 4, spread = noise(state) * reach;
+        float value = spread + (float)(group & 7) / 8 - 0.3F;
+        if (options & BENCH_OFFSET) value = spread + (float)(3 + group % 5) * reach / sqrtf(3);
+        if (options & BENCH_AFTER_RELU) value = fmaxf(value, 0);
+        bool padding = options & BENCH_PADDED && nth(pixels, i) % PERIOD >= PERIOD / 2;
+        store(&x, nth(in_x, i), padding ? 0 : value);
+        if (dy.data) store(&dy, nth(in_dy, i), noise(state) + spread / 2 + 0.25F);
+        if (residual.data) store(&residual, nth(in_residual, i), padding ? 0 : noise(state));
+    }
+}
+
 static void fill_inputs(const bench_problem *problem) {
+    const bench_case *spec = &problem->spec;
     const normkit_view *tensor = problem->tensor;
     uint64_t state = 1;
-    for (cursor at = first_element(&problem->spec); at.index < at.end; advance(&at)) {
-        float spread = noise(&state) * (1 + (float)(at.group & 3) / 4);
-        store(&tensor[BENCH_X], at.index, spread + (float)(at.group & 7) / 8 - 0.3F);
-        if (tensor[BENCH_DY].data)
-            store(&tensor[BENCH_DY], at.index, noise(&state) + spread / 2 + 0.25F);
-    }
+    for (line at = first_line(spec); at.sample < spec->shape[0]; next_line(&at))
+        fill_line(problem, &at, &state);
+    uint8_t *mask = tensor[BENCH_MASK].data;
+    for (int64_t pixel = 0; mask && pixel < bench_elements(spec) / spec->shape[1]; pixel++)
+        mask[pixel] = pixel % PERIOD < PERIOD * 3 / 4;
     for (int which = BENCH_GAMMA; which <= BENCH_VAR; which++) {
-        float centre = which == BENCH_GAMMA || which == BENCH_VAR ? 1 : 0;
-        /* Multiples of 1/64 survive a peer's conversion to a 16-bit type. */
-        for (int64_t c = 0; tensor[which].data && c < problem->spec.shape[1]; c++)
-            store(&tensor[which], c, centre + roundf(noise(&state) * 32) / 64);
+        bool scales =
+            which == BENCH_VAR || (which == BENCH_GAMMA && !(spec->options & BENCH_PLUS_ONE));
+        /* Multiples of 1/64 survive a conversion to a 16-bit type. */
+        for (int64_t c = 0; tensor[which].data && c < spec->shape[1]; c++)
+            store(&tensor[which], c, (float)scales + roundf(noise(&state) * 32) / 64);
     }
 }
 
@@ -116,6 +64,9 @@ static bool has_tensor(const bench_case *spec, bench_tensor which) {
     bool shifted = scaled && spec->layer != BENCH_RMS;
     switch (which) {
     case BENCH_DY: return backward;
+    case BENCH_RESIDUAL:
+    case BENCH_SUM: return spec->options & BENCH_RESIDUAL_AND_SUM;
+    case BENCH_MASK: return spec->options & BENCH_MASKED;
     case BENCH_GAMMA: return scaled;
     case BENCH_BETA: return shifted;
     case BENCH_MEAN:
@@ -126,32 +77,64 @@ static bool has_tensor(const bench_case *spec, bench_tensor which) {
     }
 }
 
+static normkit_view data_view(const bench_case *spec, bench_tensor which) {
+    bool transposed = (which == BENCH_X && spec->options & BENCH_X_TRANSPOSED) ||
+                      (which == BENCH_DY && spec->options & BENCH_DY_TRANSPOSED);
+    normkit_view view = spec->channels_last != transposed
+                            ? normkit_channels_last(NULL, spec->dtype, spec->rank, spec->shape)
+                            : normkit_contiguous(NULL, spec->dtype, spec->rank, spec->shape);
+    if (transposed && spec->rank == 2) {
+        view.strides[0] = 1;
+        view.strides[1] = spec->shape[0];
+    }
+    if (which == BENCH_DY && spec->options & BENCH_DY_BROADCAST)
+        memset(view.strides, 0, sizeof view.strides);
+    if (!bench_is_quantized(spec->dtype)) return view;
+    return normkit_quantized(view, QUANTUM, spec->dtype == NORMKIT_U8 ? 128 : 0);
+}
+
+/* With no data yet. */
+static normkit_view view_of(const bench_case *spec, bench_tensor which) {
+    if (which <= BENCH_OUTPUT) return data_view(spec, which);
+    if (which == BENCH_MASK) {
+        bench_case pixels = *spec;
+        pixels.shape[1] = 1;
+        return normkit_contiguous(NULL, NORMKIT_BOOL, pixels.rank, pixels.shape);
+    }
+    bool statistic = which == BENCH_MEAN || which == BENCH_VAR;
+    bool as_x = spec->dtype == NORMKIT_F64 || (spec->options & BENCH_TYPED_GAMMA && !statistic);
+    return normkit_vector(NULL, as_x ? spec->dtype : NORMKIT_F32, spec->shape[1]);
+}
+
+static size_t bytes_of(const normkit_view *view) {
+    int64_t last = 0;
+    for (int32_t axis = 0; axis < view->rank; axis++)
+        last += (view->shape[axis] - 1) * view->strides[axis];
+    return (size_t)(last + 1) * normkit_dtype_size(view->dtype);
+}
+
 static bool allocate_tensor(bench_problem *problem, bench_tensor which) {
-    const bench_case *spec = &problem->spec;
-    bool is_data = which <= BENCH_OUTPUT;
-    normkit_dtype dtype = is_data || spec->dtype == NORMKIT_F64 ? spec->dtype : NORMKIT_F32;
-    int64_t elements = is_data ? bench_elements(spec) : spec->shape[1];
-    size_t lead = (size_t)spec->misalignment * normkit_dtype_size(dtype);
-    size_t bytes = lead + (size_t)elements * normkit_dtype_size(dtype);
-    char *memory = aligned_alloc(PAGE, (bytes + PAGE - 1) / PAGE * PAGE);
+    normkit_view view = view_of(&problem->spec, which);
+    size_t lead = (size_t)problem->spec.misalignment * normkit_dtype_size(view.dtype);
+    char *memory = aligned_alloc(PAGE, (lead + bytes_of(&view) + PAGE - 1) / PAGE * PAGE);
     if (!memory) return false;
+    view.data = memory + lead;
     problem->memory[which] = memory;
-    if (!is_data)
-        problem->tensor[which] = normkit_vector(memory + lead, dtype, elements);
-    else if (spec->channels_last)
-        problem->tensor[which] =
-            normkit_channels_last(memory + lead, dtype, spec->rank, spec->shape);
-    else
-        problem->tensor[which] = normkit_contiguous(memory + lead, dtype, spec->rank, spec->shape);
+    problem->tensor[which] = view;
     return true;
 }
 
 void bench_clear_outputs(const bench_problem *problem) {
-    memset(bench_data(problem, BENCH_OUTPUT), 0xff, bench_bytes(&problem->spec));
-    for (int which = BENCH_DGAMMA; which <= BENCH_DBETA; which++) {
-        const normkit_view *view = &problem->tensor[which];
-        for (int64_t c = 0; view->data && c < view->shape[0]; c++) store(view, c, NAN);
+    static const bench_tensor outputs[] = {BENCH_SUM, BENCH_OUTPUT, BENCH_DGAMMA, BENCH_DBETA};
+    for (size_t i = 0; i < sizeof outputs / sizeof *outputs; i++) {
+        const normkit_view *view = &problem->tensor[outputs[i]];
+        if (view->data) memset(view->data, 0xff, bytes_of(view));
     }
+}
+
+static int64_t group_count(const bench_case *spec) {
+    if (spec->layer >= BENCH_LAYER) return bench_elements(spec) / spec->shape[1];
+    return spec->runs * (spec->layer == BENCH_BATCH ? 1 : spec->shape[0]);
 }
 
 bench_problem *bench_open_problem(const bench_case *spec) {
@@ -159,13 +142,17 @@ bench_problem *bench_open_problem(const bench_case *spec) {
     if (!problem) return NULL;
     problem->spec = *spec;
     problem->eps = spec->layer == BENCH_MVN ? 1e-9 : spec->layer == BENCH_RMS ? 1e-6 : 1e-5;
-    problem->groups = spec->runs * (spec->layer == BENCH_BATCH ? 1 : spec->shape[0]);
-    for (bench_tensor which = 0; which < BENCH_TENSORS; which++) {
-        if (has_tensor(spec, which) && !allocate_tensor(problem, which)) {
-            bench_close_problem(problem);
-            return NULL;
-        }
+    problem->groups = group_count(spec);
+    problem->run_of_channel = calloc((size_t)spec->shape[1], sizeof *problem->run_of_channel);
+    bool allocated = problem->run_of_channel;
+    for (bench_tensor which = 0; allocated && which < BENCH_TENSORS; which++)
+        allocated = !has_tensor(spec, which) || allocate_tensor(problem, which);
+    if (!allocated) {
+        bench_close_problem(problem);
+        return NULL;
     }
+    for (int64_t c = 0; c < spec->shape[1]; c++)
+        problem->run_of_channel[c] = c / (spec->shape[1] / spec->runs);
     fill_inputs(problem);
     bench_clear_outputs(problem);
     return problem;
@@ -179,7 +166,9 @@ bench_problem *bench_open_row(const char *row) {
 }
 
 void bench_close_problem(bench_problem *problem) {
-    for (int which = 0; problem && which < BENCH_TENSORS; which++) free(problem->memory[which]);
+    if (!problem) return;
+    for (int which = 0; which < BENCH_TENSORS; which++) free(problem->memory[which]);
+    free(problem->run_of_channel);
     free(problem);
 }
 
@@ -187,103 +176,8 @@ void *bench_data(const bench_problem *problem, bench_tensor tensor) {
     return problem->tensor[tensor].data;
 }
 
+const normkit_view *bench_view(const bench_problem *problem, bench_tensor tensor) {
+    return problem->tensor[tensor].data ? &problem->tensor[tensor] : NULL;
+}
+
 double bench_eps(const bench_problem *problem) { return problem->eps; }
-
-/* ---- The check ---- */
-
-/* Sums of x, x^2, g and g x at first, then what their names say. */
-typedef struct group_totals {
-    double mean, rstd, mean_g, mean_g_xhat;
-} group_totals;
-
-typedef struct channel_totals {
-    double gamma, beta, dgamma, dbeta, magnitude;
-} channel_totals;
-
-static void measure_groups(const bench_problem *problem, const channel_totals *channels,
-                           group_totals *groups) {
-    const bench_case *spec = &problem->spec;
-    const normkit_view *tensor = problem->tensor;
-    if (spec->phase == BENCH_INFER) {
-        for (int64_t i = 0; i < problem->groups; i++) {
-            groups[i].mean = load(&tensor[BENCH_MEAN], i);
-            groups[i].rstd = 1 / sqrt(load(&tensor[BENCH_VAR], i) + problem->eps);
-        }
-        return;
-    }
-    for (cursor at = first_element(spec); at.index < at.end; advance(&at)) {
-        double x = load(&tensor[BENCH_X], at.index);
-        groups[at.group].mean += x;
-        groups[at.group].rstd += x * x;
-        if (spec->phase != BENCH_BACKWARD) continue;
-        double g = channels[at.channel].gamma * load(&tensor[BENCH_DY], at.index);
-        groups[at.group].mean_g += g;
-        groups[at.group].mean_g_xhat += g * x;
-    }
-    double count = (double)bench_elements(spec) / (double)problem->groups;
-    for (group_totals *group = groups; group < groups + problem->groups; group++) {
-        if (spec->layer == BENCH_RMS) group->mean = group->mean_g = 0;
-        group->mean /= count;
-        group->mean_g /= count;
-        group->rstd = 1 / sqrt(group->rstd / count - group->mean * group->mean + problem->eps);
-        group->mean_g_xhat =
-            (group->mean_g_xhat / count - group->mean * group->mean_g) * group->rstd;
-    }
-}
-
-static inline double activate(normkit_activation_kind kind, double value) {
-    if (kind == NORMKIT_SILU) return value / (1 + exp(-value));
-    return kind == NORMKIT_RELU && value < 0 ? 0 : value;
-}
-
-static bool compare(const bench_problem *problem, const group_totals *groups,
-                    channel_totals *channels) {
-    const bench_case *spec = &problem->spec;
-    const normkit_view *tensor = problem->tensor;
-    double tolerance = normkit_dtype_size(spec->dtype) == 2 ? 2e-2 : 1e-3;
-    bool right = true;
-    for (cursor at = first_element(spec); at.index < at.end; advance(&at)) {
-        const group_totals *group = &groups[at.group];
-        channel_totals *channel = &channels[at.channel];
-        double xhat = (load(&tensor[BENCH_X], at.index) - group->mean) * group->rstd;
-        double expected, scale = 1 + fabs(xhat);
-        if (spec->phase == BENCH_BACKWARD) {
-            double dy = load(&tensor[BENCH_DY], at.index);
-            expected = channel->gamma * dy - group->mean_g - xhat * group->mean_g_xhat;
-            expected *= group->rstd;
-            channel->dgamma += dy * xhat;
-            channel->dbeta += dy;
-            channel->magnitude += fabs(dy) * scale;
-            scale *= group->rstd;
-        } else {
-            expected = activate(spec->activation, xhat * channel->gamma + channel->beta);
-        }
-        right &= fabs(load(&tensor[BENCH_OUTPUT], at.index) - expected) <= tolerance * scale;
-    }
-    for (int64_t c = 0; c < spec->shape[1]; c++) {
-        double bound = tolerance * channels[c].magnitude;
-        if (tensor[BENCH_DGAMMA].data)
-            right &= fabs(load(&tensor[BENCH_DGAMMA], c) - channels[c].dgamma) <= bound;
-        if (tensor[BENCH_DBETA].data)
-            right &= fabs(load(&tensor[BENCH_DBETA], c) - channels[c].dbeta) <= bound;
-    }
-    return right;
-}
-
-bool bench_outputs_are_right(const bench_problem *problem) {
-    const normkit_view *gamma = &problem->tensor[BENCH_GAMMA], *beta = &problem->tensor[BENCH_BETA];
-    group_totals *groups = calloc((size_t)problem->groups, sizeof *groups);
-    channel_totals *channels = calloc((size_t)problem->spec.shape[1], sizeof *channels);
-    bool right = groups && channels;
-    if (right) {
-        for (int64_t c = 0; c < problem->spec.shape[1]; c++) {
-            channels[c].gamma = gamma->data ? load(gamma, c) : 1;
-            channels[c].beta = beta->data ? load(beta, c) : 0;
-        }
-        measure_groups(problem, channels, groups);
-        right = compare(problem, groups, channels);
-    }
-    free(groups);
-    free(channels);
-    return right;
-}
