@@ -12,8 +12,9 @@ double timing_now(void);
 double timing_measure(void (*work)(void *argument), void *argument, double seconds);
 
 /* The seconds that it takes to read `reads` buffers (1, or 2 for backward) of `bytes` each and
- * write one. This is the fastest of memcpy, plain stores and, on x86 with AVX2, streaming stores,
- * on `threads` threads or on one. It runs for about `seconds`, and gives NaN if memory is short. */
+ * write one. This is the fastest of memcpy, plain stores and, on x86 with AVX2 or AVX-512,
+ * streaming stores and prefetching, on `threads` threads or on one. It runs for about `seconds`,
+ * and gives NaN if memory is short. */
 double timing_floor(size_t bytes, int reads, int threads, double seconds);
 
 /* Memory aligned to a cache line with every page touched, or NULL. Release it with free. */
