@@ -9,23 +9,53 @@ set_target_properties(normkit_bench_problem PROPERTIES POSITION_INDEPENDENT_CODE
 target_link_libraries(normkit_bench_problem PUBLIC normkit::normkit normkit_timing m)
 
 add_executable(normkit_bench
-  native/main.c native/modes.c native/sweep.c native/tasks.c native/times.c native/with_normkit.c)
+  native/main.c native/modes.c native/once.c native/sweep.c native/tasks.c native/times.c
+  native/with_normkit.c)
 set_target_properties(normkit_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-target_compile_definitions(normkit_bench PRIVATE BENCH_DIRECTORY="${CMAKE_CURRENT_SOURCE_DIR}")
+string(REGEX MATCH "^[0-9]+" compiler_major "${CMAKE_C_COMPILER_VERSION}")
+target_compile_definitions(normkit_bench PRIVATE BENCH_DIRECTORY="${CMAKE_CURRENT_SOURCE_DIR}"
+  BENCH_TOOLCHAIN="${CMAKE_C_COMPILER_ID} ${compiler_major} $<CONFIG>")
 target_link_libraries(normkit_bench PRIVATE normkit_bench_problem ${CMAKE_DL_LIBS})
 
-function(normkit_add_contender name)
-  add_library(bench_${name} MODULE native/with_${name}.c native/module.c)
+# Built only on demand, since the plain loops suit only the CPU that compiles them.
+add_custom_target(normkit_contenders)
+function(normkit_add_contender name source)
+  add_library(bench_${name} MODULE EXCLUDE_FROM_ALL native/${source} native/folded.c native/module.c)
   target_link_libraries(bench_${name} PRIVATE ${ARGN} normkit_bench_problem)
+  add_dependencies(normkit_contenders bench_${name})
 endfunction()
 
-normkit_add_contender(normkit)
+normkit_add_contender(normkit with_normkit.c)
+
+function(normkit_add_loops name)
+  normkit_add_contender(${name} with_loop.c OpenMP::OpenMP_C)
+  target_compile_options(bench_${name} PRIVATE ${ARGN})
+  foreach(type f32 f64 f16 bf16 s8 u8)
+    set(unit bench_${name}_${type})
+    add_library(${unit} OBJECT EXCLUDE_FROM_ALL native/loop/loops.c)
+    set_target_properties(${unit} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+    target_compile_definitions(${unit} PRIVATE LOOP_${type} LOOP_PART=loop_part_${type})
+    # Without -ffast-math, neither exp nor fmax is vectorized.
+    target_compile_options(${unit} PRIVATE -O3 -ffast-math -ffp-contract=fast ${ARGN})
+    target_link_libraries(${unit} PRIVATE normkit::normkit OpenMP::OpenMP_C)
+    target_link_libraries(bench_${name} PRIVATE ${unit})
+  endforeach()
+endfunction()
+
+find_package(OpenMP QUIET COMPONENTS C)
+if(OpenMP_C_FOUND AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  # Left to themselves, compilers use only half the width of AVX-512 on Intel's CPUs.
+  normkit_add_loops(loop -march=native -mprefer-vector-width=512)
+  normkit_add_loops(loop_avx2 -march=native -mno-avx512f)
+elseif(OpenMP_C_FOUND)
+  normkit_add_loops(loop -mcpu=native)
+endif()
 
 # oneDNN's own CMake package would ask for a C++ compiler, which its C interface does not need.
 find_path(ONEDNN_INCLUDE_DIR oneapi/dnnl/dnnl_version.h)
 find_library(ONEDNN_LIBRARY NAMES libdnnl.so.3 libdnnl.3.dylib)
 if(ONEDNN_INCLUDE_DIR AND ONEDNN_LIBRARY)
-  normkit_add_contender(onednn ${ONEDNN_LIBRARY})
+  normkit_add_contender(onednn with_onednn.c ${ONEDNN_LIBRARY})
   # Its own directory comes first, so that it runs on the OpenMP runtime that it came with.
   cmake_path(GET ONEDNN_LIBRARY PARENT_PATH onednn_directory)
   set_target_properties(bench_onednn PROPERTIES

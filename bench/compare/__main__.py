@@ -19,6 +19,12 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def natural(text: str) -> int:
+    if int(text) < 0:
+        raise ValueError
+    return int(text)
+
+
 def thread_list(text: str) -> list[int]:
     return sorted(set(map(positive, text.split(","))))
 
@@ -42,11 +48,15 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("patterns", nargs="*", default=["*"], help="names of cases or probes, such as 'ln_*'")
     add("--contenders", type=contender_list, default=",".join(CONTENDERS), help="whom to time")
+    add("--earlier", metavar="COMMIT", help="also time this commit, or this libnormkit.so")
     add("--threads", type=thread_list, default="1,2", help="the probes use the largest count")
     add("--rounds", type=positive, default=4, help="the best of their medians counts")
+    add("--close-rounds", type=natural, default=0, help="more, for whoever is near or ahead")
     add("--milliseconds", type=positive, default=30, help="a contender's turn in a round")
     add("--avx2", action="store_true", help="hold everyone to AVX2, but for ONNX Runtime")
-    add("--cases", type=absolute, default=BENCH / "cases.tsv", help="the table of cases")
+    add("--cases", type=absolute, action="append", help="a table in place of the two; may repeat")
+    add("--no-probes", action="store_true", help="leave out probes.tsv")
+    add("--check", action="store_true", help="time nothing: check outputs, and fill the cache")
     add("--output", type=absolute, default=build / "results", help="for the tables and the chart")
     add("--build", type=absolute, default=build, help="the build directory")
     add(
@@ -58,10 +68,24 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     options.seconds = options.milliseconds / 1000
 
-    try:
-        tables = read_cases(options.cases), read_cases(BENCH / "probes.tsv")
-    except (OSError, TypeError) as error:
-        parser.error(f"{options.cases} is not a table like bench/cases.tsv: {error}")
+    if options.check:
+        options.rounds = options.close_rounds = 0
+    options.commit = None
+    if not options.earlier:
+        options.contenders = [name for name in options.contenders if name != "earlier"]
+    else:
+        options.contenders = contender_list(",".join([*options.contenders, "earlier"]))
+        options.commit = install.find_commit(options.earlier)
+        if not options.commit and not Path(options.earlier).is_file():
+            parser.error(f"--earlier: '{options.earlier}' is neither a commit nor a file")
+
+    cases = []
+    for path in options.cases or [BENCH / "cases.tsv", BENCH / "variants.tsv"]:
+        try:
+            cases += read_cases(path)
+        except (OSError, TypeError) as error:
+            parser.error(f"{path} is not a table like bench/cases.tsv: {error}")
+    tables = cases, [] if options.no_probes else read_cases(BENCH / "probes.tsv")
     for pattern in options.patterns:
         if not any(fnmatchcase(case.name, pattern) for table in tables for case in table):
             parser.error(f"no case or probe matches '{pattern}'")
@@ -69,7 +93,7 @@ def parse_options() -> argparse.Namespace:
         [case for case in table if any(fnmatchcase(case.name, p) for p in options.patterns)]
         for table in tables
     )
-    options.has_every_case = (options.chosen, options.probes) == tables
+    options.has_every_case = options.chosen == cases
     return options
 
 
@@ -79,9 +103,7 @@ def probe_contenders(probe: Case, contenders: list[str]) -> list[str]:
 
 def show_progress(row: Row, done: int, total: int) -> None:
     cells = [
-        f"{name} {report.cell(row, name)}"
-        for name in CONTENDERS
-        if name in row.seconds | row.reasons
+        f"{name} {report.cell(row, name)}" for name in CONTENDERS if report.cell(row, name) != "-"
     ]
     speedup = f"  => {row.speedup:.2f}x" if row.speedup else ""
     where = f"[{done}/{total}] {row.case.name}, {report.threads_text(row.threads)}"
@@ -112,18 +134,29 @@ def main() -> None:
     install.enter_environment(options.cache)
     install.install_peers(options.cache, options.contenders)
     install.build(options.build, options.cache)
+    if options.commit:
+        options.earlier_library = install.build_commit(options.commit, options.cache)
+    elif options.earlier:
+        options.earlier_library = absolute(options.earlier)
 
     # Stopped workers cannot end themselves, so this process must live to end them.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     method = f"The best of {options.rounds} alternating rounds of medians."
+    if options.close_rounds:
+        method += f" Close and lost cases had {options.close_rounds} more."
     method += " Held to AVX2, but for ONNX Runtime." if options.avx2 else ""
-    run = report.Run(options.contenders, method, options.avx2, options.has_every_case)
+    method += (
+        f" The earlier build is {options.commit or options.earlier}." if options.earlier else ""
+    )
+    run = report.Run(options.contenders, method, options.has_every_case)
     measure_all(options, run)
-    report.write_all(run, options.output)
-    for threads in reversed(run.thread_counts):
-        print(f"\n{report.targets(run, threads)}")
-    print(f"\nThe tables and the chart are in {options.output}")
-    if faulty := {row.case.name for row in run.rows + run.probes if "normkit" in row.reasons}:
+    if not options.check:
+        report.write_all(run, options.output)
+        print(f"\n{report.preamble(run)}")
+        for threads in reversed(run.thread_counts):
+            print(f"\n{report.summary(run, threads)}")
+        print(f"\nThe tables and the chart are in {options.output}")
+    if faulty := {row.case.name for row in run.rows + run.probes if row.normkit_failed}:
         sys.exit(f"normkit did not pass {', '.join(sorted(faulty))}")
 
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from .cases import BENCH
@@ -46,18 +47,42 @@ def install_peers(cache: Path, contenders: list[str]) -> None:
     subprocess.run([conda, "create", "-p", cache / "onednn", *arguments], check=False)
 
 
-def build(directory: Path, cache: Path) -> None:
+def cmake(source: Path, directory: Path, flags: list[str], target: str) -> None:
     print(f"Building in {directory}", file=sys.stderr)
-    flags = [
-        "-DCMAKE_BUILD_TYPE=Release",
-        "-DNORMKIT_BENCH=ON",
-        "-DNORMKIT_TESTS=OFF",
-        "-UONEDNN_*",
-    ]
-    flags.append(f"-DCMAKE_PREFIX_PATH={cache / 'onednn'}")
     for arguments in (
-        ["-S", str(BENCH.parent), "-B", str(directory), *flags],
-        ["--build", str(directory), "--parallel", str(os.cpu_count() or 1)],
+        ["-S", str(source), "-B", str(directory), "-DCMAKE_BUILD_TYPE=Release", *flags],
+        ["--build", str(directory), "--parallel", str(os.cpu_count() or 1), "--target", target],
     ):
         if subprocess.run(["cmake", *arguments], stdout=subprocess.DEVNULL, check=False).returncode:
-            sys.exit("The build failed")
+            sys.exit(f"The build in {directory} failed")
+
+
+def build(directory: Path, cache: Path) -> None:
+    flags = ["-DNORMKIT_BENCH=ON", "-UONEDNN_*", f"-DCMAKE_PREFIX_PATH={cache / 'onednn'}"]
+    cmake(BENCH.parent, directory, flags, "normkit_contenders")
+
+
+def git(*arguments: str | Path) -> str:
+    command = ["git", "-C", BENCH.parent, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+
+def find_commit(name: str) -> str | None:
+    try:
+        return git("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
+    except (OSError, subprocess.CalledProcessError):
+        return None
+
+
+def build_commit(commit: str, cache: Path) -> Path:
+    """Returns its shared library, which stays in the cache."""
+    library = cache / "commits" / commit / "libnormkit.so"
+    if not library.exists():
+        with tempfile.TemporaryDirectory() as scratch:
+            archive, source, directory = (Path(scratch, n) for n in ("all.tar", "source", "build"))
+            git("archive", "--output", archive, commit)
+            shutil.unpack_archive(archive, source)
+            cmake(source, directory, ["-DNORMKIT_TESTS=OFF"], "normkit")
+            library.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(directory / library.name, library)
+    return library

@@ -4,9 +4,11 @@ import argparse
 import math
 import os
 import sys
-from concurrent.futures import BrokenExecutor
+from collections.abc import Iterable
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import partial
 
 from .cases import Case
 from .problem import LacksCaseError, MissingError
@@ -18,11 +20,16 @@ PEERS = {
     "inductor": "torch.compile",
     "ort": "ONNX Runtime",
 }
-CONTENDERS = {"normkit": "normkit", "floor": "floor", **PEERS}
+RIVALS = {"loop": "plain loop", **PEERS}
+OWN_BUILDS = {"normkit": "normkit", "twin": "twin", "earlier": "earlier"}
+CONTENDERS = {**OWN_BUILDS, "floor": "floor", **RIVALS}
 
 # A peer this many times slower than the best peer, and slow enough for that to cost time, sits out
 # the later rounds.
 HOPELESS_RATIO, HOPELESS_SECONDS = 3, 0.02
+
+# A contender within this many times normkit's time takes part in the further rounds.
+CLOSE = 1.2
 
 # glibc keeps freed pages, or PyTorch would fault its output in again on every call.
 KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
@@ -47,10 +54,17 @@ class Row:
     # A peer that fails the check keeps its time, since dropping it could only flatter normkit.
     wrong: set[str] = field(default_factory=set)
 
+    def best_of(self, names: Iterable[str]) -> str | None:
+        timed = [name for name in names if name in self.seconds]
+        return min(timed, key=self.seconds.__getitem__, default=None)
+
     @property
     def best_peer(self) -> str | None:
-        timed = [name for name in PEERS if name in self.seconds]
-        return min(timed, key=self.seconds.__getitem__, default=None)
+        return self.best_of(PEERS)
+
+    @property
+    def normkit_failed(self) -> bool:
+        return "normkit" in self.reasons or self.reasons.get("twin", "lacks") != "lacks"
 
     def ratio(self, above: str | None, below: str) -> float | None:
         if above in self.seconds and below in self.seconds:
@@ -74,6 +88,7 @@ def set_environment(options: argparse.Namespace, threads: int) -> None:
         KEEP_PAGES | (HOLD_TO_AVX2 if options.avx2 else {}),
         OMP_NUM_THREADS=str(threads),
         OPENBLAS_NUM_THREADS="1",
+        ORT_DISABLE_TELEMETRY="1",
         TORCHINDUCTOR_CACHE_DIR=str(options.cache / "inductor"),
         TORCHINDUCTOR_COMPILE_THREADS="1",
     )
@@ -87,16 +102,19 @@ class Field:
         self.workers: dict[str, Worker] = {}
         self.versions: dict[str, str] = {}
         self.stack = ExitStack()
+        # What is not timed takes most of a short run, so workers do it side by side.
+        self.untimed = self.stack.enter_context(ThreadPoolExecutor(os.cpu_count()))
 
     def start(self) -> None:
         set_environment(self.options, self.threads)
-        for name in self.options.contenders:
-            self.start_worker(name)
+        # The report lists versions in this order, whichever worker starts first.
+        self.versions = dict.fromkeys(self.options.contenders, "missing")
+        list(self.untimed.map(self.start_worker, self.options.contenders))
 
     def start_worker(self, name: str) -> None:
         worker = self.stack.enter_context(closing(Worker()))
         try:
-            self.versions[name] = worker.ask("start", name, self.threads, self.options.build)
+            self.versions[name] = worker.ask("start", name, self.threads, self.options)
             self.workers[name] = worker
         except MissingError as error:
             self.versions[name] = f"missing: {error}"
@@ -121,17 +139,24 @@ class Field:
             row.seconds.pop(name, None)
         return None
 
+    def prepare(self, row: Row, name: str) -> None:
+        if self.attempt(row, name, "prepare", row.case) is False:
+            row.wrong.add(name)
+
     def measure(self, case: Case, names: list[str]) -> Row:
         row = Row(case, self.threads)
         row.reasons = {name: "missing" for name in names if name not in self.workers}
         present = [name for name in names if name in self.workers]
-        for name in present:
-            if self.attempt(row, name, "prepare", case) is False:
-                row.wrong.add(name)
-        if "normkit" in row.wrong:
-            row.reasons["normkit"] = "wrong"
-        for round_number in range(self.options.rounds):
-            for name in present[:: -1 if round_number % 2 else 1]:
+        # oneDNN times its ways to apply an activation, for which it needs the machine to itself.
+        alone = {"onednn"} & set(present) if case.act != "none" else set()
+        slowest_first = [name for name in reversed(present) if name not in alone]
+        list(self.untimed.map(partial(self.prepare, row), slowest_first))
+        for name in alone:
+            self.prepare(row, name)
+        row.reasons |= dict.fromkeys(row.wrong & OWN_BUILDS.keys(), "wrong")
+        for round_number in range(self.options.rounds + self.options.close_rounds):
+            racing = present if round_number < self.options.rounds else close_finishers(row)
+            for name in racing[:: -1 if round_number % 2 else 1]:
                 if name in row.reasons or is_hopeless(row, name):
                     continue
                 if seconds := self.attempt(row, name, "measure", self.options.seconds):
@@ -139,6 +164,16 @@ class Field:
         for name in present:
             self.attempt(row, name, "finish")
         return row
+
+
+def close_finishers(row: Row) -> list[str]:
+    """normkit and whoever beats it or nearly does, where noise could decide who wins."""
+    close = [
+        name
+        for name in row.seconds
+        if name not in ("normkit", "floor") and (row.ratio(name, "normkit") or math.inf) < CLOSE
+    ]
+    return ["normkit", *close] if close else []
 
 
 def is_hopeless(row: Row, name: str) -> bool:

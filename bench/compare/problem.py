@@ -5,25 +5,63 @@ import math
 import statistics
 import timeit
 from collections.abc import Callable
-from ctypes import c_bool, c_char_p, c_double, c_int, c_size_t, c_void_p
-from dataclasses import astuple
+from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int32, c_int64, c_void_p
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .cases import ELEMENT_BYTES, Case
 
 # In the order of bench_tensor.
 DATA = ("x", "dy", "residual", "sum", "output", "mask")
 PER_CHANNEL = ("gamma", "beta", "mean", "var", "dgamma", "dbeta")
+DTYPE_NAMES = {1: "f32", 2: "f64", 3: "f16", 4: "bf16", 5: "s8", 6: "u8", 8: "bool"}
+
+
+class View(ctypes.Structure):
+    """normkit_view."""
+
+    _fields_ = (
+        ("data", c_void_p),
+        ("dtype", c_int32),
+        ("rank", c_int32),
+        ("shape", c_int64 * 8),
+        ("strides", c_int64 * 8),
+        ("scale", c_double),
+        ("zero_point", c_int32),
+        ("reserved", c_int32 * 3),
+    )
+
+
+class Tensor(NamedTuple):
+    memory: memoryview
+    dtype: str
+    shape: list[int]
+    strides: list[int]
+    scale: float
+    zero_point: int
+
+
+def tensor_of(view: View) -> Tensor:
+    dtype, shape, strides = (
+        DTYPE_NAMES[view.dtype],
+        view.shape[: view.rank],
+        view.strides[: view.rank],
+    )
+    last = sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
+    memory = (ctypes.c_char * ((last + 1) * ELEMENT_BYTES[dtype])).from_address(view.data)
+    return Tensor(memoryview(memory), dtype, shape, strides, view.scale, view.zero_point)
+
 
 SIGNATURES: dict[str, tuple[Any, ...]] = {
     "bench_open_row": (c_void_p, c_char_p),
+    "bench_row_has_twin": (c_bool, c_char_p),
+    "bench_open_twin": (c_void_p, c_char_p),
     "bench_close_problem": (None, c_void_p),
-    "bench_data": (c_void_p, c_void_p, c_int),
+    "bench_view": (POINTER(View), c_void_p, c_int),
     "bench_eps": (c_double, c_void_p),
     "bench_outputs_are_right": (c_bool, c_void_p),
     "bench_time_contender": (c_double, c_void_p, c_double),
-    "bench_time_floor": (c_double, c_size_t, c_int, c_int, c_double),
+    "bench_time_floor": (c_double, c_char_p, c_int, c_double),
     "contender_version": (c_char_p,),
     "contender_prepare": (c_void_p, c_void_p, c_int),
     "contender_run": (None, c_void_p),
@@ -51,25 +89,20 @@ def load_module(build: Path, contender: str) -> ctypes.CDLL:
 
 
 class Problem:
-    """The memory in `data` and `per_channel` lasts until `close`."""
+    """The memory of `tensors` lasts until `close`."""
 
-    def __init__(self, module: ctypes.CDLL, case: Case) -> None:
+    def __init__(self, module: ctypes.CDLL, case: Case, twin: bool) -> None:
         self.module, self.case = module, case
-        self.handle: int = module.bench_open_row("\t".join(astuple(case)).encode())
+        if twin and not module.bench_row_has_twin(case.row):
+            raise LacksCaseError
+        self.handle: int = (module.bench_open_twin if twin else module.bench_open_row)(case.row)
         if not self.handle:
             raise RuntimeError("the row is wrong, or memory ran out")
         self.eps: float = module.bench_eps(self.handle)
-        self.parameter_dtype = "f64" if case.dtype == "f64" else "f32"
-        self.data = self._memory(DATA, case.bytes)
-        self.per_channel = self._memory(
-            PER_CHANNEL, case.extents[1] * ELEMENT_BYTES[self.parameter_dtype]
-        )
-
-    def _memory(self, names: tuple[str, ...], size: int) -> dict[str, memoryview]:
-        return {
-            name: memoryview((ctypes.c_char * size).from_address(address))
-            for name in names
-            if (address := self.module.bench_data(self.handle, (DATA + PER_CHANNEL).index(name)))
+        self.tensors = {
+            name: tensor_of(view.contents)
+            for index, name in enumerate(DATA + PER_CHANNEL)
+            if (view := module.bench_view(self.handle, index))
         }
 
     def outputs_are_right(self) -> bool:

@@ -1,21 +1,28 @@
-"""Writes a run as a Markdown page, a TSV and a chart, and sets it against the targets."""
+"""Writes a run as a Markdown page, a TSV and a chart, with the figures that sum it up."""
 
 import csv
 import os
 import platform
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 from statistics import geometric_mean
 
-from .measure import CONTENDERS, PEERS, Row
+from .cases import REAL_LOOKING, Case
+from .measure import CONTENDERS, PEERS, RIVALS, Row
 
 # Below this, a call's fixed cost outweighs its bytes.
 FLOOR_FROM_BYTES = 256 * 1024
+# A smaller difference is neither a win nor a loss.
+NOISE = 1.03
 LEGEND = (
     "Times are microseconds a call. *lacks*: the contender does not offer the case. *missing*: it"
     " did not load. *failed*: it raised an error. A case that no peer ran has no speed-up."
-    " A time marked ! is that of a peer whose output failed the check; it still counts."
+    " A time marked ! is that of a rival whose output failed the check; it still counts in the"
+    " means. *twin* is normkit on the same case with centred data, f32 for integers, no mask and"
+    " one layout throughout."
 )
 
 
@@ -23,7 +30,6 @@ LEGEND = (
 class Run:
     contenders: list[str]
     method: str
-    held_to_avx2: bool
     has_every_case: bool
     versions: dict[str, str] = field(default_factory=dict)
     rows: list[Row] = field(default_factory=list)
@@ -32,6 +38,13 @@ class Run:
     @property
     def thread_counts(self) -> list[int]:
         return sorted({row.threads for row in self.rows + self.probes}, reverse=True)
+
+    @property
+    def isa(self) -> str:
+        return self.versions["normkit"].rpartition(", ")[2]
+
+    def setting(self, threads: int) -> str:
+        return f"{self.isa}, {threads_text(threads)}"
 
     def rows_at(self, threads: int) -> list[Row]:
         return [row for row in self.rows if row.threads == threads]
@@ -48,7 +61,8 @@ def microseconds(seconds: float) -> str:
 
 def cell(row: Row, name: str) -> str:
     if name not in row.seconds:
-        return row.reasons.get(name, "-")
+        reason = row.reasons.get(name, "wrong" if name in row.wrong else "-")
+        return "-" if (name, reason) == ("twin", "lacks") else reason
     return microseconds(row.seconds[name]) + "!" * (name in row.wrong)
 
 
@@ -61,12 +75,70 @@ def table(lines: list[list[str]], text_columns: int) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in [lines[0], rule, *lines[1:]])
 
 
-def target(what: str, figure: float | None, relation: str, limit: float, note: str) -> list[str]:
-    goal = f"{relation} {limit}x"
-    if figure is None:
-        return [what, goal, "not measured", ""]
-    met = figure >= limit if relation == "at least" else figure <= limit
-    return [what, goal, f"{figure:.2f}x ({note})", "met" if met else "missed"]
+def last_cache_bytes() -> int | None:
+    sizes = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
+    return max((1024 * int(size.read_text().strip("K\n")) for size in sizes), default=None)
+
+
+def spread(ratios: dict[str, float], worst: Callable[..., str]) -> str:
+    if not ratios:
+        return "-"
+    name = worst(ratios, key=ratios.__getitem__)
+    mean = geometric_mean(ratios.values())
+    return f"{mean:.2f}x of {len(ratios)}; worst {ratios[name]:.2f}x, {name}"
+
+
+def losses(speedups: dict[str, float]) -> dict[str, float]:
+    return dict(sorted(((n, s) for n, s in speedups.items() if s * NOISE < 1), key=itemgetter(1)))
+
+
+def figures(rows: list[Row]) -> dict[str, str]:
+    """Each is a geometric mean over the cases that have it, with their number and the worst."""
+    cache = last_cache_bytes()
+
+    def ratios(
+        of: Callable[[Row], float | None], where: Callable[[Case], object] = bool
+    ) -> dict[str, float]:
+        return {row.case.name: ratio for row in rows if where(row.case) and (ratio := of(row))}
+
+    def speedups(over: str) -> dict[str, float]:
+        return ratios(lambda row: row.ratio(over, "normkit"))
+
+    def cost(beside: str, where: Callable[[Case], object]) -> str:
+        return spread(ratios(lambda row: row.ratio("normkit", beside), where), max)
+
+    def count_lost(all_speedups: dict[str, float]) -> str:
+        return f"{len(losses(all_speedups))} of {len(all_speedups)}" if all_speedups else "-"
+
+    def over_right(names: Iterable[str]) -> dict[str, float]:
+        return ratios(lambda row: row.ratio(row.best_of(set(names) - row.wrong), "normkit"))
+
+    return {
+        "speed-up over the earlier build": spread(speedups("earlier"), min),
+        "speed-up over the best peer": spread(ratios(lambda row: row.speedup), min),
+        "speed-up over PyTorch": spread(speedups("torch"), min),
+        "speed-up over the plain loop": spread(speedups("loop"), min),
+        "cases lost to the earlier build": count_lost(speedups("earlier")),
+        "cases lost to a peer that is right": count_lost(over_right(PEERS)),
+        "cases lost to such a peer or the loop": count_lost(over_right(RIVALS)),
+        "time over a copy, from 256 KB up": cost("floor", lambda c: c.bytes >= FLOOR_FROM_BYTES),
+        "time over a copy, beyond the last cache": cost(
+            "floor", lambda c: cache and c.reread_bytes < cache < c.bytes
+        ),
+        "real-looking data over centred": cost("twin", lambda c: c.option_set & REAL_LOOKING),
+        "s8 and u8 over f32": cost("twin", lambda c: c.is_quantized),
+    }
+
+
+def lost_cases(rows: list[Row]) -> list[str]:
+    lines = []
+    for row in rows:
+        right = (name for name in ["earlier", *RIVALS] if name not in row.wrong)
+        speedups = {CONTENDERS[n]: ratio for n in right if (ratio := row.ratio(n, "normkit"))}
+        if lost := losses(speedups):
+            to = ", ".join(f"{ratio:.2f}x over {name}" for name, ratio in lost.items())
+            lines.append(f"- {row.case.name}: {to}")
+    return lines
 
 
 def growth(probes: dict[str, Row]) -> dict[str, float]:
@@ -83,72 +155,66 @@ def growth(probes: dict[str, Row]) -> dict[str, float]:
     }
 
 
+def probe_lines(probes: dict[str, Row]) -> list[str]:
+    lines = []
+    if (tiny := probes.get("tiny")) and (ratio := tiny.ratio("normkit", "onednn")):
+        lines.append(f"A 1x16 call takes {cell(tiny, 'normkit')} us, {ratio:.2f}x oneDNN's.")
+    if growths := growth(probes):
+        lines.append(f"Time per byte at ten times the size: {spread(growths, max)}.")
+    return lines
+
+
 def gaps_in(run: Run, rows: list[Row]) -> list[str]:
-    """What a verdict would need. A peer that is absent or fails could only flatter normkit."""
+    """A rival that is absent or fails could only flatter normkit."""
     gaps = [] if run.has_every_case else ["some cases"]
-    for name, label in CONTENDERS.items():
+    for name in RIVALS:
         faults = [row.case.name for row in rows if row.reasons.get(name, "lacks") != "lacks"]
         if run.versions.get(name, "missing").startswith("missing"):
-            gaps.append(label)
+            gaps.append(RIVALS[name])
         elif faults:
-            gaps.append(f"{label} on {' and '.join(faults)}")
+            gaps.append(f"{RIVALS[name]} on {' and '.join(faults)}")
     return gaps
 
 
-def targets(run: Run, threads: int) -> str:
-    rows = run.rows_at(threads)
-    speedups = {row.case.name: row.speedup for row in rows if row.speedup}
-    floors = [r.over_floor for r in rows if r.over_floor and r.case.bytes >= FLOOR_FROM_BYTES]
+def summary(run: Run, threads: int) -> str:
+    rows, parts = run.rows_at(threads), []
     probes = {row.case.name: row for row in run.probes if row.threads == threads}
-    growths = growth(probes)
-    tiny = probes.get("tiny")
-    mean = geometric_mean(speedups.values()) if speedups else None
-    worst = min(speedups, key=speedups.__getitem__, default="")
-    steepest = max(growths, key=growths.__getitem__, default="")
-    counted = f"{len(speedups)} cases"
-    # Where AVX2 is the best that the CPU has, every run holds everyone to it.
-    versions = " ".join(run.versions.values()).lower()
-    on_avx2 = run.versions["normkit"].endswith("avx2") and (
-        run.held_to_avx2 or not re.search("avx512|amx", versions + cpu_field("flags"))
-    )
-    lines = [
-        [threads_text(threads), "target", "reached", ""],
-        target("speed-up over the best peer, geometric mean", mean, "at least", 2.0, counted),
-        target("the worst single case", speedups.get(worst), "at least", 0.95, worst),
-        target(
-            "time over the floor from 256 KB up, geometric mean",
-            geometric_mean(floors) if floors else None,
-            "at most",
-            1.4,
-            f"{len(floors)} cases",
-        ),
-        target(
-            "a 1x16 call with its planning, over oneDNN's execute",
-            tiny.ratio("normkit", "onednn") if tiny else None,
-            "at most",
-            0.2,
-            f"{cell(tiny, 'normkit')} and {cell(tiny, 'onednn')} us" if tiny else "",
-        ),
-        target("speed-up on AVX2", mean if on_avx2 else None, "at least", 1.7, counted),
-        target(
-            "time per byte at ten times the size, the worst probe",
-            growths.get(steepest),
-            "at most",
-            1.2,
-            steepest,
-        ),
-    ]
-    if gaps := gaps_in(run, rows + list(probes.values())):
-        for line in lines[1:]:
-            line[-1] = line[-1] and "no verdict"
-        return f"{table(lines, text_columns=4)}\n\nThe run lacks {', '.join(gaps)}."
-    return table(lines, text_columns=4)
+    if rows:
+        names = list(dict.fromkeys(row.case.table for row in rows))
+        columns = [figures([row for row in rows if row.case.table == name]) for name in names]
+        lines = [[what, *(column[what] for column in columns)] for what in columns[0]]
+        measured = [line for line in lines if set(line[1:]) != {"-"}]
+        parts.append(table([[run.setting(threads), *names], *measured], 1 + len(names)))
+    if lost := lost_cases(rows):
+        parts += [f"Lost by over {NOISE - 1:.0%}, {run.setting(threads)}:", "\n".join(lost)]
+    parts += probe_lines(probes)
+    if gaps := gaps_in(run, [*rows, *probes.values()]):
+        parts.append(f"The run lacks {', '.join(gaps)}.")
+    return "\n\n".join(parts)
 
 
 def cpu_field(name: str) -> str:
     info = Path("/proc/cpuinfo")
     found = re.search(rf"^{name}\s*: (.*)", info.read_text() if info.exists() else "", re.MULTILINE)
     return found[1] if found else ""
+
+
+def machine() -> str:
+    """A virtual machine's model name often omits the generation, which the numbers give."""
+    cpu = cpu_field("model name") or platform.machine()
+    if family := cpu_field("cpu family"):
+        cpu += f" (family {family}, model {cpu_field('model')})"
+    cache = f", {size / 2**20:.3g} MiB of last cache" if (size := last_cache_bytes()) else ""
+    return f"{cpu}, {os.cpu_count()} logical cores{cache}"
+
+
+def preamble(run: Run) -> str:
+    versions = (
+        f"- {CONTENDERS[name]}: {text}"
+        for name, text in run.versions.items()
+        if name not in ("floor", "twin")
+    )
+    return "\n".join([f"{machine()}. {run.method}\n", *versions])
 
 
 def times_table(run: Run, rows: list[Row]) -> str:
@@ -162,15 +228,12 @@ def times_table(run: Run, rows: list[Row]) -> str:
 
 
 def write_page(run: Run, path: Path) -> None:
-    cpu = cpu_field("model name") or platform.machine()
-    versions = [f"- {CONTENDERS[n]}: {text}" for n, text in run.versions.items() if n != "floor"]
-    parts = ["# Benchmark", f"{cpu}, {os.cpu_count()} logical cores. {run.method}"]
-    parts += ["\n".join(versions), LEGEND]
+    parts = ["# Benchmark", preamble(run), LEGEND]
     for threads in run.thread_counts:
-        parts += [f"## {threads_text(threads)}", targets(run, threads)]
+        parts += [f"## {run.setting(threads)}", summary(run, threads)]
         parts += [times_table(run, rows)] if (rows := run.rows_at(threads)) else []
     if run.probes:
-        parts += [f"## Probes, {threads_text(run.probes[0].threads)}", times_table(run, run.probes)]
+        parts += [f"## Probes, {run.setting(run.probes[0].threads)}", times_table(run, run.probes)]
     path.write_text("\n\n".join(parts) + "\n")
 
 
@@ -178,23 +241,25 @@ def write_tsv(run: Run, path: Path) -> None:
     with path.open("w", newline="") as file:
         writer = csv.writer(file, delimiter="\t", lineterminator="\n")
         times = [f"{name}_us" for name in run.contenders]
-        writer.writerow(["case", "threads", *times, "best_peer", "speedup", "time/floor", "wrong"])
+        writer.writerow(
+            ["case", "threads", "isa", *times, "best_peer", "speedup", "time/floor", "wrong"]
+        )
         for row in run.rows + run.probes:
             times = [cell(row, name).rstrip("!") for name in run.contenders]
             wrong = ",".join(sorted(row.wrong)) or "-"
             ratios = [row.best_peer or "-", ratio_text(row.speedup), ratio_text(row.over_floor)]
-            writer.writerow([row.case.name, row.threads, *times, *ratios, wrong])
+            writer.writerow([row.case.name, row.threads, run.isa, *times, *ratios, wrong])
 
 
-def draw_chart(rows: list[Row], path: Path) -> None:
+def draw_chart(rows: list[Row], setting: str, path: Path) -> None:
     """Each contender's time over normkit's. Marks beyond the axis stand on its edge."""
     from matplotlib.figure import Figure
 
     ticks = [0.25, 0.5, 1, 2, 4, 8, 16, 32]
     figure = Figure(figsize=(8, 1.6 + 0.2 * len(rows)), layout="constrained")
     axes = figure.add_subplot()
-    colors = "#888888", "#0072b2", "#d55e00", "#e69f00", "#009e73"
-    for name, marker, color in zip(["floor", *PEERS], "|osD^", colors, strict=True):
+    colors = "#888888", "#cc79a7", "#0072b2", "#d55e00", "#e69f00", "#009e73"
+    for name, marker, color in zip(["floor", *RIVALS], "|xosD^", colors, strict=True):
         ratios = {at: ratio for at, row in enumerate(rows) if (ratio := row.ratio(name, "normkit"))}
         if ratios:
             shown = [min(max(ratio, ticks[0]), ticks[-1]) for ratio in ratios.values()]
@@ -207,9 +272,9 @@ def draw_chart(rows: list[Row], path: Path) -> None:
     axes.set_xticks(ticks, [f"≤{ticks[0]}", *map(str, ticks[1:-1]), f"≥{ticks[-1]}"])
     axes.set_yticks(range(len(rows)), [row.case.name for row in rows], fontsize=8)
     axes.set(xlim=(ticks[0], ticks[-1]), ylim=(len(rows), -1), axisbelow=True)
-    axes.set_xlabel(f"time over normkit's, {threads_text(rows[0].threads)} (right is slower)")
+    axes.set_xlabel(f"time over normkit's, {setting} (right is slower)")
     axes.grid(color="#e8e8e8")
-    figure.legend(loc="outside upper center", ncols=6, fontsize=8, frameon=False)
+    figure.legend(loc="outside upper center", ncols=7, fontsize=8, frameon=False)
     figure.savefig(path, dpi=110)
 
 
@@ -217,4 +282,5 @@ def write_all(run: Run, directory: Path) -> None:
     write_tsv(run, directory / "results.tsv")
     write_page(run, directory / "results.md")
     if run.rows:
-        draw_chart(run.rows_at(run.thread_counts[0]), directory / "chart.png")
+        threads = run.thread_counts[0]
+        draw_chart(run.rows_at(threads), run.setting(threads), directory / "chart.png")

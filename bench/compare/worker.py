@@ -1,21 +1,22 @@
 """One contender in a process of its own, which is stopped while the others are timed."""
 
+import argparse
+import ctypes
 import math
 import multiprocessing
 import os
 import resource
 import signal
-import time
+import timeit
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from .cases import Case
 from .problem import MissingError, NativeCall, Problem, PythonCall, load_module
 
-# A call that takes longer is timed once a round.
+# A call that takes longer is timed once a round, and one that only outlasts its turn twice.
 SLOW_SECONDS = 0.1
 # A heap that keeps its pages still grows now and then, and a turn in which it did is taken again.
 MOST_ATTEMPTS, STRAY_FAULTS = 8, 100
@@ -28,7 +29,7 @@ def page_faults() -> int:
 class Contender:
     """The worker's side."""
 
-    def start(self, name: str, threads: int, build: Path) -> str:
+    def start(self, name: str, threads: int, options: argparse.Namespace) -> str:
         """Returns the contender's version. Imports wait until here, to keep the peers apart."""
         self.name, self.threads = name, threads
         self.cleanups: list[Callable[[], None]] = []
@@ -45,10 +46,13 @@ class Contender:
 
                 version = with_ort.start()
                 self.prepare_call = partial(with_ort.prepare, threads=threads)
-        except ImportError as error:
+            elif name == "earlier":  # Its functions then stand in for those that the module links.
+                ctypes.CDLL(options.earlier_library, ctypes.RTLD_GLOBAL)
+        except (ImportError, OSError) as error:
             raise MissingError(str(error)) from None
         # Loaded last, so that a peer gets the OpenMP runtime that it came with.
-        self.module = load_module(build, "onednn" if name == "onednn" else "normkit")
+        modules = {"onednn": "onednn", "loop": "loop_avx2" if options.avx2 else "loop"}
+        self.module = load_module(options.build, modules.get(name, "normkit"))
         return version or str(self.module.contender_version().decode())
 
     def prepare(self, case: Case) -> bool:
@@ -56,7 +60,7 @@ class Contender:
         self.case = case
         if self.name == "floor":
             return True
-        problem = Problem(self.module, case)
+        problem = Problem(self.module, case, twin=self.name == "twin")
         self.cleanups.append(problem.close)
         self.call = self.prepare_call(problem)
         self.cleanups.append(self.call.close)
@@ -64,18 +68,22 @@ class Contender:
 
     def measure(self, seconds: float) -> float:
         if self.name == "floor":
-            reads = 2 if self.case.phase == "backward" else 1
-            arguments = self.case.bytes, reads, self.threads, 2 * seconds
-            return float(self.module.bench_time_floor(*arguments))
+            return float(self.module.bench_time_floor(self.case.row, self.threads, 2 * seconds))
         best = math.inf
         for _ in range(MOST_ATTEMPTS):
-            faults, start = page_faults(), time.perf_counter()
-            self.call.run()
-            once = time.perf_counter() - start
-            best = min(best, once if once > SLOW_SECONDS else self.call.measure(seconds))
+            faults = page_faults()
+            best = min(best, self.take_turn(seconds))
             if page_faults() - faults < STRAY_FAULTS:
                 break
         return best
+
+    def take_turn(self, seconds: float) -> float:
+        once = timeit.timeit(self.call.run, number=1)
+        if once > SLOW_SECONDS:
+            return once
+        if once > seconds:
+            return min(once, timeit.timeit(self.call.run, number=1))
+        return self.call.measure(seconds)
 
     def finish(self) -> None:
         while self.cleanups:

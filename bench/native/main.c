@@ -12,6 +12,7 @@ static const char usage[] =
     "      --sweep      instead, vary widths, channels, planes, alignment and threads, and list\n"
     "                   the cliffs; patterns match series like group_backward_nhwc_bf16_channels\n"
     "      --tasks      instead, count the tasks of each case\n"
+    "      --once       instead, check each case and call it once more, for a profiler to see\n"
     "  -a, --against SO also time this other build of libnormkit.so, in alternating rounds\n"
     "  -t, --threads N  by default all, or 64 for --tasks\n"
     "  -r, --rounds N   how often to time each, keeping the best\n"
@@ -39,22 +40,19 @@ static void add_table(bench_options *options, const char *path) {
 }
 
 int main(int argc, char **argv) {
-    static const struct option flags[] = {{"sweep", no_argument, NULL, 'S'},
-                                          {"tasks", no_argument, NULL, 'T'},
-                                          {"threads", required_argument, NULL, 't'},
-                                          {"rounds", required_argument, NULL, 'r'},
-                                          {"seconds", required_argument, NULL, 's'},
-                                          {"no-floor", no_argument, NULL, 'n'},
-                                          {"verbose", no_argument, NULL, 'v'},
-                                          {"cases", required_argument, NULL, 'C'},
-                                          {"against", required_argument, NULL, 'a'},
-                                          {"help", no_argument, NULL, 'h'},
-                                          {0}};
+    static const struct option flags[] = {
+        {"sweep", no_argument, NULL, 'S'},        {"tasks", no_argument, NULL, 'T'},
+        {"once", no_argument, NULL, 'O'},         {"threads", required_argument, NULL, 't'},
+        {"rounds", required_argument, NULL, 'r'}, {"seconds", required_argument, NULL, 's'},
+        {"no-floor", no_argument, NULL, 'n'},     {"verbose", no_argument, NULL, 'v'},
+        {"cases", required_argument, NULL, 'C'},  {"against", required_argument, NULL, 'a'},
+        {"help", no_argument, NULL, 'h'},         {0}};
     bench_options options = {0};
     bool (*mode)(const bench_options *) = bench_time_cases;
     for (int flag; (flag = getopt_long(argc, argv, "a:t:r:s:nvh", flags, NULL)) != -1;) {
         switch (flag) {
         case 'S': mode = bench_sweep; break;
+        case 'O': mode = bench_call_once; break;
         case 'T': mode = bench_count_tasks; break;
         case 't': options.threads = (int)positive("threads", optarg, true); break;
         case 'r': options.rounds = (int)positive("rounds", optarg, true); break;

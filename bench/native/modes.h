@@ -20,6 +20,7 @@ typedef struct bench_options {
 
 bool bench_time_cases(const bench_options *options);
 bool bench_count_tasks(const bench_options *options);
+bool bench_call_once(const bench_options *options);
 bool bench_sweep(const bench_options *options);
 
 /* Hands `visit` the matching cases of each table that has some, with the table's name. False if it

@@ -172,10 +172,6 @@ void bench_close_problem(bench_problem *problem) {
     free(problem);
 }
 
-void *bench_data(const bench_problem *problem, bench_tensor tensor) {
-    return problem->tensor[tensor].data;
-}
-
 const normkit_view *bench_view(const bench_problem *problem, bench_tensor tensor) {
     return problem->tensor[tensor].data ? &problem->tensor[tensor] : NULL;
 }

@@ -40,7 +40,6 @@ void bench_close_problem(bench_problem *problem);
 void bench_clear_outputs(const bench_problem *problem);
 
 /* NULL if the case has no such tensor. */
-void *bench_data(const bench_problem *problem, bench_tensor tensor);
 const normkit_view *bench_view(const bench_problem *problem, bench_tensor tensor);
 double bench_eps(const bench_problem *problem);
 
