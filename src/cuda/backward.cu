@@ -86,7 +86,9 @@ DEVICE void run_tile(const Call &call, const BackwardPass &pass, uint32_t round,
 
 template <class W>
 __global__ void __launch_bounds__(BLOCK, W::RESIDENT_BLOCKS)
-    backward_kernel(const __grid_constant__ Call call, const __grid_constant__ BackwardPass pass) {
+    backward_kernel(GRID_CONSTANT(Call) padded_call, GRID_CONSTANT(BackwardPass) padded_pass) {
+    const Call &call = padded_call.value;
+    const BackwardPass &pass = padded_pass.value;
     ColumnTotals<W> column_totals(call, pass.column_parts);
     for (uint32_t round = 0;; round++) {
         run_tile(call, pass, round, column_totals);

@@ -91,13 +91,15 @@ struct Site {
     int64_t number;
 };
 
+/* A number beyond the dims is a fault. It stops the kernel, since any offset would be wrong. */
 OUT_OF_LINE int64_t offset_of(const Call &call, const int64_t *strides, Site site) {
     int64_t offset = 0;
-    for (int dim = call.rank - 1; site.number != 0; dim--) {
+    for (int dim = call.rank - 1; dim >= 0 && site.number != 0; dim--) {
         if (!(site.dims >> dim & 1)) continue;
         offset += site.number % call.extents[dim] * strides[dim];
         site.number /= call.extents[dim];
     }
+    if (RARELY(site.number != 0)) __trap();
     return offset;
 }
 

@@ -25,7 +25,9 @@ struct Item {
 /* A job says what an item's record is, and what becomes of the merged one. */
 template <class Job>
 __global__ void __launch_bounds__(BLOCK, 2)
-    fold_kernel(const __grid_constant__ Call call, const __grid_constant__ Fold fold, Job job) {
+    fold_kernel(GRID_CONSTANT(Call) padded_call, GRID_CONSTANT(Fold) padded_fold, Job job) {
+    const Call &call = padded_call.value;
+    const Fold &fold = padded_fold.value;
     using Record = decltype(job.record_of(call, Item{}));
     int member = thread_in_block() % fold.team;
     Site result{fold.result_dims,
@@ -157,7 +159,8 @@ constexpr int FOLDED_COLUMNS = 4;
 
 /* Adds up each column of `parts`, a table of `rows` for each gradient. See column_sums.cuh. */
 __global__ void __launch_bounds__(BLOCK)
-    columns_kernel(const __grid_constant__ Call call, const double *parts, int rows) {
+    columns_kernel(GRID_CONSTANT(Call) padded_call, const double *parts, int rows) {
+    const Call &call = padded_call.value;
     auto width = static_cast<int>(call.tiling.extents[SPAN_INNER]);
     int table_blocks = (width + FOLDED_COLUMNS - 1) / FOLDED_COLUMNS;
     int table = static_cast<int>(blockIdx.x) / table_blocks;
@@ -184,7 +187,8 @@ DEVICE int64_t thread_in_grid() { return int64_t{blockIdx.x} * BLOCK + thread_in
 int64_t blocks_for(int64_t threads) { return (threads + BLOCK - 1) / BLOCK; }
 
 __global__ void __launch_bounds__(BLOCK, 1)
-    terms_kernel(const __grid_constant__ Call call, Terms *terms, int64_t groups) {
+    terms_kernel(GRID_CONSTANT(Call) padded_call, Terms *terms, int64_t groups) {
+    const Call &call = padded_call.value;
     Site group{call.kept_dims, thread_in_grid()};
     if (group.number < groups) start_terms(call, read_statistics(call, group), terms[group.number]);
 }

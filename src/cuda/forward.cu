@@ -24,7 +24,8 @@ template <class W> DEVICE void write_y(const W &worker, Walk walk) {
 
 template <class W>
 __global__ void __launch_bounds__(BLOCK, W::RESIDENT_BLOCKS)
-    forward_kernel(const __grid_constant__ Call call, ForwardPass pass) {
+    forward_kernel(GRID_CONSTANT(Call) padded_call, ForwardPass pass) {
+    const Call &call = padded_call.value;
     W worker(call, blockIdx.x, false);
     bool owner = worker.owns_cell();
     worker.start();

@@ -2,6 +2,7 @@
 #ifndef NORMKIT_CUDA_KERNELS_CUH
 #define NORMKIT_CUDA_KERNELS_CUH
 
+#include "cuda/grid_constant.cuh"
 #include "cuda/worker.cuh"
 
 namespace normkit {

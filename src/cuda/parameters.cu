@@ -27,7 +27,8 @@ DEVICE void look_up_terms(const Call &call, const Terms *table, const Place &pla
 
 template <class W>
 __global__ void __launch_bounds__(BLOCK, W::PLAIN ? 2 : 1)
-    parameter_kernel(const __grid_constant__ Call call, const Terms *table, Sums *parts) {
+    parameter_kernel(GRID_CONSTANT(Call) padded_call, const Terms *table, Sums *parts) {
+    const Call &call = padded_call.value;
     W worker(call, blockIdx.x, true);
     worker.start();
     if (worker.owns_cell())

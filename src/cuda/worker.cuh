@@ -49,8 +49,10 @@ template <int LANES_, bool COLUMNS_, normkit_dtype PLAIN_TYPE> class Worker {
         split_ = call.by_strip_blocks.quotient(tile);
         first_strip_ = Number{tile - split_ * call.by_strip_blocks.value} * teams();
         strip_ = strip_of(team());
-        auto split_steps = static_cast<Number>(tiling.split_steps);
-        Number steps = static_cast<Number>(tiling.steps) - split_ * split_steps;
+        /* Unsigned, so that not even a tile past the last has more steps than a split. */
+        using Unsigned = std::make_unsigned_t<Number>;
+        auto split_steps = static_cast<Unsigned>(tiling.split_steps);
+        Unsigned steps = static_cast<Unsigned>(tiling.steps) - split_ * split_steps;
         begin_ = split_ * split_steps + member();
         int reach = static_cast<int>(steps < split_steps ? steps : split_steps) - member();
         packs_ = strip_.width == 0 ? 0 : (reach + tiling.team - 1) >> tiling.team_shift;

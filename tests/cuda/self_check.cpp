@@ -1,5 +1,7 @@
 /* What only the harness can test: that it notices each barrier's removal, that a failed launch is
- * reported, and that offsets have 64 bits. Its device memory is the host's. */
+ * reported, that offsets have 64 bits, and that a wrong index stops a kernel. Its device memory is
+ * the host's. */
+#include "cuda/call.cuh"
 #include "grid.h"
 #include "training_call.h"
 
@@ -7,9 +9,13 @@ extern "C" {
 #include "harness.h"
 }
 
+#include <csignal>
 #include <cstdio>
 #include <cstring>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
 #include <vector>
 
 namespace {
@@ -126,12 +132,38 @@ template <int LOG_APART> void check_far_rows() {
     munmap(memory, BYTES);
 }
 
+/* In a process of its own, since the harness aborts at a trap. */
+bool traps(const normkit::Call &call, const int64_t *strides, normkit::Site site) {
+    pid_t child = fork();
+    if (child == 0) {
+        rlimit no_core{};
+        setrlimit(RLIMIT_CORE, &no_core);
+        signal(SIGABRT, SIG_DFL);
+        normkit::offset_of(call, strides, site);
+        _exit(EXIT_SUCCESS);
+    }
+    int status = 0;
+    return waitpid(child, &status, 0) == child && WIFSIGNALED(status) &&
+           WTERMSIG(status) == SIGABRT;
+}
+
+void check_wrong_indices() {
+    normkit::Call call{};
+    call.rank = 3;
+    call.extents[0] = 2, call.extents[1] = 5, call.extents[2] = 3;
+    const int64_t strides[] = {100, 10, 1};
+    EXPECT(normkit::offset_of(call, strides, {0b101, 5}) == 102);
+    EXPECT(!traps(call, strides, {0b101, 5}));
+    EXPECT(traps(call, strides, {0b101, 6}));
+    EXPECT(traps(call, strides, {0, 1}));
+}
+
 } // namespace
 
 int main(int argc, char **argv) {
     start_tests(argc, argv);
-    for (auto check :
-         {check_removed_barriers, check_failed_launches, check_far_rows<31>, check_far_rows<33>}) {
+    for (auto check : {check_removed_barriers, check_failed_launches, check_far_rows<31>,
+                       check_far_rows<33>, check_wrong_indices}) {
         if (!next_case()) continue;
         describe_case("the harness itself");
         check();
