@@ -79,7 +79,7 @@ class Result:
 
     def __str__(self) -> str:
         return (
-            f"{self.case.name:<16}{self.copy:>8.1f}{self.ours:>9.1f}{self.eager:>9.1f}"
+            f"{self.copy:>8.1f}{self.ours:>9.1f}{self.eager:>9.1f}"
             f"{self.compiled:>9.1f}{self.share_of_copy:>9.0%}{self.speedup:>8.2f}x"
         )
 
@@ -99,13 +99,13 @@ def measure(case: Case) -> Result:
     )
 
 
-def print_targets(results: list[Result]) -> None:
+def print_summary(results: list[Result]) -> None:
     large = [result.share_of_copy for result in results if result.case.bytes >= LARGE_BYTES]
     speedups = [result.speedup for result in results]
     if large:
-        print(f"least share of the copy's bandwidth, from 64 MB: {min(large):.0%} (target 85%)")
-    print(f"least speedup over the best peer: {min(speedups):.2f}x (target 0.95x)")
-    print(f"geometric mean speedup: {statistics.geometric_mean(speedups):.2f}x (target 1.3x)")
+        print(f"least share of the copy's bandwidth, from 64 MB: {min(large):.0%}")
+    print(f"least speedup over the best peer: {min(speedups):.2f}x")
+    print(f"geometric mean speedup: {statistics.geometric_mean(speedups):.2f}x")
 
 
 def main() -> None:
@@ -116,9 +116,10 @@ def main() -> None:
     )
     results = []
     for case in cases:
+        print(f"{case.name:<16}", end="", flush=True)  # First, in case it hangs.
         results.append(measure(case))
         print(results[-1], flush=True)
-    print_targets(results)
+    print_summary(results)
 
 
 if __name__ == "__main__":

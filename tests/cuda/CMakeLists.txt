@@ -15,7 +15,7 @@ add_compile_options(
 
 # Programs of the CPU's suite, which take any backend, then those of this directory.
 set(programs ../cross_product.c ../hard_inputs.c ../reproducible.c ../contained.c ../tails.c
-  ../activations.c tilings.c records.c interface.cpp)
+  ../activations.c smallest.c tilings.c records.c interface.cpp)
 
 # The first source gives the program its name.
 function(normkit_add_cuda_program place source)
@@ -53,6 +53,17 @@ if(NORMKIT_CUDA_HARNESS)
   endforeach()
   normkit_add_cuda_program(harness few_blocks.cpp tilings.c)
 
+  # The control of `make gpu-check`, and something for its watchdog to find.
+  set_source_files_properties(control.cu stuck.cu PROPERTIES LANGUAGE CXX)
+  foreach(name control stuck)
+    add_executable(harness_${name} ${name}.cu)
+    target_link_libraries(harness_${name} PRIVATE normkit_grid)
+    add_dependencies(harness_tests harness_${name})
+  endforeach()
+  target_compile_options(harness_stuck PRIVATE -g)
+  add_test(NAME harness.control COMMAND harness_control 1)
+  set_tests_properties(harness.control PROPERTIES LABELS cuda)
+
   # So that a new barrier cannot escape the test that removes each in turn.
   file(GLOB kernel_files ${PROJECT_SOURCE_DIR}/src/cuda/*.cu ${PROJECT_SOURCE_DIR}/src/cuda/*.cuh)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernel_files})
@@ -68,12 +79,25 @@ endif()
 if(NORMKIT_CUDA)
   find_package(CUDAToolkit REQUIRED)
   add_library(normkit_gpu_backend STATIC cuda_backend.cpp)
-  target_link_libraries(normkit_gpu_backend PUBLIC
-    normkit::cuda normkit_test_support CUDA::cudart_static)
+  target_link_libraries(normkit_gpu_backend PUBLIC normkit_test_support CUDA::cudart_static)
+
+  # The shared library keeps its CUDA runtime to itself, so launches are logged from its objects.
+  add_library(normkit_cuda_logged STATIC
+    launch_log.cpp $<TARGET_OBJECTS:normkit_cuda_objects> $<TARGET_OBJECTS:normkit_plan>)
+  add_dependencies(normkit_cuda_logged normkit_cuda_objects)
+  set_target_properties(normkit_cuda_logged PROPERTIES LINKER_LANGUAGE CXX CUDA_ARCHITECTURES OFF)
+  target_link_libraries(normkit_cuda_logged PUBLIC normkit::normkit CUDA::cudart_static)
+  target_link_options(normkit_cuda_logged INTERFACE LINKER:--wrap=cudaLaunchKernelExC)
 
   add_custom_target(gpu_tests)
   foreach(source ${programs})
     normkit_add_cuda_program(gpu ${source})
+    get_filename_component(name ${source} NAME_WE)
+    if(name STREQUAL interface)
+      target_link_libraries(gpu_${name} PRIVATE normkit::cuda)
+    else()
+      target_link_libraries(gpu_${name} PRIVATE normkit_cuda_logged)
+    endif()
   endforeach()
 
   add_executable(test_without_device without_device.c)
