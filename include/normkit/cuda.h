@@ -1,5 +1,8 @@
 /* normkit on NVIDIA GPUs: the operations and arguments of normkit.h, on device memory.
  *
+ * The kernels have not yet passed on a GPU. They pass the tests on a CPU, both compiled as C++ and
+ * as nvcc's sm_90 machine code under an interpreter. `make gpu-check` tests them on your card.
+ *
  * Link libnormkit_cuda. Every view and the workspace are memory of the calling thread's current
  * device. A verb queues its work on `stream` and returns. It neither allocates nor synchronizes, so
  * it may be captured in a graph, and the memory must stay valid until the stream has run it.
