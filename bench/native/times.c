@@ -120,6 +120,8 @@ static bool time_table(const bench_table *table, const char *name, void *state) 
     printf(" %11s %10s\n", "twin us", "time/twin");
 
     geometric_mean times = {0}, over_floor = {0}, speedups = {0};
+    const bench_case *worst = NULL;
+    double least_speedup = INFINITY;
     bool right = true;
     for (const bench_case *spec = table->cases; spec < table->cases + table->count; spec++) {
         double best[RUNNERS];
@@ -127,19 +129,24 @@ static bool time_table(const bench_table *table, const char *name, void *state) 
             right = false;
             continue;
         }
-        const double time = best[THIS_BUILD];
+        const double time = best[THIS_BUILD], speedup = best[OTHER_BUILD] / time;
         printf("%-22s %11.3f", spec->name, 1e6 * time);
         if (run->with_floor) print_beside(best[FLOOR], time / best[FLOOR]);
-        if (run->other) print_beside(best[OTHER_BUILD], best[OTHER_BUILD] / time);
+        if (run->other) print_beside(best[OTHER_BUILD], speedup);
         if (!isnan(best[TWIN])) print_beside(best[TWIN], time / best[TWIN]);
         putchar('\n');
         include(&times, 1e6 * time);
-        include(&speedups, best[OTHER_BUILD] / time);
+        include(&speedups, speedup);
+        if (speedup < least_speedup) {
+            least_speedup = speedup;
+            worst = spec;
+        }
         if (bench_bytes(spec) >= FLOOR_FROM_BYTES) include(&over_floor, time / best[FLOOR]);
     }
     print_mean(&times, "us");
     print_mean(&over_floor, "time/floor from 256 KB up");
     print_mean(&speedups, "the speed-up over the other build");
+    if (worst) printf("the least speed-up: %.3f (%s)\n", least_speedup, worst->name);
     return right;
 }
 
