@@ -40,6 +40,10 @@ def array_of(tensor: Tensor) -> NDArray[Any]:
     return np.frombuffer(tensor.memory, DTYPES[tensor.dtype]).reshape(shape)
 
 
+def arrays_of(problem: Problem, *names: str) -> Arrays:
+    return {name: array_of(problem.tensors[name]) for name in names if name in problem.tensors}
+
+
 class Graph:
     """A chain of nodes, each of which takes the last one's result."""
 
@@ -144,10 +148,7 @@ def has_layer(problem: Problem) -> bool:
 def prepare(problem: Problem, threads: int) -> PythonCall:
     if not has_layer(problem):
         raise LacksCaseError
-    inputs, outputs = (
-        {name: array_of(problem.tensors[name]) for name in names if name in problem.tensors}
-        for names in (("x", "residual"), ("output", "sum"))
-    )
+    inputs, outputs = arrays_of(problem, "x", "residual"), arrays_of(problem, "output", "sum")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     model = model_of(problem, inputs, outputs).SerializeToString()
