@@ -11,6 +11,8 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 WATCHDOG = HERE.parents[1] / "bench/gpu/watchdog.py"
 STUCK_PROGRAM = sys.argv.pop(1)
+# Seconds, with room for a busy machine to keep a live program waiting.
+PATIENCE = 4
 
 
 def is_running(pid):
@@ -35,7 +37,7 @@ class Watchdog(unittest.TestCase):
 
     def test_prints_the_stuck_kernel_and_its_line(self):
         (self.tools / "gdb").symlink_to(shutil.which("gdb"))
-        status, report = self.watch(1, STUCK_PROGRAM)
+        status, report = self.watch(PATIENCE, STUCK_PROGRAM)
         lines = (HERE / "stuck.cu").read_text().splitlines()
         loop = next(number for number, line in enumerate(lines, 1) if "while" in line)
         self.assertEqual(status, 124)
@@ -44,7 +46,7 @@ class Watchdog(unittest.TestCase):
 
     def test_picks_and_ends_the_program_under_a_wrapper_with_no_debugger(self):
         wrapper = ["/bin/sh", "-c", '"$0" & echo started $!; wait', STUCK_PROGRAM]
-        status, report = self.watch(1, *wrapper)
+        status, report = self.watch(PATIENCE, *wrapper)
         pid = re.search(r"started (\d+)", report)[1]
         self.assertEqual(status, 124)
         self.assertIn(f"Process {pid} stands at:\nneither cuda-gdb nor gdb", report)
@@ -57,9 +59,10 @@ class Watchdog(unittest.TestCase):
         self.assertIn("stands at:\nattached", self.watch(0.1, STUCK_PROGRAM)[1])
 
     def test_leaves_a_slow_but_live_program_alone(self):
-        slow = "for i in 1 2 3 4 5 6; do echo $i; /bin/sleep 0.25; done; exit 3"
-        self.assertEqual(self.watch(1, "/bin/sh", "-c", slow), (3, ""))
-        self.assertEqual(self.log.read_text().split(), list("123456"))
+        lines = [str(number) for number in range(4 * PATIENCE + 2)]
+        slow = f"for i in {' '.join(lines)}; do echo $i; /bin/sleep 0.25; done; exit 3"
+        self.assertEqual(self.watch(PATIENCE, "/bin/sh", "-c", slow), (3, ""))
+        self.assertEqual(self.log.read_text().split(), lines)
 
     def test_reports_a_signal_and_a_missing_program(self):
         self.assertEqual(self.watch(60, "/bin/sh", "-c", "kill -9 $$"), (137, ""))
