@@ -105,4 +105,12 @@ if(NORMKIT_CUDA)
   add_test(NAME cuda.without_device COMMAND test_without_device)
   set_tests_properties(cuda.without_device PROPERTIES
     LABELS cuda ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
+
+  # Were the library to launch by another function, --wrap would log nothing and say nothing.
+  add_executable(test_launch_log without_device.c)
+  target_link_libraries(test_launch_log PRIVATE normkit_cuda_logged normkit_test_support)
+  add_test(NAME cuda.launch_log COMMAND test_launch_log)
+  set_tests_properties(cuda.launch_log PROPERTIES
+    LABELS cuda ENVIRONMENT "CUDA_VISIBLE_DEVICES=-1;NORMKIT_TEST_LAUNCHES=1"
+    PASS_REGULAR_EXPRESSION "grid of 1: ")
 endif()
