@@ -10,7 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import assert_close, standardized
+import torch.nn.functional as F
+from released_models import every_conversion
+from support import assert_close, library_calls, standardized
 from torch import nn
 
 import normkit
@@ -61,6 +63,38 @@ def test_a_stored_state_dict_and_a_pickled_model_load():
     for model in (ours, pickled):
         torch.testing.assert_close(model.state_dict(), state, rtol=0, atol=0)
         torch.testing.assert_close(model.eval()(x), theirs.eval()(x))
+
+
+@pytest.mark.parametrize("name", ["converted", "synchronized"])
+def test_a_pickled_converted_model_runs_and_reverts(name):
+    loaded = torch.load(RELEASED / f"{name}.pt", weights_only=False)
+    original, x = every_conversion(), torch.randn(3, 4, 5, 6)
+    for training in (True, False):
+        with library_calls(8):
+            y = loaded.train(training)(x)
+        torch.testing.assert_close(y, original.train(training)(x), rtol=1e-4, atol=1e-4)
+    normkit.torch.revert(loaded)
+    for module, expected in zip(loaded.modules(), original.modules(), strict=True):
+        assert (type(module), vars(module).keys()) == (type(expected), vars(expected).keys())
+
+
+@pytest.mark.parametrize("name", ["inference", "training"])
+def test_an_exported_model_runs(name):
+    loaded = torch.export.load(RELEASED / f"{name}.pt2").module()
+    original, x = every_conversion().train(name == "training"), torch.randn(7, 4, 5, 6)
+    results = []
+    for model, calls in [(loaded, 16), (original, 0)]:
+        with library_calls(calls):
+            y = model(x.requires_grad_())
+            results.append((y, torch.autograd.grad(y.sin().sum(), x), model.state_dict()))
+    torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
+
+
+def test_an_exported_backward_runs():
+    (x, dy), gamma = torch.randn(2, 3, 4, 5, 6), torch.randn(4)
+    results = torch.export.load(RELEASED / "gradients.pt2").module()(x, gamma, dy)
+    y = F.silu(F.group_norm(x.requires_grad_(), 2, gamma.requires_grad_()))
+    torch.testing.assert_close(results, (y, *torch.autograd.grad(y, (x, gamma), dy)))
 
 
 @pytest.mark.parametrize("package", [normkit, normkit.torch])
