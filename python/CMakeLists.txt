@@ -1,13 +1,19 @@
 # The Python extension, and what a wheel holds beside the package's sources.
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 
-# The limited API makes one build serve every later Python. The library is linked in statically
-# but its OpenMP runtime is not, so a process that also has PyTorch runs one pool.
-add_library(normkit_python MODULE extension/module.c extension/options.c extension/tensors.c
-                                  extension/verbs.c extension/views.c extension/cuda.c)
+add_library(normkit_python MODULE
+  extension/cuda.c extension/module.c extension/options.c extension/overlap.c extension/tensors.c
+  extension/verbs.c extension/views.c)
 target_link_libraries(normkit_python PRIVATE normkit::static Python::Module)
-target_compile_definitions(normkit_python PRIVATE Py_LIMITED_API=0x030B0000)
-set_target_properties(normkit_python PROPERTIES OUTPUT_NAME _native PREFIX "" SUFFIX .abi3.so
+
+# The limited API makes one build serve every later Python. Free-threaded Python does not have it.
+if(Python_SOABI MATCHES "^cpython-[0-9]+t")
+  set(suffix .${Python_SOABI}.so)
+else()
+  set(suffix .abi3.so)
+  target_compile_definitions(normkit_python PRIVATE Py_LIMITED_API=0x030B0000)
+endif()
+set_target_properties(normkit_python PROPERTIES OUTPUT_NAME _native PREFIX "" SUFFIX ${suffix}
                                                 C_VISIBILITY_PRESET hidden)
 
 # The kernels are linked as plain files, since this directory does not enable CUDA or C++.

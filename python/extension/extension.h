@@ -9,6 +9,12 @@
 #include "dlpack_abi.h"
 #include "normkit/normkit.h"
 
+/* Python 3.12's take no reference even under the limited API, which is fatal on 3.11. */
+#undef Py_RETURN_NONE
+#undef Py_RETURN_TRUE
+#undef Py_RETURN_FALSE
+#undef Py_RETURN_NOTIMPLEMENTED
+
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
 /* ---- cuda.c: verbs on a GPU ---- */
@@ -33,6 +39,7 @@ typedef struct view_owner {
     double number;
 } view_owner;
 
+bool prepare_views(void);
 /* Reads a NumPy array, an object with __dlpack__, a number, or a Quantized. Never copies. */
 bool view_of_array(PyObject *object, const char *name, bool output, view_owner *owner,
                    normkit_view *view);
@@ -55,6 +62,17 @@ typedef struct realigned {
 bool realign(normkit_view *view, bool output, realigned *memory);
 
 PyObject *tuple_of(const int64_t *values, int32_t count);
+
+/* ---- overlap.c: where views lie ---- */
+
+/* The memory from a view's lowest element to its highest. `start` is relative to its data. */
+typedef struct view_span {
+    int64_t start, bytes;
+} view_span;
+
+view_span span_of(const normkit_view *view);
+/* Whether two views share a byte though they start apart. The library judges those that do not. */
+bool overlap_with_a_shift(const normkit_view *a, const normkit_view *b);
 
 /* ---- options.c: keywords as an operation ---- */
 
@@ -91,10 +109,9 @@ bool read_int32_option(PyObject *const *options, int option, int32_t *value);
 /* ---- verbs.c and tensors.c: the module's functions ---- */
 
 bool prepare_verbs(void);
+void count_call(void);
 /* As read_op, from a dict of options. */
 bool read_op_dict(PyObject *keywords, normkit_op *op);
-/* Counts a successful call of the library. */
-void count_call(void);
 PyObject *call_forward(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names);
 PyObject *call_backward(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names);
 PyObject *call_fold(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names);

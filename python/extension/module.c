@@ -95,7 +95,7 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "normkit._nati
                                  .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__native(void) { // NOLINT(bugprone-reserved-identifier): Python's naming
-    PyObject *module = prepare_verbs() ? PyModule_Create(&definition) : NULL;
+    PyObject *module = prepare_views() && prepare_verbs() ? PyModule_Create(&definition) : NULL;
     if (module &&
         (PyModule_AddStringConstant(module, "VERSION", normkit_version()) < 0 ||
          PyModule_AddIntConstant(module, "WITH_CUDA", NORMKIT_WITH_CUDA) < 0 ||
@@ -103,5 +103,8 @@ PyMODINIT_FUNC PyInit__native(void) { // NOLINT(bugprone-reserved-identifier): P
                                  sizeof(normkit_moments) / sizeof(double)) < 0 ||
          PyModule_AddIntConstant(module, "SUMS_WIDTH", sizeof(normkit_sums) / sizeof(double)) < 0))
         Py_CLEAR(module);
+#ifdef Py_GIL_DISABLED
+    if (module && PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED) < 0) Py_CLEAR(module);
+#endif
     return module;
 }

@@ -3,6 +3,7 @@
  * A keyword is an option or a view of the verb's argument struct, and None means absent. */
 #include "extension.h"
 
+#include <stdatomic.h>
 #include <stddef.h>
 #include <string.h>
 
@@ -100,7 +101,7 @@ typedef struct call_state {
     cuda_target cuda;
 } call_state;
 
-static unsigned long long calls_completed; /* Guarded by the GIL. */
+static atomic_ullong calls_completed;
 
 static bool prepare_verb(verb_table *verb) {
     verb->slots = PyDict_New();
@@ -187,12 +188,28 @@ static bool read_views(call_state *call) {
     return true;
 }
 
+static bool check_overlap(const call_state *call) {
+    const view_field *fields = call->verb->fields;
+    for (int output = 0; output < call->verb->field_count; output++) {
+        if (!(fields[output].roles & OUTPUT) || !view_in(call, output)->dtype) continue;
+        for (int other = 0; other < call->verb->field_count; other++) {
+            if (!view_in(call, other)->dtype ||
+                !overlap_with_a_shift(view_in(call, output), view_in(call, other)))
+                continue;
+            PyErr_Format(PyExc_ValueError, "%s overlaps %s", fields[output].name,
+                         fields[other].name);
+            return false;
+        }
+    }
+    return true;
+}
+
 static bool begin(call_state *call, PyObject *const *args, Py_ssize_t count, PyObject *names) {
     call->context.size = sizeof call->context;
     return take_keywords(call, args, count, names) && read_op(call->values, &call->op) &&
            read_int32_option(call->values, OPTION_THREADS, &call->context.threads) &&
            read_int32_option(call->values, OPTION_CHECK_ONLY, &call->context.check_only) &&
-           read_views(call);
+           read_views(call) && check_overlap(call);
 }
 
 static void release(call_state *call) {
@@ -262,7 +279,7 @@ static PyObject *run(call_state *call) {
         if (!run_on_cuda(&call->cuda, call->op, call->verb == &backward_verb, call->args, context))
             return NULL;
         if (!context.check_only) count_call();
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     }
 
     PyThreadState *thread = PyEval_SaveThread();
@@ -273,14 +290,14 @@ static PyObject *run(call_state *call) {
     PyEval_RestoreThread(thread);
 
     if (status != NORMKIT_OK) return raise_refusal(status, message);
-    if (context.check_only) Py_RETURN_NONE;
+    if (context.check_only) return Py_NewRef(Py_None);
     for (int i = 0; i < call->verb->field_count; i++) {
         const realigned *memory = &call->realigned[i];
         if (memory->copy && (call->verb->fields[i].roles & OUTPUT))
             memcpy(memory->original, memory->copy, memory->bytes);
     }
     count_call();
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 PyObject *call_forward(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names) {

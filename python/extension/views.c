@@ -29,6 +29,13 @@ static const struct {
     {NORMKIT_U8, DLPACK_UINT, 'u', 8},    {NORMKIT_S16, DLPACK_INT, 'i', 16},
 };
 
+static PyObject *array_struct_name;
+
+bool prepare_views(void) {
+    array_struct_name = PyUnicode_InternFromString("__array_struct__");
+    return array_struct_name != NULL;
+}
+
 static bool refuse(PyObject *error, const char *name, const char *reason) {
     PyErr_Format(error, "%s %s", name, reason);
     return false;
@@ -181,10 +188,6 @@ static bool view_of_capsule(PyObject *object, PyObject *capsule, const char *nam
 
 static bool view_of_memory(PyObject *object, const char *name, bool output, view_owner *owner,
                            normkit_view *view) {
-    static PyObject *array_struct_name;
-    if (!array_struct_name) array_struct_name = PyUnicode_InternFromString("__array_struct__");
-    if (!array_struct_name) return false;
-
     owner->capsule = PyObject_GetAttr(object, array_struct_name);
     if (owner->capsule) {
         const array_struct *array = PyCapsule_GetPointer(owner->capsule, NULL);
@@ -204,11 +207,11 @@ static bool view_of_memory(PyObject *object, const char *name, bool output, view
 
 /* The class is imported at first use, since its module imports this one. NULL if that fails. */
 static PyTypeObject *quantized_class(void) {
-    static PyObject *found;
+    static PyObject *_Atomic found;
     PyObject *module = found ? NULL : PyImport_ImportModule("normkit._arrays");
     if (module) found = PyObject_GetAttrString(module, "Quantized");
     Py_XDECREF(module);
-    return (PyTypeObject *)found;
+    return (PyTypeObject *)(PyObject *)found;
 }
 
 static bool view_of_quantized(PyObject *object, const char *name, bool output, view_owner *owner,
@@ -245,8 +248,11 @@ bool view_of_array(PyObject *object, const char *name, bool output, view_owner *
         return view_of_quantized(object, name, output, owner, view);
     if (!view_of_memory(object, name, output, owner, view)) return false;
     if (view->dtype >= NORMKIT_S8 && view->dtype <= NORMKIT_S16)
-        return refuse(PyExc_TypeError, name,
-                      "holds integers; convert it to floats, or give its scale with Quantized");
+        return refuse(
+            PyExc_TypeError, name,
+            strcmp(name, "mask") == 0
+                ? "holds integers; convert it to bool"
+                : "holds integers; convert it to floats, or give its scale with Quantized");
     return true;
 }
 
@@ -277,24 +283,20 @@ bool view_of_cuda_tensor(PyObject *object, const char *name, const dlpack_exchan
 bool realign(normkit_view *view, bool output, realigned *memory) {
     int64_t size = (int64_t)normkit_dtype_size(view->dtype);
     if (!view->data || ((uintptr_t)view->data & (uintptr_t)(size - 1)) == 0) return true;
-    int64_t lowest = 0, highest = 0, elements = 1;
-    for (int axis = 0; axis < view->rank; axis++) {
-        int64_t reach = (view->shape[axis] - 1) * view->strides[axis];
-        *(reach < 0 ? &lowest : &highest) += reach;
-        elements *= view->shape[axis];
-    }
-    int64_t span = highest - lowest + 1;
-    if (elements == 0) view->data = NULL;
-    if (elements == 0 || (output && span != elements)) return true;
-    memory->original = (char *)view->data + lowest * size;
-    memory->bytes = (size_t)(span * size);
+    view_span span = span_of(view);
+    int64_t dense_bytes = size;
+    for (int axis = 0; axis < view->rank; axis++) dense_bytes *= view->shape[axis];
+    if (span.bytes == 0) view->data = NULL;
+    if (span.bytes == 0 || (output && span.bytes != dense_bytes)) return true;
+    memory->original = (char *)view->data + span.start;
+    memory->bytes = (size_t)span.bytes;
     memory->copy = PyMem_Malloc(memory->bytes);
     if (!memory->copy) {
         PyErr_NoMemory();
         return false;
     }
     memcpy(memory->copy, memory->original, memory->bytes);
-    view->data = memory->copy - lowest * size;
+    view->data = memory->copy - span.start;
     return true;
 }
 

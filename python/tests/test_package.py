@@ -29,6 +29,21 @@ def test_the_installed_package_imports_only_numpy(tmp_path):
     run_python("-c", USE + others, cwd=tmp_path)
 
 
+def test_calls_leak_no_reference_to_a_constant():
+    """CI builds on Python 3.12, whose constants are immortal, and runs this on 3.11."""
+    script = """
+import sys, numpy as np, normkit
+x, op = np.ones((2, 2)), normkit.Op("layer")
+def counts():
+    for _ in range(100):
+        normkit.merge_moments([normkit.measure(op, x)] * 2), normkit.backward(op, x, x)
+    return [sys.getrefcount(constant) for constant in (None, True, False)]
+counts()
+assert all(abs(a - b) < 100 for a, b in zip(counts(), counts()))
+"""
+    run_python("-c", script)
+
+
 @pytest.mark.rebuilds
 @pytest.mark.parametrize("source", [str(ROOT), f"git+{ROOT.as_uri()}"], ids=["directory", "git"])
 def test_pip_install(source, tmp_path):

@@ -123,3 +123,33 @@ def test_refusal(options, error, message):
 def test_refusal_of_other_calls(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_an_integer_mask_is_told_to_be_bool():
+    with pytest.raises(TypeError, match="mask holds integers; convert it to bool"):
+        normkit.layer_norm(X, mask=X.astype(np.uint8))
+
+
+def test_an_output_is_refused_just_where_it_shares_shifted_memory_with_an_input(rng):
+    base = rng.standard_normal((40, 64)).astype(np.float32)
+    before, outcomes = base.copy(), set()
+    with pytest.raises(ValueError, match="out overlaps x"):
+        normkit.layer_norm(base[:32, :60], out=base[1:33, :60])
+    for _ in range(500):
+        starts, steps = rng.integers(0, 12, (2, 2)), rng.choice([1, 2, 3, -1, -2], (2, 2))
+        x, out = (
+            base[:: step[0], :: step[1]][start[0] :, start[1] :][:3, :10]
+            for start, step in zip(starts, steps, strict=True)
+        )
+        if x.strides == out.strides and x.ctypes.data == out.ctypes.data:
+            continue
+        outcomes.add(shared := np.shares_memory(x, out))
+        if shared:
+            with pytest.raises(ValueError, match="overlap"):
+                normkit.layer_norm(x, out=out)
+        else:
+            assert (normkit.layer_norm(x, out=out) == normkit.layer_norm(x)).all()
+            out[...] = 0
+            before = base.copy()
+        assert (base == before).all()
+    assert outcomes == {False, True}
