@@ -3,8 +3,12 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 
 add_library(normkit_python MODULE
   extension/cuda.c extension/module.c extension/options.c extension/overlap.c extension/tensors.c
-  extension/verbs.c extension/views.c)
-target_link_libraries(normkit_python PRIVATE normkit::static Python::Module)
+  extension/verbs.c extension/views.c
+  extension/aten/kernels.c extension/aten/operators.c extension/aten/originals.c
+  extension/aten/pytorch.c extension/aten/saved.c extension/aten/tensor.c)
+target_link_libraries(normkit_python PRIVATE normkit::static Python::Module m ${CMAKE_DL_LIBS})
+# PyTorch's exceptions pass through aten/, and must run its cleanups.
+target_compile_options(normkit_python PRIVATE -fexceptions)
 
 # The limited API makes one build serve every later Python. Free-threaded Python does not have it.
 if(Python_SOABI MATCHES "^cpython-[0-9]+t")

@@ -6,6 +6,8 @@
 #include <Python.h>
 #include <stdbool.h>
 
+#include "aten/operators.h"
+#include "aten/pytorch.h"
 #include "dlpack_abi.h"
 #include "normkit/normkit.h"
 
@@ -109,7 +111,6 @@ bool read_int32_option(PyObject *const *options, int option, int32_t *value);
 /* ---- verbs.c and tensors.c: the module's functions ---- */
 
 bool prepare_verbs(void);
-void count_call(void);
 /* As read_op, from a dict of options. */
 bool read_op_dict(PyObject *keywords, normkit_op *op);
 PyObject *call_forward(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names);

@@ -71,6 +71,27 @@ static PyObject *default_threads(PyObject *module, PyObject *unused) {
     return PyLong_FromLong(normkit_default_threads());
 }
 
+static PyObject *text_or_none(const char *text) { return Py_BuildValue("z", text); }
+
+/* find_pytorch(library) -> None, or the name of what is missing */
+static PyObject *call_find_pytorch(PyObject *module, PyObject *args) {
+    (void)module;
+    const char *library;
+    return PyArg_ParseTuple(args, "y", &library) ? text_or_none(find_pytorch(library)) : NULL;
+}
+
+/* register_kernels() -> None, or the name of what is missing */
+static PyObject *call_register_kernels(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    return text_or_none(register_kernels());
+}
+
+static PyObject *call_remove_kernels(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    remove_kernels();
+    return Py_NewRef(Py_None);
+}
+
 #define FAST(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL
 static PyMethodDef functions[] = {
     {"forward", FAST(call_forward) | METH_KEYWORDS, NULL},
@@ -80,6 +101,9 @@ static PyMethodDef functions[] = {
     {"infer", FAST(infer), NULL},
     {"infer_layer_norm", FAST(infer_layer_norm), NULL},
     {"tensors_fit", FAST(tensors_fit), NULL},
+    {"find_pytorch", call_find_pytorch, METH_VARARGS, NULL},
+    {"register_kernels", call_register_kernels, METH_NOARGS, NULL},
+    {"remove_kernels", call_remove_kernels, METH_NOARGS, NULL},
     {"describe", describe, METH_VARARGS, NULL},
     {"merge_moments", merge_moments, METH_VARARGS, NULL},
     {"merge_sums", merge_sums, METH_VARARGS, NULL},

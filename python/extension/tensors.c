@@ -13,21 +13,20 @@ enum {
     HOOK_IS_NEG,
     HOOK_REQUIRES_GRAD,
     HOOK_IS_GRAD_ENABLED,
-    HOOK_THREADS,
     HOOK_EMPTY_STRIDED,
     HOOK_FLOAT_TYPES, /* In the order of normkit_dtype. */
     HOOK_COUNT = HOOK_FLOAT_TYPES + NORMKIT_BF16
 };
 enum { TENSOR_X = 0, TENSOR_SKIP = 7, TENSOR_MASK = 8, TENSOR_COUNT = 9 };
 
-typedef struct pytorch {
+typedef struct host {
     PyObject *hooks[HOOK_COUNT];
     const dlpack_exchange *exchange;
     bool refuse_gradients;
-} pytorch;
+} host;
 
 /* Whether a hook, called with one argument or none, answers False. */
-static bool denies(const pytorch *torch, int which, PyObject *argument) {
+static bool denies(const host *torch, int which, PyObject *argument) {
     PyObject *answer = PyObject_CallFunctionObjArgs(torch->hooks[which], argument, NULL);
     bool denied = answer == Py_False;
     Py_XDECREF(answer);
@@ -41,7 +40,7 @@ static bool has_memory(const normkit_view *view) {
 }
 
 /* Sparse, nested, meta and wrapped tensors fail to export; zero tensors export no memory. */
-static bool view_if_plain(const pytorch *torch, PyObject *tensor, normkit_view *view) {
+static bool view_if_plain(const host *torch, PyObject *tensor, normkit_view *view) {
     PyObject *type = (PyObject *)Py_TYPE(tensor);
     return (type == torch->hooks[HOOK_TENSOR_TYPE] || type == torch->hooks[HOOK_PARAMETER_TYPE]) &&
            (!torch->refuse_gradients || denies(torch, HOOK_REQUIRES_GRAD, tensor)) &&
@@ -72,7 +71,7 @@ static bool find_parameter_axes(const normkit_view *x, PyObject *last, int32_t *
 }
 
 /* Fills in `args`. False, perhaps with an error set, if the tensors do not fit. */
-static bool read_tensors(const pytorch *torch, PyObject *const *tensors, PyObject *last,
+static bool read_tensors(const host *torch, PyObject *const *tensors, PyObject *last,
                          normkit_forward_args *args) {
     normkit_view *x = &args->x;
     normkit_view *views[TENSOR_COUNT] = {x,
@@ -102,8 +101,7 @@ static bool read_tensors(const pytorch *torch, PyObject *const *tensors, PyObjec
     return true;
 }
 
-static bool read_hooks(PyObject *const *args, Py_ssize_t count, Py_ssize_t expected,
-                       pytorch *torch) {
+static bool read_hooks(PyObject *const *args, Py_ssize_t count, Py_ssize_t expected, host *torch) {
     if (count != expected || PyTuple_Size(args[0]) != HOOK_COUNT) {
         PyErr_Format(PyExc_TypeError, "expected PyTorch's hooks, then %zd arguments", expected - 1);
         return false;
@@ -130,7 +128,7 @@ static PyObject *decline(PyObject *answer) {
 /* tensors_fit(hooks, tensors, shape) */
 PyObject *tensors_fit(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     (void)module;
-    pytorch torch;
+    host torch;
     normkit_forward_args views;
     if (!read_hooks(args, count, 3, &torch)) return NULL;
     PyObject *tensors[TENSOR_COUNT];
@@ -154,7 +152,7 @@ static bool keeps_layout(const normkit_view *x, bool per_channel) {
            (per_channel && (x->rank == 4 || x->rank == 5) && is_dense(x, true));
 }
 
-static PyObject *new_tensor_like(const pytorch *torch, const normkit_view *x, normkit_view *view) {
+static PyObject *new_tensor_like(const host *torch, const normkit_view *x, normkit_view *view) {
     PyObject *shape = tuple_of(x->shape, x->rank), *strides = tuple_of(x->strides, x->rank);
     PyObject *dtype = torch->hooks[HOOK_FLOAT_TYPES + x->dtype - NORMKIT_F32];
     PyObject *tensor = shape && strides
@@ -171,34 +169,30 @@ static PyObject *new_tensor_like(const pytorch *torch, const normkit_view *x, no
  * over the GIL would be a twentieth. */
 enum { SMALL_CALL_ELEMENTS = 8192 };
 
-static bool forward_with_threads(const pytorch *torch, normkit_op op,
-                                 const normkit_forward_args *args) {
+static bool forward_with_threads(normkit_op op, const normkit_forward_args *args) {
     normkit_context context = {.size = sizeof context, .threads = 1};
     int64_t elements = 1;
     for (int axis = 0; axis < args->x.rank; axis++) elements *= args->x.shape[axis];
     if (elements <= SMALL_CALL_ELEMENTS) return normkit_forward(op, args, &context) == NORMKIT_OK;
 
-    PyObject *threads = PyObject_CallNoArgs(torch->hooks[HOOK_THREADS]);
-    if (!threads) return false;
-    context.threads = (int32_t)PyLong_AsLong(threads);
-    Py_DECREF(threads);
+    use_pytorch_threads(&context);
     PyThreadState *thread = PyEval_SaveThread();
     normkit_status status = normkit_forward(op, args, &context);
     PyEval_RestoreThread(thread);
     return status == NORMKIT_OK;
 }
 
-static bool run_forward(const pytorch *torch, normkit_op op, normkit_forward_args *args) {
+static bool run_forward(normkit_op op, normkit_forward_args *args) {
     realigned gamma = {0}, beta = {0};
     bool ok = realign(&args->gamma, false, &gamma) && realign(&args->beta, false, &beta) &&
-              forward_with_threads(torch, op, args);
+              forward_with_threads(op, args);
     if (gamma.copy) PyMem_Free(gamma.copy);
     if (beta.copy) PyMem_Free(beta.copy);
     if (ok) count_call();
     return ok;
 }
 
-static PyObject *infer_with(pytorch *torch, PyObject *const *tensors, PyObject *last, normkit_op op,
+static PyObject *infer_with(host *torch, PyObject *const *tensors, PyObject *last, normkit_op op,
                             PyObject *residual, bool keep_sum) {
     torch->refuse_gradients = !denies(torch, HOOK_IS_GRAD_ENABLED, NULL);
     normkit_forward_args views = {.size = sizeof views};
@@ -211,7 +205,7 @@ static PyObject *infer_with(pytorch *torch, PyObject *const *tensors, PyObject *
 
     PyObject *y = new_tensor_like(torch, &views.x, &views.y);
     PyObject *sum = y && keep_sum ? new_tensor_like(torch, &views.x, &views.sum) : NULL;
-    bool ok = y && (sum || !keep_sum) && run_forward(torch, op, &views);
+    bool ok = y && (sum || !keep_sum) && run_forward(op, &views);
     PyObject *result = !ok ? decline(Py_None) : keep_sum ? PyTuple_Pack(2, y, sum) : Py_NewRef(y);
     Py_XDECREF(y);
     Py_XDECREF(sum);
@@ -221,7 +215,7 @@ static PyObject *infer_with(pytorch *torch, PyObject *const *tensors, PyObject *
 /* infer(hooks, tensors, shape, op, residual, keep_sum) */
 PyObject *infer(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     (void)module;
-    pytorch torch;
+    host torch;
     if (!read_hooks(args, count, 6, &torch)) return NULL;
     PyObject *tensors[TENSOR_COUNT];
     normkit_op op;
@@ -233,7 +227,7 @@ PyObject *infer(PyObject *module, PyObject *const *args, Py_ssize_t count) {
  * the arguments of `infer` would use up the margin. */
 PyObject *infer_layer_norm(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     (void)module;
-    pytorch torch;
+    host torch;
     if (!read_hooks(args, count, 6, &torch)) return NULL;
     PyObject *tensors[TENSOR_COUNT] = {args[1], args[3], args[4]};
     Py_ssize_t axes = PyTuple_Size(args[2]);

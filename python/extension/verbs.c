@@ -169,6 +169,7 @@ static bool read_views(call_state *call) {
     PyObject *capsule = call->values[OPTION_EXCHANGE];
     const dlpack_exchange *exchange = capsule ? exchange_in(capsule) : NULL;
     if (capsule && !exchange) return false;
+    if (exchange) use_pytorch_threads(&call->context);
     PyObject *cuda = exchange && call->verb != &fold_verb ? call->values[OPTION_CUDA] : NULL;
     if (cuda && !read_cuda_target(cuda, &call->cuda)) return false;
     for (int i = 0; i < call->verb->field_count; i++) {

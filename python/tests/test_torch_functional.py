@@ -319,7 +319,7 @@ def test_eager_and_compiled_calls_accept_the_same_tensors(data):
 @pytest.mark.parametrize("imports", ["normkit, torch", "torch, normkit"])
 def test_follows_set_num_threads_on_one_pool(imports):
     script = f"""
-import os, {imports}, normkit.torch
+import os, re, {imports}, normkit.torch
 def threads_after(count):
     torch.set_num_threads(count)
     before = len(os.listdir("/proc/self/task"))
@@ -327,7 +327,7 @@ def threads_after(count):
     return len(os.listdir("/proc/self/task")) - before
 torch.set_num_threads(1)
 x = torch.ones(4096, 1024)
-runtimes = {{line.split()[-1] for line in open("/proc/self/maps") if "libgomp" in line}}
+runtimes = {{line.split()[-1] for line in open("/proc/self/maps") if re.search("/libg?omp", line)}}
 print(threads_after(1), threads_after(3), len(runtimes))
 """
     assert run_python("-c", script).split() == ["0", "2", "1"]

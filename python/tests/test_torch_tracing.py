@@ -3,7 +3,6 @@
 import copy
 import io
 
-import onnxruntime
 import pytest
 import torch
 import torch.nn.functional as F
@@ -109,6 +108,8 @@ def test_symbolic_trace_records_the_functions_of_pytorch():
 
 @pytest.mark.parametrize("dynamo", [True, False])
 def test_onnx_export_uses_standard_operators(models, dynamo, tmp_path):
+    import onnxruntime  # The tests on the oldest PyTorch go without it.
+
     original, converted = (model[:-1].float().eval() for model in models)
     path, x = tmp_path / "model.onnx", sample().float()
     torch.onnx.export(converted, (sample().float(),), path, input_names=["x"], dynamo=dynamo)

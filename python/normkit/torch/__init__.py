@@ -3,6 +3,7 @@
 from .._public import claim as _claim
 from . import functional
 from ._convert import Report, convert, revert
+from ._kernels import disable, enable
 from ._modules import (
     BatchNorm1d,
     BatchNorm2d,
@@ -29,6 +30,8 @@ __all__ = [
     "Report",
     "SyncBatchNorm",
     "convert",
+    "disable",
+    "enable",
     "functional",
     "revert",
 ]

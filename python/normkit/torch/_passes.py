@@ -45,7 +45,6 @@ _HOOKS = (
     Tensor.is_neg,
     operator.attrgetter("requires_grad"),
     torch.is_grad_enabled,
-    torch.get_num_threads,
     # Inductor's allocator, twice as quick as empty_like.
     torch._C._dynamo.guards._empty_strided_cpu,  # type: ignore[attr-defined]
     torch.float32,

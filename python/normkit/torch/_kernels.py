@@ -1,0 +1,65 @@
+"""Makes normkit the CPU kernel of PyTorch's own norm operators, and undoes that."""
+
+import os
+import warnings
+from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
+
+import torch
+
+from .. import _native
+
+# The extension also borrows PyTorch's threads through this library, whether enabled or not.
+_missing = _native.find_pytorch(os.fsencode(Path(torch.__file__).parent / "lib/libtorch_cpu.so"))
+_is_enabled = False
+
+
+def is_enabled() -> bool:
+    return _is_enabled
+
+
+def _register_quietly() -> str | None:
+    """Gives None, or the name of what PyTorch lacks.
+
+    PyTorch warns when a kernel is displaced: on stderr, unless Python has called into it. Hence
+    the detour through `apply_`. Warning always saves its one warning for another library's doing.
+    """
+    missing: list[str | None] = []
+
+    def register(element: float) -> float:
+        missing.append(_native.register_kernels())
+        return element
+
+    warned_always = torch.is_warn_always_enabled()
+    torch.set_warn_always(True)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            torch.zeros(1, device="cpu").apply_(register)
+    finally:
+        torch.set_warn_always(warned_always)
+    return missing[0]
+
+
+def enable() -> AbstractContextManager[object]:
+    """Runs PyTorch's batch, instance, group, layer and RMS norm on normkit, for CPU tensors.
+
+    It acts at once and for the whole process, so call it while no other thread is in a norm. The
+    result may be used in a `with` statement, which ends by restoring the state before this call.
+    """
+    global _is_enabled
+    restore = ExitStack()
+    if not _is_enabled:
+        if missing := _missing or _register_quietly():
+            raise RuntimeError(f"normkit cannot find {missing} in PyTorch {torch.__version__}")
+        _is_enabled = True
+        restore.callback(disable)
+    else:
+        restore.callback(enable)
+    return restore
+
+
+def disable() -> None:
+    """Gives PyTorch's operators their own kernels back. Converted modules stay on normkit."""
+    global _is_enabled
+    _native.remove_kernels()
+    _is_enabled = False
