@@ -1,4 +1,4 @@
-"""Converts a PyTorch model, compares its output, and converts it back."""
+"""Runs a PyTorch model on normkit, first unchanged and then converted, and compares outputs."""
 
 import torch
 from torch import nn
@@ -15,6 +15,9 @@ model = nn.Sequential(
 ).eval()
 images = torch.randn(2, 3, 32, 32)
 expected = model(images)
+
+with normkit.torch.enable():
+    torch.testing.assert_close(model(images), expected)
 
 print(normkit.torch.convert(model))
 torch.testing.assert_close(model(images), expected)

@@ -120,8 +120,8 @@ PyObject *call_group_count(PyObject *module, PyObject *const *args, Py_ssize_t c
                            PyObject *names);
 PyObject *call_count(PyObject *module, PyObject *unused);
 
-PyObject *infer(PyObject *module, PyObject *const *args, Py_ssize_t count);
-PyObject *infer_layer_norm(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *dense_forward(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *dense_layer_norm(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *tensors_fit(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 #endif

@@ -1,4 +1,4 @@
-/* Decides whether PyTorch tensors can go straight to the library, and runs inference on them.
+/* Decides whether PyTorch tensors can go straight to the library, and runs forward on them.
  *
  * The same steps taken in Python cost more than all of PyTorch's own call on a row of 768. */
 #include "extension.h"
@@ -17,12 +17,11 @@ enum {
     HOOK_FLOAT_TYPES, /* In the order of normkit_dtype. */
     HOOK_COUNT = HOOK_FLOAT_TYPES + NORMKIT_BF16
 };
-enum { TENSOR_X = 0, TENSOR_SKIP = 7, TENSOR_MASK = 8, TENSOR_COUNT = 9 };
+enum { TENSOR_X = 0, TENSOR_BETA = 2, TENSOR_SKIP = 7, TENSOR_MASK = 8, TENSOR_COUNT = 9 };
 
 typedef struct host {
     PyObject *hooks[HOOK_COUNT];
     const dlpack_exchange *exchange;
-    bool refuse_gradients;
 } host;
 
 /* Whether a hook, called with one argument or none, answers False. */
@@ -43,7 +42,6 @@ static bool has_memory(const normkit_view *view) {
 static bool view_if_plain(const host *torch, PyObject *tensor, normkit_view *view) {
     PyObject *type = (PyObject *)Py_TYPE(tensor);
     return (type == torch->hooks[HOOK_TENSOR_TYPE] || type == torch->hooks[HOOK_PARAMETER_TYPE]) &&
-           (!torch->refuse_gradients || denies(torch, HOOK_REQUIRES_GRAD, tensor)) &&
            view_of_tensor(tensor, "", torch->exchange, view) && has_memory(view) &&
            denies(torch, HOOK_IS_NEG, tensor);
 }
@@ -107,7 +105,6 @@ static bool read_hooks(PyObject *const *args, Py_ssize_t count, Py_ssize_t expec
         return false;
     }
     for (int i = 0; i < HOOK_COUNT; i++) torch->hooks[i] = PyTuple_GetItem(args[0], i);
-    torch->refuse_gradients = false;
     torch->exchange = exchange_in(torch->hooks[HOOK_EXCHANGE]);
     return torch->exchange != NULL;
 }
@@ -140,7 +137,9 @@ static bool is_dense(const normkit_view *x, bool channels_last) {
     int64_t stride = channels_last ? x->shape[1] : 1;
     for (int axis = x->rank - 1; axis >= 0; axis--) {
         bool innermost = channels_last && axis == 1;
-        if (x->shape[axis] != 1 && x->strides[axis] != (innermost ? 1 : stride)) return false;
+        /* PyTorch goes by the strides of axes of extent 1 too, in telling channels-last. */
+        if ((channels_last || x->shape[axis] != 1) && x->strides[axis] != (innermost ? 1 : stride))
+            return false;
         if (!innermost) stride *= x->shape[axis];
     }
     return true;
@@ -192,40 +191,69 @@ static bool run_forward(normkit_op op, normkit_forward_args *args) {
     return ok;
 }
 
-static PyObject *infer_with(host *torch, PyObject *const *tensors, PyObject *last, normkit_op op,
-                            PyObject *residual, bool keep_sum) {
-    torch->refuse_gradients = !denies(torch, HOOK_IS_GRAD_ENABLED, NULL);
+/* What a call gives beside y. */
+typedef enum extra { NOTHING, SUM, MOMENTS, REFUSAL } extra;
+
+/* Backward needs the moments. Statistics have no gradient, and it reads one stored sum faster than
+ * x and a residual. */
+static extra extra_for(const host *torch, PyObject *const *tensors, PyObject *residual,
+                       bool keep_sum) {
+    extra found = keep_sum ? SUM : NOTHING;
+    if (denies(torch, HOOK_IS_GRAD_ENABLED, NULL)) return found;
+    if (residual != Py_None && !denies(torch, HOOK_REQUIRES_GRAD, residual)) return REFUSAL;
+    for (int i = 0; i < TENSOR_MASK; i++) {
+        if (!tensors[i] || tensors[i] == Py_None || denies(torch, HOOK_REQUIRES_GRAD, tensors[i]))
+            continue;
+        if (keep_sum || residual != Py_None || (i > TENSOR_BETA && i < TENSOR_SKIP)) return REFUSAL;
+        found = MOMENTS;
+    }
+    return found;
+}
+
+static PyObject *new_extra(const host *torch, extra kind, normkit_op op,
+                           normkit_forward_args *views) {
+    if (kind == SUM) return new_tensor_like(torch, &views->x, &views->sum);
+    if (kind == NOTHING || views->given.mean.dtype) return Py_NewRef(Py_None);
+    int64_t groups = normkit_group_count(op, views->x);
+    normkit_view moments = normkit_moments_view(NULL, groups);
+    return groups < 0 ? NULL : new_tensor_like(torch, &moments, &views->saved.moments);
+}
+
+static PyObject *forward_with(const host *torch, PyObject *const *tensors, PyObject *last,
+                              normkit_op op, PyObject *residual, bool keep_sum) {
     normkit_forward_args views = {.size = sizeof views};
-    if (!read_tensors(torch, tensors, last, &views) || views.running_mean.dtype ||
-        views.running_var.dtype || !keeps_layout(&views.x, last == Py_None))
+    if (!read_tensors(torch, tensors, last, &views) || !keeps_layout(&views.x, last == Py_None))
         return decline(Py_None);
     if (residual != Py_None &&
         !(view_if_plain(torch, residual, &views.residual) && is_like(&views.residual, &views.x)))
         return decline(Py_None);
+    extra kind = extra_for(torch, tensors, residual, keep_sum);
+    if (kind == REFUSAL) return decline(Py_None);
 
     PyObject *y = new_tensor_like(torch, &views.x, &views.y);
-    PyObject *sum = y && keep_sum ? new_tensor_like(torch, &views.x, &views.sum) : NULL;
-    bool ok = y && (sum || !keep_sum) && run_forward(op, &views);
-    PyObject *result = !ok ? decline(Py_None) : keep_sum ? PyTuple_Pack(2, y, sum) : Py_NewRef(y);
+    PyObject *other = y ? new_extra(torch, kind, op, &views) : NULL;
+    PyObject *result = !other || !run_forward(op, &views) ? decline(Py_None)
+                       : kind == NOTHING                  ? Py_NewRef(y)
+                                                          : PyTuple_Pack(2, y, other);
     Py_XDECREF(y);
-    Py_XDECREF(sum);
+    Py_XDECREF(other);
     return result;
 }
 
-/* infer(hooks, tensors, shape, op, residual, keep_sum) */
-PyObject *infer(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+/* dense_forward(hooks, tensors, shape, op, residual, keep_sum) */
+PyObject *dense_forward(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     (void)module;
     host torch;
     if (!read_hooks(args, count, 6, &torch)) return NULL;
     PyObject *tensors[TENSOR_COUNT];
     normkit_op op;
     if (!unpack_tensors(args[1], tensors) || !read_op_dict(args[3], &op)) return decline(Py_None);
-    return infer_with(&torch, tensors, args[2], op, args[4], args[5] == Py_True);
+    return forward_with(&torch, tensors, args[2], op, args[4], args[5] == Py_True);
 }
 
-/* infer_layer_norm(hooks, x, shape, gamma, beta, eps). PyTorch's layer norm is so lean that packing
- * the arguments of `infer` would use up the margin. */
-PyObject *infer_layer_norm(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+/* dense_layer_norm(hooks, x, shape, gamma, beta, eps). PyTorch's layer norm is so lean that packing
+ * the arguments of `dense_forward` would use up the margin. */
+PyObject *dense_layer_norm(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     (void)module;
     host torch;
     if (!read_hooks(args, count, 6, &torch)) return NULL;
@@ -235,5 +263,5 @@ PyObject *infer_layer_norm(PyObject *module, PyObject *const *args, Py_ssize_t c
     op.eps = PyFloat_AsDouble(args[5]);
     if (PyErr_Occurred()) return decline(Py_None);
     if (axes != 1) op = normkit_over(op, normkit_last_axes((int32_t)axes));
-    return infer_with(&torch, tensors, args[2], op, Py_None, false);
+    return forward_with(&torch, tensors, args[2], op, Py_None, false);
 }

@@ -10,7 +10,7 @@ def forward(keywords: Mapping[str, object], /, **more: object) -> None: ...
 def backward(keywords: Mapping[str, object], /, **more: object) -> None: ...
 def fold(keywords: Mapping[str, object], /, **more: object) -> None: ...
 def group_count(keywords: Mapping[str, object], /, **more: object) -> int: ...
-def infer(
+def dense_forward(
     hooks: tuple[object, ...],
     tensors: tuple[object, ...],
     shape: tuple[int, ...] | None,
@@ -19,7 +19,7 @@ def infer(
     keep_sum: bool,
     /,
 ) -> Any: ...
-def infer_layer_norm(
+def dense_layer_norm(
     hooks: tuple[object, ...],
     x: object,
     shape: tuple[int, ...],

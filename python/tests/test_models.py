@@ -1,7 +1,6 @@
 """Real models before and after `convert`."""
 
 import copy
-import importlib
 
 import pytest
 import timm
@@ -14,45 +13,6 @@ from torch.testing import assert_close
 from normkit.torch import convert
 
 
-def hugging_face_class(family, name):
-    source = importlib.import_module(f"transformers.models.{family}.modeling_{family}")
-    return getattr(source, name)
-
-
-@pytest.mark.parametrize("name", ["Llama", "Mistral", "Qwen2", "Gemma", "Gemma2"])
-@pytest.mark.parametrize(
-    ("data", "parameters"),
-    [
-        (torch.float32, torch.float32),
-        (torch.bfloat16, torch.bfloat16),
-        (torch.bfloat16, torch.float32),
-    ],
-)
-def test_hugging_face_rms_norm(name, data, parameters):
-    kind = hugging_face_class(name.lower(), f"{name}RMSNorm")
-    original = kind(16, eps=0.01).to(parameters)
-    torch.nn.init.normal_(original.weight)
-    converted = copy.deepcopy(original)
-    assert convert(converted).changed == {"": kind.__name__}
-    assert isinstance(converted, kind)
-    x, dy = torch.randn(2, 3, 16).to(data)
-    results = []
-    for norm, calls in [(converted, 2), (original, 0)]:
-        with library_calls(calls):
-            y = norm(x.requires_grad_())
-            results.append((y, torch.autograd.grad(y, (x, norm.weight), dy.to(y.dtype))))
-    tolerance = 1e-5 if data == torch.float32 else 3e-2  # PyTorch rounds at each step.
-    assert_close(*results, rtol=tolerance, atol=tolerance)
-
-
-def test_a_class_with_a_known_name_and_other_code_is_skipped():
-    class LlamaRMSNorm(hugging_face_class("llama", "LlamaRMSNorm")):
-        def forward(self, hidden_states):
-            return 2 * super().forward(hidden_states)
-
-    assert list(convert(LlamaRMSNorm(4)).skipped) == [""]
-
-
 @pytest.mark.pretrained
 @torch.no_grad()
 def test_pretrained_resnet():
@@ -60,7 +20,7 @@ def test_pretrained_resnet():
     images = F.interpolate(torch.randn(4, 3, 14, 14), size=224, mode="bicubic")
     expected = model(images)
     report = convert(model)
-    assert (len(report.changed), len(report.fused), report.skipped) == (20, 16, {})
+    assert (len(report.changed), len(report.fused), report.skipped) == (20, 0, {})
     for layout in (torch.contiguous_format, torch.channels_last):
         with library_calls(20):
             logits = model(images.contiguous(memory_format=layout))

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from support import run_python
 
+import normkit.torch
+
 ROOT = Path(__file__).parents[2]
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -64,5 +66,6 @@ def test_example(path):
 )
 def test_the_examples_in_the_manual(page):
     results = doctest.testfile(str(page), module_relative=False)
+    normkit.torch.disable()  # The README leaves it on.
     assert results.attempted > 0
     assert results.failed == 0

@@ -14,7 +14,9 @@ import torch.distributed as dist
 from support import library_calls
 from test_torch_convert import Block
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import normkit.torch
 from normkit.torch import SyncBatchNorm, _exchange
@@ -190,11 +192,11 @@ def check_a_forked_child_has_a_messenger_of_its_own(rank, ranks):
 
 def check_a_hook_on_one_rank_changes_nothing(rank, ranks):
     torch.manual_seed(0)
-    whole, x = Block(), torch.randn(ranks, 4, 3, 3)
+    whole, x = nn.Sequential(nn.BatchNorm2d(4), nn.ReLU(), Block()), torch.randn(ranks, 4, 3, 3)
     model = copy.deepcopy(whole)
     normkit.torch.convert(model, sync_batch_norm=True)
     if rank == 0:
-        model.relu.register_forward_hook(lambda *_: None)
+        model[1].register_forward_hook(lambda *_: None)
     assert_close(model(x[rank, None]), whole(x)[rank, None])
 
 
@@ -203,6 +205,20 @@ def check_compiled_model(rank, ranks):
     normkit.torch.convert(model, sync_batch_norm=True)
     x = torch.randn(3, CHANNELS) + rank
     assert torch.equal(torch.compile(copy.deepcopy(model), backend="eager")(x), model(x))
+
+
+def check_tracing_and_checkpoints(rank, ranks):
+    x = torch.randn(3, CHANNELS, requires_grad=True)
+    model = nn.Sequential(SyncBatchNorm(CHANNELS, momentum=None))
+    with pytest.raises(RuntimeError, match="cannot be traced while it is training"):
+        make_fx(model)(x)
+    assert torch.equal(torch.fx.symbolic_trace(model)(x), model(x))
+    y = checkpoint(model, x, use_reentrant=False)
+    y.sum().backward()
+    assert model[0].num_batches_tracked == 4
+    y = model(x)
+    model[0].bias.detach().add_(1)
+    y.sum().backward()
 
 
 def check_training_follows_one_process(rank, ranks):
@@ -261,6 +277,7 @@ SEVERAL = [
 ]
 ON_TWO = [
     check_compiled_model,
+    check_tracing_and_checkpoints,
     check_a_hook_on_one_rank_changes_nothing,
     check_threads_with_their_own_groups_do_not_wait_for_each_other,
     check_a_forked_child_has_a_messenger_of_its_own,

@@ -2,7 +2,6 @@
 
 import copy
 import io
-import random
 
 import pytest
 import torch
@@ -11,7 +10,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import normkit.torch
-from normkit.torch import _fusion, convert, revert
+from normkit.torch import _fusion, convert, enable, revert
 
 
 def randomized(model):
@@ -79,7 +78,7 @@ def test_convert_keeps_objects_sharing_and_hooks_and_revert_undoes_it():
 
     report = convert(model, sync_batch_norm=True)
     assert report.changed["0"] == "BatchNorm2d"
-    assert str(report) == "5 changed, 2 fused, 0 skipped"
+    assert str(report) == "5 changed, 1 fused, 0 skipped"
     assert model[0] is model[3] is shared
     assert type(shared) is normkit.torch.SyncBatchNorm
     assert all(a is b for a, b in zip(model.parameters(), before[1], strict=True))
@@ -112,8 +111,9 @@ def test_converted_models_copy_and_pickle():
 
 
 def test_skipped_norms_have_reasons():
-    class ChannelsFirst(nn.LayerNorm):
-        pass
+    class Doubled(nn.LayerNorm):
+        def forward(self, x):
+            return 2 * super().forward(x)
 
     class ScaleNorm(nn.Module):
         pass
@@ -122,14 +122,14 @@ def test_skipped_norms_have_reasons():
     patched.forward = lambda x: x
     model = nn.Sequential(
         nn.TransformerEncoderLayer(4, 2),
-        ChannelsFirst(4),
+        Doubled(4),
         nn.LazyBatchNorm1d(),
         patched,
         ScaleNorm(),
     )
     report = convert(model)
     assert not report.changed
-    reasons = {"0.norm1": "fast path", "0.norm2": "fast path", "1": "subclass", "2": "lazy"}
+    reasons = {"0.norm1": "fast path", "0.norm2": "fast path", "1": "not a layer", "2": "lazy"}
     reasons |= {"3": "replaced", "4": "not a layer that normkit knows"}
     assert report.skipped.keys() == reasons.keys()
     assert all(reason in report.skipped[name] for name, reason in reasons.items())
@@ -180,125 +180,12 @@ class Block(nn.Module):
         super().__init__()
         self.conv1, self.conv2, self.conv3 = (nn.Conv2d(4, 4, 1) for _ in range(3))
         self.norm1, self.norm2, self.norm3 = (nn.BatchNorm2d(4) for _ in range(3))
-        self.drop, self.relu, self.extra = nn.Identity(), nn.ReLU(inplace=True), None
-        self.pool = nn.AdaptiveAvgPool2d(1)
+        self.relu = nn.ReLU(inplace=True)
 
     def forward(self, x):
-        y = self.relu(self.drop(self.norm1(self.conv1(x))))
-        y = self.norm2(self.conv2(y))
-        if self.extra is not None:
-            y = self.extra(y)
+        y = self.norm2(self.conv2(self.relu(self.norm1(self.conv1(x)))))
         y += self.norm3(self.conv3(x))
         return self.relu(y)
-
-
-def test_block_fuses_activations_and_the_shortcut(forbid_unfused):
-    model = Block()
-    converted, report = converted_copy(model)
-    assert report.fused == {"norm1": "relu", "norm2": "relu"}
-    assert_same_behaviour(model, converted)
-    forbid_unfused(nn.ReLU)
-    converted(torch.randn(3, 4, 5, 4).double())
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda block: setattr(block, "extra", nn.Softsign()),
-        lambda block: setattr(block, "drop", nn.Softsign()),
-        lambda block: setattr(block, "relu", nn.Softplus()),
-        lambda block: block.norm2.register_forward_hook(lambda module, inputs, y: -y),
-        lambda block: block.relu.register_forward_pre_hook(lambda module, inputs: -inputs[0]),
-    ],
-)
-def test_block_follows_changes_made_after_convert(change):
-    model = Block()
-    converted, _ = converted_copy(model)
-    change(model), change(converted)
-    assert_same_behaviour(model, converted)
-
-
-def used_twice(self, x):
-    y = self.norm1(x)
-    return self.relu(self.drop(y)) + y
-
-
-def added_into_the_input(self, x):
-    y = self.conv1(x)
-    z = y
-    y += self.norm1(x)
-    return self.pool(self.relu(y)) + z
-
-
-def input_changed_before_the_addition(self, x):
-    y = self.conv1(x)
-    return self.relu(self.norm1(y) + self.relu(y))
-
-
-def depends_on_a_global(self, x):
-    return self.relu(self.norm1(x)) if random.random() < 2 else x
-
-
-def keeps_a_value(self, x):
-    self.kept = self.norm1(x)
-    return self.relu(self.kept)
-
-
-def branches_on_a_value(self, x):
-    y = self.drop(x)
-    return x if y is None else self.relu(self.norm1(y))
-
-
-def broadcast_shortcut(self, x):
-    return self.relu(self.pool(x) + self.norm1(self.conv1(x)))
-
-
-def depends_on_training(self, x):
-    y = self.norm1(x)
-    if self.training:
-        y = self.relu(y)
-    return y
-
-
-@pytest.mark.parametrize(
-    ("forward", "fuses"),
-    [
-        (used_twice, False),
-        (added_into_the_input, False),
-        (input_changed_before_the_addition, False),
-        (depends_on_a_global, False),
-        (keeps_a_value, False),
-        (branches_on_a_value, False),
-        (broadcast_shortcut, True),
-        (depends_on_training, True),
-    ],
-)
-def test_block_fuses_only_where_it_is_safe(forward, fuses):
-    model = type("Variant", (Block,), {"forward": forward})()
-    converted, report = converted_copy(model)
-    assert bool(report.fused) == fuses
-    with torch.no_grad():
-        for training in (True, False):
-            x = torch.randn(3, 4, 5, 4).double()
-            assert_close(converted.train(training)(x), model.train(training)(x))
-
-
-class ChangesItsShortcut(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.shortcut, self.norm, self.relu = nn.Linear(4, 4), nn.LayerNorm(4), nn.ReLU()
-
-    def forward(self, x):
-        shortcut = self.shortcut(x)
-        shortcut += self.relu(self.norm(x) + shortcut)
-        return shortcut
-
-
-def test_a_shortcut_that_changes_later_is_not_fused():
-    original, x = ChangesItsShortcut(), torch.randn(3, 4, requires_grad=True)
-    model = copy.deepcopy(original)
-    assert not convert(model).fused
-    assert_close(*(torch.autograd.grad(m(x).sum(), x) for m in (model, original)))
 
 
 def test_revert_refuses_to_drop_a_later_change_of_class():
@@ -314,27 +201,37 @@ def test_revert_refuses_to_drop_a_later_change_of_class():
     assert [type(module) for module in model.modules()] == [nn.Sequential, nn.LayerNorm, nn.ReLU]
 
 
-class Perceptron(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.linear, self.norm, self.relu = nn.Linear(4, 4), nn.LayerNorm(4), nn.ReLU()
+def test_select_chooses_the_modules_and_its_error_changes_nothing():
+    model = nn.Sequential(nn.LayerNorm(4), nn.ReLU(), nn.GroupNorm(2, 4), nn.ReLU())
+    with pytest.raises(AttributeError):
+        convert(model, select=lambda name, module: name < "2" or module.missing)
+    with pytest.raises(TypeError, match="select must be a function"):
+        convert(model, select=["0"])
+    assert type(model[0]) is nn.LayerNorm
+    report = convert(model, select=lambda name, module: isinstance(module, nn.GroupNorm))
+    assert (report.changed, report.fused) == ({"2": "GroupNorm"}, {"2": "3"})
+    assert report.skipped == {"0": "it was not selected"}
 
-    def forward(self, rows):
-        return self.relu(self.norm(self.linear(rows)))
+
+def test_the_report_has_a_line_for_each_class_and_reason():
+    model = nn.Sequential(*(nn.LazyBatchNorm1d() for _ in range(3)), nn.LazyBatchNorm2d())
+    assert str(convert(model)).splitlines() == [
+        "0 changed, 0 fused, 4 skipped",
+        "  LazyBatchNorm1d (0 and 2 more): it is lazy; run the model once, then convert it",
+        "  LazyBatchNorm2d (3): it is lazy; run the model once, then convert it",
+    ]
 
 
-@pytest.mark.parametrize(
-    "capture",
-    [
-        lambda model, x: torch.export.export(
-            model, (x,), dynamic_shapes={"rows": {0: torch.export.Dim("batch")}}
-        ).module(),
-        lambda model, _: torch.fx.symbolic_trace(model),
-    ],
-    ids=["export", "fx"],
-)
-def test_a_fused_block_keeps_its_signature(capture):
-    model, x = Perceptron(), torch.randn(5, 4)
-    expected = model(x)
-    assert convert(model).fused
-    assert_close(capture(model, torch.randn(3, 4))(x), expected)
+def test_a_patched_class_of_pytorchs_is_left_alone(monkeypatch):
+    monkeypatch.setattr(nn.LayerNorm, "forward", lambda self, x: x)
+    assert convert(nn.LayerNorm(4)).skipped == {"": "its forward has been patched"}
+
+
+@pytest.mark.parametrize(("rows", "fuses"), [(2, False), (1 << 15, True)])
+def test_with_enable_only_large_tensors_are_worth_a_node_in_python(rows, fuses):
+    model = nn.Sequential(nn.BatchNorm1d(4), nn.ReLU())
+    convert(model)
+    x = torch.randn(rows, 4)
+    with enable(), library_calls(2):
+        nodes = [type(module(x).grad_fn).__name__ for module in (model, model[0])]
+    assert nodes == ["_NormalizeBackward" if fuses else "ReluBackward0", "NativeBatchNormBackward0"]

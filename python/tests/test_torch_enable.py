@@ -123,12 +123,12 @@ def test_types_strides_saved_tensors_and_errors_are_pytorchs(name, data):
 
 
 @each_layer
-@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_both_passes_are_counted(layer, layout):
-    x, w, b = leaves(SHAPE, 4, 4)
-    composed = layer is LAYERS["rms"] and layout == torch.channels_last
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1), (3, 1, 0, 2)])
+def test_both_passes_are_counted(layer, order):
+    x, (w, b) = torch.empty_permuted(SHAPE, order).double().normal_(), leaves(4, 4)
+    composed = layer is LAYERS["rms"] and x.is_contiguous(memory_format=torch.channels_last)
     with enable(), library_calls(0 if composed else 2):
-        layer(F, x.contiguous(memory_format=layout), w, b).sum().backward()
+        layer(F, x.requires_grad_(), w, b).sum().backward()
 
 
 # Each takes x as 6 groups of 64 elements, and a gamma of ones.
@@ -294,6 +294,19 @@ def test_tools_behave_as_they_did(run):
             y = run(model, x)
             results.append((y, torch.autograd.grad(y.cos().sum(), x), model.state_dict()))
     assert_close(*results)
+
+
+def test_opacus_still_finds_a_batch_norm_and_the_gradient_of_each_sample():
+    opacus = pytest.importorskip("opacus")  # The tests on the oldest PyTorch go without it.
+    unsafe = nn.Sequential(nn.BatchNorm2d(4, track_running_stats=False))
+    x, results = torch.randn(SHAPE), []
+    for state in (contextlib.nullcontext, enable):
+        model = opacus.GradSampleModule(nn.Sequential(nn.GroupNorm(2, 4), nn.LayerNorm(4)))
+        with state():
+            assert not opacus.validators.ModuleValidator.is_valid(unsafe)
+            model(x.requires_grad_()).sin().sum().backward()
+        results.append([parameter.grad_sample for parameter in model.parameters()])
+    assert_close(*results, rtol=1e-4, atol=1e-4)
 
 
 @torch.no_grad()

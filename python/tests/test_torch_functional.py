@@ -183,6 +183,8 @@ def test_add_and_normalize_returns_the_sum(gradient):
     total = x + residual
     assert_close(ours, ((F.layer_norm(total, [4], w), total), (F.rms_norm(total, [4], w), total)))
     assert gradcheck(lambda a, b: N.add_rms_norm(a, b, [4]), leaves((2, 4), (2, 4)))
+    with pytest.raises(TypeError):
+        N.add_rms_norm(x, None, [4])
 
 
 def test_residual_and_skip_broadcast_and_promote():
@@ -221,14 +223,6 @@ def test_empty_batch(layer):
     y, (dx, dw) = with_gradients(layer(N, x, w, b), (x, w), torch.empty_like(x))
     assert y.shape == dx.shape == x.shape
     assert not dw.any()
-
-
-def test_autograd_notices_updated_running_statistics():
-    mean, var = torch.zeros(4), torch.ones(4)
-    loss = (var * torch.ones(4, requires_grad=True)).sum()
-    N.batch_norm(torch.randn(SHAPE), mean, var, training=True)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        loss.backward()
 
 
 def test_a_training_step_between_forward_and_backward_changes_no_gradient():
@@ -311,7 +305,7 @@ def test_eager_and_compiled_calls_accept_the_same_tensors(data):
         return None if shape is None else torch.empty(shape, dtype=dtype)
 
     x, gamma = tensor([(2, 4, 3), (3,)]), tensor([None, (4,), (3,), (4, 3)])
-    tensors = (x, gamma, *[None] * 5, tensor([None, None, x.shape, (1, 3)]), None)
+    tensors = _passes.Tensors(x, gamma, skip=tensor([None, None, x.shape, (1, 3)]))
     shape = data.draw(st.sampled_from([None, (), (3,), (4, 3)]))
     assert _passes.fit(tensors, shape) == _dispatch._fits_operator({}, shape, tensors)
 

@@ -16,10 +16,11 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import normkit.torch
-from normkit.torch import _operators
+from normkit.torch import _operators, _passes
 from normkit.torch import functional as N
 
 NORM_COUNT = 8
+ALWAYS_MEASURING = 3
 
 
 @pytest.fixture
@@ -55,9 +56,36 @@ def test_compile_with_dynamic_shapes(models, training):
     original, converted = (model.train(training) for model in models)
     compiled = torch.compile(converted, fullgraph=True, backend="aot_eager", dynamic=True)
     for x in (sample(3), sample(6)):
-        with library_calls(2 * NORM_COUNT):
+        with library_calls(2 * (NORM_COUNT if training else ALWAYS_MEASURING)):
             ours = training_step(compiled, converted, x)
         assert_close(ours, training_step(original, original, x))
+
+
+def test_leave_to_compiler_hands_over_every_norm_and_only_there(models):
+    original, converted = models
+    normkit.torch.revert(converted)
+    normkit.torch.convert(converted, leave_to_compiler=True)
+    x = sample()
+    compiled = torch.compile(converted, fullgraph=True, backend="aot_eager")
+    for model, calls in [(compiled, 0), (converted, 2 * NORM_COUNT)]:
+        with library_calls(calls):
+            ours = training_step(model, converted, x)
+        assert_close(ours, training_step(original, original, x))
+
+
+def test_inductor_keeps_its_layout_through_a_norm(monkeypatch):
+    model = nn.Sequential(nn.Conv2d(4, 4, 1), nn.GroupNorm(2, 4), nn.ReLU(), nn.Conv2d(4, 4, 1))
+    x, layouts, run = torch.randn(SHAPE), [], _passes.forward
+    expected = model(x)
+    normkit.torch.convert(model)
+    monkeypatch.setattr(_passes, "forward", lambda *a: layouts.append(a[1].x.stride()) or run(*a))
+    options = {
+        "cpp.vec_isa_ok": True,
+        "cpp_cache_precompile_headers": False,
+    }  # Saves half a minute.
+    with torch.no_grad():
+        assert_close(torch.compile(model, fullgraph=True, options=options)(x), expected)
+    assert layouts == [x.contiguous(memory_format=torch.channels_last).stride()]
 
 
 def test_compile_with_inductor_and_a_channels_last_input():
@@ -97,13 +125,24 @@ def test_an_exported_program_maps_but_refuses_a_tangent():
         torch.func.jvp(exported, (xs[0],), (xs[1],))
 
 
-def test_symbolic_trace_records_the_functions_of_pytorch():
-    model = nn.Sequential(nn.LayerNorm(4), nn.ReLU(), nn.GroupNorm(2, 4), nn.RMSNorm(4))
-    x = torch.randn(3, 4)
-    expected = model(x)
-    normkit.torch.convert(model)
-    with library_calls(0):
-        assert_close(torch.fx.symbolic_trace(model)(x), expected)
+def test_symbolic_trace_gives_the_graph_that_it_gave_before(models):
+    original, converted = map(torch.fx.symbolic_trace, models)
+    assert converted.code == original.code
+    for training in (True, False):
+        x = sample()
+        with library_calls(NORM_COUNT):
+            assert_close(converted.train(training)(x), original.train(training)(x))
+
+
+def test_symbolic_trace_applies_a_hook_or_a_subclass_once():
+    class Shifted(normkit.torch.LayerNorm):
+        def forward(self, input):
+            return super().forward(input) + 1
+
+    model, x = nn.Sequential(normkit.torch.LayerNorm(4), Shifted(4, eps=1)), torch.randn(3, 4)
+    model[0].register_forward_hook(lambda module, inputs, y: 2 * y)
+    assert_close(torch.fx.symbolic_trace(model)(x), model(x))
+    assert_close(torch.fx.symbolic_trace(model[1])(x), model[1](x))
 
 
 @pytest.mark.parametrize("dynamo", [True, False])
@@ -134,9 +173,10 @@ def test_checkpoint(models, reentrant):
     assert_close(*([p.grad for p in model.parameters()] for model in models))
 
 
-def test_runs_under_a_default_device(models):
+def test_a_default_device_does_not_cost_the_direct_way(models, monkeypatch):
     original, converted = models
     x = sample()
+    monkeypatch.delattr(_operators, "forward")
     with torch.device("cpu"), library_calls(2 * NORM_COUNT):
         ours = training_step(converted, converted, x)
     assert_close(ours, training_step(original, original, x))

@@ -38,8 +38,11 @@ typedef struct aten_call {
 
 typedef enum layout { ROW_MAJOR, CHANNELS_LAST } layout;
 
-/* Throws PyTorch's RuntimeError unless `holds`. */
-void require(bool holds, const char *message);
+_Noreturn void throw_runtime_error(const char *message);
+
+static inline void require(bool holds, const char *message) {
+    if (!holds) throw_runtime_error(message);
+}
 
 tensor read_tensor(pytorch_tensor *handle);
 const void *data_of(tensor source);

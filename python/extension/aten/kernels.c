@@ -107,6 +107,7 @@ static tensor new_row_rstd(aten_call *call, const problem *sizes, tensor x, norm
     require(shape != NULL, "not enough memory for a tensor's shape");
     for (int64_t axis = 0; axis < x.rank; axis++)
         shape[axis] = axis < x.rank - sizes->parameter_rank ? x.shape[axis] : 1;
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the analyzer does not follow a cleanup
     return new_rstd(call, dtype, x.rank, shape, sizes->op.eps);
 }
 
@@ -235,10 +236,9 @@ bool rms_norm_backward(aten_call *call) {
 
 /* `extents` are the arguments N, C, HxW and group. */
 static bool over_groups(tensor x, const argument *extents, problem *made) {
-    layout order = suggested_layout(x);
-    if (!x.dtype || x.rank < 2 || x.elements == 0 || !is_dense_in(x, order)) return false;
+    if (!x.dtype || x.rank < 2 || x.elements == 0) return false;
     int64_t groups = extents[3].value.integer;
-    *made = over_channels(normkit_group_norm(groups), x, order);
+    *made = over_channels(normkit_group_norm(groups), x, suggested_layout(x));
     for (int axis = 0; axis < 3; axis++)
         if (extents[axis].value.integer != made->shape[axis]) return false;
     return groups > 0 && made->shape[1] % groups == 0;

@@ -4,8 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-void require(bool holds, const char *message) {
-    if (holds) return;
+void throw_runtime_error(const char *message) {
     pytorch.check(false, "normkit", __FILE__, __LINE__, message);
     __builtin_unreachable();
 }

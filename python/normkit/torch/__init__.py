@@ -1,8 +1,9 @@
-"""Drop-in normalization layers for PyTorch: functions, modules, and `convert` for whole models."""
+"""normkit for PyTorch: `enable` for its operators, `convert` for models, and drop-in layers."""
 
 from .._public import claim as _claim
 from . import functional
 from ._convert import Report, convert, revert
+from ._handwritten import register
 from ._kernels import disable, enable
 from ._modules import (
     BatchNorm1d,
@@ -33,6 +34,7 @@ __all__ = [
     "disable",
     "enable",
     "functional",
+    "register",
     "revert",
 ]
 _claim(globals())

@@ -4,24 +4,23 @@ Only each module's class changes. The objects stay, and with them parameters, sh
 whatever an optimizer or the caller holds.
 """
 
+from collections import defaultdict
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
+from typing import NamedTuple
 
 from torch import nn
 from torch.distributed import ProcessGroup
 
-from . import _blocks, _fusion, _huggingface
-from ._override import Override, derive, is_derived
-from ._sync import SyncBatchNorm
-
-# From each of PyTorch's classes to normkit's.
-_REPLACEMENTS: dict[type, type[nn.Module]] = {getattr(nn, c.__name__): c for c in _fusion.NORMS}
-_BATCH_NORMS = {
-    kind
-    for original in (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
-    for kind in (original, _REPLACEMENTS[original])
-} | {nn.SyncBatchNorm}
+from . import _fusion, _handwritten
+from ._handwritten import Probed, Registered
+from ._modules import REPLACEMENTS, Converted
+from ._override import Override, become, change_back, derive, has_changed, is_derived, obstacle
+from ._private import BatchNormBase, InstanceNormBase, children_of
+from ._probe import probe
+from ._recipes import Recipe
+from ._sync import SyncBatchNorm, why_not_synchronized
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,67 +33,85 @@ class Report:
     """The activation that each fused norm also computes."""
     skipped: dict[str, str] = field(default_factory=dict)
     """Why each other norm was left alone."""
+    skipped_classes: dict[str, str] = field(default_factory=dict)
+    """The class of each of those."""
 
     def __str__(self) -> str:
-        counts = (
+        groups = defaultdict(list)
+        for name, why in self.skipped.items():
+            groups[self.skipped_classes.get(name, "norm"), why].append(name or "the model")
+        lines = [
             f"{len(self.changed)} changed, {len(self.fused)} fused, {len(self.skipped)} skipped"
-        )
-        reasons = (f"  {name or '(the model)'}: {why}" for name, why in self.skipped.items())
-        return "\n".join([counts, *reasons])
+        ]
+        for (kind, why), (first, *others) in sorted(groups.items()):
+            more = f" and {len(others)} more" if others else ""
+            lines.append(f"  {kind} ({first}{more}): {why}")
+        return "\n".join(lines)
 
 
-def _become(module: nn.Module, kind: type[nn.Module], **attributes: object) -> None:
-    """Changes the class, and notes what `revert` must restore and remove."""
-    original, added = module.__dict__.get("_normkit_undo", (type(module), ()))
-    added += tuple(name for name in attributes if name not in module.__dict__)
-    module.__dict__.update(attributes, _normkit_undo=(original, added))
-    module.__class__ = kind
+class _Change(NamedTuple):
+    kind: type[nn.Module]
+    attributes: dict[str, object]
 
 
-def _is_norm(module: nn.Module) -> bool:
-    named_so = "Norm" in type(module).__name__ and not any(True for _ in module.children())
-    return named_so or isinstance(module, (*_REPLACEMENTS, nn.modules.batchnorm._NormBase))
+def _seems_a_norm(module: nn.Module) -> bool:
+    return (
+        isinstance(module, (*REPLACEMENTS, BatchNormBase, InstanceNormBase, Converted))
+        or type(module) in _handwritten.forwards
+        or ("Norm" in type(module).__name__ and not children_of(module))
+    )
 
 
-def _replacement(module: nn.Module, sync: bool) -> type[nn.Module] | str:
-    """The class that a norm should have, or why it keeps its own."""
-    kind = type(module)
-    if "forward" in module.__dict__:
-        return "its forward has been replaced on the instance"
-    if sync and kind in _BATCH_NORMS:
-        return SyncBatchNorm
-    if kind is nn.SyncBatchNorm:
-        return "it is converted only with sync_batch_norm=True"
-    if kind in _fusion.NORMS or isinstance(module, Override):
-        return "it already runs on normkit"
-    if kind in _REPLACEMENTS:
-        return _REPLACEMENTS[kind]
-    if isinstance(module, nn.modules.lazy.LazyModuleMixin):
-        return "it is lazy; run the model once, then convert it"
-    if isinstance(module, tuple(_REPLACEMENTS)):
-        return f"{kind.__name__} is a subclass, which may compute something else"
-    if override := _huggingface.override_for(module):
-        return derive(override, kind)
-    return f"{kind.__name__} is not a layer that normkit knows"
+def _is_pytorchs(thing: object) -> bool:
+    """False for a function that has been wrapped or replaced."""
+    return thing.__module__.startswith("torch.") and not hasattr(thing, "__wrapped__")
+
+
+@dataclass
+class _Chooser:
+    fuse: bool
+    sync: bool
+    process_group: ProcessGroup | None
+    findings: dict[Hashable, Recipe | str | None] = field(default_factory=dict)
+
+    def choose(self, module: nn.Module) -> _Change | str | None:
+        """What the module should become, why it stays as it is, or None if it is no norm."""
+        kind = type(module)
+        if why := obstacle(module):
+            return why if _seems_a_norm(module) else None
+        if self.sync and isinstance(module, BatchNormBase) and kind is not SyncBatchNorm:
+            group = self.process_group or getattr(module, "process_group", None)
+            return why_not_synchronized(module) or _Change(SyncBatchNorm, {"process_group": group})
+        if isinstance(module, Converted):
+            return "it already runs on normkit"
+        if kind in _handwritten.forwards:
+            return _Change(derive(Registered, kind), {})
+        if isinstance(module, nn.SyncBatchNorm):
+            return why_not_synchronized(module) or "it is converted only with sync_batch_norm=True"
+        if kind in REPLACEMENTS:
+            is_intact = _is_pytorchs(kind.forward)
+            return _Change(REPLACEMENTS[kind], {}) if is_intact else "its forward has been patched"
+        is_foreign = not (_is_pytorchs(kind) or isinstance(module, Override))
+        found = probe(module, kind, self.findings) if is_foreign else None
+        if isinstance(found, Recipe):
+            attributes = {"_normkit_recipe": found, "_normkit_fuses": self.fuse}
+            return _Change(derive(Probed, kind), attributes)
+        if found is None and _seems_a_norm(module):
+            return f"{kind.__name__} is not a layer that normkit knows"
+        return found
 
 
 def _fuse(parent: nn.Module) -> list[tuple[str, str]]:
-    """Makes `parent` fuse what it safely can, and names each such norm and its activation."""
+    """Makes a Sequential fuse what it safely can, and names each such norm and its activation."""
     kind = type(parent)
-    if isinstance(parent, Override) or "forward" in parent.__dict__:
+    if not isinstance(parent, nn.Sequential) or kind.forward is not nn.Sequential.forward:
         return []
-    if isinstance(parent, nn.Sequential) and kind.forward is nn.Sequential.forward:
-        children: dict[str, Any] = parent._modules
-        pairs = [
-            (a, b) for a, b in pairwise(children) if _fusion.can_fuse(children[a], children[b])
-        ]
-        if pairs:
-            _become(parent, derive(_fusion.FusingSequential, kind))
-        return pairs
-    if (plan := _blocks.plan_for(parent)) is None:
+    children = children_of(parent)
+    pairs = [(a, b) for a, b in pairwise(children) if _fusion.fusible(children[a], children[b])]
+    if not pairs or obstacle(parent):
         return []
-    _become(parent, derive(_blocks.FusingBlock, kind), _normkit_plan=plan)
-    return [(step.child, step.activation) for step in plan.steps if step.child and step.activation]
+    become(parent, derive(_fusion.FusingSequential, kind))
+    return pairs
 
 
 def convert(
@@ -103,67 +120,64 @@ def convert(
     fuse: bool = True,
     sync_batch_norm: bool = False,
     process_group: ProcessGroup | None = None,
+    select: Callable[[str, nn.Module], bool] | None = None,
+    leave_to_compiler: bool = False,
 ) -> Report:
     """Makes the model's normalization layers run on normkit, in place.
 
     With `fuse`, a norm also computes the activation that follows it wherever nothing can see the
     value between them. With `sync_batch_norm`, batch norms become SyncBatchNorm over
     `process_group`: by default the group that one already has, or else every rank.
+
+    `select(name, module)` says whether a module may be probed and converted. With
+    `leave_to_compiler`, torch.compile sees the norms' original code and generates its own kernels.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, but is {type(model)}")
     if process_group is not None and not sync_batch_norm:
         raise ValueError("process_group is given, but sync_batch_norm is not")
-    bypassed = {
-        norm: "TransformerEncoderLayer's fast path never calls its norms"
+    if select is not None and not callable(select):
+        raise TypeError(f"select must be a function of a name and a module, but is {select!r}")
+    bypassed: dict[nn.Module, str] = {
+        norm: "TransformerEncoderLayer's fast path never calls its norms; enable() reaches them"
         for layer in model.modules()
         if isinstance(layer, nn.TransformerEncoderLayer)
         for norm in (layer.norm1, layer.norm2)
     }
+    chooser, modules = _Chooser(fuse, sync_batch_norm, process_group), dict(model.named_modules())
+
+    def choose(name: str, module: nn.Module) -> _Change | str | None:
+        if select is not None and not select(name, module):
+            return "it was not selected" if _seems_a_norm(module) else None
+        return bypassed.get(module) or chooser.choose(module)
+
+    # All is decided first, so that an error in `select` leaves the model as it was.
+    choices = {name: choose(name, module) for name, module in modules.items()}
+    common = {"_normkit_left_to_compiler": True} if leave_to_compiler else {}
     report = Report()
-    for name, module in model.named_modules():
-        if not _is_norm(module):
-            continue
-        replacement = bypassed.get(module) or _replacement(module, sync_batch_norm)
-        if isinstance(replacement, str):
-            report.skipped[name] = replacement
-            continue
-        report.changed[name] = type(module).__name__
-        if replacement is SyncBatchNorm:
-            group = process_group or getattr(module, "process_group", None)
-            _become(module, replacement, process_group=group)
-        else:
-            _become(module, replacement)
-    for name, module in model.named_modules() if fuse else ():
+    for name, module in modules.items():
+        choice = choices[name]
+        if isinstance(choice, str):
+            report.skipped[name], report.skipped_classes[name] = choice, type(module).__name__
+        elif choice is not None:
+            report.changed[name] = type(module).__name__
+            become(module, choice.kind, **choice.attributes, **common)
+    for name, module in modules.items() if fuse else ():
         prefix = f"{name}." if name else ""
         report.fused.update({prefix + norm: prefix + after for norm, after in _fuse(module)})
+        if name in report.changed and (child := _handwritten.fused_child(module)):
+            report.fused[name] = prefix + child
     return report
-
-
-def synchronize(model: nn.Module, process_group: ProcessGroup | None) -> nn.Module:
-    """Converts only the batch norms. With no report to tell of one left out, that is an error."""
-    norms = {
-        n: m for n, m in model.named_modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)
-    }
-    for name, norm in norms.items():
-        if type(norm) is not SyncBatchNorm and isinstance(why := _replacement(norm, True), str):
-            raise TypeError(f"{name or 'the model'} cannot be synchronized: {why}")
-    for norm in norms.values():
-        _become(norm, SyncBatchNorm, process_group=process_group)
-    return model
 
 
 def revert(model: nn.Module) -> None:
     """Undoes `convert`, in place, keeping whatever has been learned since."""
-    for name, module in model.named_modules():
+    changed = {name: module for name, module in model.named_modules() if has_changed(module)}
+    for name, module in changed.items():
         kind = type(module)
-        is_ours = kind in _fusion.NORMS or is_derived(kind)
-        if "_normkit_undo" in module.__dict__ and not is_ours:
+        if not (kind in _fusion.NORMS or is_derived(kind)):
             raise TypeError(
                 f"{name or 'the model'} has become a {kind.__name__} since convert; undo that first"
             )
-    for module in model.modules():
-        if undo := module.__dict__.pop("_normkit_undo", None):
-            module.__class__, added = undo
-            for name in added:
-                del module.__dict__[name]
+    for module in changed.values():
+        change_back(module)

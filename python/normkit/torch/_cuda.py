@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import _native
+from ._private import PLAIN_TYPES
 
 # The device types that the library runs on. PyTorch calls AMD's GPUs "cuda" too.
 DEVICES = ("cpu", "cuda") if _native.WITH_CUDA and torch.version.cuda else ("cpu",)
@@ -16,8 +17,7 @@ DEVICES = ("cpu", "cuda") if _native.WITH_CUDA and torch.version.cuda else ("cpu
 def are_plain(tensors: tuple[Tensor | None, ...]) -> bool:
     """Whether all are ordinary tensors on a GPU that the library runs on."""
     return "cuda" in DEVICES and all(
-        tensor is None
-        or (type(tensor) in (Tensor, torch.nn.Parameter) and tensor.is_cuda and not tensor.is_neg())
+        tensor is None or (type(tensor) in PLAIN_TYPES and tensor.is_cuda and not tensor.is_neg())
         for tensor in tensors
     )
 

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .._options import Activation
-from ._passes import DIFFERENTIABLE, Gradients, Op, Shape, Tensors
+from ._passes import Gradients, Op, Shape, Tensors, differentiable
 
 
 def _selu(
@@ -53,16 +53,24 @@ def finish(z: Tensor, activation: Activation | None, skip: Tensor | None) -> Ten
     return _ACTIVATIONS[name](z if skip is None else z + skip, *parameters)
 
 
+def _widened(tensors: Tensors) -> Tensors:
+    """With float32 in place of each 16-bit type."""
+    narrow = (torch.float16, torch.bfloat16)
+    return Tensors._make(t.float() if t is not None and t.dtype in narrow else t for t in tensors)
+
+
 def _unmasked(op: Op, shape: Shape, tensors: Tensors) -> Tensor:
     x, gamma, beta, given_mean, given_var, mean, var, _, _ = tensors
     layer, eps = op["layer"], op["eps"]
+    if op.get("gamma_plus_one") and gamma is not None:
+        wide = _widened(tensors)
+        wide = wide._replace(gamma=1 + gamma.to(wide.x.dtype))
+        return _unmasked(op | {"gamma_plus_one": False}, shape, wide).to(x.dtype)
     if shape is not None:
         if layer == "layer":
             return F.layer_norm(x, shape, gamma, beta, eps)
-        if op.get("gamma_plus_one") and gamma is not None:
-            wide = torch.promote_types(x.dtype, torch.float32)
-            return F.rms_norm(x.to(wide), list(shape), 1 + gamma.to(wide), eps).to(x.dtype)
-        return F.rms_norm(x, list(shape), gamma, eps)
+        y = F.rms_norm(x, list(shape), gamma, eps)
+        return y if beta is None else (y + beta).to(x.dtype)
     if layer == "group":
         return F.group_norm(x, op["groups"], gamma, beta, eps)
     measures = given_mean is None
@@ -119,7 +127,7 @@ def forward(op: Op, shape: Shape, tensors: Tensors) -> Tensor:
         raise ValueError(f"mask has rank {mask.dim()} but x has rank {x.dim()}")
     # Zeroing first keeps a NaN under the mask out of the gradients too.
     mask = mask.expand_as(x)
-    tensors = (torch.where(mask, x, 0), *tensors[1:])
+    tensors = tensors._replace(x=torch.where(mask, x, 0))
     z = _masked(op, shape, tensors, mask) if given_mean is None else _unmasked(op, shape, tensors)
     skip = None if skip is None else torch.where(mask, skip, 0)
     return torch.where(mask, finish(z, op["activation"], skip), 0)
@@ -129,17 +137,15 @@ def backward(
     op: Op, shape: Shape, tensors: Tensors, dy: Tensor, needed: Sequence[bool]
 ) -> Gradients:
     """Gradients that can be differentiated again, for a dy of any kind."""
-    differentiable = torch.is_grad_enabled()
+    records = torch.is_grad_enabled()
     with torch.enable_grad():
-        # Each gets a node of its own, since skip may be x, or depend on it.
-        x, gamma, beta, skip = sources = [
-            None if (tensor := tensors[place]) is None else tensor.view_as(tensor)
-            for place in DIFFERENTIABLE
-        ]
-        assert x is not None
-        # PyTorch 2.10's instance norm writes to statistics even when it only uses them.
-        mean, var = (None if tensor is None else tensor.clone() for tensor in tensors[3:5])
-        y = forward(op, shape, (x, gamma, beta, mean, var, None, None, skip, tensors[8]))
-    inputs = [s for s, need in zip(sources, needed, strict=True) if need and s is not None]
-    found = iter(torch.autograd.grad(y, inputs, dy, create_graph=differentiable))
-    return [next(found) if need else None for need in needed]
+        # Each gets a node of its own, since skip may be x, or depend on it. The statistics are
+        # copied because PyTorch 2.10's instance norm writes to them even when it only uses them.
+        own = Tensors._make(None if t is None else t.view_as(t) for t in tensors)
+        if own.given_mean is not None and own.given_var is not None:
+            own = own._replace(given_mean=own.given_mean.clone(), given_var=own.given_var.clone())
+        # PyTorch's kernels would add up 16-bit parameter gradients in 16 bits.
+        y = forward(op, shape, _widened(own))
+    inputs = [source for source, need in zip(differentiable(own), needed, strict=True) if need]
+    found = iter(torch.autograd.grad(y, inputs, dy.to(y.dtype), create_graph=records))
+    return Gradients._make(next(found) if need else None for need in needed)

@@ -8,28 +8,17 @@ one, could see the value between them.
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import nn
-from torch.nn.modules import module as module_globals
 
 from .._options import Activation
-from . import _modules
+from ._kernels import is_reached_by_enable
+from ._modules import REPLACEMENTS, Converted
 from ._override import Override
+from ._private import TRACEABLE_TYPES, has_hooks
 from ._sync import SyncBatchNorm
 
-NORMS = frozenset(
-    {
-        _modules.BatchNorm1d,
-        _modules.BatchNorm2d,
-        _modules.BatchNorm3d,
-        _modules.InstanceNorm1d,
-        _modules.InstanceNorm2d,
-        _modules.InstanceNorm3d,
-        _modules.GroupNorm,
-        _modules.LayerNorm,
-        _modules.RMSNorm,
-        SyncBatchNorm,
-    }
-)
+NORMS = frozenset({*REPLACEMENTS.values(), SyncBatchNorm})
 
 ACTIVATIONS: dict[type, Callable[[Any], Activation]] = {
     nn.ReLU: lambda _: "relu",
@@ -46,40 +35,42 @@ ACTIVATIONS: dict[type, Callable[[Any], Activation]] = {
 }
 
 
+# Below this many elements, recording gradients from Python costs more than fusing saves.
+_WORTH_RECORDING = 1 << 17
+
+
 def is_unobserved(module: nn.Module) -> bool:
     """Whether calling the module runs its class's `forward` and nothing else."""
-    return not (
-        module._forward_hooks
-        or module._forward_pre_hooks
-        or module._backward_hooks
-        or module._backward_pre_hooks
-        or module_globals._global_forward_hooks
-        or module_globals._global_forward_pre_hooks
-        or module_globals._global_backward_hooks
-        or module_globals._global_backward_pre_hooks
-        or "forward" in module.__dict__
-    )
+    return not (has_hooks(module) or "forward" in module.__dict__)
 
 
-def can_fuse(norm: nn.Module, activation: nn.Module) -> bool:
-    return (
-        type(norm) in NORMS
-        and type(activation) in ACTIVATIONS
-        and is_unobserved(norm)
-        and is_unobserved(activation)
-    )
+def activation_of(module: nn.Module) -> Activation | None:
+    """What a norm may compute in the module's place."""
+    describe = ACTIVATIONS.get(type(module))
+    return describe(module) if describe and is_unobserved(module) else None
+
+
+def fusible(norm: nn.Module, following: nn.Module) -> Activation | None:
+    return activation_of(following) if type(norm) in NORMS and is_unobserved(norm) else None
+
+
+def gains_by_fusing(norm: Converted, input: Any) -> bool:
+    if type(input) not in TRACEABLE_TYPES or norm._is_left_to_compiler():
+        return False
+    is_cheaper_apart = is_reached_by_enable(input) and torch.is_grad_enabled()
+    return not is_cheaper_apart or input.numel() >= _WORTH_RECORDING
 
 
 class FusingSequential(Override, nn.Sequential):
     def forward(self, input: Any) -> Any:
-        modules = list(self)
+        modules: list[Any] = list(self)
         place = 0
         while place < len(modules):
             module = modules[place]
             place += 1
-            if place < len(modules) and can_fuse(module, modules[place]):
-                following = modules[place]
-                input = module(input, activation=ACTIVATIONS[type(following)](following))
+            activation = fusible(module, modules[place]) if place < len(modules) else None
+            if activation is not None and gains_by_fusing(module, input):
+                input = module(input, activation=activation)
                 place += 1
             else:
                 input = module(input)

@@ -6,16 +6,18 @@ from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from .. import _native
 
 # The extension also borrows PyTorch's threads through this library, whether enabled or not.
 _missing = _native.find_pytorch(os.fsencode(Path(torch.__file__).parent / "lib/libtorch_cpu.so"))
-_is_enabled = False
+is_enabled = False
 
 
-def is_enabled() -> bool:
-    return _is_enabled
+def is_reached_by_enable(input: Tensor) -> bool:
+    """Whether PyTorch's own layer runs on normkit, and at less cost than a call from Python."""
+    return not torch.compiler.is_dynamo_compiling() and is_enabled and input.is_cpu
 
 
 def _register_quietly() -> str | None:
@@ -46,12 +48,12 @@ def enable() -> AbstractContextManager[object]:
     It acts at once and for the whole process, so call it while no other thread is in a norm. The
     result may be used in a `with` statement, which ends by restoring the state before this call.
     """
-    global _is_enabled
+    global is_enabled
     restore = ExitStack()
-    if not _is_enabled:
+    if not is_enabled:
         if missing := _missing or _register_quietly():
             raise RuntimeError(f"normkit cannot find {missing} in PyTorch {torch.__version__}")
-        _is_enabled = True
+        is_enabled = True
         restore.callback(disable)
     else:
         restore.callback(enable)
@@ -60,6 +62,6 @@ def enable() -> AbstractContextManager[object]:
 
 def disable() -> None:
     """Gives PyTorch's operators their own kernels back. Converted modules stay on normkit."""
-    global _is_enabled
+    global is_enabled
     _native.remove_kernels()
-    _is_enabled = False
+    is_enabled = False

@@ -5,65 +5,126 @@ treat them just as PyTorch's. What is to be fused is therefore said at each call
 """
 
 import warnings
-from typing import Unpack
+from typing import Any, NamedTuple, Unpack
 
 from torch import Tensor, nn
-from torch.nn.modules import batchnorm, instancenorm
+from torch.compiler import is_dynamo_compiling
+from torch.fx import Proxy
 
-from . import functional
+from . import _kernels, functional
+from ._dispatch import is_compiling
+from ._private import BatchNormBase, InstanceNormBase, has_hooks
 from .functional import Fused
 
 
-class BatchNorm(batchnorm._BatchNorm):
+class Converted(nn.Module):
+    """What every norm that `convert` makes has in common."""
+
+    _normkit_left_to_compiler = False
+
+    def _is_left_to_compiler(self) -> bool:
+        return self._normkit_left_to_compiler and is_compiling()
+
+
+class Norm(Converted):
+    # Whether `enable` does all that this class does for a call with nothing fused.
+    _is_enable_enough = True
+
+    def _steps_aside(self, input: object, fused: Fused) -> bool:
+        """Whether the call is better served by `_as_pytorch`."""
+        if is_dynamo_compiling():
+            return not fused and self._is_left_to_compiler()
+        if isinstance(input, Tensor):
+            return _kernels.is_enabled and self._is_enable_enough and not fused and input.is_cpu
+        return isinstance(input, Proxy)
+
+    def _as_pytorch(self, input: Any, fused: Fused) -> Tensor:
+        # FX keeps PyTorch's norms whole, so that the graph follows train() and eval().
+        if isinstance(input, Proxy):
+            tracer: Any = input.tracer
+            # The node repeats the whole call, so hooks or a subclass's code must not be traced too.
+            is_ours = type(self).forward.__module__.startswith("normkit.")
+            if is_ours and not has_hooks(self) and (path := tracer.path_of_module(self)):
+                return tracer.create_proxy("call_module", path, (input,), fused)  # type: ignore[no-any-return]
+        return super().forward(input, **fused)  # type: ignore[no-any-return]
+
+
+class Statistics(NamedTuple):
+    mean: Tensor | None
+    var: Tensor | None
+    measures: bool
+    momentum: float
+
+
+def next_batch(norm: BatchNormBase) -> Statistics:
+    """How a batch norm treats the batch that `count_batch` is about to count."""
+    momentum = norm.momentum
+    if momentum is None:
+        counter = _counter(norm)
+        momentum = 0.0 if counter is None else 1 / (float(counter) + 1)
+    if norm.training and not norm.track_running_stats:
+        return Statistics(None, None, True, momentum)
+    mean, var = norm.running_mean, norm.running_var
+    return Statistics(mean, var, norm.training or (mean is None and var is None), momentum)
+
+
+def count_batch(norm: BatchNormBase) -> None:
+    """Call it before the layer: a checkpoint stops its second run once the last tensor is saved."""
+    if (counter := _counter(norm)) is not None:
+        counter.add_(1)
+
+
+def _counter(norm: BatchNormBase) -> Tensor | None:
+    return norm.num_batches_tracked if norm.training and norm.track_running_stats else None
+
+
+class BatchNorm(Norm, BatchNormBase):
+    _ranks: range
+
     def forward(self, input: Tensor, **fused: Unpack[Fused]) -> Tensor:
-        self._check_input_dim(input)
-        mean, var = self._statistics()
-        measures = self.training or (mean is None and var is None)
-        y = functional.batch_norm(
-            input, mean, var, self.weight, self.bias, measures, self._momentum(), self.eps, **fused
+        if self._steps_aside(input, fused):
+            return self._as_pytorch(input, fused)
+        if input.dim() not in self._ranks:
+            return super().forward(input)  # For its error.
+        mean, var, measures, momentum = next_batch(self)
+        count_batch(self)
+        return functional.batch_norm(
+            input, mean, var, self.weight, self.bias, measures, momentum, self.eps, **fused
         )
-        self._count_batch()
-        return y
-
-    def _statistics(self) -> tuple[Tensor | None, Tensor | None]:
-        if self.training and not self.track_running_stats:
-            return None, None
-        return self.running_mean, self.running_var
-
-    def _counter(self) -> Tensor | None:
-        return self.num_batches_tracked if self.training and self.track_running_stats else None
-
-    def _momentum(self) -> float:
-        if self.momentum is not None:
-            return self.momentum
-        counter = self._counter()
-        return 0.0 if counter is None else 1 / (float(counter) + 1)
-
-    def _count_batch(self) -> None:
-        if (counter := self._counter()) is not None:
-            counter.add_(1)
 
 
 class BatchNorm1d(BatchNorm, nn.BatchNorm1d):
     """torch.nn.BatchNorm1d, computed by normkit."""
 
+    _ranks = range(2, 4)
+
 
 class BatchNorm2d(BatchNorm, nn.BatchNorm2d):
     """torch.nn.BatchNorm2d, computed by normkit."""
+
+    _ranks = range(4, 5)
 
 
 class BatchNorm3d(BatchNorm, nn.BatchNorm3d):
     """torch.nn.BatchNorm3d, computed by normkit."""
 
+    _ranks = range(5, 6)
 
-class InstanceNorm(instancenorm._InstanceNorm):
+
+class InstanceNorm(Norm, InstanceNormBase):
+    _is_enable_enough = False  # PyTorch copies a channels-last input.
+    _batched_rank: int
+
     def forward(self, input: Tensor, **fused: Unpack[Fused]) -> Tensor:
-        self._check_input_dim(input)
-        if input.dim() == self._get_no_batch_dim():
+        if self._steps_aside(input, fused):
+            return self._as_pytorch(input, fused)
+        if input.dim() == self._batched_rank - 1:
             for name in ("residual", "skip", "mask"):
                 if (tensor := fused.get(name)) is not None:
                     fused[name] = tensor[None]  # type: ignore[index]
             return self.forward(input[None], **fused).squeeze(0)
+        if input.dim() != self._batched_rank:
+            return super().forward(input)  # For its error.
         if input.shape[1] != self.num_features:
             complaint = f"input has {input.shape[1]} channels, not num_features={self.num_features}"
             if self.affine:
@@ -85,35 +146,63 @@ class InstanceNorm(instancenorm._InstanceNorm):
 class InstanceNorm1d(InstanceNorm, nn.InstanceNorm1d):
     """torch.nn.InstanceNorm1d, computed by normkit."""
 
+    _batched_rank = 3
+
 
 class InstanceNorm2d(InstanceNorm, nn.InstanceNorm2d):
     """torch.nn.InstanceNorm2d, computed by normkit."""
+
+    _batched_rank = 4
 
 
 class InstanceNorm3d(InstanceNorm, nn.InstanceNorm3d):
     """torch.nn.InstanceNorm3d, computed by normkit."""
 
+    _batched_rank = 5
 
-class GroupNorm(nn.GroupNorm):
+
+class GroupNorm(Norm, nn.GroupNorm):
     """torch.nn.GroupNorm, computed by normkit."""
 
     def forward(self, input: Tensor, **fused: Unpack[Fused]) -> Tensor:
+        if self._steps_aside(input, fused):
+            return self._as_pytorch(input, fused)
         return functional.group_norm(
             input, self.num_groups, self.weight, self.bias, self.eps, **fused
         )
 
 
-class LayerNorm(nn.LayerNorm):
+class LayerNorm(Norm, nn.LayerNorm):
     """torch.nn.LayerNorm, computed by normkit."""
 
     def forward(self, input: Tensor, **fused: Unpack[Fused]) -> Tensor:
+        if self._steps_aside(input, fused):
+            return self._as_pytorch(input, fused)
         return functional.layer_norm(
             input, self.normalized_shape, self.weight, self.bias, self.eps, **fused
         )
 
 
-class RMSNorm(nn.RMSNorm):
+class RMSNorm(Norm, nn.RMSNorm):
     """torch.nn.RMSNorm, computed by normkit."""
 
+    _is_enable_enough = False  # PyTorch bypasses its operator for mixed types or channels-last.
+
     def forward(self, x: Tensor, **fused: Unpack[Fused]) -> Tensor:
+        if self._steps_aside(x, fused):
+            return self._as_pytorch(x, fused)
         return functional.rms_norm(x, self.normalized_shape, self.weight, self.eps, **fused)
+
+
+# From each of PyTorch's classes to normkit's.
+REPLACEMENTS: dict[type, type[Norm]] = {
+    nn.BatchNorm1d: BatchNorm1d,
+    nn.BatchNorm2d: BatchNorm2d,
+    nn.BatchNorm3d: BatchNorm3d,
+    nn.InstanceNorm1d: InstanceNorm1d,
+    nn.InstanceNorm2d: InstanceNorm2d,
+    nn.InstanceNorm3d: InstanceNorm3d,
+    nn.GroupNorm: GroupNorm,
+    nn.LayerNorm: LayerNorm,
+    nn.RMSNorm: RMSNorm,
+}

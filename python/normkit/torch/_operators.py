@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _cuda, _fallback, _passes
-from ._passes import DIFFERENTIABLE, Gradients, Op, Tensors
+from . import _cuda, _fallback, _passes, _private
+from ._passes import Gradients, Op, Tensors, Unnamed, differentiable
 
 _TENSORS = (
     "Tensor x, Tensor? gamma, Tensor? beta, Tensor? given_mean, Tensor? given_var, "
@@ -21,10 +21,13 @@ _OP = (
     "str activation, float[] activation_parameters"
 )
 _FOUR_TENSORS = "(Tensor, Tensor, Tensor, Tensor)"
-torch.library.define("normkit::forward", f"({_TENSORS}, *, {_OP}) -> {_FOUR_TENSORS}")
+# Otherwise Inductor copies each input back to the layout that it had in eager mode.
+_TAGS = (torch.Tag.flexible_layout,)
+torch.library.define("normkit::forward", f"({_TENSORS}, *, {_OP}) -> {_FOUR_TENSORS}", tags=_TAGS)
 torch.library.define(
     "normkit::backward",
     f"({_TENSORS}, Tensor? moments, Tensor dy, bool[] needed, *, {_OP}) -> {_FOUR_TENSORS}",
+    tags=_TAGS,
 )
 
 
@@ -43,7 +46,8 @@ def keywords_of(op: Op) -> dict[str, Any]:
 
 
 def _op_of(activation: str, activation_parameters: list[float], last_axes: int, **op: Any) -> Op:
-    return op | {"activation": (activation, *activation_parameters), "last_axes": last_axes or None}
+    fused = None if activation == "none" else (activation, *activation_parameters)
+    return op | {"activation": fused, "last_axes": last_axes or None}
 
 
 def _filled(x: Tensor, outputs: Sequence[Tensor | None]) -> tuple[Tensor, ...]:
@@ -51,80 +55,102 @@ def _filled(x: Tensor, outputs: Sequence[Tensor | None]) -> tuple[Tensor, ...]:
     return tuple(x.new_empty(0) if output is None else output for output in outputs)
 
 
-def _forward(tensors: Any, op: Op, compute: bool) -> tuple[Tensor, ...]:
+def _copy(tensor: Tensor | None) -> Tensor | None:
+    return None if tensor is None else tensor.clone()
+
+
+def _forward(arguments: Unnamed, op: Op, compute: bool) -> tuple[Tensor, ...]:
     # An operator has no way to carry a tangent, and PyTorch would take it to be 0.
-    if torch.autograd.forward_ad._current_level >= 0:
+    if _private.has_dual_level(unknown=False):
         raise NotImplementedError(
             "an exported normkit layer has no forward-mode gradient; revert the model, then export"
         )
-    x = tensors[0]
-    y = _passes.empty_output(op, x)
-    moments = _passes.empty_moments(op, x) if tensors[3] is None else None
-    mean, var = (None if tensor is None else tensor.clone() for tensor in tensors[5:7])
+    tensors = Tensors._make(arguments)
+    y = _passes.empty_output(op, tensors.x)
+    moments = _passes.empty_moments(op, tensors.x) if tensors.given_mean is None else None
+    mean, var = _copy(tensors.running_mean), _copy(tensors.running_var)
     if compute:
-        tensors = (*tensors[:5], mean, var, *tensors[7:])
-        _passes.forward(op, tensors, y, moments)
-    return _filled(x, [y, moments, mean, var])
+        _passes.forward(op, tensors._replace(running_mean=mean, running_var=var), y, moments)
+    return _filled(tensors.x, [y, moments, mean, var])
 
 
-def _backward(arguments: Any, op: Op, compute: bool) -> tuple[Tensor, ...]:
-    tensors, (moments, dy, needed) = arguments[:-3], arguments[-3:]
+def _backward(arguments: Unnamed, op: Op, compute: bool) -> tuple[Tensor, ...]:
+    *inputs, moments, dy, needed = arguments
+    tensors = Tensors._make(inputs)
     gradients = _passes.empty_gradients(tensors, needed)
     if compute:
         _passes.backward(op, tensors, moments, dy, gradients)
-    return _filled(tensors[0], gradients)
+    return _filled(tensors.x, gradients)
 
 
-def save(ctx: Any, op: Op, tensors: Tensors, moments: Tensor | None) -> None:
-    """Keeps what `gradients` needs."""
-    ctx.op = op
-    # Given statistics are copied, since a training step may update them before this backward.
-    mean, var = (None if tensor is None else tensor.clone() for tensor in tensors[3:5])
-    ctx.save_for_backward(*tensors[:3], mean, var, None, None, *tensors[7:], moments)
+def save(
+    ctx: Any, op: Op, tensors: Tensors, moments: Tensor | None, is_linear: bool = False
+) -> None:
+    """Keeps what `restore` needs, which is not x if the gradients depend on dy alone.
+
+    Autograd refuses a saved tensor that has been written to since. So what PyTorch's own layer does
+    not save is copied, and so are given statistics, which a training step may update meanwhile.
+    """
+    x, gamma, beta, mean, var, _, _, skip, mask = tensors
+    ctx.op, ctx.gamma, ctx.beta = op, None, None
+    if op["layer"] != "layer":
+        ctx.beta, beta = beta, _copy(beta)
+    if op["layer"] == "instance":
+        ctx.gamma, gamma = gamma, _copy(gamma)
+    ctx.is_linear = is_linear
+    if is_linear:
+        x = x.new_zeros(()).expand_as(x).detach().requires_grad_()
+    ctx.save_for_backward(x, gamma, beta, _copy(mean), _copy(var), None, None, skip, mask, moments)
 
 
-def gradients(ctx: Any, dy: Tensor, needs: Sequence[bool], direct: bool) -> Gradients:
-    """A gradient for each of the Tensors that `needs` one. `direct` allows bypassing operators."""
-    *saved, moments = ctx.saved_tensors
-    tensors: Any = tuple(saved)
-    op, needed = ctx.op, [needs[place] for place in DIFFERENTIABLE]
-    found: Gradients
-    if torch.is_grad_enabled() or _is_batched(dy):
-        last_axes = op.get("last_axes")
-        shape = tuple(tensors[0].shape[-last_axes:]) if last_axes else None
-        found = _fallback.backward(op, shape, tensors, dy, needed)
-    elif direct and _passes.fit((dy, *[None] * 8), tuple(dy.shape)):  # type: ignore[arg-type]
+def restore(ctx: Any) -> tuple[Tensors, Tensor | None]:
+    *tensors, moments = ctx.saved_tensors
+    return Tensors._make(tensors), moments
+
+
+def _reattached(copy: Tensor | None, source: Tensor | None) -> Tensor | None:
+    """The copy's values, with gradients that flow to its source."""
+    if copy is None or source is None:
+        return copy
+    with torch.enable_grad():
+        return copy.detach() + (source - source.detach())
+
+
+def gradients(ctx: Any, dy: Tensor, needed: Sequence[bool], direct: bool) -> Gradients:
+    """`direct` allows bypassing operators."""
+    tensors, moments = restore(ctx)
+    op = ctx.op
+    if torch.is_grad_enabled() or is_transformed() or _private.is_batched_by_autograd(dy):
+        shape = tuple(tensors.x.shape[-op["last_axes"] :]) if op.get("last_axes") else None
+        gamma, beta = _reattached(tensors.gamma, ctx.gamma), _reattached(tensors.beta, ctx.beta)
+        return _fallback.backward(op, shape, tensors._replace(gamma=gamma, beta=beta), dy, needed)
+    if ctx.is_linear:
+        tensors = tensors._replace(x=dy)
+    if direct and _passes.fit(Tensors(dy), tuple(dy.shape)):
         found = _passes.empty_gradients(tensors, needed)
         _passes.backward(op, tensors, moments, dy, found)
-    else:
-        found = torch.ops.normkit.backward(*tensors, moments, dy, needed, **keywords_of(op))
-    results: Gradients = [None] * len(tensors)
-    for place, need, gradient in zip(DIFFERENTIABLE, needed, found, strict=True):
-        results[place] = gradient if need else None
-    return results
-
-
-def _is_batched(dy: Tensor) -> bool:
-    """Whether backward runs under vmap, as for a vectorized Jacobian, or carries a tangent."""
-    return is_transformed() or torch._C._functorch.is_legacy_batchedtensor(dy)
+        return found
+    filled = torch.ops.normkit.backward(*tensors, moments, dy, needed, **keywords_of(op))
+    return Gradients._make(g if need else None for g, need in zip(filled, needed, strict=True))
 
 
 def is_transformed() -> bool:
     """Whether torch.func or forward-mode differentiation is at work."""
-    return (
-        torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
-    )
+    return _private.has_function_transform() or _private.has_dual_level()
 
 
 def _setup_context(
-    ctx: Any, inputs: Tensors, keyword_only_inputs: dict[str, Any], output: tuple[Tensor, ...]
+    ctx: Any, inputs: Unnamed, keyword_only_inputs: dict[str, Any], output: tuple[Tensor, ...]
 ) -> None:
-    ctx.mark_non_differentiable(*output[1:])
-    save(ctx, _op_of(**keyword_only_inputs), inputs, output[1] if inputs[3] is None else None)
+    _, moments, mean, var = output
+    ctx.mark_non_differentiable(moments, mean, var)
+    tensors = Tensors._make(inputs)
+    measured = moments if tensors.given_mean is None else None
+    save(ctx, _op_of(**keyword_only_inputs), tensors, measured)
 
 
 def _differentiate(ctx: Any, dy: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-    return tuple(gradients(ctx, dy, ctx.needs_input_grad, direct=False))
+    return gradients(ctx, dy, differentiable(ctx.needs_input_grad), direct=False).by_input()
 
 
 def _register(name: str, function: Any) -> None:
@@ -139,8 +165,8 @@ torch.library.register_autograd("normkit::forward", _differentiate, setup_contex
 
 def forward(op: Op, tensors: Tensors) -> Tensor:
     outputs: tuple[Tensor, ...] = torch.ops.normkit.forward(*tensors, **keywords_of(op))
-    y, _, *updated = outputs
-    for running, new in zip(tensors[5:7], updated, strict=True):
+    y, _, mean, var = outputs
+    for running, updated in ((tensors.running_mean, mean), (tensors.running_var, var)):
         if running is not None:
-            running.copy_(new)
+            running.copy_(updated)
     return y

@@ -4,34 +4,51 @@ import operator
 from collections.abc import Sequence
 from itertools import pairwise
 from types import MethodType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
 from .. import _native
-from . import _cuda
+from . import _cuda, _private
 
 # The keywords of the extension's verbs that describe the operation: layer, eps, and so on.
 Op: TypeAlias = dict[str, Any]
 # The normalized shape of layer and RMS norm; None for a layer with parameters per channel.
 Shape: TypeAlias = tuple[int, ...] | None
-# x, gamma, beta, given mean and var, running mean and var, skip, mask. A named tuple would add a
-# tenth to the time of a small call.
-Tensors: TypeAlias = tuple[
-    Tensor,
-    Tensor | None,
-    Tensor | None,
-    Tensor | None,
-    Tensor | None,
-    Tensor | None,
-    Tensor | None,
-    Tensor | None,
-    Tensor | None,
-]
-# Where x, gamma, beta and skip stand in Tensors.
-DIFFERENTIABLE = (0, 1, 2, 7)
-Gradients: TypeAlias = list[Tensor | None]
+
+
+class Tensors(NamedTuple):
+    """A call's tensors, in the order of the operators' schemas and of extension/tensors.c."""
+
+    x: Tensor
+    gamma: Tensor | None = None
+    beta: Tensor | None = None
+    given_mean: Tensor | None = None
+    given_var: Tensor | None = None
+    running_mean: Tensor | None = None
+    running_var: Tensor | None = None
+    skip: Tensor | None = None
+    mask: Tensor | None = None
+
+
+# The same as a plain tuple. Naming the fields adds a tenth to the time of a small inference call.
+Unnamed: TypeAlias = tuple[Any, ...]
+
+
+class Gradients(NamedTuple):
+    dx: Tensor | None = None
+    dgamma: Tensor | None = None
+    dbeta: Tensor | None = None
+    dskip: Tensor | None = None
+
+    def by_input(self) -> tuple[Tensor | None, ...]:
+        """One for each of Tensors, as autograd wants them."""
+        return self.dx, self.dgamma, self.dbeta, None, None, None, None, self.dskip, None
+
+
+# Picks what belongs to each of Gradients from a sequence in the order of Tensors.
+differentiable = operator.itemgetter(*map(Tensors._fields.index, ("x", "gamma", "beta", "skip")))
 
 try:
     _EXCHANGE = Tensor.__dlpack_c_exchange_api__
@@ -45,19 +62,19 @@ _HOOKS = (
     Tensor.is_neg,
     operator.attrgetter("requires_grad"),
     torch.is_grad_enabled,
-    # Inductor's allocator, twice as quick as empty_like.
-    torch._C._dynamo.guards._empty_strided_cpu,  # type: ignore[attr-defined]
+    _private.empty_strided,
     torch.float32,
     torch.float64,
     torch.float16,
     torch.bfloat16,
 )
 
-# infer(tensors, shape, op, residual, keep_sum) does a whole inference call in C: it gives y, or
-# with keep_sum y and the sum. It gives None unless the tensors `fit`, need no gradient, have no
-# running statistics and a dense x, and the library accepts the call.
-infer = MethodType(_native.infer, _HOOKS)  # As functools.partial, but it allocates nothing.
-infer_layer_norm = MethodType(_native.infer_layer_norm, _HOOKS)  # (x, shape, gamma, beta, eps)
+# dense_forward(tensors, shape, op, residual, keep_sum) does a whole forward in C. It gives y; with
+# keep_sum, y and the sum; or, if gradients are needed, y and the moments to record. It gives None
+# unless the tensors `fit`, x is dense and the library accepts the call, and for a residual with
+# gradients. MethodType is as functools.partial, but allocates nothing.
+dense_forward = MethodType(_native.dense_forward, _HOOKS)
+dense_layer_norm = MethodType(_native.dense_layer_norm, _HOOKS)  # (x, shape, gamma, beta, eps)
 
 
 def fit(tensors: Tensors, shape: Shape) -> bool:
@@ -67,16 +84,22 @@ def fit(tensors: Tensors, shape: Shape) -> bool:
 
 def empty_output(op: Op, x: Tensor) -> Tensor:
     """A y in PyTorch's layout, on which `view` depends; but instance norm keeps channels-last."""
-    if x.is_contiguous():
-        return torch.empty_like(x)
-    layout = torch.contiguous_format
-    if op["layer"] != "layer" and x.dim() in (4, 5):
-        outwards = [
-            x.stride(axis) for axis in (1, *range(x.dim() - 1, 1, -1), 0) if x.shape[axis] > 1
-        ]
-        if all(0 < inner <= outer for inner, outer in pairwise(outwards)):
-            layout = torch.channels_last if x.dim() == 4 else torch.channels_last_3d
+    layer = op["layer"]
+    if x.is_contiguous() or layer == "layer" or x.dim() not in (4, 5):
+        return torch.empty_like(x, memory_format=torch.contiguous_format)
+    layout = torch.channels_last if x.dim() == 4 else torch.channels_last_3d
+    is_dense = layer in ("batch", "instance") and x.is_contiguous(memory_format=layout)
+    if not (is_dense or _suggests_channels_last(x)):
+        layout = torch.contiguous_format
     return torch.empty_like(x, memory_format=layout)
+
+
+def _suggests_channels_last(x: Tensor) -> bool:
+    """PyTorch's rule, in which even an axis of extent 1 must have a fitting stride."""
+    outwards = (1, *range(x.dim() - 1, 1, -1), 0)
+    return x.stride(1) > 0 and all(
+        x.stride(inner) * x.shape[inner] <= x.stride(outer) for inner, outer in pairwise(outwards)
+    )
 
 
 def empty_moments(op: Op, x: Tensor) -> Tensor:
@@ -94,11 +117,12 @@ def empty_moments(op: Op, x: Tensor) -> Tensor:
 
 
 def empty_gradients(tensors: Tensors, needed: Sequence[bool]) -> Gradients:
-    sources = [tensors[place] for place in DIFFERENTIABLE]
-    return [
-        torch.empty_like(source) if need and source is not None else None
-        for source, need in zip(sources, needed, strict=True)
-    ]
+    return Gradients._make(
+        [
+            torch.empty_like(source) if need and source is not None else None
+            for source, need in zip(differentiable(tensors), needed, strict=True)
+        ]
+    )
 
 
 def forward(
@@ -109,6 +133,7 @@ def forward(
     given_moments: Tensor | None = None,
     check_only: bool | None = None,
 ) -> None:
+    """As in PyTorch, autograd is not told of the write to running statistics."""
     x, gamma, beta, given_mean, given_var, running_mean, running_var, skip, mask = tensors
     (_cuda.forward if x.is_cuda else _native.forward)(
         op,
@@ -128,9 +153,6 @@ def forward(
         skip=skip,
         mask=mask,
     )
-    # Autograd cannot see a write from C, and must if it has saved the tensor.
-    if running_mean is not None and running_var is not None and not check_only:
-        torch.autograd.graph.increment_version((running_mean, running_var))
 
 
 def backward(

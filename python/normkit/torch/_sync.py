@@ -1,36 +1,47 @@
 """Batch norm whose statistics span the ranks of a torch.distributed group."""
 
 import math
+import sys
 from typing import Any, Unpack
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
+from torch.fx import Proxy
 
 from .. import _native
 from .._options import check_keywords
 from .._passes import merge_moments, merge_sums
-from . import _fallback, _passes
+from . import _fallback, _operators, _passes, _private
 from ._exchange import Terms, exchange
-from ._modules import BatchNorm
-from ._passes import DIFFERENTIABLE, Op, Tensors
+from ._modules import REPLACEMENTS, BatchNorm, count_batch, next_batch
+from ._override import become, obstacle
+from ._passes import Gradients, Op, Tensors, differentiable
 from .functional import Fused
+
+
+def _is_recording() -> bool:
+    """Whether a graph is being made, which would have neither the exchange nor the passes."""
+    if _private.is_known_to_trace():
+        return True
+    # Importing this takes a second, and whoever records with it has done so.
+    proxy_tensor = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return proxy_tensor is not None and proxy_tensor.get_proxy_mode() is not None
 
 
 def _measure(op: Op, tensors: Tensors, y: Tensor) -> tuple[Tensor, Terms]:
     """This rank's moments, once it is certain that the second pass will not be refused."""
-    x, mask = tensors[0], tensors[8]
     if not _passes.fit(tensors, None):
         found = ", ".join(f"{t.dtype} {list(t.shape)}" for t in tensors if t is not None)
         raise ValueError(
             "SyncBatchNorm needs plain floating-point CPU tensors, with one weight, bias and "
             f"statistic for each channel, a skip like the input and a bool mask, but got {found}"
         )
-    moments = _passes.empty_moments(op, x)
+    moments = _passes.empty_moments(op, tensors.x)
     _passes.forward(op, tensors, y, given_moments=moments, check_only=True)
-    _passes.forward(op, (x, None, None, None, None, None, None, None, mask), None, moments)
-    momentum = math.nan if tensors[5] is None else float(op["momentum"])
+    _passes.forward(op, Tensors(tensors.x, mask=tensors.mask), None, moments)
+    momentum = math.nan if tensors.running_mean is None else float(op["momentum"])
     return moments, Terms(False, len(moments), float(op["eps"]), momentum)
 
 
@@ -41,10 +52,10 @@ class _Synchronized(torch.autograd.Function):
     def forward(
         ctx: Any, call: tuple[Op, dist.ProcessGroup, Tensor, Tensor], *given: Any
     ) -> Tensor:
-        tensors: Any = given
-        ctx.op, ctx.group, y, moments = call
-        _passes.forward(ctx.op, tensors, y, given_moments=moments)
-        ctx.save_for_backward(*tensors[:5], None, None, *tensors[7:], moments)
+        tensors = Tensors._make(given)
+        op, ctx.group, y, moments = call
+        _passes.forward(op, tensors, y, given_moments=moments)
+        _operators.save(ctx, op, tensors, moments)
         return y
 
     @staticmethod
@@ -54,22 +65,22 @@ class _Synchronized(torch.autograd.Function):
 
         # Even reading the saved tensors can fail on one rank alone, if one was changed in place.
         def measure() -> tuple[Tensor, Terms]:
-            *saved, moments = ctx.saved_tensors
-            tensors: Any = tuple(saved)
-            needed = [ctx.needs_input_grad[1 + place] for place in DIFFERENTIABLE]
-            gradients = _passes.empty_gradients(tensors, needed)
+            tensors, moments = _operators.restore(ctx)
+            assert moments is not None
+            gradients = _passes.empty_gradients(tensors, differentiable(ctx.needs_input_grad[1:]))
             inputs = (ctx.op, tensors, moments, dy.resolve_neg())
             prepared.extend([inputs, gradients])
             sums = moments.new_empty(len(moments), _native.SUMS_WIDTH)
-            _passes.backward(*inputs, [None, *gradients[1:3], None], sums)
+            _passes.backward(*inputs, gradients._replace(dx=None, dskip=None), sums)
             return sums, Terms(True, len(sums), float(ctx.op["eps"]))
 
         # A rank that needs no dx still takes part, since another may need one.
         sums = exchange(measure, merge_sums, ctx.group)
-        (op, tensors, moments, dy_resolved), (dx, dgamma, dbeta, dskip) = prepared
-        if dx is not None or dskip is not None:
-            _passes.backward(op, tensors, moments, dy_resolved, [dx, None, None, dskip], None, sums)
-        return None, dx, dgamma, dbeta, None, None, None, None, dskip, None
+        (op, tensors, moments, dy_resolved), found = prepared
+        if found.dx is not None or found.dskip is not None:
+            rest = Gradients(dx=found.dx, dskip=found.dskip)
+            _passes.backward(op, tensors, moments, dy_resolved, rest, total_sums=sums)
+        return None, *found.by_input()
 
 
 class SyncBatchNorm(BatchNorm):
@@ -78,6 +89,8 @@ class SyncBatchNorm(BatchNorm):
     The gradients of weight and bias are this rank's share, as DistributedDataParallel expects. That
     class refuses any subclass of PyTorch's SyncBatchNorm on a CPU, so this is not one.
     """
+
+    _ranks = range(2, sys.maxsize)
 
     def __init__(
         self,
@@ -102,9 +115,14 @@ class SyncBatchNorm(BatchNorm):
         cls, module: nn.Module, process_group: dist.ProcessGroup | None = None
     ) -> nn.Module:
         """Synchronizes every batch norm in `module`, in place, and returns it."""
-        from ._convert import synchronize
-
-        return synchronize(module, process_group)
+        norms = {n: m for n, m in module.named_modules() if isinstance(m, _private.BatchNormBase)}
+        # There is no report to tell of one that is left out.
+        for name, norm in norms.items():
+            if type(norm) is not SyncBatchNorm and (why := why_not_synchronized(norm)):
+                raise TypeError(f"{name or 'the model'} cannot be synchronized: {why}")
+        for norm in norms.values():
+            become(norm, SyncBatchNorm, process_group=process_group)
+        return module
 
     def _check_input_dim(self, input: Tensor) -> None:
         if input.dim() < 2:
@@ -115,7 +133,8 @@ class SyncBatchNorm(BatchNorm):
             raise ValueError("SyncBatchNorm needs at least one channel")
 
     def forward(self, input: Tensor, **fused: Unpack[Fused]) -> Tensor:
-        if self.training and dist.is_available() and dist.is_initialized():
+        is_distributed = self.training and dist.is_available() and dist.is_initialized()
+        if is_distributed and not isinstance(input, Proxy):
             group = self.process_group or dist.group.WORLD
             if group is not None and dist.get_world_size(group) > 1:
                 on_device = isinstance(input, Tensor) and not input.is_cpu
@@ -126,9 +145,10 @@ class SyncBatchNorm(BatchNorm):
         return super().forward(input, **fused)
 
     def _synchronized(self, group: dist.ProcessGroup, x: Tensor, **fused: Unpack[Fused]) -> Tensor:
-        if torch._C._is_tracing():
+        if _is_recording():
             raise RuntimeError("SyncBatchNorm cannot be traced while it is training")
-        op: Op = {"layer": "batch", "eps": self.eps, "momentum": self._momentum()}
+        mean, var, _, momentum = next_batch(self)
+        op: Op = {"layer": "batch", "eps": self.eps, "momentum": momentum}
         op["activation"] = fused.get("activation")
         prepared: list[Any] = []
 
@@ -141,16 +161,15 @@ class SyncBatchNorm(BatchNorm):
             self._check_non_zero_input_channels(x)
             residual, skip, mask = fused.get("residual"), fused.get("skip"), fused.get("mask")
             total = x.resolve_neg() if residual is None else x + residual
-            tensors = (total, self.weight, self.bias, None, None, *self._statistics(), skip, mask)
+            tensors = Tensors(total, self.weight, self.bias, None, None, mean, var, skip, mask)
             y = _passes.empty_output(op, total.detach())
             prepared.extend([y, tensors])
             return _measure(op, tensors, y)
 
         moments = exchange(measure, merge_moments, group)
         y, tensors = prepared
-        result: Tensor = _Synchronized.apply((op, group, y, moments), *tensors)
-        self._count_batch()
-        return result
+        count_batch(self)
+        return _Synchronized.apply((op, group, y, moments), *tensors)  # type: ignore[no-any-return]
 
     def _on_device(self, group: dist.ProcessGroup, x: Tensor, **fused: Unpack[Fused]) -> Tensor:
         check_keywords(fused, Fused.__optional_keys__)
@@ -159,3 +178,13 @@ class SyncBatchNorm(BatchNorm):
         residual = fused.get("residual")
         z = nn.SyncBatchNorm.forward(self, x if residual is None else x + residual)  # type: ignore[arg-type]
         return _fallback.finish(z, fused.get("activation"), fused.get("skip"))
+
+
+def why_not_synchronized(norm: nn.Module) -> str | None:
+    """Why a batch norm cannot become a SyncBatchNorm, if it cannot."""
+    kind = type(norm)
+    if why := obstacle(norm):
+        return why
+    if kind is nn.SyncBatchNorm or kind in REPLACEMENTS or kind in REPLACEMENTS.values():
+        return None
+    return f"{kind.__name__} is a subclass, and only plain batch norms are synchronized"

@@ -9,12 +9,10 @@ from typing import TypeAlias, TypedDict, Unpack
 
 import torch
 from torch import Tensor
-from torch.jit._trace import is_tracing
 
 from .._options import Activation
-from . import _fallback
-from ._dispatch import add_and_normalize, is_plain_eager, normalize
-from ._passes import Op, Shape, infer_layer_norm
+from ._dispatch import add_and_normalize, is_plain_eager, normalize, record
+from ._passes import Op, Shape, Tensors, dense_layer_norm
 
 __all__ = [
     "Fused",
@@ -41,16 +39,6 @@ class Fused(TypedDict, total=False):
     mask: Tensor | None
 
 
-def _pytorch_may_refuse(op: Op, x: Tensor) -> bool:
-    """PyTorch will not measure a lone value, though the library would."""
-    if not isinstance(x, Tensor) or x.is_nested or is_tracing() or x.dim() < 2:
-        return True
-    layer, elements = op["layer"], x.numel()
-    if layer == "batch":
-        return bool(op["eps"] <= 0 or 0 < elements == x.shape[1])
-    return bool(0 < elements == (op["groups"] if layer == "group" else x.shape[0] * x.shape[1]))
-
-
 def _layer(
     op: Op,
     shape: Shape,
@@ -66,10 +54,7 @@ def _layer(
     mask: Tensor | None = None,
 ) -> Tensor:
     op["activation"] = activation
-    tensors = (x, weight, bias, *statistics, skip, mask)
-    if shape is None and statistics[0] is None and _pytorch_may_refuse(op, x):
-        return _fallback.forward(op, None, (x if residual is None else x + residual, *tensors[1:]))
-    return normalize(op, shape, tensors, residual)
+    return normalize(op, shape, (x, weight, bias, *statistics, skip, mask), residual)
 
 
 def _statistics(mean: Tensor | None, var: Tensor | None, measures: bool) -> _Statistics:
@@ -138,11 +123,13 @@ def layer_norm(
 ) -> Tensor:
     """As torch.nn.functional.layer_norm."""
     shape = tuple(normalized_shape)
-    if not fused and is_plain_eager():
-        y: Tensor | None = infer_layer_norm(input, shape, weight, bias, eps)
-        if y is not None:
-            return y
-    op = {"layer": "layer", "last_axes": len(shape), "eps": eps}
+    is_simple = not fused and is_plain_eager()
+    done = dense_layer_norm(input, shape, weight, bias, eps) if is_simple else None
+    if type(done) is Tensor:
+        return done
+    op = {"layer": "layer", "last_axes": len(shape), "eps": eps, "activation": None}
+    if done is not None:
+        return record(op, Tensors(input, weight, bias), *done)
     return _layer(op, shape, input, weight, bias, _NO_STATISTICS, **fused)
 
 
