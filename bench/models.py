@@ -1,63 +1,62 @@
-"""Times single calls, and whole models before and after normkit.torch.convert.
+"""Times layers and whole models on PyTorch, with normkit.torch.enable, convert, and both.
 
-The contenders take turns, so that drift reaches all alike. A figure is the median of the rounds,
-and the range beside a speed-up holds the middle half of the rounds' ratios. Weights are random.
+The four take turns, so that drift reaches all alike. A time is the median of the rounds, and a
+speed-up is the median of the rounds' ratios, followed by their middle half. Weights are random.
 """
 
 import argparse
 import copy
+import random
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from fnmatch import fnmatch
 from functools import partial
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 import normkit.torch
 
 Call = Callable[[], object]
-Pair = tuple[Call, Call]
 
 
-def call_pair(function: str, shape: tuple[int, ...], dtype: torch.dtype = torch.float32) -> Pair:
-    x = torch.randn(shape, dtype=dtype)
-    length = shape[-1] if function in ("layer_norm", "rms_norm") else shape[1]
-    w, b = (nn.Parameter(torch.rand(length, dtype=dtype)) for _ in range(2))
-    arguments = {
-        "layer_norm": ((length,), w, b),
-        "rms_norm": ((length,), w),
-        "batch_norm": (b.detach(), w.detach(), w, b),
-        "instance_norm": (None, None, w, b),
-        "group_norm": (8, w, b),
-    }[function]
-    ours = getattr(normkit.torch.functional, function)
-    return partial(getattr(F, function), x, *arguments), partial(ours, x, *arguments)
+class Case(NamedTuple):
+    build: Callable[[], nn.Module]
+    x: Callable[[], Tensor]
+    mode: Literal["inference", "recording", "training"] = "inference"
+    is_compiled: bool = False
+    leave_to_compiler: bool = False
 
 
-def model_pair(build: Callable[[], nn.Module], x: Tensor, training: bool = False) -> Pair:
-    def step(model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
-        with torch.enable_grad():
-            optimizer.zero_grad()
-            model(x).square().mean().backward()
-            optimizer.step()
+def call_of(model: nn.Module, x: Tensor, case: Case) -> Call:
+    run: Any = torch.compile(model) if case.is_compiled else model
+    if case.mode == "recording":
+        return partial(run, x)
+    if case.mode == "inference":
+        return torch.no_grad()(partial(run, x))
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
 
-    original = build().train(training)
+    def step() -> None:
+        optimizer.zero_grad()
+        y = run(x)
+        (y if isinstance(y, Tensor) else y[0]).square().mean().backward()
+        optimizer.step()
+
+    return step
+
+
+def before_and_after_convert(case: Case) -> list[Call]:
+    torch.compiler.reset()
+    original, x = case.build().train(case.mode != "inference"), case.x()
     if x.dim() == 4 and not x.is_contiguous():
         original.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     converted = copy.deepcopy(original)
-    if not normkit.torch.convert(converted).changed:
+    if not normkit.torch.convert(converted, leave_to_compiler=case.leave_to_compiler).changed:
         raise RuntimeError("the model has no norm that convert knows")
-    before, after = (
-        partial(step, model, torch.optim.SGD(model.parameters(), lr=1e-4))
-        if training
-        else partial(model, x)
-        for model in (original, converted)
-    )
-    return before, after
+    return [call_of(model, x, case) for model in (original, converted)]
 
 
 def convolution(inputs: int, outputs: int, size: int, stride: int = 1) -> list[nn.Module]:
@@ -92,10 +91,23 @@ def style_transfer() -> nn.Module:
     )
 
 
-def resnet18() -> Any:
+def from_timm(name: str) -> Any:
     import timm
 
-    return timm.create_model("resnet18")
+    return timm.create_model(name)
+
+
+def mobilenet_start() -> Any:
+    import torchvision
+
+    return torchvision.models.mobilenet_v2().features[:5]
+
+
+def bert_tiny() -> Any:
+    import transformers
+
+    sizes = {"hidden_size": 128, "intermediate_size": 512, "num_hidden_layers": 2}
+    return transformers.BertModel(transformers.BertConfig(**sizes, num_attention_heads=2))
 
 
 def vit_small() -> Any:
@@ -119,73 +131,85 @@ def smollm2() -> Any:
     return transformers.LlamaModel(transformers.LlamaConfig(**sizes, **heads))
 
 
-def images(batch: int, side: int, channels_last: bool = True) -> Tensor:
+def images(batch: int, side: int, channels_last: bool) -> Tensor:
     layout = torch.channels_last if channels_last else torch.contiguous_format
     return torch.randn(batch, 3, side, side).contiguous(memory_format=layout)
 
 
-def tokens(count: int) -> Tensor:
-    return torch.randint(1000, (1, count))
+def tokens(batch: int, count: int) -> Callable[[], Tensor]:
+    return partial(torch.randint, 1000, (batch, count))
 
 
-def cases() -> Iterator[tuple[str, Callable[[], Pair]]]:
-    for function, shapes in [
-        ("layer_norm", [(1, 64), (1, 768), (1, 4096), (16, 768), (512, 768)]),
-        ("rms_norm", [(1, 768), (512, 768)]),
-        ("batch_norm", [(1, 64), (1, 512, 7, 7), (1, 64, 56, 56)]),
-        ("instance_norm", [(1, 16, 8, 8), (1, 128, 64, 64)]),
-        ("group_norm", [(1, 16, 8, 8), (1, 320, 32, 32)]),
+def layers() -> Iterator[tuple[str, Case]]:
+    for build, shape in [
+        (partial(nn.LayerNorm, 768), (1, 768)),
+        (partial(nn.LayerNorm, 768), (512, 768)),
+        (partial(nn.RMSNorm, 768), (1, 768)),
+        (partial(nn.BatchNorm2d, 64), (8, 64, 56, 56)),
+        (partial(nn.InstanceNorm2d, 128), (1, 128, 64, 64)),
+        (partial(nn.GroupNorm, 32, 320), (1, 320, 32, 32)),
     ]:
-        for shape in shapes:
-            size = "x".join(map(str, shape))
-            yield f"call {function} {size}", partial(call_pair, function, shape)
-    yield "call layer_norm 1x768 bf16", partial(call_pair, "layer_norm", (1, 768), torch.bfloat16)
-    yield "call LayerNorm 1x768", lambda: model_pair(lambda: nn.LayerNorm(768), torch.randn(1, 768))
-    yield (
-        "model ResNet-18 training 16x224x224 channels-last",
-        lambda: model_pair(resnet18, images(16, 224), training=True),
-    )
-    yield (
-        "model ResNet-18 training 16x224x224",
-        lambda: model_pair(resnet18, images(16, 224, False), training=True),
-    )
-    yield (
-        "model ResNet-18 1x224x224 channels-last",
-        lambda: model_pair(resnet18, images(1, 224)),
-    )
-    yield (
-        "model style transfer 512x512 channels-last",
-        lambda: model_pair(style_transfer, images(1, 512)),
-    )
-    yield "model style transfer 512x512", lambda: model_pair(style_transfer, images(1, 512, False))
-    yield (
-        "model ViT-S 1x224x224",
-        lambda: model_pair(vit_small, images(1, 224, False)),
-    )
-    yield "model GPT-2 128 tokens", lambda: model_pair(gpt2, tokens(128))
-    yield "model SmolLM2-135M 1 token", lambda: model_pair(smollm2, tokens(1))
+        name = f"{build.func.__name__} {'x'.join(map(str, shape))}"
+        case = Case(build, partial(torch.randn, shape))
+        yield name, case
+        if name.startswith(("LayerNorm 1x", "BatchNorm")):
+            yield f"{name}, recording gradients", case._replace(mode="recording")
 
 
-def seconds_per_call(call: Call, repeats: int) -> float:
-    start = time.perf_counter()
-    for _ in range(repeats):
-        call()
-    return (time.perf_counter() - start) / repeats
+def models() -> Iterator[tuple[str, Case]]:
+    for title, name in [("MobileNetV2", "mobilenetv2_100"), ("EfficientNet-B0", "efficientnet_b0")]:
+        for layout, channels_last in [("", False), (", channels-last", True)]:
+            case = Case(
+                partial(from_timm, name), partial(images, 8, 224, channels_last), "training"
+            )
+            yield f"{title} training 8x224x224{layout}", case
+    one_image = partial(images, 1, 224, False)
+    yield "ResNet-18 1x224x224", Case(partial(from_timm, "resnet18"), one_image)
+    yield (
+        "style transfer 256x256, channels-last",
+        Case(style_transfer, partial(images, 1, 256, True)),
+    )
+    yield "ViT-S 1x224x224", Case(vit_small, one_image)
+    yield "GPT-2, 1 token", Case(gpt2, tokens(1, 1))
+    yield "SmolLM2-135M, 1 token", Case(smollm2, tokens(1, 1))
+    bert = Case(bert_tiny, tokens(2, 32), "training")
+    yield "BERT-tiny training 2x32", bert
+    blocks = Case(mobilenet_start, partial(images, 8, 224, False), is_compiled=True)
+    yield "compiled: five blocks of MobileNetV2 8x224x224", blocks
+    for name, case in [
+        ("compiled: five blocks of MobileNetV2, training", blocks._replace(mode="training")),
+        ("compiled: BERT-tiny training 2x32", bert._replace(is_compiled=True)),
+    ]:
+        yield name, case
+        yield f"{name}, `leave_to_compiler`", case._replace(leave_to_compiler=True)
 
 
-def compare(pair: Pair, seconds: float) -> str:
-    for call in pair * 2:
-        warm = seconds_per_call(call, 1)
-    repeats = max(1, int(2e-3 / warm))
-    times: tuple[list[float], list[float]] = ([], [])
+def seconds_per_call(call: Call, is_enabled: bool, repeats: int) -> float:
+    with normkit.torch.enable() if is_enabled else nullcontext():
+        # Changing kernels leaves the dispatcher cold, which only a short call would notice.
+        for _ in range(repeats // 4):
+            call()
+        start = time.perf_counter()
+        for _ in range(repeats):
+            call()
+        return (time.perf_counter() - start) / repeats
+
+
+def compare(case: Case, seconds: float) -> str:
+    sides = [(call, on) for call in before_and_after_convert(case) for on in (False, True)]
+    warm = min(seconds_per_call(*side, 1) for side in sides * 2)
+    repeats = max(1, int(5e-3 / warm))
+    times: list[list[float]] = [[] for _ in sides]
     end = time.perf_counter() + seconds
     while len(times[0]) < 5 or time.perf_counter() < end:
-        for side in (0, 1) if len(times[0]) % 2 else (1, 0):
-            times[side].append(seconds_per_call(pair[side], repeats))
-    low, middle, high = statistics.quantiles(a / b for a, b in zip(*times, strict=True))
+        for place in random.sample(range(len(sides)), len(sides)):
+            times[place].append(seconds_per_call(*sides[place], repeats))
     scale, unit = (1e6, "us") if warm < 1e-3 else (1e3, "ms")
-    before, after = (f"{statistics.median(side) * scale:.1f} {unit}" for side in times)
-    return f"{before} | {after} | {middle:.2f}x ({low:.2f} to {high:.2f})"
+    columns = [f"{statistics.median(times[0]) * scale:.1f} {unit}"]
+    for ours in times[1:]:
+        low, middle, high = statistics.quantiles(a / b for a, b in zip(times[0], ours, strict=True))
+        columns.append(f"{middle:.2f}x ({low:.2f} to {high:.2f})")
+    return " | ".join(columns)
 
 
 def main() -> None:
@@ -194,18 +218,20 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--seconds", type=float, default=20, help="for a model; a call gets 1/20")
     options = parser.parse_args()
-    chosen = [case for case in cases() if any(fnmatch(case[0], p) for p in options.patterns)]
+    cases = {f"call {name}": case for name, case in layers()}
+    cases |= {f"model {name}": case for name, case in models()}
+    chosen = [name for name in cases if any(fnmatch(name, p) for p in options.patterns)]
     if not chosen:
-        parser.error(f"no case matches; they are: {', '.join(name for name, _ in cases())}")
+        parser.error(f"no case matches; they are: {'; '.join(cases)}")
     torch.set_num_threads(options.threads)
     torch.manual_seed(0)
-    torch.set_grad_enabled(False)
+    random.seed(0)
     print(f"PyTorch {torch.__version__}, normkit on {normkit.isa()}, {options.threads} threads\n")
-    print("| case | PyTorch | normkit | speed-up |\n|---|---|---|---|")
-    for name, prepare in chosen:
+    print("| case | PyTorch | `enable()` | `convert` | both |\n|---|--:|---|---|---|")
+    for name in chosen:
         kind, label = name.split(" ", 1)
         seconds = options.seconds / 20 if kind == "call" else options.seconds
-        print(f"| {label} | {compare(prepare(), seconds)} |", flush=True)
+        print(f"| {label} | {compare(cases[name], seconds)} |", flush=True)
 
 
 if __name__ == "__main__":
