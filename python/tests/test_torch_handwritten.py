@@ -32,6 +32,7 @@ KNOWN = {
     "gemma": lambda: hugging_face("gemma", "GemmaRMSNorm")(8),
     "t5": lambda: hugging_face("t5", "T5LayerNorm")(8),
     "olmo2": lambda: hugging_face("olmo2", "Olmo2RMSNorm")(8),
+    "olmo": lambda: hugging_face("olmo", "OlmoLayerNorm")(8),
     "cohere": lambda: hugging_face("cohere", "CohereLayerNorm")(8),
     "detr frozen": lambda: hugging_face("detr", "DetrFrozenBatchNorm2d")(8),
     "convnext": lambda: hugging_face("convnext", "ConvNextLayerNorm")(
@@ -166,6 +167,13 @@ def test_a_near_miss_is_skipped_with_the_reason_and_the_probe_leaves_no_trace(ki
     assert (type(module), module.history) == (kind, [])
 
 
+def test_modules_without_the_make_of_a_norm_are_never_run():
+    kind = variant(forward=lambda *_: pytest.fail("it ran"))
+    quantized = kind(4)
+    quantized.register_buffer("codes", torch.ones(4, 4, dtype=torch.int8))
+    assert not convert(nn.Sequential(quantized, kind(1 << 20))).changed
+
+
 def test_modules_that_resemble_no_norm_are_not_reported():
     model = nn.Sequential(timm.layers.LayerScale(8), nn.PReLU(8))
     assert str(convert(model)) == "0 changed, 0 fused, 0 skipped"
@@ -269,8 +277,11 @@ def test_frozen_batch_norm_does_not_keep_its_input(create_graph):
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
 def test_copies_run_on_normkit_and_revert(clone):
-    original = nn.Sequential(Written(4), Written(4), timm.layers.GroupNormAct(4, 2))
+    original = nn.Sequential(
+        timm.layers.LayerNorm2d(4), timm.layers.LayerNorm2d(4), timm.layers.GroupNormAct(4, 2)
+    )
     loaded = clone(converted_copy(original)[0])
+    assert loaded[0]._normkit_recipe is loaded[1]._normkit_recipe  # Probed once.
     with library_calls(18):
         assert_same_behaviour(original, loaded)
     revert(loaded)

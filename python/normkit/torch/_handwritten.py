@@ -48,9 +48,9 @@ class Probed(Override, Converted):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        findings = state.get("_normkit_recipe") or {}
-        if has_changed(self) and isinstance(findings, dict):
-            found = probe(self, self._normkit_original, findings)
+        findings = state.get("_normkit_recipe")
+        if has_changed(self) and not isinstance(findings, Recipe):
+            found = probe(self, self._normkit_original, {} if findings is None else findings)
             become(self, type(self), _normkit_recipe=found if isinstance(found, Recipe) else None)
 
     def _split_children(self, recipe: Recipe) -> tuple[Activation | None, tuple[str, ...]]:

@@ -33,8 +33,9 @@ _LARGEST_EPS = 0.1
 _ANY_WIDTH = 37
 
 # Errors are relative to a tensor's largest element. Rounding in float32 stays under a tenth of
-# the tolerance, and dividing by n - 1 exceeds it up to a width of 50,000.
+# the tolerance, and dividing by n - 1 exceeds it up to this width.
 _TOLERANCE = 1e-5
+_WIDEST = 40_000
 _RESEMBLANCE = 0.2
 _TITLES = {
     "rms": "RMS norm",
@@ -148,21 +149,21 @@ class _Subject:
         self.eps_names = [
             name for name, v in self.settings.items() if type(v) is float and 0 <= v <= _LARGEST_EPS
         ]
+        shape = self.settings.get("normalized_shape")
         declared = [
             *(vector.numel() for vector in self.vectors.values()),
             *(self.settings.get(name) for name in ("num_channels", "num_features")),
-            *(
-                self.settings.get("normalized_shape", ())
-                if isinstance(module, nn.LayerNorm)
-                else ()
-            ),
+            *(shape if isinstance(shape, tuple) else ()),
         ]
         self.width: int | None = next((w for w in declared if type(w) is int), None)
         self.watch = _Watch()
 
     def is_worth_probing(self) -> bool:
+        others = [v for n, v in self.attributes.items() if n not in self.vectors]
         return (
             bool(self.vectors or self.eps_names or "Norm" in self.kind.__name__)
+            and (self.width or 0) <= _WIDEST
+            and all(value.numel() == 1 for value in others if isinstance(value, Tensor))
             and len(self.vectors) <= len(Roles._fields)
             and all(
                 v.numel() == self.width and self.width in v.shape for v in self.vectors.values()
@@ -398,7 +399,7 @@ def _examine(subject: _Subject) -> Recipe | str | None:
     try:
         near = subject.resemblances()
     except _Mismatch as mismatch:
-        return str(mismatch) if subject.eps_names else None
+        return str(mismatch) if subject.eps_names and subject.vectors else None
     complaints = []
     for form, rank in near:
         try:
