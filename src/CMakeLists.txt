@@ -35,10 +35,12 @@ endif()
 # Its loops are over a few axes, so vector prologues would only slow small calls.
 target_compile_options(normkit_plan PRIVATE -fno-tree-vectorize)
 normkit_objects(normkit_engine
-  cpu/balance.c cpu/cells.c cpu/cpu.c cpu/forward.c cpu/geometry.c cpu/machine.c cpu/measure.c
-  cpu/schedule.c cpu/statistics.c cpu/threads.c cpu/tiles.c cpu/totals.c cpu/transfer.c)
+  cpu/cpu.c cpu/forward.c cpu/layout.c cpu/lines.c cpu/machine.c cpu/measure.c cpu/route.c
+  cpu/rows.c cpu/running.c cpu/scratch.c cpu/space.c cpu/statistics.c cpu/tasks.c cpu/threads.c
+  cpu/tiles.c cpu/totals.c cpu/transfer.c)
+target_compile_options(normkit_engine PRIVATE "$<$<CONFIG:Release>:-O2;-ftree-vectorize>")
 if(NORMKIT_WITH_BACKWARD)
-  target_sources(normkit_engine PRIVATE cpu/backward.c cpu/dy.c)
+  target_sources(normkit_engine PRIVATE cpu/backward.c cpu/dy.c cpu/gradient_sums.c)
 endif()
 
 # The compiler knows the target even where CMAKE_SYSTEM_PROCESSOR names the host. cpu/machine.c has
@@ -67,15 +69,17 @@ if(WIN32 AND CMAKE_C_COMPILER_ID STREQUAL GNU)
   list(APPEND avx2_flags -Wa,-muse-unaligned-vector-move)
 endif()
 set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+set(avx512bf16_flags ${avx512_flags} -mavx512bf16)
 
 # `stored` is the type's value in normkit.h.
 function(normkit_kernels isa unit source stored)
   set(name normkit_${isa}_${unit})
+  string(REPLACE bf16 "" layer ${isa})
   normkit_objects(${name} cpu/kernels/${source})
   target_compile_definitions(${name} PRIVATE
     NORMKIT_ISA=${isa} NORMKIT_UNIT=${unit} NORMKIT_STORED=${stored}
     NORMKIT_WIDE=$<STREQUAL:${unit},f64> NORMKIT_TUNED=$<NOT:$<STREQUAL:${isa},portable>>
-    NORMKIT_SIMD_HEADER="cpu/simd/${isa}.h")
+    NORMKIT_SIMD_HEADER="cpu/simd/${layer}.h")
   # Neither option changes a result; they let loops over groups be vectorized.
   target_compile_options(${name} PRIVATE ${${isa}_flags} -fopenmp-simd -fno-trapping-math)
   # Clang warns of each such loop that a sanitizer or a low optimization level keeps scalar.
@@ -85,10 +89,15 @@ function(normkit_kernels isa unit source stored)
     target_compile_definitions(${name} PRIVATE
       $<$<OR:$<CONFIG:MinSizeRel>,$<NOT:$<BOOL:${NORMKIT_WITH_OS}>>>:NORMKIT_NO_FORCED_INLINING>)
   endif()
-  if(source STREQUAL typed.c)
-    # These choose their own variants and unrolling; more of either only slows the build.
-    target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O2>)
+  # Kernels choose their own variants and unrolling; more of either only slows the build. Plain C is
+  # seldom run where there is a vector instruction set.
+  set(level -O2)
+  if(source STREQUAL common.c)
+    list(APPEND level -ftree-vectorize)
+  elseif(isa STREQUAL portable AND NOT instruction_sets STREQUAL portable)
+    set(level -Os)
   endif()
+  target_compile_options(${name} PRIVATE "$<$<CONFIG:Release>:${level}>")
   set(objects ${objects} PARENT_SCOPE)
 endfunction()
 
@@ -96,13 +105,23 @@ foreach(isa IN LISTS instruction_sets)
   normkit_kernels(${isa} common common.c 1)
   normkit_kernels(${isa} f32 typed.c 1)
   normkit_kernels(${isa} f64 typed.c 2)
+  # Plain C converts the other types first, which costs it little.
+  if(isa STREQUAL portable)
+    continue()
+  endif()
   if(NORMKIT_WITH_F16)
     normkit_kernels(${isa} f16 typed.c 3)
   endif()
   if(NORMKIT_WITH_BF16)
     normkit_kernels(${isa} bf16 typed.c 4)
   endif()
+  if(NORMKIT_WITH_QUANTIZED)
+    normkit_kernels(${isa} bytes typed.c 6)
+  endif()
 endforeach()
+if(normkit_is_x86_64 AND NORMKIT_WITH_BF16)
+  normkit_kernels(avx512bf16 bf16 typed.c 4)
+endif()
 
 set(openmp "")
 if(NORMKIT_OPENMP)

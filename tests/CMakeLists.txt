@@ -18,22 +18,36 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
   list(APPEND instruction_sets neon)
 endif()
 
+function(normkit_register name isa)
+  add_test(NAME ${name}.${isa} COMMAND test_${name} ${ARGN})
+  # Tests run side by side, where spinning threads would only take each other's cores.
+  set_tests_properties(${name}.${isa} PROPERTIES
+    ENVIRONMENT "NORMKIT_ISA=${isa};OMP_WAIT_POLICY=passive" SKIP_RETURN_CODE 77 LABELS ${isa})
+endfunction()
+
 # Builds NAME.c as test_NAME, and registers it as NAME.ISA for each instruction set that follows.
 function(normkit_add_test name)
   add_executable(test_${name} ${name}.c)
   target_link_libraries(test_${name} PRIVATE normkit_test_cpu_backend)
   foreach(isa ${ARGN})
-    add_test(NAME ${name}.${isa} COMMAND test_${name})
-    # Tests run side by side, where spinning threads would only take each other's cores.
-    set_tests_properties(${name}.${isa} PROPERTIES
-      ENVIRONMENT "NORMKIT_ISA=${isa};OMP_WAIT_POLICY=passive" SKIP_RETURN_CODE 77 LABELS ${isa})
+    normkit_register(${name} ${isa})
   endforeach()
 endfunction()
 
 foreach(name cross_product schedules hard_inputs reproducible contained tails activations
-             conversions folding wide_layers long_sums)
+             conversions folding wide_layers long_sums rounding_modes adversarial)
   normkit_add_test(${name} ${instruction_sets})
 endforeach()
+target_sources(test_adversarial PRIVATE adversarial/groups.c)
+
+# This level differs from avx512 only in its bf16 kernels, so a sample serves.
+if(avx512 IN_LIST instruction_sets)
+  normkit_register(conversions avx512bf16)
+  foreach(name cross_product hard_inputs tails rounding_modes)
+    normkit_register(${name} avx512bf16 --effort 0.15)
+  endforeach()
+  normkit_register(adversarial avx512bf16 --effort 0.4)
+endif()
 
 # These run no kernel, or none that the others miss.
 foreach(name oracle_itself interface refusals)
@@ -53,7 +67,15 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
 
   # The static library comes first, so that the calls that it makes can be wrapped.
   normkit_add_test(streaming ${instruction_sets})
-  set_property(TARGET test_allocation test_streaming PROPERTY LINK_LIBRARIES
+  normkit_add_test(routes ${instruction_sets})
+  if(avx512 IN_LIST instruction_sets)
+    normkit_register(routes avx512bf16 --effort 0.15)
+  endif()
+  target_sources(test_streaming PRIVATE streaming/watch.c)
+  target_sources(test_routes PRIVATE routes/probe.c)
+  target_include_directories(test_routes PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_options(test_routes PRIVATE LINKER:--wrap=normkit_kernels,--wrap=normkit_write_chunks)
+  set_property(TARGET test_allocation test_routes test_streaming PROPERTY LINK_LIBRARIES
     normkit::static normkit_test_cpu_backend)
   target_link_options(test_streaming PRIVATE LINKER:--wrap=normkit_last_cache_bytes)
   target_link_options(test_allocation PRIVATE

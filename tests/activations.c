@@ -108,6 +108,76 @@ static void check_agreement_at_kink(layer kind, normkit_dtype dtype, layout orde
     fixture_free(f);
 }
 
+static double negative_bell(site *at, const void *size) {
+    return -(1 + random_bell(&at->r) / 4) * *(const double *)size;
+}
+
+/* Parameters beyond f32's range, on a z that brings y back within it. */
+static void check_extreme_parameters(normkit_activation activation, normkit_dtype dtype,
+                                     everyday_layer subject) {
+    scenario s = scenario_with_groups(subject.kind, dtype, subject.order, 6, 40);
+    s.name = "extreme-activation";
+    s.op.activation = activation;
+    describe_scenario(&s);
+    fixture *f = fixture_make(&s);
+    double size = fabs(activation.a) > 1 ? 1e-10 : 1e10;
+    fill(view_of(f, GAMMA), size);
+    fill(view_of(f, BETA), 0);
+    fill_groups(f, DY, negative_bell, &size);
+    check_fixture(&tested_backend, f);
+    fixture_free(f);
+}
+
+/* dy times the slope underflows f32, and rstd brings dx back into range. */
+static void check_vanishing_product(void) {
+    describe_case("leaky_relu with a dy of 1e-44");
+    const float x = -1e-10F, dy = 1e-44F, mean = 0, rstd = 1e10F;
+    float dx = 0;
+    normkit_op op = normkit_batch_norm();
+    op.activation = normkit_activation_of(NORMKIT_LEAKY_RELU);
+    normkit_backward_args args = {.size = sizeof args,
+                                  .x = normkit_matrix(&x, NORMKIT_F32, 1, 1),
+                                  .dy = normkit_matrix(&dy, NORMKIT_F32, 1, 1),
+                                  .dx = normkit_matrix(&dx, NORMKIT_F32, 1, 1),
+                                  .given = {.mean = normkit_scalar(&mean, NORMKIT_F32),
+                                            .rstd = normkit_scalar(&rstd, NORMKIT_F32)}};
+    EXPECT(tested_backend.backward(op, &args, NULL) == NORMKIT_OK);
+    wide exact = (wide)dy * op.activation.a * rstd;
+    compare("dx", NORMKIT_F32, &args.dx, &(estimate){exact, 32 * unit_of(NORMKIT_F32) * exact});
+}
+
+/* Likewise in a layer. With measured statistics, only the gradient's sums can show it. */
+static void check_vanishing_products(normkit_activation_kind kind, everyday_layer subject,
+                                     bool given) {
+    scenario s = scenario_with_groups(subject.kind, NORMKIT_F32, subject.order, 6, 40);
+    s.name = "vanishing-product";
+    s.op.activation = normkit_activation_of(kind);
+    s.op.eps = 0;
+    s.spread = 1e-10;
+    if (given) give_statistics(&s);
+    describe_scenario(&s);
+    fixture *f = fixture_make(&s);
+    fill_groups(f, DY, negative_bell, &(double){1e-44});
+    /* Every z is below the kink, so every product underflows. */
+    if (case_seed() % 2) fill(view_of(f, BETA), -20);
+    check_fixture(&tested_backend, f);
+    fixture_free(f);
+}
+
+static void check_extremes(everyday_layer subject) {
+    const normkit_activation extreme[] = {
+        {NORMKIT_LEAKY_RELU, 0, 1e39, 0}, {NORMKIT_LEAKY_RELU, 0, -1e-46, 0},
+        {NORMKIT_ELU, 0, 1e39, 0},        {NORMKIT_SELU, 0, 1e20, 1e20},
+        {NORMKIT_SELU, 0, 1e39, 1e-2},    {NORMKIT_SELU, 0, 1e-2, 1e-46}};
+    for (int i = 0; i < COUNT_OF(extreme); i++) {
+        if (next_sampled_case()) check_extreme_parameters(extreme[i], NORMKIT_F32, subject);
+        if (next_sampled_case()) check_extreme_parameters(extreme[i], NORMKIT_BF16, subject);
+    }
+    for (normkit_activation_kind kind = NORMKIT_RELU; kind <= NORMKIT_HARD_SWISH; kind++)
+        for (int given = 0; given < 2; given++)
+            if (next_sampled_case()) check_vanishing_products(kind, subject, given);
+}
+
 int main(int argc, char **argv) {
     start_tests(argc, argv);
     const normkit_activation adjusted[] = {{NORMKIT_CLAMP, 0, 0, 6},
@@ -130,5 +200,7 @@ int main(int argc, char **argv) {
             }
         }
     }
+    if (next_case()) check_vanishing_product();
+    for (int i = 0; i < EVERYDAY_LAYERS; i++) check_extremes(everyday_layers[i]);
     return finish_tests();
 }

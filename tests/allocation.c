@@ -104,10 +104,10 @@ static void check_calls(scenario s) {
     fixture_free(runs[1]);
 }
 
-/* Running statistics, parameter gradients, and groups that threads share all need memory. */
+/* Running statistics that samples share need memory, and so do parameter gradients. */
 static void check_needy_calls(layout order, int threads) {
-    scenario s = training_scenario(BATCH, NORMKIT_F32, order, 3, (const int64_t[]){2, 3, 30000});
-    s.operands[RUNNING_MEAN].dtype = NORMKIT_F32;
+    scenario s = training_scenario(INSTANCE, NORMKIT_F32, order, 3, (const int64_t[]){2, 3, 30000});
+    s.operands[RUNNING_MEAN] = (operand){.dtype = NORMKIT_F32, .form = AS_PARAMETERS};
     s.threads = threads;
     s.shuffled = true;
     refusals[0] = refusals[1] = 0;

@@ -81,11 +81,13 @@ static bool spoil(trial *t) {
     return false;
 }
 
-static void check_containment(scenario s) {
+static void check_containment(scenario s, double dy_size) {
     if (is_quantized(s.operands[X].dtype)) s.operands[X].dtype = NORMKIT_F32;
     if (s.operands[X].layout == BROADCAST) s.operands[X].layout = DENSE;
     describe_scenario(&s);
     trial t = {.clean = fixture_make(&s), .spoiled = fixture_make(&s)};
+    multiply(view_of(t.clean, DY), dy_size);
+    multiply(view_of(t.spoiled, DY), dy_size);
     t.groups = stretch_numbers(view_of(t.clean, X), t.clean->geometry.statistic);
     t.mask = stretch(view_of(t.clean, X), *view_of(t.clean, MASK));
     for (role r = GIVEN_MEAN; r <= GIVEN_MOMENTS; r++) t.given |= s.operands[r].dtype != 0;
@@ -97,6 +99,21 @@ static void check_containment(scenario s) {
     }
     fixture_free(t.spoiled);
     fixture_free(t.clean);
+}
+
+/* A dy whose sums f32 cannot be trusted with. With given statistics, a NaN in those sums must not
+ * decide how the other elements are computed. */
+static void check_extreme_dy(scenario s) {
+    const double sizes[] = {1e-30, 1e30};
+    const normkit_activation_kind kinds[] = {NORMKIT_NO_ACTIVATION, NORMKIT_RELU, NORMKIT_SILU};
+    give_statistics(&s);
+    for (int size = 0; size < COUNT_OF(sizes); size++)
+        for (int kind = 0; kind < COUNT_OF(kinds); kind++) {
+            if (!next_case()) continue;
+            s.seed = case_seed();
+            s.op.activation = normkit_activation_of(kinds[kind]);
+            check_containment(s, sizes[size]);
+        }
 }
 
 /* Channel 1 gets `value`, which spoils its statistics or takes them out of their type's range. */
@@ -145,7 +162,8 @@ int main(int argc, char **argv) {
     for (int64_t number = 0; number < scaled(1200); number++) {
         if (!next_case()) continue;
         rng r = rng_of(case_seed(), 1);
-        check_containment(random_scenario(1 + random_below(&r, number % 60 == 59 ? 100000 : 2000)));
+        check_containment(random_scenario(1 + random_below(&r, number % 60 == 59 ? 100000 : 2000)),
+                          1);
     }
     for (int type = 0; type < FLOAT_TYPES; type++) {
         for (layout order = DENSE; order <= CHANNELS_LAST; order++) {
@@ -153,9 +171,13 @@ int main(int argc, char **argv) {
             check_all_running(INSTANCE, float_types[type], order);
             for (layer kind = BATCH; kind < LAYERS; kind++) {
                 if (!next_sampled_case()) continue;
-                check_containment(scenario_with_groups(kind, float_types[type], order, 38, 52));
+                check_containment(scenario_with_groups(kind, float_types[type], order, 38, 52), 1);
             }
         }
     }
+    check_extreme_dy(training_scenario(BATCH, NORMKIT_F32, DENSE, 2, (const int64_t[]){64, 1}));
+    for (int i = 0; i < EVERYDAY_LAYERS; i++)
+        check_extreme_dy(scenario_with_groups(everyday_layers[i].kind, NORMKIT_F32,
+                                              everyday_layers[i].order, 6, 100));
     return finish_tests();
 }

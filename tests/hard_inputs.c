@@ -186,12 +186,6 @@ static const hard_input long_inputs[] = {
     {"long-outlier-pivot", spiked, {1e4, 1e4, 1e4, 1e4}, ALL(1), .groups = 1, .size = 1 << 22},
 };
 
-static void multiply(const normkit_view *view, double factor) {
-    for (cursor c = first_of(view); view->dtype && factor != 0 && !c.done; advance(&c)) {
-        store(view, c.offset, (double)load(view, c.offset) * factor);
-    }
-}
-
 static void expect_beta(const fixture *f) {
     const normkit_view *y = view_of(f, Y);
     stretched beta = stretch(y, parameter_at_rank(&f->geometry, *view_of(f, BETA)));
@@ -239,8 +233,8 @@ static void check_input(const hard_input *input, variant v, usage how) {
     fixture *f = described(&s);
     fill_groups(f, X, input->value_at,
                 &(values){v.dtype, input->center[type], input->spread[type]});
-    multiply(view_of(f, GAMMA), input->gamma[type]);
-    multiply(view_of(f, DY), input->dy[type]);
+    if (input->gamma[type] != 0) multiply(view_of(f, GAMMA), input->gamma[type]);
+    if (input->dy[type] != 0) multiply(view_of(f, DY), input->dy[type]);
     if (v.kind == MEAN_ONLY && input->value_at == two_up_one_down && v.dtype == NORMKIT_F64) {
         /* The bounds ask that xhat, here x - mean, and backward's sums stay in f64's range. */
         multiply(view_of(f, X), 0.75);
@@ -266,9 +260,7 @@ static void check_vanishing_dy(variant v) {
     for (int has_gamma = 0; has_gamma < 2; has_gamma++) {
         scenario s = shaped(v, "vanishing-dy", 6, 40);
         s.op.eps = 0;
-        for (role r = X; r < ROLES && !has_gamma; r++)
-            if (r == GAMMA || r == BETA || r == DGAMMA || r == DBETA)
-                s.operands[r].dtype = NORMKIT_ABSENT;
+        if (!has_gamma) drop_parameters(&s);
         fixture *f = described(&s);
         fill_groups(f, X, opposite_in_turn, &(values){v.dtype, 1e-10, 1e-10});
         fill_groups(f, DY, opposite_in_turn, &(values){v.dtype, 0, 1e-37});

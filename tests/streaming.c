@@ -1,66 +1,122 @@
-/* Kernels that bypass the cache give the bits of those that do not. They run only on tensors larger
- * than the cache, so the linker sends the static library's question about its size here. */
+/* Outputs larger than the cache bypass it, and have the bits of those that do not. Small tensors
+ * serve, since the linker sends the static library's question about the cache's size here. */
 #include "fixture.h"
 #include "harness.h"
+#include "streaming/watch.h"
 
-static int64_t cache_bytes, questions;
+#include <string.h>
+
+static int64_t cache_bytes;
 
 // NOLINTNEXTLINE(*-reserved-identifier): the linker's name
-int64_t __wrap_normkit_last_cache_bytes(void) {
-    questions++;
-    return cache_bytes;
+int64_t __wrap_normkit_last_cache_bytes(void) { return cache_bytes; }
+
+static const fixture *current;
+static first_stores y_stores, dx_stores;
+
+static normkit_status forward(normkit_op op, const normkit_forward_args *args,
+                              const normkit_context *context) {
+    start_watching(current->tensors[Y].block, current->tensors[Y].block_size);
+    normkit_status status = normkit_forward(op, args, context);
+    y_stores = stop_watching();
+    return status;
 }
 
-static void check_streamed(const scenario *s) {
+static normkit_status backward(normkit_op op, const normkit_backward_args *args,
+                               const normkit_context *context) {
+    start_watching(current->tensors[DX].block, current->tensors[DX].block_size);
+    normkit_status status = normkit_backward(op, args, context);
+    dx_stores = stop_watching();
+    return status;
+}
+
+static fixture *run_watched(const scenario *s, int64_t cache) {
+    fixture *f = fixture_make(s);
+    current = f;
+    cache_bytes = cache;
+    y_stores = dx_stores = (first_stores){0};
+    run_fixture(&(backend){.forward = forward, .backward = backward}, f);
+    return f;
+}
+
+/* The edges of a run may be stored as usual. */
+static void expect_streamed(const char *output, first_stores stores) {
+    if (stores.streamed > stores.ordinary) return;
+    fail("%d of %s's %d pages were streamed", stores.streamed, output,
+         stores.streamed + stores.ordinary);
+}
+
+static void check_streamed(const scenario *s, bool should_stream) {
     describe_scenario(s);
-    fixture *cached = fixture_make(s), *streamed = fixture_make(s);
-    cache_bytes = INT64_MAX;
-    run_fixture(&tested_backend, cached);
-    cache_bytes = questions = 0;
-    run_fixture(&tested_backend, streamed);
-    EXPECT(questions > 0);
+    fixture *cached = run_watched(s, INT64_MAX);
+    EXPECT(y_stores.ordinary > 0 && y_stores.streamed == 0 && dx_stores.streamed == 0);
+    fixture *streamed = run_watched(s, 0);
     expect_same_outputs(cached, streamed, "when streamed");
+    /* An activation that the kernels lack goes through a buffer. */
+    if (should_stream) {
+        bool silu = s->op.activation.kind == NORMKIT_SILU;
+        if (!silu || s->operands[X].dtype != NORMKIT_F64) expect_streamed("y", y_stores);
+        if (!silu && s->operands[DX].dtype && !s->accumulate) expect_streamed("dx", dx_stores);
+    }
+    if (s->accumulate) EXPECT(dx_stores.streamed == 0);
     fixture_free(cached);
     fixture_free(streamed);
 }
 
-enum step { NO_STEP, WITH_SKIP, WITH_SUM, ACCUMULATED, GIVEN, MANY_PANELS, STEPS };
+enum step { NO_STEP, WITH_SKIP, WITH_SUM, ACCUMULATED, GIVEN, MANY_BLOCKS, STEPS };
 
-/* Rows are multiples of 16 bytes, as streaming needs, but not of a kernel's whole step. */
-static scenario scenario_of(layer kind, normkit_dtype dtype, layout order, enum step step) {
-    const int64_t shape[] = {step == MANY_PANELS ? 110 : 3, 24, 40};
-    scenario s = training_scenario(kind, dtype, order, 3, shape);
+/* Ragged rows are multiples of 16 bytes, but not of a cache line or a kernel's whole step. */
+static scenario scenario_of(everyday_layer subject, normkit_dtype dtype, enum step step,
+                            bool ragged) {
+    int64_t channels = step == MANY_BLOCKS ? 800 : ragged ? 24 : 32;
+    const int64_t shape[] = {step == MANY_BLOCKS ? 1 : 2, channels, ragged ? 104 : 128};
+    scenario s = training_scenario(subject.kind, dtype, subject.order, 3, shape);
+    if (subject.kind == GROUP) s.op.groups = channels / 4;
     operand data = s.operands[X];
     if (step == WITH_SKIP) s.operands[SKIP] = s.operands[DSKIP] = data;
     if (step == WITH_SUM) s.operands[RESIDUAL] = s.operands[SUM] = s.operands[DSUM] = data;
     s.from_sum = step == WITH_SUM;
     if (step == ACCUMULATED) s.accumulate = NORMKIT_ACCUMULATE_DX;
     if (step == GIVEN) give_statistics(&s);
-    if (step == MANY_PANELS) drop_backward(&s);
+    if (step == MANY_BLOCKS) drop_backward(&s);
     if (case_seed() % 2) s.operands[DBETA].dtype = NORMKIT_ABSENT;
+    s.placement = case_seed() / 2 % 2 ? GUARD_BEFORE : GUARD_AFTER;
+    s.threads = 1;
     return s;
 }
 
-static void check_layer(layer kind, normkit_dtype dtype, layout order) {
+/* Blocks of columns may share cache lines if rows are ragged, or if a small stack keeps them
+ * narrow. Given statistics with a gamma that varies within a group are staged in f64. */
+static bool must_stream(everyday_layer subject, enum step step, bool ragged) {
+    bool cuts_lines = ragged || NORMKIT_STACK_BYTES / 1024 < 48;
+    return strncmp(normkit_isa(), "avx", 3) == 0 && (!cuts_lines || subject.loop <= PLANES_LOOP) &&
+           (step != GIVEN || subject.kind <= INSTANCE);
+}
+
+static void check_layer(everyday_layer subject, normkit_dtype dtype) {
     const normkit_activation_kind kinds[] = {NORMKIT_NO_ACTIVATION, NORMKIT_CLAMP, NORMKIT_SILU};
+    for (int ragged = 0; ragged < 2; ragged++) {
+        if (!next_case()) continue;
+        scenario s = scenario_of(subject, dtype, NO_STEP, ragged);
+        check_streamed(&s, must_stream(subject, NO_STEP, ragged));
+    }
     for (enum step step = NO_STEP; step < STEPS; step++) {
-        /* Only plain or clamped rows measure one panel while they write another. */
-        int count = step != MANY_PANELS ? COUNT_OF(kinds) : order == DENSE ? 2 : 0;
-        for (int i = 0; i < count; i++) {
-            if (!(step + i == 0 ? next_case() : next_sampled_case())) continue;
-            scenario s = scenario_of(kind, dtype, order, step);
+        /* Only planes measure one block while they write another. */
+        int count = step != MANY_BLOCKS ? COUNT_OF(kinds) : subject.loop == PLANES_LOOP ? 2 : 0;
+        for (int i = step == NO_STEP; i < count; i++) {
+            if (!next_sampled_case()) continue;
+            bool ragged = case_seed() / 4 % 3;
+            scenario s = scenario_of(subject, dtype, step, ragged);
             s.op.activation = normkit_activation_of(kinds[i]);
-            check_streamed(&s);
+            check_streamed(&s, must_stream(subject, step, ragged));
         }
     }
 }
 
 int main(int argc, char **argv) {
     start_tests(argc, argv);
-    const layer kinds[] = {BATCH, GROUP, LAYER, RMS};
-    for (int kind = 0; kind < COUNT_OF(kinds); kind++)
+    for (int i = 0; i < EVERYDAY_LAYERS; i++)
         for (int type = 0; type < FLOAT_TYPES; type++)
-            for (layout order = DENSE; order <= CHANNELS_LAST; order++)
-                check_layer(kinds[kind], float_types[type], order);
+            check_layer(everyday_layers[i], float_types[type]);
     return finish_tests();
 }

@@ -1,4 +1,4 @@
-/* Layers of hundreds to thousands of channels that lie side by side, where the width of a panel
+/* Layers of hundreds to thousands of channels that lie side by side, where the width of a block
  * follows the threads. Each is held to the oracle on one thread, and to those bits on more. */
 #include "fixture.h"
 #include "harness.h"

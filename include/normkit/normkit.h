@@ -315,11 +315,11 @@ typedef struct normkit_context {
 } normkit_context;
 
 #define NORMKIT_MESSAGE_SIZE 512
-/* The most stack that a call, or one of its tasks, uses in an optimized build. It is more than musl
- * gives a thread. A library built with NORMKIT_STACK_KIB uses less, and its CMake targets and
- * pkg-config file define this to match; defining it yourself changes nothing. */
+/* The most stack that a call, or one of its tasks, uses in an optimized build. A library built with
+ * NORMKIT_STACK_KIB may use less, and its CMake targets and pkg-config file define this to match;
+ * defining it yourself changes nothing. */
 #ifndef NORMKIT_STACK_BYTES
-#define NORMKIT_STACK_BYTES (384 * 1024)
+#define NORMKIT_STACK_BYTES (48 * 1024)
 #endif
 
 /* ---- Forward and backward ------------------------------------------------------------------- *
@@ -465,7 +465,8 @@ NORMKIT_API normkit_status normkit_fold_batch_norm(normkit_op op, const normkit_
 /* The library's version, as "major.minor.patch". */
 NORMKIT_API const char *normkit_version(void);
 /* The instruction set in use: "portable", "avx2", "avx512" or "neon". It is the best that the CPU
- * has, unless the environment variable NORMKIT_ISA names a lower one before the first call. */
+ * has, unless the environment variable NORMKIT_ISA names a lower one before the first call. There,
+ * "avx512" leaves out the BF16 extension, which can change the last bits of bf16 results. */
 NORMKIT_API const char *normkit_isa(void);
 /* The threads that a call from here would use by default. */
 NORMKIT_API int32_t normkit_default_threads(void);

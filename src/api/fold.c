@@ -74,29 +74,36 @@ static normkit_status check_views(const normkit_fold_args *args, const normkit_c
     return NORMKIT_OK;
 }
 
-/* Plans the call that writes `output`, and runs it if asked to. */
-static normkit_status fold(normkit_op op, const normkit_fold_args *args, int output, bool runs,
-                           const normkit_context *context) {
+/* Plans the call that writes `output`. Apart, so that its arguments are off the stack when it runs.
+ */
+static __attribute__((noinline)) normkit_status plan_fold(struct plan *plan, normkit_op *op,
+                                                          const normkit_fold_args *args, int output,
+                                                          const normkit_context *context) {
     static const float zero = 0;
     normkit_forward_args call = {.size = sizeof call,
                                  .y = *view_of(args, output),
                                  .gamma = args->gamma,
                                  .given = args->given};
     if (output == FOLDED_WEIGHTS) {
-        op.axes = normkit_axes_except(1, &args->channel_axis);
-        op.parameter_axes = normkit_axes_of(1, &args->channel_axis);
+        op->axes = normkit_axes_except(1, &args->channel_axis);
+        op->parameter_axes = normkit_axes_of(1, &args->channel_axis);
         call.x = args->weights;
         call.given.mean = normkit_scalar(&zero, NORMKIT_F32);
     } else {
-        op.axes = normkit_last_axes(0);
-        op.parameter_axes = normkit_last_axes(1);
+        op->axes = normkit_last_axes(0);
+        op->parameter_axes = normkit_last_axes(1);
         call.x = args->bias;
         if (!args->bias.dtype)
             call.x = normkit_strided(&zero, NORMKIT_F32, 1, call.y.shape, (int64_t[]){0});
         call.beta = args->beta;
     }
+    return normkit_plan_forward(plan, op, &call, true, context);
+}
+
+static normkit_status fold(normkit_op op, const normkit_fold_args *args, int output, bool runs,
+                           const normkit_context *context) {
     struct plan plan;
-    normkit_status status = normkit_plan_forward(&plan, &op, &call, true, context);
+    normkit_status status = plan_fold(&plan, &op, args, output, context);
     return status || !runs ? status : normkit_cpu_run(&plan, context);
 }
 

@@ -1,95 +1,61 @@
-/* Reads backward's tiles: x, and dy taken back through the activation and the mask. */
+/* Reads backward's tiles: x, and dy on its way back through the activation. */
 #include "cpu/dy.h"
 
-static bool activates(const struct worker *worker) {
-    return worker->job->plan->op->activation.kind != NORMKIT_NO_ACTIVATION &&
-           ((const struct dy_reader *)worker->pass)->source == DY;
+static bool activates(const struct job *job) {
+    return job->plan->op->activation.kind != NORMKIT_NO_ACTIVATION;
 }
 
-/* Whether one kernel takes dy back through the activation. */
-static bool gates(const struct worker *worker, unsigned precision) {
-    const struct job *job = worker->job;
-    return activates(worker) && job->plan->op->activation.kind <= NORMKIT_CLAMP &&
-           !job->geometry.crossed && can_fuse(job, precision & WIDE_GRADIENT);
+bool normkit_prepare_reading(const struct part *piece, unsigned precision, bool with_dx) {
+    bool misfits = activates(piece->block->job) && normkit_prepare_z(piece, precision);
+    return normkit_prepare_gradient(piece, precision, with_dx) || misfits;
 }
 
-normkit_dtype normkit_start_reading(struct walk *walk, struct worker *worker,
-                                    const struct segment *segment, unsigned precision,
-                                    struct needs needs) {
-    const struct job *job = worker->job;
-    const struct dy_reader *reader = worker->pass;
-    bool gates_into_output = gates(worker, precision) && reader->keeper != DY;
-    needs.wide = precision & WIDE_GRADIENT;
-    needs.staged |= (activates(worker) && !gates_into_output) || has(job->plan, MASK);
-    needs.roles |= BIT(reader->source) | (gates_into_output ? BIT(SKIP) | BIT(reader->keeper) : 0);
-    bool native = !needs.wide && !needs.staged && are_like_value(job, needs.roles);
-    if (needs.type == NORMKIT_ABSENT)
-        needs.type = native ? job->value_type : working_type(needs.wide);
-    needs.roles |= BIT(job->value) | BIT(GAMMA) | (activates(worker) ? BIT(BETA) : 0);
-    normkit_start_walk(walk, job, segment, &worker->stage, needs);
-    walk->tile.frozen = job->plan->frozen;
-    if (gates(worker, precision)) use_clamp(walk);
-    return needs.type;
+void normkit_start_reading(struct reader *reader, const struct part *piece, unsigned precision,
+                           struct demand demand) {
+    const struct job *job = piece->block->job;
+    reader->type = demand.type = kernel_type(&job->route, precision & WIDE_GRADIENT);
+    reader->z_type = working_type(precision & WIDE_Z);
+    /* z is formed in forward's precision, so that the two agree at a kink. */
+    bool widens_z = precision == WIDE_GRADIENT;
+    reader->activates_apart = activates(job) && (job->route.activates_apart || widens_z);
+    demand.roles |= BIT(job->route.value) | BIT(DY) | BIT(MASK) | BIT(GAMMA);
+    if (activates(job)) demand.roles |= BIT(SKIP) | BIT(BETA);
+    if (reader->activates_apart)
+        demand.buffers |= BIT(SKIP_BUFFER) | BIT(DY_BUFFER) | (widens_z ? BIT(SPARE_BUFFER) : 0);
+    normkit_start_walk(&reader->walk, piece, demand);
+    reader->walk.tile.frozen = job->plan->frozen;
+    if (!reader->activates_apart) use_clamp(&reader->walk.tile, &job->plan->op->activation);
 }
 
-/* Both leave the tile's x set, and write its dy back through the activation into `dz`. */
-static void gate_tile(struct worker *worker, struct walk *walk, normkit_dtype type,
-                      struct strip dz) {
+static void take_dy_back(struct reader *reader) {
+    struct walk *walk = &reader->walk;
     struct tile *tile = &walk->tile;
-    tile->x = read_value(walk, type);
-    if (has(worker->job->plan, SKIP))
-        tile->addend = normkit_read(walk, SKIP, type, &worker->stage.spare);
-    tile->out = dz;
-    use_coefficients(walk, worker->z_coefficients, false);
-    worker->job->kernels->typed[type]->gate(tile);
-    tile->addend.data = NULL;
-}
-
-static void deactivate_in_steps(struct worker *worker, struct walk *walk, normkit_dtype type,
-                                bool wide_z, struct strip dz) {
-    const struct job *job = worker->job;
-    struct tile *tile = &walk->tile;
-    bool widens_z = type != working_type(wide_z);
-    struct strip z = normkit_preactivation(worker, walk, wide_z);
-    if (widens_z) {
-        convert_array(job, &worker->stage.spare, type, z.data, NORMKIT_F32,
+    normkit_dtype type = reader->type;
+    struct strip z = normkit_form_z(walk, reader->z_type), dz = strip_of(walk, DY_BUFFER);
+    if (reader->z_type != type) {
+        convert_array(walk->job, walk->buffers[SPARE_BUFFER], type, z.data, reader->z_type,
                       tile->rows * tile->columns);
-        z.data = &worker->stage.spare;
+        z = strip_of(walk, SPARE_BUFFER);
     }
-    normkit_combine(walk, job->kernels->typed[type]->activate_backward, type, z, type, tile->dy,
+    normkit_combine(walk, typed_of(walk->job, type)->activate_backward, type, z, type, tile->dy,
                     dz);
-    if (widens_z) tile->x = read_value(walk, type);
+    tile->dy = dz;
+    if (reader->z_type != type) tile->x = read_value(walk, type);
 }
 
-void normkit_read_tile(struct worker *worker, struct walk *walk, normkit_dtype type,
-                       unsigned precision) {
-    struct stage *stage = &worker->stage;
+bool normkit_read_next(struct reader *reader) {
+    struct walk *walk = &reader->walk;
     struct tile *tile = &walk->tile;
-    bool wide = precision & WIDE_GRADIENT;
-    const struct dy_reader *reader = worker->pass;
-    struct strip dz = reader->keeper == DY ? strip_of(walk, &stage->dy)
-                                           : normkit_target(walk, reader->keeper, type, &stage->dy);
-    tile->dy = normkit_read(walk, reader->source, type, &stage->dy);
-    if (gates(worker, precision))
-        gate_tile(worker, walk, type, dz);
-    else if (activates(worker))
-        deactivate_in_steps(worker, walk, type, precision & WIDE_Z, dz);
+    bool wide = reader->type == NORMKIT_F64;
+    if (!normkit_next_tile(walk)) return false;
+    tile->dy = normkit_read(walk, DY, reader->type, DY_BUFFER);
+    if (reader->activates_apart)
+        take_dy_back(reader);
+    else if (tile->clamp)
+        normkit_read_z(walk, reader->type);
     else
-        tile->x = read_value(walk, type);
-    if (activates(worker)) tile->dy = dz;
-    normkit_read_mask(walk);
-    if (tile->mask) {
-        apply_mask(walk, type, tile->dy, dz);
-        tile->dy = dz;
-    }
-    if (reader->keeper != DY) normkit_write(walk, reader->keeper, type, dz);
+        tile->x = read_value(walk, reader->type);
     normkit_read_crossed(walk, working_type(wide));
-    use_coefficients(walk, reader->coefficients, wide);
-}
-
-void normkit_prepare_reading(struct worker *worker, const struct segment *segment,
-                             unsigned precision, bool with_dx) {
-    if (activates(worker)) normkit_prepare_z(worker, segment, precision);
-    normkit_prepare_gradient(worker, segment, precision, with_dx,
-                             ((struct dy_reader *)worker->pass)->coefficients);
+    tile->gradient = at_tile(walk, set_of(&walk->rest, GRADIENT_SET), wide);
+    return true;
 }

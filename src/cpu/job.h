@@ -1,119 +1,162 @@
-/* The state of one call, which its tasks share, and of the panels that they work on. */
+/* The state of one call, which its tasks share, and of the blocks that they work on. */
 #ifndef NORMKIT_CPU_JOB_H
 #define NORMKIT_CPU_JOB_H
 
-#include "cpu/geometry.h"
-#include "cpu/kernels/table.h"
+#include "cpu/route.h"
+#include "cpu/threads.h"
 
 #include <string.h>
 
-/* Which arithmetic is done in f64 rather than f32. WIDE_Z implies WIDE_GRADIENT in backward. */
-enum precision { WIDE_Z = 1, WIDE_GRADIENT = 2 };
+/* The arrays of a task's *scratch*, which is on its stack unless blocks are wide. */
+enum area {
+    FIELDS,
+    BLOCK_TOTALS,
+    CHUNK_TOTALS,
+    LINE_TOTALS,
+    SPARE_PAIR, /* Two doubles for each line: folded parameters, or further totals. */
+    Z_SET,
+    GRADIENT_SET,
+    NEEDS, /* For each group, the precision that it was found to need. */
+    STAGE,
+    AREA_COUNT
+};
+
+/* What each task takes. All three add the same numbers in the same order. */
+enum dealing {
+    WHOLE_BLOCKS,
+    CHUNKS_OF_EVERY_BLOCK, /* Only where nothing is summed. */
+    CHUNKS_OF_ONE_BLOCK    /* The calling thread does what lies between the passes. */
+};
 
 struct job {
     const struct plan *plan;
     const normkit_context *context;
-    const struct kernels *kernels;
-    struct geometry geometry;
+    struct route route;
 
-    uint32_t of_type[NORMKIT_BOOL + 1]; /* The roles that have each type. */
+    struct crew crew;
+    enum dealing dealing;
+    bool stream, far, overlaps;
+    int64_t block_groups;
+    int32_t areas[AREA_COUNT + 1]; /* Where each begins, in bytes. */
 
-    /* What is normalized: x, the stored sum, or x + residual formed anew in `adder`'s type. */
-    enum role value;
-    normkit_dtype value_type, adder;
-    enum role gradient; /* DY, or the output that holds it once it is through the activation. */
-    unsigned precision; /* The least that the types call for; extreme groups raise it. */
-    bool compensated;   /* Totals are kept as pairs. */
-    bool measures;
-    bool sums_gradients;
-    bool joins_panels; /* Its panels may be wider than they were cut. */
-    bool overlaps;     /* A task measures its next panel while it normalizes this one. */
-    bool stream;
-    int threads;
+    uint8_t *merged; /* For each slot, whether a task has added it to an earlier one. */
 
-    /* Workspace. Totals are laid out by TOTAL_INDEX: sets of dbeta's and dgamma's in backward, and
-     * each group's contribution to the running statistics in forward. */
-    double *totals;
-    void *wave_memory;
+    /* Workspace; each is NULL if it is not needed. */
+    double *totals;       /* The slots, or each group's share of the running statistics. */
+    double *shared_block; /* For CHUNKS_OF_ONE_BLOCK: the fields, then each chunk's totals. */
+    char *wide_scratch;   /* That of each task. */
+    float *row_parts;     /* Likewise. */
 };
 
-struct panel {
-    struct block corner; /* Only OWN, SHARED and KEPT are set. */
-    int64_t band;
+struct block {
+    const struct job *job;
+    char *scratch; /* NULL while tasks share the block. */
+    float *row_parts;
+    int64_t at[SPACE_COUNT]; /* Its index in OWN, SHARED and KEPT; the others are 0. */
+    int64_t slot;
+    int64_t first_chunk, end_chunk;
     struct groups groups;
-    struct totals totals; /* Where tasks share the panel, those of its later chunks follow. */
-    bool shifted;         /* Some group was measured with a pivot, or has a scale. */
-    struct panel *next;   /* With `overlaps`, the task's next one if it is alike. */
-    bool summed;          /* `totals` holds the first measuring pass already. */
-    bool pivoted;         /* Some group's MEAN_HI is not 0. */
+    struct totals totals;
+    bool shifted;  /* Some group is measured with a pivot or a scale. */
+    bool scaled;   /* Some group's GROUP_SCALE is not 1. */
+    bool pivoted;  /* Some group's MEAN_HI is not 0. */
+    bool followed; /* The task's next block is like this one, and just after it. */
+    bool summed;   /* `totals` holds the first measuring pass already. */
 };
 
-/* Moments come with a spread that their mean can be weighed against; a given mean does not. */
-static inline bool has_given_mean(const struct plan *plan) {
-    return plan->given && !has(plan, MOMENTS);
+/* Some of a block's groups, over a range of positions. */
+struct part {
+    const struct block *block;
+    char *scratch;
+    int64_t first, groups;
+    int64_t start, end;
+    int64_t chunk; /* That of `start`. */
+    int64_t lines; /* For each group. */
+    int64_t join;  /* The route's, but 1 where the block is split by precision. */
+};
+
+typedef void block_pass(struct block *block);
+
+static inline void *area_of(const struct part *part, enum area area) {
+    return part->scratch + part->block->job->areas[area];
 }
 
-static inline normkit_dtype working_type(bool wide) { return wide ? NORMKIT_F64 : NORMKIT_F32; }
-
-static inline bool can_fuse(const struct job *job, bool wide) {
-    return job->kernels->typed[working_type(wide)]->fuses;
+static inline const struct common_kernels *common_of(const struct job *job) {
+    return job->route.kernels->common;
 }
 
-/* Whether those of the roles that the call has are all stored as the value is. */
-static inline bool are_like_value(const struct job *job, uint32_t roles) {
-    return !(roles & job->plan->present & ~job->of_type[job->value_type]);
+static inline const struct typed_kernels *typed_of(const struct job *job, normkit_dtype type) {
+    return job->route.kernels->typed[type];
 }
 
-static inline bool varies_between_lines(const struct job *job) {
-    return job->plan->varies & job->geometry.spaces[LINES].dims;
+/* Whole cache lines of floats. Long arrays get one more, to keep them out of one cache set. */
+static inline int64_t pitch_for(int64_t count) {
+    return (count + (count >= 256 ? 31 : 15)) & ~INT64_C(15);
 }
 
-/* Room for the totals of any panel. */
-enum { TOTALS_DOUBLES = MAX_JOINED_LINES > MAX_LINES ? 3 * MAX_JOINED_LINES : 5 * MAX_LINES };
+static inline int64_t row_part_floats(const struct route *route) {
+    return 2 * row_pitch(route->spaces[ALONG].extent);
+}
 
-static inline int total_arrays(const struct job *job) { return job->compensated ? 5 : 3; }
+/* Without a gap, one core's prefetcher keeps taking the next task's parts away from it. */
+static inline int64_t row_parts_before(const struct route *route, int64_t task) {
+    return task * (row_part_floats(route) + AHEAD_BYTES / (int64_t)sizeof(float));
+}
 
-/* Totals for `count` lines in `memory`, which has room for total_arrays times that. */
-static inline struct totals totals_in(const struct job *job, double *memory, int64_t count) {
-    struct totals totals = {{memory, memory + count, memory + 2 * count}, {NULL, NULL}};
-    if (job->compensated) {
-        totals.lo[FIRST] = memory + 3 * count;
-        totals.lo[SECOND] = memory + 4 * count;
-    }
+static inline int field_count(const struct plan *plan) {
+    return plan->backward ? BACKWARD_FIELDS : FORWARD_FIELDS;
+}
+
+/* The arrays that a group's totals have. Backward tallies the chunks that needed f64. */
+static inline int group_arrays(const struct plan *plan) {
+    return plan->backward || has(plan, MASK) ? 3 : 2;
+}
+
+/* With those that hold what rounding dropped. */
+static inline int stored_arrays(const struct route *route, int arrays) {
+    return is_paired(route) ? arrays + (arrays < 2 ? arrays : 2) : arrays;
+}
+
+static inline struct totals totals_in(const struct job *job, void *memory, int64_t count,
+                                      int arrays) {
+    return (struct totals){memory, pitch_for(count), arrays, is_paired(&job->route)};
+}
+
+static inline struct totals zeroed_totals(const struct job *job, void *memory, int64_t count,
+                                          int arrays) {
+    struct totals totals = totals_in(job, memory, count, arrays);
+    memset(memory, 0, (size_t)(totals.pitch * stored_arrays(&job->route, arrays)) * sizeof(double));
     return totals;
-}
-
-static inline struct totals zeroed_totals(const struct job *job, double *memory, int64_t count) {
-    memset(memory, 0, (size_t)(count * total_arrays(job)) * sizeof *memory);
-    return totals_in(job, memory, count);
 }
 
 static inline struct totals totals_from(struct totals totals, int64_t first) {
-    for (int which = FIRST; which <= THIRD; which++) {
-        if (totals.hi[which]) totals.hi[which] += first;
-        if (which != THIRD && totals.lo[which]) totals.lo[which] += first;
-    }
+    totals.data += first;
     return totals;
 }
 
-/* Makes each hi the value of its pair. */
+/* Makes each sum the value of its pair. */
 static inline void round_totals(const struct totals *totals, int64_t count) {
-    for (int which = FIRST; which <= SECOND; which++)
-        for (int64_t i = 0; totals->lo[which] && i < count; i++)
-            totals->hi[which][i] = pair_value(totals->hi[which][i], totals->lo[which][i]);
-}
-
-static inline void add_to_total(const struct totals *totals, int which, int64_t index,
-                                double term) {
-    if (totals->lo[which])
-        add_exactly(totals->hi[which] + index, totals->lo[which] + index, term);
-    else
-        totals->hi[which][index] += term;
+    for (int sum = PRODUCTS; totals->paired && sum <= TERMS && sum < totals->arrays; sum++) {
+        double *hi = total_of(totals, sum), *lo = dropped_from(totals, sum);
+        for (int64_t i = 0; i < count; i++) hi[i] = pair_value(hi[i], lo[i]);
+    }
 }
 
 static inline void fill(double *values, int64_t count, double value) {
 #pragma GCC unroll 4
     for (int64_t i = 0; i < count; i++) values[i] = value;
+}
+
+static inline int64_t outer_offset(const struct job *job, enum role role, const int64_t *at) {
+    const struct space *spaces = job->route.spaces;
+    int64_t offset = 0;
+    if (job->route.scattered & BIT(role))
+        for (int name = OWN; name <= SLABS; name++)
+            offset += offset_of(job->plan, &spaces[name], role, at[name]);
+    else
+        for (int name = OWN; name <= SLABS; name++)
+            offset += at[name] * step_of(job->plan, &spaces[name], role);
+    return offset;
 }
 
 #endif

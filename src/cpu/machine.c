@@ -8,19 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Lowest first. CMake builds the same list. */
-#if defined(__x86_64__)
-#define INSTRUCTION_SETS(ENTRY) ENTRY(portable) ENTRY(avx2) ENTRY(avx512)
-#elif defined(__aarch64__)
-#define INSTRUCTION_SETS(ENTRY) ENTRY(portable) ENTRY(neon)
-#else
-#define INSTRUCTION_SETS(ENTRY) ENTRY(portable)
-#endif
-
-#define DECLARE(isa)                                                                               \
-    extern const struct common_kernels normkit_##isa##_common;                                     \
-    extern const struct typed_kernels normkit_##isa##_f32, normkit_##isa##_f64,                    \
-        normkit_##isa##_f16, normkit_##isa##_bf16;
 #if NORMKIT_WITH_F16
 #define F16_KERNELS(isa) &normkit_##isa##_f16
 #else
@@ -31,13 +18,38 @@
 #else
 #define BF16_KERNELS(isa) NULL
 #endif
-#define LIST(isa)                                                                                  \
-    {#isa,                                                                                         \
-     &normkit_##isa##_common,                                                                      \
-     {NULL, &normkit_##isa##_f32, &normkit_##isa##_f64, F16_KERNELS(isa), BF16_KERNELS(isa)}},
+#if NORMKIT_WITH_QUANTIZED
+#define BYTE_KERNELS(isa) &normkit_##isa##_bytes, &normkit_##isa##_bytes
+#else
+#define BYTE_KERNELS(isa) NULL, NULL
+#endif
 
-INSTRUCTION_SETS(DECLARE)
-static const struct kernels instruction_sets[] = {INSTRUCTION_SETS(LIST)};
+#define DECLARE(isa)                                                                               \
+    extern const struct common_kernels normkit_##isa##_common;                                     \
+    extern const struct typed_kernels normkit_##isa##_f32, normkit_##isa##_f64,                    \
+        normkit_##isa##_f16, normkit_##isa##_bf16, normkit_##isa##_bytes;
+#define PLAIN(isa, ...)                                                                            \
+    {                                                                                              \
+#isa, &normkit_##isa##_common, {                                                           \
+            NULL, &normkit_##isa##_f32, &normkit_##isa##_f64, __VA_ARGS__                          \
+        }                                                                                          \
+    }
+#define TUNED(isa, bf16_isa) PLAIN(isa, F16_KERNELS(isa), BF16_KERNELS(bf16_isa), BYTE_KERNELS(isa))
+
+/* Lowest first. CMake builds the same list. */
+DECLARE(portable)
+#if defined(__x86_64__)
+DECLARE(avx2)
+DECLARE(avx512)
+DECLARE(avx512bf16)
+#define TUNED_SETS TUNED(avx2, avx2), TUNED(avx512, avx512), TUNED(avx512, avx512bf16)
+#elif defined(__aarch64__)
+DECLARE(neon)
+#define TUNED_SETS TUNED(neon, neon)
+#else
+#define TUNED_SETS
+#endif
+static const struct kernels instruction_sets[] = {PLAIN(portable, NULL), TUNED_SETS};
 
 #if defined(__x86_64__)
 
@@ -55,7 +67,9 @@ static int best_level(void) {
     if (!has_all(saved, 0x06) || !__get_cpuid_count(7, 0, &a, &b, &c, &d) || !(b & bit_AVX2))
         return 0;
     unsigned avx512 = bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL;
-    return has_all(saved, 0xe0) && has_all(b, avx512) ? 2 : 1;
+    if (!has_all(saved, 0xe0) || !has_all(b, avx512)) return 1;
+    enum { AVX512_BF16 = 1 << 5 };
+    return a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a & AVX512_BF16 ? 3 : 2;
 }
 
 /* Intel lists its caches under leaf 4 and AMD under 0x8000001d, in one format. sysconf would give

@@ -1,17 +1,17 @@
-/* Measures the moments of a wave's groups. */
+/* Measures the moments of a block's groups. */
 #ifndef NORMKIT_CPU_MEASURE_H
 #define NORMKIT_CPU_MEASURE_H
 
-#include "cpu/schedule.h"
+#include "cpu/job.h"
 
 /* Sets COUNT, MEAN_HI, MEAN_LO, GROUP_SCALE and SPREAD. */
-void normkit_measure(const struct wave *wave);
+void normkit_measure(struct block *block);
 
-/* Totals for measuring a chunk line by line, in `memory` if need be. */
-struct totals normkit_open_lines(const struct job *job, const struct segment *segment,
-                                 const struct totals *totals, double *memory);
-/* Adds those `lines` to the groups' `totals`. */
-void normkit_close_lines(const struct job *job, const struct segment *segment,
-                         const struct totals *totals, const struct totals *lines);
+/* A chunk is measured line by line. These give totals for its lines, add a piece's sums to them,
+ * and add them to the groups' `totals`. */
+struct totals normkit_open_lines(const struct part *part, const struct totals *totals);
+void normkit_sum_powers(const struct part *piece, const struct totals *lines);
+void normkit_close_lines(const struct part *part, const struct totals *totals,
+                         const struct totals *lines);
 
 #endif

@@ -1,10 +1,10 @@
-/* The two directions, each as a pass over a wave of panels. */
+/* The two directions, each as a pass over a block. */
 #ifndef NORMKIT_CPU_PASSES_H
 #define NORMKIT_CPU_PASSES_H
 
-#include "cpu/schedule.h"
+#include "cpu/job.h"
 
-void normkit_forward_wave(const struct wave *wave);
-void normkit_backward_wave(const struct wave *wave);
+void normkit_forward_block(struct block *block);
+void normkit_backward_block(struct block *block);
 
 #endif

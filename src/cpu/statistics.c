@@ -1,15 +1,16 @@
-/* Gives each panel of a wave its statistics, measured or read, and saves what is asked for. */
+/* Gives a block its statistics, measured or read, and saves what is asked for. */
 #include "cpu/statistics.h"
 
 #include "cpu/measure.h"
-#include "cpu/totals.h"
+#include "cpu/running.h"
+#include "cpu/transfer.h"
 #include "plan/operation.h"
 #include "plan/rules.h"
 
-static void read_moments(const struct job *job, struct panel *panel) {
-    const struct groups copy = panel->groups, *groups = &copy;
-    struct records records = records_of(job, MOMENTS, panel);
-    bool centered = takes_mean(job->plan->op);
+static void read_moments(struct block *block) {
+    const struct groups copy = block->groups, *groups = &copy;
+    struct records records = records_of(block, MOMENTS);
+    bool centered = takes_mean(block->job->plan->op);
     fill(field_of(groups, GROUP_SCALE), groups->count, 1);
     for (int64_t i = 0; i < groups->count; i++) {
         normkit_moments moments = *(const normkit_moments *)record_at(&records, i);
@@ -20,13 +21,13 @@ static void read_moments(const struct job *job, struct panel *panel) {
         field_of(groups, SPREAD)[i] = moments.squares_hi + moments.squares_lo;
         if (moments.exponent == 0 || !exponent_of(&moments)) continue;
         field_of(groups, GROUP_SCALE)[i] = ldexp(1, -exponent_of(&moments));
-        panel->shifted = true;
+        block->scaled = true;
     }
 }
 
-static void save_moments(const struct job *job, const struct panel *panel) {
-    const struct groups copy = panel->groups, *groups = &copy;
-    struct records records = records_of(job, SAVED_MOMENTS, panel);
+static void save_moments(const struct block *block) {
+    const struct groups copy = block->groups, *groups = &copy;
+    struct records records = records_of(block, SAVED_MOMENTS);
     for (int64_t i = 0; i < groups->count; i++) {
         double scale = field_of(groups, GROUP_SCALE)[i];
         *(normkit_moments *)record_at(&records, i) =
@@ -38,14 +39,14 @@ static void save_moments(const struct job *job, const struct panel *panel) {
     }
 }
 
-static void read_field(const struct job *job, const struct panel *panel, enum role role,
-                       enum group_field field) {
-    const struct groups *groups = &panel->groups;
+static void read_field(const struct block *block, enum role role, enum group_field field) {
+    const struct job *job = block->job;
+    const struct groups *groups = &block->groups;
     if (!has(job->plan, role)) {
         fill(field_of(groups, field), groups->count, 0);
         return;
     }
-    struct region region = row_through(job, role, &panel->corner, KEPT, groups->count);
+    struct region region = row_through(job, role, block->at, KEPT, groups->count);
     normkit_gather(job, role, &region, NORMKIT_F64, field_of(groups, field));
 }
 
@@ -57,19 +58,20 @@ static void rescale(const struct groups *groups, int64_t i, double factor) {
     field_of(groups, GROUP_SCALE)[i] *= factor;
 }
 
-static void read_plain_statistics(const struct job *job, const struct panel *panel) {
+static void read_plain_statistics(const struct block *block) {
+    const struct job *job = block->job;
     const struct plan *plan = job->plan;
-    const struct groups *groups = &panel->groups;
-    read_field(job, panel, MEAN, MEAN_HI);
-    read_field(job, panel, VAR, SPREAD);
+    const struct groups *groups = &block->groups;
+    read_field(block, MEAN, MEAN_HI);
+    read_field(block, VAR, SPREAD);
     fill(field_of(groups, MEAN_LO), groups->count, 0);
     fill(field_of(groups, GROUP_SCALE), groups->count, 1);
     if (has(plan, RSTD))
-        read_field(job, panel, RSTD, GROUP_RSTD);
+        read_field(block, RSTD, GROUP_RSTD);
     else
-        job->kernels->common->derive(groups, plan->op, false);
+        common_of(job)->derive(groups, plan->op, false);
 
-    if (!plan->given && !job->measures)
+    if (!plan->given && !job->route.measures)
         fill(field_of(groups, COUNT), groups->count, (double)plan->group_size);
     for (int64_t i = 0; !plan->given && has(plan, RSTD) && i < groups->count; i++)
         field_of(groups, SPREAD)[i] =
@@ -111,57 +113,56 @@ static void derive_scaled(const normkit_op *op, const struct groups *groups) {
 }
 
 /* `power` is that of the data's units in the field. */
-static void save_field(const struct job *job, const struct panel *panel, enum role role,
-                       enum group_field field, int power) {
+static void save_field(const struct block *block, enum role role, enum group_field field,
+                       int power) {
+    const struct job *job = block->job;
     if (!has(job->plan, role)) return;
-    const struct groups *groups = &panel->groups;
+    const struct groups *groups = &block->groups;
     const double *values = field_of(groups, field), *scales = field_of(groups, GROUP_SCALE);
-    double unscaled[MAX_JOINED_LINES];
-    if (panel->shifted) {
+    if (block->scaled) {
+        double *unscaled = field_of(groups, EXTREME); /* It is not set until later. */
         for (int64_t i = 0; i < groups->count; i++)
             unscaled[i] = ldexp(values[i], -power * ilogb(scales[i]));
         values = unscaled;
     }
-    struct region region = row_through(job, role, &panel->corner, KEPT, groups->count);
+    struct region region = row_through(job, role, block->at, KEPT, groups->count);
     normkit_scatter(job, role, &region, NORMKIT_F64, values);
 }
 
-static void use_moments(const struct job *job, struct panel *panel, bool saves) {
-    const struct plan *plan = job->plan;
-    if (has(plan, MOMENTS)) read_moments(job, panel);
-    if (saves && has(plan, SAVED_MOMENTS)) save_moments(job, panel);
-    job->kernels->common->derive(&panel->groups, plan->op, true);
-    if (panel->shifted) derive_scaled(plan->op, &panel->groups);
+void normkit_use_moments(const struct block *block) {
+    const struct plan *plan = block->job->plan;
+    bool saves = block->first_chunk == 0 && has_any(plan, SAVED_STATISTICS | RUNNING_STATISTICS);
+    if (saves && has(plan, SAVED_MOMENTS)) save_moments(block);
+    common_of(block->job)->derive(&block->groups, plan->op, true);
+    if (block->scaled) derive_scaled(plan->op, &block->groups);
     if (!saves) return;
-    save_field(job, panel, SAVED_MEAN, MEAN_HI, 1);
-    save_field(job, panel, SAVED_VAR, SPREAD, 2);
-    save_field(job, panel, SAVED_RSTD, GROUP_RSTD, -1);
-    if (has_any(plan, RUNNING_STATISTICS)) normkit_note_running(job, panel);
+    save_field(block, SAVED_MEAN, MEAN_HI, 1);
+    save_field(block, SAVED_VAR, SPREAD, 2);
+    save_field(block, SAVED_RSTD, GROUP_RSTD, -1);
+    if (has_any(plan, RUNNING_STATISTICS)) normkit_note_running(block);
 }
 
-/* The mean^2 / var below which the bounds allow x * a + b, which saves a subtraction. Given
- * statistics have a tighter bound. So, in effect, has an activation: backward must meet its kinks
- * as forward did, and cannot tell whether forward was given the moments. */
+/* Given statistics have a tighter bound. So, in effect, has an activation: backward must meet its
+ * kinks as forward did, and cannot tell whether forward was given the moments. */
 static double slack_of(const struct job *job) {
     const struct plan *plan = job->plan;
-    bool given = plan->backward ? plan->given : !job->measures;
+    bool given = plan->backward ? plan->given : !job->route.measures;
     if (given || plan->op->activation.kind != NORMKIT_NO_ACTIVATION) return 0;
-    return job->value_type == NORMKIT_F32 ? 0.25 : 16;
+    return slack_for(job->route.value_type == NORMKIT_F32, plan->backward);
 }
 
-void normkit_find_statistics(const struct wave *wave) {
-    const struct job *job = wave->job;
+void normkit_find_statistics(struct block *block) {
+    const struct job *job = block->job;
     const struct plan *plan = job->plan;
-    bool saves = wave->first_chunk == 0 && has_any(plan, SAVED_STATISTICS | RUNNING_STATISTICS);
-    if (job->measures) normkit_measure(wave);
-    for (struct panel *panel = wave->panels; panel < wave->panels + wave->count; panel++) {
-        if (has_any(plan, BIT(MEAN) | BIT(VAR) | BIT(RSTD)) ||
-            (plan->from_y && !has(plan, MOMENTS)))
-            read_plain_statistics(job, panel);
-        else
-            use_moments(job, panel, saves);
-        if (job->value_type != NORMKIT_F64)
-            panel->pivoted = job->kernels->common->narrow_groups(
-                &panel->groups, !has_given_mean(plan), slack_of(job));
+    block->scaled = false;
+    if (job->route.measures) normkit_measure(block);
+    if (has_any(plan, BIT(MEAN) | BIT(VAR) | BIT(RSTD)) || (plan->from_y && !has(plan, MOMENTS))) {
+        read_plain_statistics(block);
+    } else {
+        if (has(plan, MOMENTS)) read_moments(block);
+        normkit_use_moments(block);
     }
+    if (!is_paired(&job->route))
+        block->pivoted =
+            common_of(job)->narrow_groups(&block->groups, !has_given_mean(plan), slack_of(job));
 }

@@ -1,13 +1,15 @@
-/* Gives each panel of a wave its statistics, measured or read, and saves what is asked for. */
+/* Gives a block its statistics, measured or read, and saves what is asked for. */
 #ifndef NORMKIT_CPU_STATISTICS_H
 #define NORMKIT_CPU_STATISTICS_H
 
-#include "cpu/schedule.h"
+#include "cpu/job.h"
 
 /* Sets each group's FORWARD_FIELDS and, where they are known, COUNT and SPREAD, which is var. */
-void normkit_find_statistics(const struct wave *wave);
+void normkit_find_statistics(struct block *block);
+/* From the fields that measuring sets, derives var and rstd, and saves what is asked for. */
+void normkit_use_moments(const struct block *block);
 
-/* Where a panel's groups have their records. */
+/* Where a block's groups have their records. */
 struct records {
     const struct plan *plan;
     const struct space *kept;
@@ -16,16 +18,15 @@ struct records {
     int64_t first, step; /* The step is 0 unless they lie evenly. */
 };
 
-static inline struct records records_of(const struct job *job, enum role role,
-                                        const struct panel *panel) {
-    const struct plan *plan = job->plan;
-    const struct space *kept = &job->geometry.spaces[KEPT];
+static inline struct records records_of(const struct block *block, enum role role) {
+    const struct plan *plan = block->job->plan;
+    const struct space *kept = &block->job->route.spaces[KEPT];
     double *all = (double *)(void *)plan->operands[role].data;
     return (struct records){plan,
                             kept,
                             role,
-                            all + outer_offset(job, role, &panel->corner),
-                            panel->corner.index[KEPT],
+                            all + outer_offset(block->job, role, block->at),
+                            block->at[KEPT],
                             is_linear(kept, role) ? step_of(plan, kept, role) : 0};
 }
 

@@ -1,19 +1,23 @@
 /* Runs ranges on the caller's executor, or else on OpenMP. */
 #include "cpu/threads.h"
 
-#include <stdbool.h>
+#include "cpu/space.h"
 
 enum {
     /* Waking a spinning thread costs about what a core takes to move this much. */
     BYTES_PER_THREAD = 48 * 1024,
     ASSUMED_EXECUTOR_THREADS = 64,
-    /* A host's pool may be busy, or have unequal cores, so it gets tasks to spare. */
-    EXECUTOR_TASKS_PER_THREAD = 4
+    /* Cores are unequal, or share their time, so tasks' ranges are cut up if they are long. */
+    BYTES_PER_PIECE = 512 * 1024,
+    MOST_PIECES = 8,
+    MOST_HELPED_TASKS = 64,
+    MOST_HELPED_BY_ONE = 4 /* Each look at another task is a cache miss. */
 };
 
 #ifdef _OPENMP
 
 #include <omp.h>
+#include <stdatomic.h>
 
 /* A forked child has none of the pool's threads, and would wait for them for ever. */
 static bool forked;
@@ -29,52 +33,104 @@ __attribute__((constructor)) static void watch_forks(void) {
 }
 #endif
 
-static bool can_use_openmp(void) { return !forked && !omp_in_parallel(); }
-int normkit_openmp_threads(void) { return can_use_openmp() ? omp_get_max_threads() : 1; }
+int normkit_openmp_threads(void) { return forked || omp_in_parallel() ? 1 : omp_get_max_threads(); }
 
 #else
 
-static bool can_use_openmp(void) { return false; }
 int normkit_openmp_threads(void) { return 1; }
 
 #endif
 
+static int pool_size(const normkit_context *context) {
+    if (context->executor) return context->threads ? context->threads : ASSUMED_EXECUTOR_THREADS;
+    int threads = normkit_openmp_threads();
+    return context->threads && context->threads < threads ? context->threads : threads;
+}
+
 int normkit_threads_for(const normkit_context *context, int64_t bytes) {
-    int64_t useful = bytes / BYTES_PER_THREAD;
-    if (useful < 2 || !(context->executor || can_use_openmp())) return 1;
-    int threads = context->threads;
-    if (!context->executor && (!threads || threads > normkit_openmp_threads()))
-        threads = normkit_openmp_threads();
-    if (!threads) threads = ASSUMED_EXECUTOR_THREADS;
-    return useful < threads ? (int)useful : threads;
+    if (bytes < 2 * BYTES_PER_THREAD) return 1;
+    int pool = pool_size(context);
+    /* OpenMP wakes its whole pool, and waits for it. */
+    if (!context->executor && bytes < (int64_t)pool * BYTES_PER_THREAD / 8) return 1;
+    return (int)least(bytes / BYTES_PER_THREAD, pool);
+}
+
+struct crew normkit_crew_for(const normkit_context *context, int threads, int64_t bytes) {
+    if (threads == 1 || threads >= 1 << 16) return (struct crew){threads, 1};
+    /* A host's pool may be busy, and deals tasks out itself, so it gets some to spare. */
+    if (context->executor) return (struct crew){4 * threads, 1};
+    int64_t pieces = threads > MOST_HELPED_TASKS ? 1 : bytes / threads / BYTES_PER_PIECE;
+    return (struct crew){threads, (int)most(1, least(pieces, MOST_PIECES))};
 }
 
 struct ranges {
     range_task *task;
     const void *work;
-    int64_t count, parts;
+    int64_t count, tasks, pieces;
 };
 
-static void run_range(void *work, int64_t index) {
-    const struct ranges *ranges = work;
-    ranges->task(ranges->work, part_start(ranges->count, ranges->parts, index),
-                 part_start(ranges->count, ranges->parts, index + 1));
+static void run_pieces(const struct ranges *ranges, int64_t index, int64_t first, int64_t count) {
+    int64_t all = ranges->tasks * ranges->pieces;
+    ranges->task(ranges->work, index, part_start(ranges->count, all, first),
+                 part_start(ranges->count, all, first + count));
 }
 
-void normkit_parallel(const normkit_context *context, int threads, int64_t count, range_task *task,
-                      const void *work) {
-    if (threads < 2 || count < 2) {
-        task(work, 0, count);
-        return;
-    }
-    int64_t parts = (int64_t)threads * (context->executor ? EXECUTOR_TASKS_PER_THREAD : 1);
-    struct ranges ranges = {task, work, count, parts < count ? parts : count};
-    if (context->executor) {
-        context->executor(context->pool, ranges.parts, run_range, &ranges);
-        return;
-    }
+static void run_range(void *ranges, int64_t index) { run_pieces(ranges, index, index, 1); }
+
 #ifdef _OPENMP
+
+/* For each task, the pieces that were taken from the front of its range, and in the high half those
+ * from the back. They are as far apart as there is room for, to share few cache lines. */
+struct claims {
+    _Atomic uint32_t counts[4 * MOST_HELPED_TASKS];
+    int64_t step;
+};
+
+/* A task keeps the first half of its range. It takes its other pieces from the front, and then
+ * those of the others from the back. */
+static void run_and_help(const struct ranges *ranges, struct claims *claims, int64_t index) {
+    int64_t pieces = ranges->pieces, kept = (pieces + 1) / 2;
+    run_pieces(ranges, index, index * pieces, kept);
+    for (int64_t turn = 0; turn < ranges->tasks && turn <= MOST_HELPED_BY_ONE; turn++) {
+        int64_t owner = (index + turn) % ranges->tasks;
+        for (;;) {
+            uint32_t before = atomic_fetch_add_explicit(claims->counts + owner * claims->step,
+                                                        turn ? 1 << 16 : 1, memory_order_relaxed);
+            int64_t front = kept + (before & 0xffff), back = pieces - 1 - (before >> 16);
+            if (front > back) break;
+            run_pieces(ranges, index, owner * pieces + (turn ? back : front), 1);
+        }
+    }
+}
+
+static void run_on_openmp(struct ranges *ranges, int threads) {
+    struct claims claims;
+    claims.step = least(32, 4 * MOST_HELPED_TASKS / ranges->tasks);
+    for (int64_t index = 0; ranges->pieces > 1 && index < ranges->tasks; index++)
+        atomic_init(claims.counts + index * claims.step, 0);
+        /* The whole pool, even for a few tasks: libgomp ends the threads that a team leaves out,
+         * and the host's next large team would have to create them again. */
 #pragma omp parallel for schedule(static) num_threads(threads)
-    for (int64_t index = 0; index < ranges.parts; index++) run_range(&ranges, index);
+    for (int64_t index = 0; index < ranges->tasks; index++) {
+        if (ranges->pieces > 1)
+            run_and_help(ranges, &claims, index);
+        else
+            run_range(ranges, index);
+    }
+}
+
+#endif
+
+void normkit_parallel(const normkit_context *context, struct crew crew, int64_t count,
+                      range_task *task, const void *work) {
+    if (crew.tasks < 2 || count < 2) {
+        task(work, 0, 0, count);
+        return;
+    }
+    int64_t tasks = least(crew.tasks, count);
+    struct ranges ranges = {task, work, count, tasks, least(crew.pieces, count / tasks)};
+    if (context->executor) context->executor(context->pool, tasks, run_range, &ranges);
+#ifdef _OPENMP
+    if (!context->executor) run_on_openmp(&ranges, pool_size(context));
 #endif
 }

@@ -1,194 +1,224 @@
-/* Walks part of a panel tile by tile, and hands each operand to the kernels. */
+/* Walks a part tile by tile, and hands each operand to the kernels. */
 #include "cpu/tiles.h"
 
-#define FOUR(value) value, value, value, value
-#define ALL_LANES(value) FOUR(FOUR(value)), FOUR(FOUR(value))
+enum {
+    /* The rows of a staged tile of columns. */
+    STAGED_ROWS = 32,
+    /* Far data is fetched this many rows early, or a slab or a block if those are this small. */
+    AHEAD_ROWS = 8,
+    SLAB_AHEAD_BYTES = 32 * 1024,
+    NEXT_BLOCK_BYTES = 256 * 1024,
+    LONG_STREAM_BYTES = 1024
+};
 
-enum { RUN_ROWS = COLUMN_RUN_BYTES / sizeof(float), STREAM_AHEAD_BYTES = 2048 };
-
-/* An absent gamma or beta. */
-static const float narrow_ones[MAX_LANES] = {ALL_LANES(1)};
-static const double wide_ones[MAX_LANES] = {ALL_LANES(1)};
-static const union {
-    float narrow[MAX_LANES];
-    double wide[MAX_LANES];
-} zeros;
-
-int64_t normkit_first_block(struct block *block, const struct job *job,
-                            const struct segment *segment) {
-    const struct geometry *geometry = &job->geometry;
-    int64_t along_range = 0, inner_range = 0, slab = 0;
-    if (segment->first_unit) {
-        int64_t row = segment->first_unit / geometry->along_ranges;
-        along_range = segment->first_unit % geometry->along_ranges;
-        inner_range = row % geometry->inner_ranges;
-        slab = row / geometry->inner_ranges;
+int64_t normkit_locate(int64_t *at, const struct part *part) {
+    const struct route *route = &part->block->job->route;
+    int64_t inner_range = 0;
+    memcpy(at, part->block->at, sizeof part->block->at);
+    if (part->start) {
+        int64_t row = part->start / route->spaces[ALONG].extent;
+        at[ALONG] = part->start % route->spaces[ALONG].extent;
+        at[SLABS] = row / route->inner_ranges;
+        inner_range = row % route->inner_ranges;
     }
-    int64_t units =
-        least(segment->end_unit - segment->first_unit, geometry->along_ranges - along_range);
-    int64_t first_inner = inner_range * geometry->inner_step;
-    block->index[OWN] = segment->panel->corner.index[OWN];
-    block->index[SHARED] = segment->panel->corner.index[SHARED];
-    block->index[SLABS] = slab;
-    block->index[KEPT] = segment->panel->corner.index[KEPT] + segment->first;
-    block->index[LINES] = block->index[KEPT] * geometry->inner + first_inner;
-    block->index[ALONG] = along_range * geometry->along_step;
-    block->lines = segment->groups * least(geometry->inner_step, geometry->inner - first_inner);
-    block->along =
-        least(units * geometry->along_step, geometry->spaces[ALONG].extent - block->index[ALONG]);
-    return units;
+    at[KEPT] += part->first;
+    at[LINES] = at[KEPT] * route->inner + inner_range * route->inner_step;
+    return inner_range;
 }
 
-static bool is_direct(const struct walk *walk, enum role role, normkit_dtype type) {
-    return walk->direct & BIT(role) && walk->job->plan->operands[role].dtype == type;
+static bool is_direct(const struct job *job, enum role role, normkit_dtype type) {
+    return job->route.direct & job->route.of_type[type] & BIT(role) &&
+           !(role == GAMMA && job->plan->op->flags & NORMKIT_GAMMA_PLUS_ONE);
 }
 
-/* Where the pass will soon be, if hardware prefetchers need the help. Data that fits the last cache
- * is written faster without it, and fetching a whole panel ahead is slower than not at all. */
-static int64_t bytes_ahead(const struct walk *walk) {
-    const struct job *job = walk->job;
-    const struct geometry *geometry = &job->geometry;
-    int64_t in_order = job->stream ? STREAM_AHEAD_BYTES : 0;
-    if (geometry->by_row) return in_order;
-    int64_t size = size_of(job->plan->operands[X].dtype);
-    int64_t row = step_of(job->plan, &geometry->spaces[ALONG], X) * size * geometry->fold;
-    if (walk->needs.sums) return row <= NEAR_ROW_BYTES ? row * RUN_ROWS : 128;
-    if (geometry->kept_panels == 1) return in_order;
-    return job->stream && geometry->spaces[ALONG].extent > 4 * RUN_ROWS ? 4 * row : 0;
+static uint32_t buffers_for(const struct job *job, struct demand demand) {
+    static const uint8_t homes[BETA + 1] = {
+        [X] = X_BUFFER,         [OUT] = X_BUFFER,       [RESIDUAL] = SPARE_BUFFER,
+        [SUM] = X_BUFFER,       [SKIP] = SKIP_BUFFER,   [MASK] = MASK_BUFFER,
+        [DY] = DY_BUFFER,       [DSUM] = ADDEND_BUFFER, [DSKIP] = SKIP_BUFFER,
+        [GAMMA] = GAMMA_BUFFER, [BETA] = BETA_BUFFER};
+    uint32_t buffers = demand.buffers;
+    if (job->route.value == RESIDUAL) buffers |= BIT(X_BUFFER) | BIT(SPARE_BUFFER);
+    for (uint32_t roles = demand.roles; roles; roles &= roles - 1) {
+        enum role role = __builtin_ctz(roles);
+        normkit_dtype type = role < GAMMA ? demand.type : working_type(demand.type == NORMKIT_F64);
+        if (!is_direct(job, role, type)) buffers |= BIT(homes[role]);
+    }
+    return buffers;
 }
 
-void normkit_start_walk(struct walk *walk, const struct job *job, const struct segment *segment,
-                        struct stage *stage, struct needs needs) {
-    const struct geometry *geometry = &job->geometry;
+/* Shares the stage among the buffers, and shapes the tiles to fit. A tile's length along the lines
+ * decides the order of their sums, so it never depends on how many lines the part has. */
+static void share_stage(struct walk *walk, uint32_t buffers, bool wide) {
+    const struct route *route = &walk->job->route;
+    int64_t size = wide || route->adder == NORMKIT_F64 ? 8 : 4;
+    int64_t masks = buffers >> MASK_BUFFER;
+    int64_t bytes = walk->job->areas[STAGE + 1] - walk->job->areas[STAGE] - masks * MAX_LANES;
+    int64_t capacity = bytes / (count_bits(buffers & ~BIT(MASK_BUFFER)) * size + masks);
+    capacity -= capacity % MAX_LANES;
+    char *next = area_of(&walk->rest, STAGE);
+    for (uint32_t rest = buffers; rest; rest &= rest - 1, next += capacity * size)
+        walk->buffers[__builtin_ctz(rest)] = next;
+
+    walk->most_along = capacity;
+    if (!(buffers & ~(BIT(GAMMA_BUFFER) | BIT(BETA_BUFFER)))) return;
+    walk->capacity = capacity;
+    if (route->by_row) {
+        if (route->transposed)
+            walk->most_along = most(capacity / TRANSPOSED_LINES / MAX_LANES, 1) * MAX_LANES;
+        return;
+    }
+    int64_t join = walk->rest.join, width = route->spaces[LINES].extent * join;
+    if (join == 1) width = least(width, most(capacity / STAGED_ROWS / MAX_LANES, 1) * MAX_LANES);
+    int64_t rows = capacity / width;
+    walk->most_lines = width;
+    walk->most_along = (rows > STAGED_ROWS ? rows - rows % STAGED_ROWS : rows) * join;
+}
+
+/* Says where the pass will soon be, or if it finds its inputs near, the next pass. */
+static void look_ahead(struct tile *tile, const struct part *part, bool sums) {
+    const struct job *job = part->block->job;
+    const struct plan *plan = job->plan;
+    const struct route *route = &job->route;
+    const struct space *spaces = route->spaces;
+    int64_t size = size_of(plan->operands[X].dtype), width = part->groups * part->lines * size;
+    int64_t ahead = AHEAD_BYTES;
+    if (!route->by_row) {
+        int64_t row = step_of(plan, &spaces[ALONG], X) * size;
+        if (row != width || sums) ahead = row * part->join * AHEAD_ROWS;
+        if (row == width) ahead = most(ahead, AHEAD_BYTES);
+    } else if (spaces[SLABS].extent > 1 && width * spaces[ALONG].extent <= SLAB_AHEAD_BYTES) {
+        ahead = step_of(plan, &spaces[SLABS], X) * size;
+    }
+    tile->far = job->far;
+    tile->ahead = tile->out_ahead = ahead;
+    if (!sums && route->by_row && (route->measures || route->sums_gradients) &&
+        part->groups * plan->group_size * size <= NEXT_BLOCK_BYTES)
+        tile->ahead =
+            part->groups * step_of(plan, &spaces[KEPT], X) * size + (job->overlaps ? ahead : 0);
+}
+
+void normkit_start_walk(struct walk *walk, const struct part *part, struct demand demand) {
+    const struct job *job = part->block->job;
+    const struct route *route = &job->route;
+    demand.roles &= job->plan->present & (route->crossed ? UINT32_MAX : ~CROSSED_ROLES);
     walk->job = job;
-    walk->stage = stage;
-    walk->rest = *segment;
-    walk->needs = needs;
-    walk->block_lines = 0;
-    walk->capacity = needs.wide || job->adder == NORMKIT_F64 ? TILE_BYTES / sizeof(double)
-                                                             : TILE_BYTES / sizeof(float);
-    /* Rows can be joined only whole. */
-    bool whole = geometry->fold == 1 || segment->groups == geometry->spaces[KEPT].extent;
-    walk->direct = geometry->direct & (whole ? UINT32_MAX : BIT(GAMMA) | BIT(BETA));
-
-    uint32_t roles = needs.roles & job->plan->present;
-    uint32_t parameters = geometry->crossed ? roles & (BIT(GAMMA) | BIT(BETA)) : 0;
-    uint32_t data = roles & ~(BIT(GAMMA) | BIT(BETA));
-    walk->stages_params = parameters & ~(walk->direct & job->of_type[working_type(needs.wide)]);
-    walk->stages_data = needs.staged || data & BIT(RESIDUAL) ||
-                        data & ~(walk->direct & job->of_type[needs.type]) ||
-                        (walk->stages_params && varies_between_lines(job));
-    walk->parameters_type = NORMKIT_ABSENT;
-
-    struct tile *tile = &walk->tile;
-    tile->by_row = geometry->by_row;
-    tile->crossed = geometry->crossed;
-    tile->pivoted = segment->panel->pivoted;
-    tile->mask = NULL;
-    tile->addend = (struct strip){NULL, 0};
-    tile->stream = tile->clamp = tile->silu = false;
-    tile->ahead = walk->direct & BIT(X) ? bytes_ahead(walk) : 0;
+    walk->rest = *part;
+    walk->roles = demand.roles;
+    walk->most_lines = walk->most_along = INT64_MAX;
+    walk->capacity = walk->all_lines = 0;
+    uint32_t buffers = buffers_for(job, demand);
+    if (buffers) share_stage(walk, buffers, demand.type == NORMKIT_F64);
+    walk->inner_range = normkit_locate(walk->at, part);
+    walk->tile = (struct tile){
+        .by_row = route->by_row, .crossed = route->crossed, .pivoted = part->block->pivoted};
+    if (!(buffers & BIT(X_BUFFER))) look_ahead(&walk->tile, part, demand.sums);
 }
 
-/* The most of ALONG, and of LINES, that the tile at `at` may span. */
 static void size_tile(struct walk *walk) {
-    const struct geometry *geometry = &walk->job->geometry;
-    struct block *at = &walk->at;
-    int64_t along = walk->block_end - at->index[ALONG];
-    int64_t lines = walk->block_lines;
-    if (walk->stages_params || walk->stages_data) along = least(along, walk->capacity);
-    if (walk->stages_data && geometry->by_row) {
-        lines = walk->capacity / along;
-    } else if (walk->stages_data && !walk->needs.sums) {
-        lines = least(lines, MAX_LINES);
-        along = least(along, walk->capacity / lines / geometry->fold * geometry->fold);
-    } else if (walk->stages_data) {
-        /* Whole runs of column sums, so that staging leaves their bits alone. */
-        int64_t width = TILE_BYTES / COLUMN_RUN_BYTES;
-        lines = least(lines, width);
-        int64_t run = walk->capacity / width * geometry->fold;
-        /* An f64 adder leaves room for only half a run of f32, which must not vary with `lines`. */
-        bool halved = !walk->needs.wide && walk->job->adder == NORMKIT_F64;
-        along = least(along, halved ? run : walk->capacity / lines / run * run);
-    }
-    at->lines = least(lines, walk->block_lines - walk->first_line);
+    bool by_row = walk->tile.by_row;
+    int64_t along = least(walk->along_end - walk->at[ALONG], walk->most_along);
+    int64_t lines = by_row && walk->capacity ? walk->capacity / along : walk->most_lines;
+    walk->lines = least(lines, walk->all_lines - walk->first_line);
 
     struct tile *tile = &walk->tile;
-    tile->rows = geometry->by_row ? at->lines : along;
-    tile->columns = geometry->by_row ? along : at->lines;
-    if (geometry->fold > 1) {
-        int64_t fold = least(geometry->fold, along);
-        tile->rows = along / fold;
-        tile->columns *= fold;
-        along = tile->rows * fold;
+    tile->rows = by_row ? walk->lines : along;
+    tile->columns = by_row ? along : walk->lines;
+    if (walk->rest.join > 1) {
+        int64_t join = least(walk->rest.join, along);
+        tile->rows = along / join;
+        tile->columns *= join;
+        along = tile->rows * join;
     }
-    at->along = along;
+    walk->along = along;
+}
+
+/* Takes the part's next positions that share a slab and an inner range. */
+static bool next_lines(struct walk *walk) {
+    const struct route *route = &walk->job->route;
+    struct part *rest = &walk->rest;
+    int64_t *at = walk->at;
+    if (rest->start == rest->end) return false;
+    if (walk->all_lines) {
+        if (++walk->inner_range == route->inner_ranges) {
+            walk->inner_range = 0;
+            at[SLABS]++;
+        }
+        at[ALONG] = 0;
+    }
+    int64_t first_inner = walk->inner_range * route->inner_step;
+    at[LINES] = at[KEPT] * route->inner + first_inner;
+    walk->all_lines = rest->groups * least(route->inner_step, route->inner - first_inner);
+    walk->along_end = least(route->spaces[ALONG].extent, at[ALONG] + rest->end - rest->start);
+    rest->start += walk->along_end - at[ALONG];
+    return true;
+}
+
+static struct region region_of(const struct walk *walk, enum role role) {
+    const struct route *route = &walk->job->route;
+    struct range lines = {&route->spaces[LINES], walk->at[LINES], walk->lines};
+    struct range along = {&route->spaces[ALONG], walk->at[ALONG], walk->along};
+    int64_t offset = outer_offset(walk->job, role, walk->at);
+    return route->by_row ? (struct region){offset, lines, along}
+                         : (struct region){offset, along, lines};
+}
+
+static void read_mask(struct walk *walk) {
+    struct region region = region_of(walk, MASK);
+    uint8_t *mask = walk->buffers[MASK_BUFFER];
+    normkit_gather(walk->job, MASK, &region, NORMKIT_BOOL, mask);
+    memset(mask + walk->tile.rows * walk->tile.columns, 0, MAX_LANES);
+    walk->tile.mask = mask;
 }
 
 bool normkit_next_tile(struct walk *walk) {
-    struct block *at = &walk->at;
-    if (walk->block_lines && walk->first_line + at->lines < walk->block_lines) {
-        walk->first_line += at->lines;
-        at->index[LINES] += at->lines;
-        if (varies_between_lines(walk->job)) walk->parameters_type = NORMKIT_ABSENT;
+    if (walk->all_lines && walk->first_line + walk->lines < walk->all_lines) {
+        walk->first_line += walk->lines;
+        walk->at[LINES] += walk->lines;
     } else {
-        if (walk->block_lines && at->index[ALONG] + at->along < walk->block_end) {
-            at->index[ALONG] += at->along;
-            at->index[LINES] -= walk->first_line;
-        } else {
-            if (walk->rest.first_unit == walk->rest.end_unit) return false;
-            walk->rest.first_unit += normkit_first_block(at, walk->job, &walk->rest);
-            walk->block_lines = at->lines;
-            walk->block_end = at->index[ALONG] + at->along;
+        if (walk->all_lines && walk->at[ALONG] + walk->along < walk->along_end) {
+            walk->at[ALONG] += walk->along;
+            walk->at[LINES] -= walk->first_line;
+        } else if (!next_lines(walk)) {
+            return false;
         }
         walk->first_line = 0;
         walk->parameters_type = NORMKIT_ABSENT;
     }
     size_tile(walk);
+    if (walk->roles & BIT(MASK)) read_mask(walk);
     return true;
 }
 
-static struct region region_of(const struct walk *walk, enum role role) {
-    const struct geometry *geometry = &walk->job->geometry;
-    const struct block *at = &walk->at;
-    struct range lines = {&geometry->spaces[LINES], at->index[LINES], at->lines};
-    struct range along = {&geometry->spaces[ALONG], at->index[ALONG], at->along};
-    int64_t offset = outer_offset(walk->job, role, at);
-    return geometry->by_row ? (struct region){offset, lines, along}
-                            : (struct region){offset, along, lines};
-}
-
 /* For an operand that is direct. */
-static inline void *address_of(const struct walk *walk, enum role role) {
+static inline struct strip in_place(const struct walk *walk, enum role role) {
     const struct job *job = walk->job;
     const struct operand *operand = &job->plan->operands[role];
-    int64_t offset = outer_offset(job, role, &walk->at) +
-                     linear_offset(job, role, &walk->at, LINES) +
-                     linear_offset(job, role, &walk->at, ALONG);
-    return operand->data + offset * size_of(operand->dtype);
+    int64_t between = step_of(job->plan, &job->route.spaces[LINES], role);
+    int64_t along = step_of(job->plan, &job->route.spaces[ALONG], role);
+    int64_t offset =
+        outer_offset(job, role, walk->at) + walk->at[LINES] * between + walk->at[ALONG] * along;
+    return (struct strip){operand->data + offset * size_of(operand->dtype),
+                          walk->tile.by_row ? between : along * walk->rest.join};
 }
 
 struct strip normkit_target(const struct walk *walk, enum role role, normkit_dtype type,
-                            struct buffer *buffer) {
-    if (walk->stages_data && !is_direct(walk, role, type)) return strip_of(walk, buffer);
-    const struct geometry *geometry = &walk->job->geometry;
-    return (struct strip){address_of(walk, role),
-                          geometry->fold * step_of(walk->job->plan, row_space(geometry), role)};
+                            enum buffer buffer) {
+    return is_direct(walk->job, role, type) ? in_place(walk, role) : strip_of(walk, buffer);
 }
 
 struct strip normkit_read(const struct walk *walk, enum role role, normkit_dtype type,
-                          struct buffer *buffer) {
-    struct strip strip = normkit_target(walk, role, type, buffer);
-    if (strip.data == buffer) {
-        struct region region = region_of(walk, role);
-        normkit_gather(walk->job, role, &region, type, buffer);
-    }
-    return strip;
+                          enum buffer buffer) {
+    if (is_direct(walk->job, role, type)) return in_place(walk, role);
+    struct region region = region_of(walk, role);
+    normkit_gather(walk->job, role, &region, type, walk->buffers[buffer]);
+    return strip_of(walk, buffer);
 }
 
 void normkit_write(const struct walk *walk, enum role role, normkit_dtype type,
                    struct strip strip) {
-    if (!walk->stages_data || (is_direct(walk, role, type) && strip.data == address_of(walk, role)))
+    if (!walk->capacity ||
+        (is_direct(walk->job, role, type) && strip.data == in_place(walk, role).data))
         return;
     struct region region = region_of(walk, role);
     normkit_scatter(walk->job, role, &region, type, strip.data);
@@ -209,52 +239,46 @@ void normkit_combine(const struct walk *walk, elementwise *kernel, normkit_dtype
 
 struct strip normkit_read_sum(const struct walk *walk, normkit_dtype type, struct strip sum) {
     const struct job *job = walk->job;
-    struct stage *stage = walk->stage;
-    struct strip x = normkit_read(walk, X, job->adder, &stage->x);
-    struct strip residual = normkit_read(walk, RESIDUAL, job->adder, &stage->spare);
-    if (job->adder == type && job->value_type == type) {
+    normkit_dtype adder = job->route.adder, value_type = job->route.value_type;
+    struct strip x = normkit_read(walk, X, adder, X_BUFFER);
+    struct strip residual = normkit_read(walk, RESIDUAL, adder, SPARE_BUFFER);
+    if (adder == type && value_type == type) {
         add_strips(walk, type, x, residual, sum);
         return sum;
     }
     int64_t count = walk->tile.rows * walk->tile.columns;
-    add_strips(walk, job->adder, x, residual, strip_of(walk, &stage->x));
-    convert_array(job, &stage->spare, job->value_type, &stage->x, job->adder, count);
-    convert_array(job, &stage->x, type, &stage->spare, job->value_type, count);
-    return strip_of(walk, &stage->x);
+    void *values = walk->buffers[X_BUFFER], *rounded = walk->buffers[SPARE_BUFFER];
+    add_strips(walk, adder, x, residual, strip_of(walk, X_BUFFER));
+    convert_array(job, rounded, value_type, values, adder, count);
+    convert_array(job, values, type, rounded, value_type, count);
+    return strip_of(walk, X_BUFFER);
 }
 
-void normkit_read_mask(struct walk *walk) {
-    if (!has(walk->job->plan, MASK)) return;
-    struct region region = region_of(walk, MASK);
-    uint8_t *mask = walk->stage->mask;
-    normkit_gather(walk->job, MASK, &region, NORMKIT_BOOL, mask);
-    memset(mask + walk->tile.rows * walk->tile.columns, 0, MAX_LANES);
-    walk->tile.mask = mask;
-}
-
-static struct crossed read_parameter(const struct walk *walk, enum role role, normkit_dtype type,
-                                     struct buffer *buffer) {
+static const void *read_parameter(const struct walk *walk, enum role role, normkit_dtype type,
+                                  enum buffer buffer) {
     const struct job *job = walk->job;
-    const struct plan *plan = job->plan;
-    const void *ones = type == NORMKIT_F64 ? (const void *)wide_ones : narrow_ones;
-    if (!has(plan, role)) return (struct crossed){role == GAMMA ? ones : &zeros, 0, 0};
-    if (is_direct(walk, role, type))
-        return (struct crossed){address_of(walk, role),
-                                step_of(plan, &job->geometry.spaces[LINES], role), 1};
-
-    bool each_line = varies_between_lines(job);
-    struct region region = each_line ? region_of(walk, role)
-                                     : row_through(job, role, &walk->at, ALONG, walk->at.along);
-    normkit_gather(job, role, &region, type, buffer);
-    if (role == GAMMA && plan->op->flags & NORMKIT_GAMMA_PLUS_ONE)
-        job->kernels->typed[type]->add_one(buffer, region.rows.count * region.columns.count);
-    return (struct crossed){buffer, each_line ? walk->at.along : 0, 1};
+    if (!(walk->roles & BIT(role))) return NULL;
+    if (is_direct(job, role, type)) return in_place(walk, role).data;
+    struct region region = row_through(job, role, walk->at, ALONG, walk->along);
+    normkit_gather(job, role, &region, type, walk->buffers[buffer]);
+    if (role == GAMMA && job->plan->op->flags & NORMKIT_GAMMA_PLUS_ONE)
+        typed_of(job, type)->add_one(walk->buffers[buffer], walk->along);
+    return walk->buffers[buffer];
 }
 
 void normkit_read_crossed(struct walk *walk, normkit_dtype type) {
     if (!walk->tile.crossed || walk->parameters_type == type) return;
     walk->parameters_type = type;
-    walk->tile.gamma = read_parameter(walk, GAMMA, type, &walk->stage->gamma);
-    if (walk->needs.roles & BIT(BETA))
-        walk->tile.beta = read_parameter(walk, BETA, type, &walk->stage->beta);
+    walk->tile.gamma = read_parameter(walk, GAMMA, type, GAMMA_BUFFER);
+    walk->tile.beta = read_parameter(walk, BETA, type, BETA_BUFFER);
+}
+
+enum streaming normkit_streaming(const struct job *job, struct strip out, int64_t rows,
+                                 int64_t columns) {
+    int64_t size = size_of(job->plan->operands[OUT].dtype);
+    uintptr_t edges =
+        (uintptr_t)out.data | (uintptr_t)(out.stride * size) | (uintptr_t)(columns * size);
+    int64_t run = (out.stride == columns ? rows * columns : columns) * size;
+    if (!job->stream || size == 1 || edges % 16) return CACHED;
+    return edges % 64 == 0 ? STREAM_64 : run < LONG_STREAM_BYTES ? CACHED : STREAM_16;
 }

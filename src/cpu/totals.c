@@ -1,195 +1,160 @@
-/* The outputs that several groups feed: parameter gradients and running statistics. */
+/* The outputs that several groups feed, and parameter gradients in particular. */
 #include "cpu/totals.h"
 
+#include "cpu/tasks.h"
 #include "cpu/threads.h"
-#include "plan/operation.h"
 
-/* Forward's arrays. A group of no elements has zeros in all three. */
-enum { NEW_MEAN, NEW_VAR, PRESENCE, RUNNING_ARRAYS };
-
-static int64_t slot_count(const struct job *job) {
-    return job->plan->backward ? job->geometry.bands * job->geometry.chunk_slots : 1;
+static struct crew crew_over(const struct job *job, int64_t doubles) {
+    int threads = normkit_threads_for(job->context, doubles * (int64_t)sizeof(double));
+    return normkit_crew_for(job->context, threads, 0);
 }
 
-static int64_t slot_doubles(const struct job *job) {
-    const struct plan *plan = job->plan;
-    if (!plan->backward) return plan->totals * RUNNING_ARRAYS;
-    return plan->totals * (1 + has(plan, DBETA)) * (1 + job->compensated);
-}
-
-int64_t normkit_total_doubles(const struct job *job) { return slot_count(job) * slot_doubles(job); }
-
-static struct totals slot_totals(const struct job *job, int64_t slot) {
-    struct totals totals = {{NULL}, {NULL}};
-    double *next = job->totals + slot * slot_doubles(job);
-    for (int which = has(job->plan, DBETA) ? FIRST : SECOND; which <= SECOND; which++) {
-        totals.hi[which] = next;
-        if (job->compensated) totals.lo[which] = next + job->plan->totals;
-        next += job->plan->totals * (1 + job->compensated);
-    }
-    return totals;
-}
-
-struct totals normkit_gradient_totals(const struct job *job, const struct segment *segment) {
-    int64_t slots = job->geometry.chunk_slots;
-    return slot_totals(job, segment->panel->band * slots + (slots > 1 ? segment->chunk : 0));
-}
-
-static int threads_for_totals(const struct job *job) {
-    return normkit_threads_for(job->context, normkit_total_doubles(job) * (int64_t)sizeof(double));
-}
-
-static void clear_slots(const void *work, int64_t first, int64_t end) {
-    const struct job *job = work;
-    fill(job->totals + first * slot_doubles(job), (end - first) * slot_doubles(job), 0);
-}
-
-void normkit_clear_gradient_totals(const struct job *job) {
-    if (job->totals)
-        normkit_parallel(job->context, threads_for_totals(job), slot_count(job), clear_slots, job);
-}
-
-/* An output's own dims, and those of TOTAL_INDEX that it is summed over. */
-struct collection {
-    const struct job *job;
-    enum role role;
-    struct space own, summed;
+struct collecting {
+    struct collection collection;
+    collecting_step *finish;
 };
 
-static struct collection collection_of(const struct job *job, enum role role) {
+static void collect_regions(const void *work, int64_t task, int64_t first, int64_t end) {
+    (void)task;
+    const struct collecting *collecting = work;
+    const struct space *own = &collecting->collection.own;
+    for (int64_t start = first * COLLECTED; start < end * COLLECTED; start += COLLECTED) {
+        struct range columns = {own, start, least(COLLECTED, own->extent - start)};
+        collecting->finish(&collecting->collection, &(struct region){0, {NULL, 0, 1}, columns});
+    }
+}
+
+void normkit_collect_output(const struct job *job, enum role role, collecting_step *finish) {
     const struct plan *plan = job->plan;
-    uint32_t own = plan->operands[role].varies;
-    return (struct collection){job, role, normkit_space(plan, own),
-                               normkit_space(plan, plan->operands[TOTAL_INDEX].varies & ~own)};
+    uint32_t own = plan->operands[role].varies, all = plan->operands[TOTAL_INDEX].varies;
+    struct collecting collecting = {{job, role, space_of(plan, own), space_of(plan, all & ~own)},
+                                    finish};
+    normkit_parallel(job->context, crew_over(job, plan->totals),
+                     parts_of(collecting.collection.own.extent, COLLECTED), collect_regions,
+                     &collecting);
 }
 
-static struct region piece_of(const struct collection *collection, int64_t piece) {
-    int64_t first = piece * MAX_LINES;
-    return (struct region){
-        0,
-        {NULL, 0, 1},
-        {&collection->own, first, least(MAX_LINES, collection->own.extent - first)}};
-}
-
-/* Adds to `sums` everything in `totals` that feeds the piece's elements. */
-static void collect(const struct collection *collection, const struct range *piece,
-                    const double *totals, const struct totals *sums) {
+void normkit_collect(const struct collection *collection, const struct region *region,
+                     const double *totals, double *hi, double *lo) {
     const struct plan *plan = collection->job->plan;
     const struct space *own = &collection->own;
+    int64_t first = region->columns.first, count = region->columns.count;
     bool contiguous = is_linear(own, TOTAL_INDEX) && step_of(plan, own, TOTAL_INDEX) == 1;
     for (int64_t index = 0; index < collection->summed.extent; index++) {
         const double *row = totals + offset_of(plan, &collection->summed, TOTAL_INDEX, index);
-        if (contiguous && !sums->lo[FIRST]) {
-            collection->job->kernels->typed[NORMKIT_F64]->add(
-                NULL, sums->hi[FIRST], row + piece->first, sums->hi[FIRST], piece->count);
+        if (contiguous && !lo) {
+            typed_of(collection->job, NORMKIT_F64)->add(NULL, hi, row + first, hi, count);
             continue;
         }
-        for (int64_t i = 0; i < piece->count; i++)
-            add_to_total(sums, FIRST, i, row[offset_of(plan, own, TOTAL_INDEX, piece->first + i)]);
+        for (int64_t i = 0; i < count; i++) {
+            double term = row[offset_of(plan, own, TOTAL_INDEX, first + i)];
+            if (lo)
+                add_exactly(hi + i, lo + i, term);
+            else
+                hi[i] += term;
+        }
     }
 }
 
-static void write_gradient_pieces(const void *work, int64_t first, int64_t end) {
-    const struct collection *collection = work;
-    const struct job *job = collection->job;
-    int which = collection->role == DBETA ? FIRST : SECOND;
-    double hi[MAX_LINES], lo[MAX_LINES];
-    struct totals sums = {{hi}, {job->compensated ? lo : NULL}};
-    for (int64_t piece = first; piece < end; piece++) {
-        struct region region = piece_of(collection, piece);
-        int64_t count = region.columns.count;
-        fill(hi, count, 0);
-        fill(lo, count, 0);
-        if (job->plan->accumulate &
-            (which == FIRST ? NORMKIT_ACCUMULATE_DBETA : NORMKIT_ACCUMULATE_DGAMMA))
-            normkit_gather(job, collection->role, &region, NORMKIT_F64, hi);
-        for (int64_t slot = 0; job->totals && slot < slot_count(job); slot++) {
-            struct totals totals = slot_totals(job, slot);
-            collect(collection, &region.columns, totals.hi[which], &sums);
-            if (totals.lo[which])
-                collect(collection, &region.columns, totals.lo[which],
-                        &(struct totals){{lo}, {NULL}});
+static int64_t slot_count(const struct job *job) {
+    return job->route.slots * job->route.chunk_slots;
+}
+
+static int slot_arrays(const struct job *job) { return has(job->plan, DBETA) ? 2 : 1; }
+
+/* Whole cache lines, so that tasks do not share one. */
+static int64_t slot_pitch(const struct job *job) { return (job->plan->totals + 7) & ~INT64_C(7); }
+
+static int64_t one_slot_doubles(const struct job *job) {
+    return slot_pitch(job) * stored_arrays(&job->route, slot_arrays(job));
+}
+
+int64_t normkit_slot_doubles(const struct job *job) {
+    return slot_count(job) * one_slot_doubles(job);
+}
+
+static struct totals slot_at(const struct job *job, int64_t slot) {
+    return (struct totals){job->totals + slot * one_slot_doubles(job), slot_pitch(job),
+                           slot_arrays(job), is_paired(&job->route)};
+}
+
+struct totals normkit_slot_totals(const struct block *block, int64_t chunk) {
+    int64_t slots = block->job->route.chunk_slots;
+    return slot_at(block->job, block->slot * slots + (slots > 1 ? chunk : 0));
+}
+
+bool normkit_tasks_own_slots(const struct job *job) {
+    return job->totals && job->plan->backward && job->dealing == WHOLE_BLOCKS &&
+           job->route.positions && normkit_independent_ranges(&job->route) == job->route.slots;
+}
+
+void normkit_clear_slots(const void *work, int64_t task, int64_t first, int64_t end) {
+    (void)task;
+    const struct job *job = work;
+    int64_t doubles = one_slot_doubles(job) * job->route.chunk_slots;
+    memset(job->totals + first * doubles, 0, (size_t)((end - first) * doubles) * sizeof(double));
+}
+
+void normkit_start_slots(const struct job *job) {
+    memset(job->merged, 0, MAX_PARTS);
+    if (job->totals && !normkit_tasks_own_slots(job))
+        normkit_parallel(job->context, crew_over(job, normkit_slot_doubles(job)), job->route.slots,
+                         normkit_clear_slots, job);
+}
+
+/* Adds some columns of the slots up as a tree, as far as that lies between `first` and `end`. */
+static void merge(const struct job *job, int64_t first, int64_t end, int64_t left, int64_t right,
+                  bool marks) {
+    int64_t each = job->route.chunk_slots, count = slot_count(job);
+    first *= each;
+    end *= each;
+    for (int64_t step = 1; step < end - first; step *= 2)
+        for (int64_t slot = parts_of(first, 2 * step) * 2 * step;
+             slot + step < end && least(slot + 2 * step, count) <= end; slot += 2 * step) {
+            if (each == 1 && job->merged[slot + step]) continue;
+            struct totals to = totals_from(slot_at(job, slot), left);
+            struct totals from = totals_from(slot_at(job, slot + step), left);
+            common_of(job)->add_totals(&to, &from, right - left);
+            if (marks) job->merged[slot + step] = true;
         }
-        round_totals(&sums, count);
-        normkit_scatter(job, collection->role, &region, NORMKIT_F64, hi);
+}
+
+void normkit_merge_slots(const struct job *job, int64_t first, int64_t end) {
+    if (job->route.chunk_slots == 1) merge(job, first, end, 0, job->plan->totals, true);
+}
+
+static void merge_columns(const void *work, int64_t task, int64_t first, int64_t end) {
+    (void)task;
+    const struct job *job = work;
+    merge(job, 0, job->route.slots, first * COLLECTED, least(end * COLLECTED, job->plan->totals),
+          false);
+}
+
+static void write_gradient(const struct collection *collection, const struct region *region) {
+    const struct job *job = collection->job;
+    bool is_dbeta = collection->role == DBETA, paired = is_paired(&job->route);
+    int64_t count = region->columns.count;
+    double hi[COLLECTED], lo[COLLECTED];
+    memset(hi, 0, sizeof hi);
+    if (paired) memset(lo, 0, sizeof lo);
+    if (job->plan->accumulate & (is_dbeta ? NORMKIT_ACCUMULATE_DBETA : NORMKIT_ACCUMULATE_DGAMMA))
+        normkit_gather(job, collection->role, region, NORMKIT_F64, hi);
+    if (job->totals) {
+        struct totals totals = slot_at(job, 0);
+        int sum = is_dbeta ? TERMS : PRODUCTS;
+        normkit_collect(collection, region, total_of(&totals, sum), hi, paired ? lo : NULL);
+        if (paired) normkit_collect(collection, region, dropped_from(&totals, sum), lo, NULL);
     }
+    for (int64_t i = 0; paired && i < count; i++) hi[i] = pair_value(hi[i], lo[i]);
+    normkit_scatter(job, collection->role, region, NORMKIT_F64, hi);
 }
 
 void normkit_write_parameter_gradients(const struct job *job) {
-    for (enum role role = DGAMMA; role <= DBETA; role++) {
-        if (!has(job->plan, role)) continue;
-        struct collection collection = collection_of(job, role);
-        normkit_parallel(job->context, threads_for_totals(job),
-                         parts_of(collection.own.extent, MAX_LINES), write_gradient_pieces,
-                         &collection);
-    }
-}
-
-void normkit_note_running(const struct job *job, const struct panel *panel) {
-    const struct plan *plan = job->plan;
-    const struct groups *groups = &panel->groups;
-    bool unbiased = takes_mean(plan->op) && !(plan->op->flags & NORMKIT_BIASED_RUNNING_VAR);
-    double *corner = job->totals + outer_offset(job, TOTAL_INDEX, &panel->corner);
-    for (int64_t i = 0; i < groups->count; i++) {
-        double *totals = corner + offset_of(plan, &job->geometry.spaces[KEPT], TOTAL_INDEX,
-                                            panel->corner.index[KEPT] + i);
-        double count = field_of(groups, COUNT)[i];
-        double unit = panel->shifted ? 1 / field_of(groups, GROUP_SCALE)[i] : 1;
-        double factor = unbiased && count > 1 ? count / (count - 1) : 1;
-        totals[NEW_MEAN * plan->totals] = field_of(groups, MEAN_HI)[i] * unit;
-        totals[NEW_VAR * plan->totals] = field_of(groups, SPREAD)[i] * factor * unit * unit;
-        totals[PRESENCE * plan->totals] = count > 0;
-    }
-}
-
-/* Clears the presence of each value that would not be finite once stored. */
-static void drop_nonfinite(const struct job *job, enum role role, const double *values,
-                           double *presence, int64_t count) {
-    double stored[MAX_LINES], rounded[MAX_LINES];
-    normkit_dtype type = job->plan->operands[role].dtype;
-    convert_array(job, stored, type, values, NORMKIT_F64, count);
-    convert_array(job, rounded, NORMKIT_F64, stored, type, count);
-    for (int64_t i = 0; i < count; i++)
-        if (!isfinite(rounded[i])) presence[i] = 0;
-}
-
-static void update_running_piece(const struct collection *collection, const struct region *region) {
-    const struct job *job = collection->job;
-    const struct plan *plan = job->plan;
-    double momentum = plan->op->momentum;
-    int64_t count = region->columns.count;
-    double sums[RUNNING_ARRAYS][MAX_LINES], old[2][MAX_LINES], lo[MAX_LINES];
-    for (int array = 0; array < RUNNING_ARRAYS; array++) {
-        struct totals totals = {{sums[array]}, {job->compensated ? lo : NULL}};
-        fill(sums[array], count, 0);
-        fill(lo, count, 0);
-        collect(collection, &region->columns, job->totals + array * plan->totals, &totals);
-        round_totals(&totals, count);
-    }
-    double *presence = sums[PRESENCE];
-    for (int array = NEW_MEAN; array <= NEW_VAR; array++) {
-        if (!has(plan, RUNNING_MEAN + array)) continue;
-        normkit_gather(job, RUNNING_MEAN + array, region, NORMKIT_F64, old[array]);
-        for (int64_t i = 0; i < count; i++)
-            sums[array][i] = (1 - momentum) * old[array][i] +
-                             momentum * (sums[array][i] / (presence[i] > 1 ? presence[i] : 1));
-        if (plan->op->flags & NORMKIT_SKIP_NONFINITE)
-            drop_nonfinite(job, RUNNING_MEAN + array, sums[array], presence, count);
-    }
-    for (int array = NEW_MEAN; array <= NEW_VAR; array++) {
-        if (!has(plan, RUNNING_MEAN + array)) continue;
-        for (int64_t i = 0; i < count; i++)
-            if (presence[i] == 0) sums[array][i] = old[array][i];
-        normkit_scatter(job, RUNNING_MEAN + array, region, NORMKIT_F64, sums[array]);
-    }
-}
-
-void normkit_update_running(const struct job *job) {
-    if (!job->totals) return;
-    struct collection collection =
-        collection_of(job, has(job->plan, RUNNING_MEAN) ? RUNNING_MEAN : RUNNING_VAR);
-    for (int64_t piece = 0; piece < parts_of(collection.own.extent, MAX_LINES); piece++) {
-        struct region region = piece_of(&collection, piece);
-        update_running_piece(&collection, &region);
-    }
+    int64_t unmerged = job->totals ? slot_count(job) : 0;
+    for (int64_t slot = 0; slot < job->route.slots; slot++) unmerged -= job->merged[slot];
+    if (unmerged > 1)
+        normkit_parallel(job->context, crew_over(job, (unmerged - 1) * one_slot_doubles(job)),
+                         parts_of(job->plan->totals, COLLECTED), merge_columns, job);
+    for (enum role role = DGAMMA; role <= DBETA; role++)
+        if (has(job->plan, role)) normkit_collect_output(job, role, write_gradient);
 }

@@ -1,32 +1,94 @@
 /* Copies between an operand and a dense array. */
 #include "cpu/transfer.h"
 
-/* Shorter contiguous rows are cheaper to collect first and convert together. */
-enum { LONG_ROW = 64 };
+enum {
+    /* Shorter contiguous rows are cheaper to collect first and convert together. */
+    LONG_ROW = 64,
+    /* Shorter rows are copied column by column. */
+    SHORT_ROW = 8,
+    PIECE_BYTES = SMALL_STACK ? 512 : 2048
+};
 
 enum direction { GATHER, SCATTER };
 
-static inline __attribute__((always_inline)) void copy_elements(char *to, int64_t to_step,
-                                                                const char *from, int64_t from_step,
-                                                                int64_t count, int size) {
-    for (int64_t i = 0; i < count; i++)
-        memcpy(to + i * to_step * size, from + i * from_step * size, (size_t)size);
+/* Steps are in elements. */
+struct matrix {
+    char *data;
+    int64_t outer_step, inner_step;
+};
+
+static inline __attribute__((always_inline)) void
+copy_elements(struct matrix to, struct matrix from, int64_t outer, int64_t inner, int size) {
+    for (int64_t row = 0; row < outer; row++) {
+        char *target = to.data + row * to.outer_step * size;
+        const char *source = from.data + row * from.outer_step * size;
+        if (to.inner_step == 1 && from.inner_step == 1) {
+            memcpy(target, source, (size_t)(inner * size));
+        } else if (to.inner_step == 1 && from.inner_step == 0) {
+            char value[sizeof(double)];
+            memcpy(value, source, (size_t)size);
+            for (int64_t i = 0; i < inner; i++) memcpy(target + i * size, value, (size_t)size);
+        } else {
+#pragma GCC unroll 4
+            for (int64_t i = 0; i < inner; i++)
+                memcpy(target + i * to.inner_step * size, source + i * from.inner_step * size,
+                       (size_t)size);
+        }
+    }
 }
 
-static void copy_run(char *to, int64_t to_step, const char *from, int64_t from_step, int64_t count,
-                     int size) {
-    if (to_step == 1 && from_step == 1)
-        memcpy(to, from, (size_t)(count * size));
-    else if (size == 1 && from_step == 0)
-        memset(to, *from, (size_t)count);
-    else if (size == 1)
-        copy_elements(to, to_step, from, from_step, count, 1);
+typedef uint32_t words __attribute__((vector_size(16)));
+
+static inline words mixed(words a, words b, bool upper) {
+    return upper ? (words){a[2], b[2], a[3], b[3]} : (words){a[0], b[0], a[1], b[1]};
+}
+
+/* Four rows of `from` become four columns of `to`, in squares of 4-byte elements. */
+static void transpose_words(char *to, int64_t to_step, const char *from, int64_t from_step,
+                            int64_t count) {
+    for (int64_t done = 0; done < count; done += 4, from += 16, to += 4 * to_step) {
+        words row[4];
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; i++) memcpy(row + i, from + i * from_step, sizeof *row);
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; i++) {
+            words column = mixed(mixed(row[0], row[2], i / 2), mixed(row[1], row[3], i / 2), i % 2);
+            memcpy(to + i * to_step, &column, sizeof column);
+        }
+    }
+}
+
+/* Returns how many of the rows it copied. */
+static int64_t copy_transposed(struct matrix to, struct matrix from, int64_t outer, int64_t inner) {
+    bool gathers = from.inner_step == 1 && to.outer_step == 1;
+    if (inner % 4 || !(gathers || (to.inner_step == 1 && from.outer_step == 1))) return 0;
+    for (int64_t row = 0; row + 4 <= outer; row += 4) {
+        char *target = to.data + row * to.outer_step * 4,
+             *source = from.data + row * from.outer_step * 4;
+        if (gathers) transpose_words(target, to.inner_step * 4, source, from.outer_step * 4, inner);
+        for (int64_t i = 0; !gathers && i < inner; i += 4)
+            transpose_words(target + i * 4, to.outer_step * 4, source + i * from.inner_step * 4,
+                            from.inner_step * 4, 4);
+    }
+    return outer - outer % 4;
+}
+
+static void copy_matrix(struct matrix to, struct matrix from, int64_t outer, int64_t inner,
+                        int size) {
+    if (size == 4) {
+        int64_t done = copy_transposed(to, from, outer, inner);
+        to.data += done < outer ? done * to.outer_step * size : 0;
+        from.data += done < outer ? done * from.outer_step * size : 0;
+        outer -= done;
+    }
+    if (size == 1)
+        copy_elements(to, from, outer, inner, 1);
     else if (size == 2)
-        copy_elements(to, to_step, from, from_step, count, 2);
+        copy_elements(to, from, outer, inner, 2);
     else if (size == 4)
-        copy_elements(to, to_step, from, from_step, count, 4);
+        copy_elements(to, from, outer, inner, 4);
     else
-        copy_elements(to, to_step, from, from_step, count, 8);
+        copy_elements(to, from, outer, inner, 8);
 }
 
 static char *element_at(const struct plan *plan, enum role role, const struct region *region,
@@ -39,37 +101,71 @@ static char *element_at(const struct plan *plan, enum role role, const struct re
     return operand->data + offset * size_of(operand->dtype);
 }
 
-/* Moves the region's elements unconverted. */
+/* How much of a range, from `done` on, has one stride. */
+static int64_t even_count(const struct plan *plan, enum role role, const struct range *range,
+                          int64_t done) {
+    if (!range->space || is_linear(range->space, role)) return range->count - done;
+    int64_t extent = plan->dims[range->space->last].extent;
+    return least(range->count - done, extent - (range->first + done) % extent);
+}
+
+static int64_t distance_of(int64_t step) { return step < 0 ? -step : step; }
+
+/* Moves the region's elements unconverted, in the order of the operand's memory. */
 static void copy_region(const struct plan *plan, enum role role, const struct region *region,
                         char *array, enum direction direction) {
-    const struct range *columns = &region->columns;
     int size = size_of(plan->operands[role].dtype);
-    int64_t step = step_of(plan, columns->space, role);
-    for (int64_t row = 0; row < region->rows.count; row++)
-        for (int64_t column = 0, count; column < columns->count; column += count) {
-            count = columns->count - column;
-            if (!is_linear(columns->space, role)) {
-                int64_t extent = plan->dims[columns->space->last].extent;
-                count = least(count, extent - (columns->first + column) % extent);
+    int64_t width = region->columns.count, step = step_of(plan, region->columns.space, role);
+    int64_t row_step = region->rows.space ? step_of(plan, region->rows.space, role) : 0;
+    for (int64_t row = 0, rows; row < region->rows.count; row += rows) {
+        rows = even_count(plan, role, &region->rows, row);
+        for (int64_t column = 0, columns; column < width; column += columns) {
+            columns = even_count(plan, role, &region->columns, column);
+            struct matrix own = {element_at(plan, role, region, row, column), row_step, step};
+            struct matrix dense = {array + (row * width + column) * size, width, 1};
+            bool down = columns < SHORT_ROW
+                            ? rows > columns
+                            : rows > 1 && row_step && distance_of(row_step) < distance_of(step);
+            if (down) {
+                own = (struct matrix){own.data, step, row_step};
+                dense = (struct matrix){dense.data, 1, width};
             }
-            char *element = element_at(plan, role, region, row, column);
-            if (direction == GATHER)
-                copy_run(array, 1, element, step, count, size);
-            else
-                copy_run(element, step, array, 1, count, size);
-            array += count * size;
+            copy_matrix(direction == GATHER ? dense : own, direction == GATHER ? own : dense,
+                        down ? columns : rows, down ? rows : columns, size);
         }
+    }
 }
 
 static void convert_run(const struct job *job, enum role role, char *elements, normkit_dtype type,
                         char *array, int64_t count, enum direction direction) {
-    const struct operand *operand = &job->plan->operands[role];
-    struct format own = {operand->dtype, operand->zero_point, operand->scale};
-    struct format plain = {.dtype = type};
+    struct format own = format_of(&job->plan->operands[role]), plain = {.dtype = type};
     if (direction == GATHER)
-        job->kernels->common->convert(array, plain, elements, own, count);
+        common_of(job)->convert(array, plain, elements, own, count);
     else
-        job->kernels->common->convert(elements, own, array, plain, count);
+        common_of(job)->convert(elements, own, array, plain, count);
+}
+
+/* Apart, so that its array is on the stack only when it is needed. */
+static __attribute__((noinline)) void convert_in_pieces(const struct job *job, enum role role,
+                                                        const struct region *region,
+                                                        normkit_dtype type, char *array,
+                                                        enum direction direction) {
+    _Alignas(64) char unconverted[PIECE_BYTES];
+    int64_t capacity = PIECE_BYTES / size_of(job->plan->operands[role].dtype);
+    int64_t width = least(region->columns.count, capacity), height = capacity / width;
+    struct region piece = *region;
+    for (int64_t row = 0; row < region->rows.count; row += height)
+        for (int64_t column = 0; column < region->columns.count; column += width) {
+            piece.rows.first = region->rows.first + row;
+            piece.rows.count = least(height, region->rows.count - row);
+            piece.columns.first = region->columns.first + column;
+            piece.columns.count = least(width, region->columns.count - column);
+            int64_t count = piece.rows.count * piece.columns.count;
+            if (direction == GATHER) copy_region(job->plan, role, &piece, unconverted, GATHER);
+            convert_run(job, role, unconverted, type, array, count, direction);
+            if (direction == SCATTER) copy_region(job->plan, role, &piece, unconverted, SCATTER);
+            array += count * size_of(type);
+        }
 }
 
 static void transfer(const struct job *job, enum role role, const struct region *region,
@@ -90,14 +186,10 @@ static void transfer(const struct job *job, enum role role, const struct region 
             return;
         }
     }
-    if (type == plan->operands[role].dtype) {
+    if (type == plan->operands[role].dtype)
         copy_region(plan, role, region, array, direction);
-        return;
-    }
-    _Alignas(64) char unconverted[TILE_BYTES];
-    if (direction == GATHER) copy_region(plan, role, region, unconverted, GATHER);
-    convert_run(job, role, unconverted, type, array, rows * columns, direction);
-    if (direction == SCATTER) copy_region(plan, role, region, unconverted, SCATTER);
+    else
+        convert_in_pieces(job, role, region, type, array, direction);
 }
 
 void normkit_gather(const struct job *job, enum role role, const struct region *region,

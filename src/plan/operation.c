@@ -24,6 +24,9 @@ static normkit_status check_activation(const normkit_activation *activation,
         return INVALID(context, "activation.a is %g but must be finite", a);
     if (kind == NORMKIT_SELU && !isfinite(b))
         return INVALID(context, "activation.b is %g but must be finite", b);
+    if (kind == NORMKIT_SELU && !isfinite(a * b))
+        return INVALID(
+            context, "the product of activation.a, %g, and activation.b, %g, must be finite", a, b);
     return NORMKIT_OK;
 }
 

@@ -36,6 +36,10 @@ static void check_settings(void) {
     invalid(BOTH, "activation.a is inf");
     op.activation = (normkit_activation){.kind = NORMKIT_SELU, .a = 1, .b = -INFINITY};
     invalid(BOTH, "activation.b is -inf");
+    op.activation = (normkit_activation){.kind = NORMKIT_SELU, .a = 1e200, .b = -1e200};
+    invalid(BOTH, "must be finite");
+    op.activation = (normkit_activation){.kind = NORMKIT_SELU, .a = 1e200, .b = 1e100};
+    accepted(BOTH);
     op.activation = (normkit_activation){.kind = NORMKIT_RELU, .a = NAN, .b = NAN};
     accepted(FORWARD);
 }

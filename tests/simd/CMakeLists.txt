@@ -1,22 +1,29 @@
 # One program for each register layer that the target can have, in each working type.
 set(layers portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  list(APPEND layers avx2 avx512)
+  list(APPEND layers avx2 avx512 avx512bf16)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   list(APPEND layers neon)
 endif()
 set(avx2_flags -mavx2 -mfma -mf16c)
 set(avx512_flags -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+set(avx512bf16_flags ${avx512_flags} -mavx512bf16)
 
 add_library(simd_main OBJECT main.c)
 foreach(layer IN LISTS layers)
-  foreach(type f32 f64)
+  string(REPLACE bf16 "" header ${layer})
+  set(types f32)
+  if(header STREQUAL layer)
+    list(APPEND types f64)
+  endif()
+  foreach(type IN LISTS types)
     set(name simd_${layer}_${type})
     add_executable(${name} contract.c activations.c)
     target_include_directories(${name} PRIVATE
       ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
     target_compile_definitions(${name} PRIVATE
-      NORMKIT_SIMD_HEADER="cpu/simd/${layer}.h" NORMKIT_WIDE=$<STREQUAL:${type},f64>)
+      NORMKIT_SIMD_HEADER="cpu/simd/${header}.h" NORMKIT_WIDE=$<STREQUAL:${type},f64>
+      NORMKIT_TUNED=$<NOT:$<STREQUAL:${layer},portable>>)
     target_compile_options(${name} PRIVATE ${${layer}_flags})
     target_link_libraries(${name} PRIVATE simd_main m)
     add_test(NAME ${name} COMMAND ${name})

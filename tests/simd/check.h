@@ -21,6 +21,7 @@ enum { FENCE_SLOTS = 3 };
 void *fenced(int slot, size_t bytes, bool at_end);
 
 extern const char layer_header[];
+extern const bool layer_converts_bf16; /* With AVX-512's own instruction. */
 void check_contract(void);
 /* `points` is the number of random arguments for each activation. */
 void check_activations(int points);

@@ -3,6 +3,7 @@
 
 #include "cpu/simd/simd.h"
 
+#include <fenv.h>
 #include <float.h>
 #include <limits.h>
 #include <math.h>
@@ -13,9 +14,16 @@
 #include <xmmintrin.h>
 #endif
 
+#define IS_VECTOR_F32 (NORMKIT_TUNED && !NORMKIT_WIDE)
+
 enum { REG_BYTES = sizeof(reg), TRIALS = 2000, UNTOUCHED = 0xa5 };
 
 const char layer_header[] = NORMKIT_SIMD_HEADER;
+#ifdef __AVX512BF16__
+const bool layer_converts_bf16 = true;
+#else
+const bool layer_converts_bf16 = false;
+#endif
 
 typedef struct lanes {
     real at[REG_LANES];
@@ -84,6 +92,32 @@ static void check_powers_of_two(void) {
     }
 }
 
+static real next_toward(real value, real target) {
+    return NORMKIT_WIDE ? (real)nextafter(value, target) : nextafterf((float)value, (float)target);
+}
+
+/* Ties, their neighbours and other fractions, at every size that is allowed. */
+static void check_whole_numbers(int mode) {
+    lanes v;
+    for (int i = 0; i < REG_LANES; i++) {
+        double size = exp2(random_between(-3, 21.9));
+        real tie = (real)(floor(size) + 0.5);
+        const real choices[] = {(real)size, tie, next_toward(tie, 0), next_toward(tie, INFINITY)};
+        v.at[i] = choices[random_bits() % 4] * (random_bits() & 1 ? 1.0F : -1.0F);
+    }
+    /* Volatile, so that the compiler cannot move the rounding out of its mode. */
+    volatile lanes argument = v, result;
+    if (fesetround(mode)) fail("rounding mode %d cannot be set", mode);
+    lanes copy = argument;
+    result = lanes_of(reg_round(reg_load(copy.at)));
+    fesetround(FE_TONEAREST);
+    for (int i = 0; i < REG_LANES; i++) {
+        double found = result.at[i];
+        if (found != floor(found) || v.at[i] < found - 0.5 || v.at[i] > found + 0.5)
+            fail("reg_round(%a) gave %a in mode %d", v.at[i], found, mode);
+    }
+}
+
 static void check_first(int count) {
     lanes v = random_lanes(), found = lanes_of(reg_first(reg_load(v.at), count));
     for (int i = 0; i < REG_LANES; i++) expect("reg_first", found.at[i], i < count ? v.at[i] : 0);
@@ -108,14 +142,9 @@ static real tree_sum(const real *values, bool neighbours_first) {
     return sums[0];
 }
 
-static void check_reductions(void) {
+static void check_sum(void) {
     lanes v;
-    double largest = -INFINITY;
-    for (int i = 0; i < REG_LANES; i++) {
-        v.at[i] = (real)random_between(-4, 1);
-        largest = fmax(largest, v.at[i]);
-    }
-    expect("reg_largest", reg_largest(reg_load(v.at)), largest);
+    for (int i = 0; i < REG_LANES; i++) v.at[i] = (real)random_between(-4, 1);
     real sum = reg_sum(reg_load(v.at));
     if (sum != tree_sum(v.at, true)) {
         expect("reg_sum", sum, tree_sum(v.at, false));
@@ -139,25 +168,26 @@ static void check_partial(int bytes, bool at_end) {
 }
 
 /* Each store that is allowed at `offset` from a cache line changes its own bytes and no others. */
-static void check_stores(int offset) {
+static void check_stores(int offset, bool streams) {
     enum { SPAN = 3 * 64 };
     uint8_t *memory = fenced(0, SPAN, false), *source = fenced(1, SPAN, false), wanted[SPAN];
-    for (int bytes = 0; bytes <= REG_BYTES + 2; bytes += 2) {
-        bool streams = bytes > REG_BYTES;
-        if (streams && offset % 16) continue;
+    for (int bytes = 0; bytes <= REG_BYTES; bytes += streams ? 16 : 2) {
         randomize(source + offset, REG_BYTES);
         memset(memory, UNTOUCHED, SPAN);
         memset(wanted, UNTOUCHED, SPAN);
-        memcpy(wanted + offset, source + offset, streams ? REG_BYTES : (size_t)bytes);
+        memcpy(wanted + offset, source + offset, (size_t)bytes);
         if (streams) {
-            reg_stream(memory + offset, reg_load(source + offset));
+            if (bytes == REG_BYTES) reg_stream(memory + offset, reg_load(source + offset));
+            for (int done = 0; bytes < REG_BYTES && done < bytes; done += 16)
+                reg_stream_16(memory + offset + done, source + offset + done);
             reg_stream_fence();
         } else if (bytes == REG_BYTES) {
             reg_store(memory + offset, reg_load(source + offset));
         } else {
             reg_store_bytes(memory + offset, reg_load_bytes(source + offset, bytes), bytes);
         }
-        if (memcmp(memory, wanted, SPAN) != 0) fail("store %d is wrong at %d", bytes, offset);
+        if (memcmp(memory, wanted, SPAN) != 0)
+            fail("%s %d is wrong at %d", streams ? "stream" : "store", bytes, offset);
     }
 }
 
@@ -186,12 +216,14 @@ static double half_value(const half_type *type, unsigned bits) {
 }
 
 static void check_widening(const half_type *type) {
-    uint16_t *halves = fenced(0, REG_BYTES / 2, true);
-    for (unsigned first = 0; first <= UINT16_MAX; first += REG_LANES) {
-        for (unsigned i = 0; i < REG_LANES; i++) halves[i] = (uint16_t)(first + i);
-        lanes found = lanes_of(type == &f16 ? reg_load_f16(halves) : reg_load_bf16(halves));
-        for (int i = 0; i < REG_LANES; i++) {
-            expect(type->name, found.at[i], half_value(type, halves[i]));
+    uint16_t *halves = fenced(0, REG_BYTES, true);
+    for (unsigned first = 0; first <= UINT16_MAX; first += 2 * REG_LANES) {
+        for (unsigned i = 0; i < 2 * REG_LANES; i++) halves[i] = (uint16_t)(first + i);
+        for (int half = 0; half < 2; half++) {
+            const uint16_t *from = halves + half * REG_LANES;
+            lanes found = lanes_of(type == &f16 ? reg_load_f16(from) : reg_load_bf16(halves, half));
+            for (int i = 0; i < REG_LANES; i++)
+                expect(type->name, found.at[i], half_value(type, from[i]));
         }
     }
 }
@@ -264,42 +296,207 @@ static void check_doubles(void) {
     expect("dreg_sum", dreg_sum(c), sum);
     for (int i = 0; i < DREG_LANES; i++) {
         double a = v.at[i], b = v.at[DREG_LANES + i];
-        expect("dreg_zero", lane_of(dreg_zero(), i), 0);
+        expect("dreg_splat", lane_of(dreg_splat(a), i), a);
         expect("dreg_low", lane_of(low, i), a);
         expect("dreg_high", lane_of(high, i), b);
         expect("dreg_load", lane_of(c, i), wholes[i]);
         expect("dreg_load_f32", lane_of(dreg_load_f32(floats), i), a);
         expect("dreg_add", lane_of(dreg_add(low, c), i), a + wholes[i]);
+        expect("dreg_mul", lane_of(dreg_mul(low, c), i), a * wholes[i]);
         /* A product of floats is exact, so fusing makes no difference. */
         expect("dreg_fma", lane_of(dreg_fma(low, high, c), i), a * b + wholes[i]);
+    }
+}
+
+/* The terms differ in size, so another order of adding gives other bits. */
+static void check_transposed_sums(void) {
+    dreg rows[DREG_LANES];
+    for (int row = 0; row < DREG_LANES; row++) {
+        double terms[DREG_LANES];
+        for (int i = 0; i < DREG_LANES; i++)
+            terms[i] = random_between(-1, 1) * exp2(random_between(0, 8));
+        rows[row] = dreg_load(terms);
+    }
+    for (int row = 0; row < DREG_LANES; row++)
+        expect("dreg_sums", lane_of(dreg_sums(rows), row), dreg_sum(rows[row]));
+}
+
+#endif
+#if IS_VECTOR_F32
+
+/* One term is 1 and the others too small to change it, so a chain would lose more than a tree. A
+ * row's sum must not depend on its place among the rows. */
+static void check_row_sums(void) {
+    reg rows[REG_LANES], turned[REG_LANES];
+    double exact[REG_LANES];
+    for (int row = 0; row < REG_LANES; row++) {
+        lanes terms;
+        double size = random_bits() & 1 ? 0x1p-24 : 1;
+        for (int i = 0; i < REG_LANES; i++) terms.at[i] = (float)(size * random_between(0.8, 1));
+        terms.at[random_bits() % REG_LANES] = 1;
+        exact[row] = 0;
+        for (int i = 0; i < REG_LANES; i++) exact[row] += terms.at[i];
+        rows[row] = turned[(row + 1) % REG_LANES] = reg_load(terms.at);
+    }
+    lanes sums = lanes_of(reg_sums(rows)), moved = lanes_of(reg_sums(turned));
+    for (int row = 0; row < REG_LANES; row++) {
+        if (!(fabs(sums.at[row] - exact[row]) <= log2(REG_LANES) * 0x1p-24 * exact[row]))
+            fail("reg_sums gave %a, not about %a", sums.at[row], exact[row]);
+        expect("reg_sums in another lane", moved.at[(row + 1) % REG_LANES], sums.at[row]);
+    }
+}
+
+static void check_arithmetic_on_doubles(void) {
+    lanes v = random_lanes();
+    double first[DREG_LANES], second[DREG_LANES], third[DREG_LANES];
+    for (int i = 0; i < DREG_LANES; i++) {
+        first[i] = v.at[i] * random_between(0.5, 2);
+        second[i] = random_bits() % 8 ? v.at[DREG_LANES + i] : first[i];
+        third[i] = random_between(-1, 1);
+    }
+    dreg a = dreg_load(first), b = dreg_load(second), c = dreg_load(third);
+    float *floats = fenced(0, REG_BYTES / 2, true);
+    dreg_store_f32(floats, a);
+    unsigned less = 0;
+    for (int i = 0; i < DREG_LANES; i++) {
+        double x = first[i], y = second[i];
+        less |= (unsigned)(x < y) << i;
+        expect("dreg_sub", lane_of(dreg_sub(a, b), i), x - y);
+        expect("dreg_div", lane_of(dreg_div(a, b), i), x / y);
+        expect("dreg_sqrt", lane_of(dreg_sqrt(a), i), sqrt(x));
+        expect("dreg_abs", lane_of(dreg_abs(a), i), fabs(x));
+        expect("dreg_narrowed", lane_of(dreg_narrowed(a), i), (float)x);
+        expect("dreg_store_f32", floats[i], (float)x);
+        expect("dreg_where_less", lane_of(dreg_where_less(a, b, c), i), x < y ? third[i] : 0);
+        if (!isnan(x)) expect("dreg_max", lane_of(dreg_max(a, b), i) + 0.0, (x > y ? x : y) + 0.0);
+    }
+    expect("dreg_less", dreg_less(a, b), less);
+
+    lanes w = random_lanes(), roots = lanes_of(reg_sqrt(reg_load(v.at)));
+    less = 0;
+    for (int i = 0; i < REG_LANES; i++) {
+        less |= (unsigned)(v.at[i] < w.at[i]) << i;
+        expect("reg_sqrt", roots.at[i], sqrtf(v.at[i]));
+    }
+    expect("reg_less", reg_less(reg_load(v.at), reg_load(w.at)), less);
+}
+
+static void check_alternate_loads(void) {
+    uint16_t *halves = fenced(0, REG_BYTES, true);
+    randomize((uint8_t *)halves, REG_BYTES);
+    for (int odd = 0; odd < 2; odd++) {
+        lanes found = lanes_of(reg_load_alternate_bf16(halves, odd));
+        for (int i = 0; i < REG_LANES; i++)
+            expect("reg_load_alternate_bf16", found.at[i], half_value(&bf16, halves[2 * i + odd]));
+    }
+}
+
+#if REG_HAS_BF16
+
+/* Only a subnormal may differ from reg_pack_bf16, and then its bit is cleared, as a zero's is. */
+static void check_hasty_pack(void) {
+    float values[2 * REG_LANES];
+    for (int i = 0; i < 2 * REG_LANES; i++)
+        values[i] = (float)random_between(-4, 4) * (float[]){1, 0x1p-127F, 0}[random_bits() % 3];
+    reg low = reg_load(values), high = reg_load(values + REG_LANES);
+    uint32_t before = (uint32_t)random_bits(), nonzero = before;
+    uint16_t found[2 * REG_LANES], wanted[2 * REG_LANES];
+    reg_store(found, reg_pack_bf16_flushing(low, high, &nonzero));
+    reg_store(wanted, reg_pack_bf16(low, high));
+    for (int i = 0; i < 2 * REG_LANES; i++) {
+        bool normal = fabsf(values[i]) >= FLT_MIN;
+        expect("reg_pack_bf16_flushing", found[i], normal ? wanted[i] : wanted[i] & 0x8000);
+        expect("its bits", nonzero >> i & 1, normal & before >> i);
+    }
+}
+
+/* Sizes are from 2^-7 to 2, so nothing is subnormal. Either product may be added first. */
+static void check_dot(void) {
+    uint16_t a[2 * REG_LANES], b[2 * REG_LANES];
+    lanes sums;
+    for (int i = 0; i < 2 * REG_LANES; i++) {
+        a[i] = (uint16_t)(0x3c00 | (random_bits() & 0x83ff));
+        b[i] = (uint16_t)(0x3c00 | (random_bits() & 0x83ff));
+        sums.at[i / 2] = (float)random_between(-4, 4);
+    }
+    lanes found = lanes_of(reg_dot_bf16(reg_load(a), reg_load(b), reg_load(sums.at)));
+    for (int i = 0; i < REG_LANES; i++) {
+        float even = (float)(half_value(&bf16, a[2 * i]) * half_value(&bf16, b[2 * i]));
+        float odd = (float)(half_value(&bf16, a[2 * i + 1]) * half_value(&bf16, b[2 * i + 1]));
+        if (found.at[i] != sums.at[i] + even + odd)
+            expect("reg_dot_bf16", found.at[i], sums.at[i] + odd + even);
+    }
+}
+
+#endif
+
+static void check_loads_of_8_bits(void) {
+    uint8_t *bytes = fenced(0, REG_LANES, true);
+    randomize(bytes, REG_LANES);
+    lanes as_signed = lanes_of(reg_load_8(bytes, 0x80)),
+          as_unsigned = lanes_of(reg_load_8(bytes, 0));
+    for (int i = 0; i < REG_LANES; i++) {
+        expect("reg_load_8", as_signed.at[i], bytes[i] ^ 0x80);
+        expect("reg_load_8", as_unsigned.at[i], bytes[i]);
+    }
+}
+
+/* Quarters, so that there are ties. */
+static void check_stores_of_8_bits(void) {
+    float values[2 * REG_LANES];
+    for (int i = 0; i < 2 * REG_LANES; i++)
+        values[i] = random_bits() % 16 ? (float)round(4 * random_between(-255, 255)) / 4 : NAN;
+    int zero_point = (int)(random_bits() % 384) - 128;
+    uint8_t *bytes = fenced(0, 2 * REG_LANES, true);
+    reg_store_8(bytes, reg_load(values), reg_load(values + REG_LANES), zero_point);
+    for (int i = 0; i < 2 * REG_LANES; i++) {
+        int steps = isnan(values[i]) ? 0 : (int)rintf(values[i]);
+        expect("reg_store_8", bytes[i], (uint8_t)(steps + zero_point));
     }
 }
 
 #endif
 
 void check_contract(void) {
+    const int modes[] = {FE_TONEAREST, FE_TOWARDZERO, FE_UPWARD, FE_DOWNWARD};
     for (int trial = 0; trial < TRIALS; trial++) {
         check_arithmetic();
         check_keep();
-        check_reductions();
+        check_sum();
+        for (size_t i = 0; i < sizeof modes / sizeof *modes; i++) check_whole_numbers(modes[i]);
     }
     check_powers_of_two();
     for (int count = -2 * REG_LANES; count <= 70; count++) check_first(count);
     check_first(INT_MIN / 2);
     check_first(INT_MAX / 2);
-    for (int bytes = 0; bytes < REG_BYTES; bytes += 2) {
+    for (int bytes = 0; bytes < REG_BYTES + REG_HAS_MASKS; bytes += 2) {
         check_partial(bytes, true);
         check_partial(bytes, false);
     }
-    for (int offset = 0; offset <= 64; offset++) check_stores(offset);
-    reg_prefetch(fenced(0, 0, true));
-    reg_prefetch(NULL);
+    for (int offset = 0; offset <= 64; offset++) check_stores(offset, false);
+    for (int offset = 0; offset <= 64; offset += 16) check_stores(offset, true);
 #if !NORMKIT_WIDE
-    for (int trial = 0; trial < TRIALS; trial++) check_doubles();
+    for (int trial = 0; trial < TRIALS; trial++) {
+        check_doubles();
+        check_transposed_sums();
+    }
     check_widening(&f16);
     check_widening(&bf16);
     check_rounding(&f16);
     check_rounding(&bf16);
     check_flushing();
+#endif
+#if IS_VECTOR_F32
+    for (int trial = 0; trial < TRIALS; trial++) {
+        check_row_sums();
+        check_arithmetic_on_doubles();
+        check_alternate_loads();
+#if REG_HAS_BF16
+        check_dot();
+        check_hasty_pack();
+#endif
+        check_loads_of_8_bits();
+        check_stores_of_8_bits();
+    }
 #endif
 }

@@ -58,6 +58,7 @@ static bool build_fences(void) {
 
 static bool cpu_has_layer(void) {
 #ifdef __x86_64__
+    if (layer_converts_bf16 && !__builtin_cpu_supports("avx512bf16")) return false;
     if (strstr(layer_header, "avx2")) {
         return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
     }

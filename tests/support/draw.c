@@ -348,3 +348,12 @@ scenario random_scenario(int64_t elements) {
     draw_calls(&d);
     return d.s;
 }
+
+scenario cross_product_scenario(int64_t number) {
+    rng r = rng_of(case_seed(), 1);
+    if (number % 600 == 299)
+        return random_scenario(100000 + random_below(&r, (int)fmin((double)scaled(1500000), 4e6)));
+    if (number % 25 == 14) return random_scenario(4000 + random_below(&r, 60000));
+    return random_scenario(random_chance(&r, 20) ? random_magnitude(&r, 100)
+                                                 : 1 + random_below(&r, 2500));
+}

@@ -57,13 +57,13 @@ static void choose_quantization(const scenario *s, role r, normkit_view *view) {
     view->zero_point = (int)lowest_of(view->dtype) + levels / 4 + random_below(&stream, levels / 2);
 }
 
-static tensor make_tensor(const fixture *f, role r) {
+static normkit_view outline_of(const fixture *f, role r) {
     const scenario *s = &f->scenario;
     role model = s->overwrites[r] ? s->overwrites[r] : r;
     operand o = s->operands[model];
     normkit_view view = laid_out(shape_of(&f->geometry, model, o), o.layout, s->seed);
     if (is_quantized(o.dtype)) choose_quantization(s, model, &view);
-    return tensor_make(view, s->placement, (int)r);
+    return view;
 }
 
 /* ---- Values --------------------------------------------------------------------------------- */
@@ -71,6 +71,11 @@ static tensor make_tensor(const fixture *f, role r) {
 void fill(const normkit_view *view, double value) {
     for (cursor c = first_of(view); view->dtype && !c.done; advance(&c))
         store(view, c.offset, value);
+}
+
+void multiply(const normkit_view *view, double factor) {
+    for (cursor c = first_of(view); view->dtype && !c.done; advance(&c))
+        store(view, c.offset, (double)load(view, c.offset) * factor);
 }
 
 static void fill_bell(const fixture *f, role r, double center, double spread) {
@@ -183,12 +188,20 @@ static void fill_inputs(const fixture *f) {
     for (role r = X; r <= DY; r++) poison_masked(f, r);
 }
 
-fixture *fixture_make(const scenario *s) {
+fixture *fixture_outline(const scenario *s) {
     fixture *f = allocate(1, sizeof *f);
     f->scenario = *s;
     f->geometry = scenario_geometry(s);
     for (role r = X; r < ROLES; r++) {
-        if (s->operands[r].dtype) f->tensors[r] = make_tensor(f, r);
+        if (s->operands[r].dtype) f->tensors[r].view = outline_of(f, r);
+    }
+    return f;
+}
+
+fixture *fixture_make(const scenario *s) {
+    fixture *f = fixture_outline(s);
+    for (role r = X; r < ROLES; r++) {
+        if (s->operands[r].dtype) f->tensors[r] = tensor_make(*view_of(f, r), s->placement, (int)r);
     }
     fill_inputs(f);
     return f;

@@ -15,9 +15,12 @@ typedef struct fixture {
 /* The values depend on the seed and on each element's index, not on layouts or placement. Inputs
  * hold NaN under a false mask. A test may change any of them before the run. */
 fixture *fixture_make(const scenario *s);
+/* Only the views, with no memory, so of any size. */
+fixture *fixture_outline(const scenario *s);
 void fixture_free(fixture *f);
 const normkit_view *view_of(const fixture *f, role r);
 void fill(const normkit_view *view, double value);
+void multiply(const normkit_view *view, double factor);
 
 /* Where an element stands in its group, and a random stream of its own. */
 typedef struct site {

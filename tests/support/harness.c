@@ -71,11 +71,26 @@ static void parse_options(int argc, char **argv) {
     if (optind < argc) usage();
 }
 
+static bool cpu_converts_bf16(void) {
+#ifdef __x86_64__
+    return __builtin_cpu_supports("avx512bf16");
+#else
+    return false;
+#endif
+}
+
+/* The library calls both of its AVX-512 levels avx512, and that name limits it to the lower. */
+const char *tested_level(void) {
+    const char *limit = getenv("NORMKIT_ISA"), *used = normkit_isa();
+    bool unlimited = strcmp(used, "avx512") == 0 && (!limit || strcmp(limit, used) != 0);
+    return unlimited && cpu_converts_bf16() ? "avx512bf16" : used;
+}
+
 static void require_instruction_set(void) {
     const char *wanted = getenv("NORMKIT_ISA");
-    const char *used = normkit_isa();
+    const char *used = tested_level();
     if (!wanted || strcmp(wanted, used) == 0) return;
-    bool lower = strcmp(used, "portable") == 0 ||
+    bool lower = strcmp(used, "portable") == 0 || strcmp(wanted, "avx512bf16") == 0 ||
                  (strcmp(used, "avx2") == 0 && strcmp(wanted, "avx512") == 0);
     printf("NORMKIT_ISA is %s, but the library runs %s\n", wanted, used);
     exit(lower ? SKIPPED_STATUS : EXIT_FAILURE);
@@ -111,7 +126,7 @@ static void print_ratios(void) {
 int finish_tests(void) {
     if (ratios[0].quantity) print_ratios();
     if (cases_skipped) printf("SKIPPED %" PRId64 " cases: %s\n", cases_skipped, skip_reason);
-    printf("%s: %" PRId64 " cases, %" PRId64 " failed\n", normkit_isa(), cases_run, cases_failed);
+    printf("%s: %" PRId64 " cases, %" PRId64 " failed\n", tested_level(), cases_run, cases_failed);
     return cases_failed || !cases_run ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
@@ -139,7 +154,7 @@ void describe_case(const char *format, ...) {
     va_end(arguments);
     snprintf(description, sizeof description,
              "%s\n  rerun: NORMKIT_ISA=%s %s --seed %" PRIu64 " --effort %g --case %" PRId64 "\n",
-             text, normkit_isa(), program, seed, effort, case_number);
+             text, tested_level(), program, seed, effort, case_number);
     if (verbose) fputs(description, stdout);
 }
 

@@ -20,6 +20,8 @@
 
 /* Exits with status 77 if NORMKIT_ISA names an instruction set that the CPU lacks. */
 void start_tests(int argc, char **argv);
+/* normkit_isa(), or avx512bf16 where the library also uses AVX-512's bf16 conversion. */
+const char *tested_level(void);
 /* Prints the worst ratio against each bound, and returns the exit status. */
 int finish_tests(void);
 

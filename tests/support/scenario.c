@@ -38,6 +38,18 @@ const char *const role_names[ROLES] = {"",
 const normkit_dtype float_types[FLOAT_TYPES] = {NORMKIT_F32, NORMKIT_F64, NORMKIT_F16,
                                                 NORMKIT_BF16};
 
+const everyday_layer everyday_layers[EVERYDAY_LAYERS] = {
+    {LAYER, DENSE, ROWS_LOOP},
+    {RMS, DENSE, ROWS_LOOP},
+    {L2, DENSE, ROWS_LOOP},
+    {BATCH, DENSE, PLANES_LOOP},
+    {INSTANCE, DENSE, PLANES_LOOP},
+    {GROUP, DENSE, PLANES_LOOP},
+    {BATCH, CHANNELS_LAST, COLUMNS_LOOP},
+    {GROUP, CHANNELS_LAST, COLUMNS_LOOP},
+    {LAYER_OVER_CHANNELS, DENSE, ACROSS_LOOP},
+};
+
 static normkit_op op_of(layer kind) {
     normkit_op op = normkit_mvn();
     switch (kind) {
@@ -93,6 +105,11 @@ scenario scenario_with_groups(layer kind, normkit_dtype dtype, layout order, int
 void drop_backward(scenario *s) {
     s->operands[DY].dtype = s->operands[DSUM].dtype = NORMKIT_ABSENT;
     for (role r = DX; r < ROLES; r++) s->operands[r].dtype = NORMKIT_ABSENT;
+}
+
+void drop_parameters(scenario *s) {
+    s->operands[GAMMA].dtype = s->operands[DGAMMA].dtype = NORMKIT_ABSENT;
+    s->operands[BETA].dtype = s->operands[DBETA].dtype = NORMKIT_ABSENT;
 }
 
 void give_statistics(scenario *s) {

@@ -99,6 +99,19 @@ typedef enum layer {
     LAYERS
 } layer;
 
+/* The CPU engine's loops. */
+typedef enum fused_loop { ROWS_LOOP, PLANES_LOOP, COLUMNS_LOOP, ACROSS_LOOP, LOOPS } fused_loop;
+
+/* Layers as models have them, and the loop that each is meant for. */
+typedef struct everyday_layer {
+    layer kind;
+    layout order;
+    fused_loop loop;
+} everyday_layer;
+
+enum { EVERYDAY_LAYERS = 9 };
+extern const everyday_layer everyday_layers[EVERYDAY_LAYERS];
+
 enum { FLOAT_TYPES = 4 };
 extern const normkit_dtype float_types[FLOAT_TYPES];
 
@@ -112,6 +125,8 @@ scenario scenario_with_groups(layer kind, normkit_dtype dtype, layout order, int
 /* Gives the statistics in place of measuring them. */
 void give_statistics(scenario *s);
 void drop_backward(scenario *s);
+/* gamma, beta and their gradients. */
+void drop_parameters(scenario *s);
 /* The type that parameters usually have beside such data. */
 normkit_dtype parameter_type(normkit_dtype dtype);
 geometry scenario_geometry(const scenario *s);
@@ -120,5 +135,8 @@ void describe_scenario(const scenario *s);
 
 /* From the whole cross product, with about `elements` elements. Half are everyday calls. */
 scenario random_scenario(int64_t elements);
+/* Most of these are small. The few large ones have many blocks, chunks and threads. */
+enum { CROSS_PRODUCT_CASES = 6000 };
+scenario cross_product_scenario(int64_t number);
 
 #endif

@@ -5,104 +5,117 @@
 #ifndef NORMKIT_CPU_KERNELS_COEFFICIENTS_H
 #define NORMKIT_CPU_KERNELS_COEFFICIENTS_H
 
-#include "cpu/kernels/table.h"
-#include "cpu/simd/simd.h"
+#include "cpu/kernels/dx.h"
+#include "plan/features.h"
 
-/* Whether a factor would overflow, or lose bits to underflow, in f32. */
-INLINE int64_t is_outside(double factor, double least, double most) {
-    double size = fabs(factor);
-    return (int64_t)(size > most) | ((int64_t)(size < least) & (int64_t)(size > 0));
+/* Each sets entry i of the coefficients, and returns 0 if it fits. */
+typedef int64_t entry_formula(const struct folding *folding, int64_t group, int64_t i);
+
+INLINE int64_t wide_xhat(const struct folding *folding, int64_t group, int64_t i) {
+    const struct groups *groups = &folding->groups;
+    double *out = (double *)folding->out.data + i, rstd = field_of(groups, GROUP_RSTD)[group];
+    int64_t pitch = folding->out.pitch;
+    out[PIVOT * pitch] = field_of(groups, MEAN_HI)[group];
+    out[SLOPE * pitch] = rstd;
+    out[OFFSET * pitch] = -field_of(groups, MEAN_LO)[group] * rstd;
+    out[SCALE * pitch] = field_of(groups, GROUP_SCALE)[group];
+    return 0;
 }
 
-static void wide_forward_coefficients(const struct cells *cells) {
-    const struct groups *groups = &cells->groups;
-    const double *hi = field_of(groups, MEAN_HI), *lo = field_of(groups, MEAN_LO);
-    const double *rstd = field_of(groups, GROUP_RSTD), *scale = field_of(groups, GROUP_SCALE);
-    const double *gamma = cells->gamma, *beta = cells->beta;
-    double(*out)[F64_PITCH] = cells->coefficients;
-    int64_t count = groups->count;
-#pragma omp simd
-    for (int64_t i = 0; i < count; i++) {
-        out[PIVOT][i] = hi[i];
-        out[SLOPE][i] = rstd[i];
-        out[OFFSET][i] = -lo[i] * rstd[i];
-        out[SCALE][i] = scale[i];
-        out[GAIN][i] = gamma[i];
-        out[SHIFT][i] = beta[i];
-    }
+INLINE int64_t wide_z(const struct folding *folding, int64_t group, int64_t i) {
+    double *out = (double *)folding->out.data + i;
+    out[WEIGHT * folding->out.pitch] = folding->gamma[i];
+    out[BIAS * folding->out.pitch] = folding->beta[i];
+    return wide_xhat(folding, group, i);
 }
 
-static bool forward_coefficients(const struct cells *cells, bool wide) {
-    if (wide) {
-        wide_forward_coefficients(cells);
-        return false;
-    }
-    const struct groups *groups = &cells->groups;
-    const double *hi = field_of(groups, MEAN_HI), *lo = field_of(groups, MEAN_LO);
-    const double *rstd = field_of(groups, GROUP_RSTD), *flagged = field_of(groups, EXTREME);
-    const double *gamma = cells->gamma, *beta = cells->beta;
-    float(*out)[F32_PITCH] = cells->coefficients;
-    int64_t count = groups->count, any = 0, *extreme = cells->extreme;
+INLINE int64_t set_narrow_z(const struct folding *folding, int64_t group, int64_t i, double pivot,
+                            double slope, double offset) {
+    float *out = (float *)folding->out.data + i;
+    out[PIVOT * folding->out.pitch] = (float)pivot;
+    out[SLOPE * folding->out.pitch] = (float)slope;
+    out[OFFSET * folding->out.pitch] = (float)offset;
+    return (int64_t)(field_of(&folding->groups, EXTREME)[group] != 0) |
+           is_outside(slope, FLT_MIN, 0x1p127) | (int64_t)(fabs(offset) > 0x1p127);
+}
+
+INLINE int64_t narrow_xhat(const struct folding *folding, int64_t group, int64_t i) {
+    const struct groups *groups = &folding->groups;
+    double rstd = field_of(groups, GROUP_RSTD)[group];
+    return set_narrow_z(folding, group, i, field_of(groups, MEAN_HI)[group], rstd,
+                        0 - field_of(groups, MEAN_LO)[group] * rstd);
+}
+
+INLINE int64_t narrow_z(const struct folding *folding, int64_t group, int64_t i) {
+    const struct groups *groups = &folding->groups;
+    double slope = folding->gamma[i] * field_of(groups, GROUP_RSTD)[group];
+    return set_narrow_z(folding, group, i, field_of(groups, MEAN_HI)[group], slope,
+                        folding->beta[i] - field_of(groups, MEAN_LO)[group] * slope);
+}
+
+/* The pivot is the step nearest the mean, so d is exact, and no smaller than the rest of the mean.
+ * A constant group's mean was formed as that step's value is here, and leaves no rest. */
+INLINE int64_t narrow_z_of_steps(const struct folding *folding, int64_t group, int64_t i) {
+    const struct groups *groups = &folding->groups;
+    double scale = folding->steps.scale, zero = folding->steps.zero_point;
+    double mean = field_of(groups, MEAN_HI)[group] + field_of(groups, MEAN_LO)[group];
+    double pivot = (float)(mean / scale + zero + 0x1.8p52 - 0x1.8p52);
+    double slope = folding->gamma[i] * field_of(groups, GROUP_RSTD)[group];
+    return set_narrow_z(folding, group, i, pivot, slope * scale,
+                        folding->beta[i] - (mean - (pivot - zero) * scale) * slope);
+}
+
+INLINE int64_t wide_dx(const struct folding *folding, int64_t group, int64_t i) {
+    const struct groups *groups = &folding->groups;
+    double *out = (double *)folding->out.data + i;
+    int64_t pitch = folding->out.pitch;
+    double slope = -field_of(groups, MEAN_G_XHAT)[group] * field_of(groups, GROUP_RSTD)[group];
+    out[GAIN * pitch] = field_of(groups, DX_GAIN)[group];
+    out[WEIGHT * pitch] = folding->gamma[i];
+    out[DX_SLOPE * pitch] = slope;
+    out[BIAS * pitch] = -field_of(groups, MEAN_G)[group] - field_of(groups, MEAN_LO)[group] * slope;
+    return 0;
+}
+
+INLINE int64_t narrow_dx(const struct folding *folding, int64_t group, int64_t i) {
+    const struct groups *groups = &folding->groups;
+    struct averages means = {field_of(groups, MEAN_G)[group], field_of(groups, MEAN_G_XHAT)[group]};
+    return set_narrow_dx(folding->out.data, folding->out.pitch, i, groups, group, means,
+                         folding->gamma[i]) |
+           (int64_t)(field_of(groups, DX_EXTREME)[group] != 0);
+}
+
+INLINE bool form_entries(const struct folding *shared, entry_formula *formula) {
+    /* A private copy, which the compiler knows that no store can change. */
+    const struct folding folding = *shared;
+    int64_t groups = folding.groups.count, entries = folding.entries, any = 0;
+    if (entries == 1) {
 #pragma omp simd reduction(| : any)
-    for (int64_t i = 0; i < count; i++) {
-        double slope = gamma[i] * rstd[i];
-        double offset = beta[i] - lo[i] * slope;
-        out[PIVOT][i] = (float)hi[i];
-        out[SLOPE][i] = (float)slope;
-        out[OFFSET][i] = (float)offset;
-        int64_t flag = (int64_t)(flagged[i] != 0) | is_outside(slope, FLT_MIN, 0x1p127) |
-                       (int64_t)(fabs(offset) > 0x1p127);
-        extreme[i] = flag;
-        any |= flag;
+        for (int64_t i = 0; i < groups; i++) any |= formula(&folding, i, i);
+        if (!any) return false;
+    }
+    /* Group by group, which also finds those that do not fit. */
+    for (int64_t group = 0; group < groups; group++) {
+        int64_t misfit = 0;
+#pragma omp simd reduction(| : misfit) simdlen(8)
+        for (int64_t i = group * entries; i < (group + 1) * entries; i++)
+            misfit |= formula(&folding, group, i);
+        if (misfit) folding.needs[group] |= folding.need;
+        any |= misfit;
     }
     return any;
 }
 
-static void wide_gradient_coefficients(const struct cells *cells) {
-    const struct groups *groups = &cells->groups;
-    const double *lo = field_of(groups, MEAN_LO), *rstd = field_of(groups, GROUP_RSTD);
-    const double *mean_g = field_of(groups, MEAN_G), *mean_g_xhat = field_of(groups, MEAN_G_XHAT);
-    const double *gain = field_of(groups, DX_GAIN), *gamma = cells->gamma;
-    double(*out)[F64_PITCH] = cells->coefficients;
-    int64_t count = groups->count;
-#pragma omp simd
-    for (int64_t i = 0; i < count; i++) {
-        double slope = -mean_g_xhat[i] * rstd[i];
-        out[GAIN][i] = gain[i];
-        out[WEIGHT][i] = gamma[i];
-        out[DX_SLOPE][i] = slope;
-        out[DX_OFFSET][i] = -mean_g[i] - lo[i] * slope;
-    }
+static bool z_coefficients(const struct folding *folding, bool wide) {
+    if (NORMKIT_WITH_BACKWARD && !folding->gamma)
+        return wide ? form_entries(folding, wide_xhat) : form_entries(folding, narrow_xhat);
+    if (wide) return form_entries(folding, wide_z);
+    if (NORMKIT_TUNED && folding->steps.dtype) return form_entries(folding, narrow_z_of_steps);
+    return form_entries(folding, narrow_z);
 }
 
-static bool gradient_coefficients(const struct cells *cells, bool wide) {
-    if (wide) {
-        wide_gradient_coefficients(cells);
-        return false;
-    }
-    const struct groups *groups = &cells->groups;
-    const double *lo = field_of(groups, MEAN_LO);
-    const double *rstd = field_of(groups, GROUP_RSTD), *gain = field_of(groups, DX_GAIN);
-    const double *mean_g = field_of(groups, MEAN_G), *mean_g_xhat = field_of(groups, MEAN_G_XHAT);
-    const double *flagged = field_of(groups, DX_EXTREME), *gamma = cells->gamma;
-    float(*out)[F32_PITCH] = cells->coefficients;
-    int64_t count = groups->count, any = 0, *extreme = cells->extreme;
-#pragma omp simd reduction(| : any)
-    for (int64_t i = 0; i < count; i++) {
-        double weight = gamma[i] * gain[i];
-        double slope = -mean_g_xhat[i] * gain[i] * rstd[i];
-        double offset = -mean_g[i] * gain[i] - lo[i] * slope;
-        out[WEIGHT][i] = (float)weight;
-        out[DX_SLOPE][i] = (float)slope;
-        out[DX_OFFSET][i] = (float)offset;
-        /* The slope's product with d is a term of its own, so it must stay well clear of overflow.
-         */
-        int64_t flag = (int64_t)(flagged[i] != 0) | is_outside(weight, FLT_MIN, 0x1p127) |
-                       is_outside(slope, FLT_MIN, 0x1p60) | is_outside(offset, FLT_MIN, 0x1p120);
-        extreme[i] = flag;
-        any |= flag;
-    }
-    return any;
+static bool dx_coefficients(const struct folding *folding, bool wide) {
+    return wide ? form_entries(folding, wide_dx) : form_entries(folding, narrow_dx);
 }
 
 #endif

@@ -4,18 +4,28 @@
 #include "cpu/kernels/groups.h"
 #include "plan/features.h"
 
+#if NORMKIT_TUNED
+#include "cpu/kernels/settle_backward.h"
+#include "cpu/kernels/settle_forward.h"
+#endif
+
 static void fence(void) { reg_stream_fence(); }
 
 const struct common_kernels TABLE_NAME(NORMKIT_ISA, common) = {
     .convert = convert,
+    .count_unmasked = count_unmasked,
     .collapse = collapse,
     .add_totals = add_totals,
     .settle = settle,
     .derive = derive,
     .narrow_groups = narrow_groups,
-    .forward_coefficients = forward_coefficients,
-    .gradient_coefficients = FOR_BACKWARD(gradient_coefficients),
+    .z_coefficients = z_coefficients,
+    .dx_coefficients = FOR_BACKWARD(dx_coefficients),
     .all_fit_f32 = FOR_BACKWARD(all_fit_f32),
     .average_gradients = FOR_BACKWARD(average_gradients),
+#if NORMKIT_TUNED
+    .normalize_rows = normalize_rows,
+    .differentiate_rows = FOR_BACKWARD(differentiate_rows),
+#endif
     .fence = fence,
 };

@@ -34,8 +34,8 @@ INLINE void unpack(float *to, const uint16_t *from, normkit_dtype type, int64_t 
     int rest = (int)(count % LANES);
     int64_t i = 0;
     for (; i + LANES <= count; i += LANES)
-        vec_store(to + i, vec_load_16(from + i, LANES, type), LANES, false);
-    if (rest) vec_store(to + i, vec_load_16(from + i, rest, type), rest, false);
+        vec_store(to + i, vec_load_16(from + i, LANES, type, true), LANES, false);
+    if (rest) vec_store(to + i, vec_load_16(from + i, rest, type, true), rest, false);
 }
 
 INLINE void pack(uint16_t *to, const float *from, normkit_dtype type, int64_t count) {

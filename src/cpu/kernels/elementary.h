@@ -13,11 +13,9 @@
 #if NORMKIT_WIDE
 #define LARGEST_REAL DBL_MAX
 #define EXPONENT_BIAS 1023
-#define ROUNDER 0x1.8p52 /* A sum with it has no bits left for a fraction. */
 #else
 #define LARGEST_REAL FLT_MAX
 #define EXPONENT_BIAS 127
-#define ROUNDER 0x1.8p23
 #endif
 
 #define LN_2 0.693147180559945309417
@@ -55,7 +53,7 @@ typedef struct reduced_decay {
 } reduced_decay;
 
 INLINE reduced_decay reduce_decay(reg x) {
-    reg n = reg_sub(reg_fma(x, constant(-1 / LN_2), constant(ROUNDER)), constant(ROUNDER));
+    reg n = reg_round(reg_mul(x, constant(-1 / LN_2)));
     return (reduced_decay){reg_power_of_two(n), reg_fma(n, constant(LN_2), x)};
 }
 

@@ -2,9 +2,7 @@
 #ifndef NORMKIT_CPU_KERNELS_GROUPS_H
 #define NORMKIT_CPU_KERNELS_GROUPS_H
 
-#include "cpu/kernels/table.h"
-#include "cpu/simd/simd.h"
-#include "plan/operation.h"
+#include "cpu/kernels/dx.h"
 
 static void add_sums(double *hi, double *lo, const double *more_hi, const double *more_lo,
                      int64_t count) {
@@ -21,11 +19,29 @@ static void add_sums(double *hi, double *lo, const double *more_hi, const double
 }
 
 static void add_totals(const struct totals *to, const struct totals *from, int64_t count) {
-    for (int which = FIRST; which <= THIRD; which++) {
-        if (!to->hi[which] || !from->hi[which]) continue;
-        bool paired = which != THIRD;
-        add_sums(to->hi[which], paired ? to->lo[which] : NULL, from->hi[which],
-                 paired ? from->lo[which] : NULL, count);
+    for (int sum = PRODUCTS; sum < to->arrays && sum < from->arrays; sum++)
+        add_sums(total_of(to, sum), dropped_from(to, sum), total_of(from, sum),
+                 dropped_from(from, sum), count);
+}
+
+static void count_unmasked(const struct tile *tile, const struct totals *totals) {
+    double *tally = total_of(totals, TALLY);
+    int64_t columns = tile->columns;
+    for (int64_t row = 0; tile->by_row && row < tile->rows; row++) {
+        const uint8_t *mask = tile->mask + row * columns;
+        int32_t count = 0;
+#pragma omp simd reduction(+ : count)
+        for (int64_t i = 0; i < columns; i++) count += mask[i] != 0;
+        tally[row] += count;
+    }
+    /* Half of MAX_LANES at a time, which may run on into the next row or the bytes to spare. */
+    enum { WIDTH = MAX_LANES / 2 };
+    for (int64_t left = 0; !tile->by_row && left < columns; left += WIDTH) {
+        int32_t counts[WIDTH] = {0};
+        for (int64_t row = 0; row < tile->rows; row++)
+#pragma omp simd
+            for (int i = 0; i < WIDTH; i++) counts[i] += tile->mask[row * columns + left + i] != 0;
+        for (int i = 0; i < WIDTH && left + i < columns; i++) tally[left + i] += counts[i];
     }
 }
 
@@ -41,12 +57,12 @@ INLINE double sum_of(const double *values, int64_t count) {
            ((parts[1] + parts[5]) + (parts[3] + parts[7])) + rest;
 }
 
-static void collapse_sums(double *hi, double *lo, int64_t count, int64_t repeat, int64_t fold) {
+static void collapse_sums(double *hi, double *lo, int64_t count, int64_t repeat, int64_t join) {
     int64_t width = count * repeat;
     /* By halves, so that a narrow width still fills vectors. */
-    for (int64_t kept; fold > 1; fold = kept) {
-        kept = (fold + 1) / 2;
-        add_sums(hi, lo, hi + kept * width, lo ? lo + kept * width : NULL, (fold - kept) * width);
+    for (int64_t kept; join > 1; join = kept) {
+        kept = (join + 1) / 2;
+        add_sums(hi, lo, hi + kept * width, lo ? lo + kept * width : NULL, (join - kept) * width);
     }
     for (int64_t i = 0; repeat > 1 && i < count; i++) {
         if (!lo) {
@@ -61,28 +77,28 @@ static void collapse_sums(double *hi, double *lo, int64_t count, int64_t repeat,
     }
 }
 
-static void collapse(const struct totals *totals, int64_t count, int64_t repeat, int64_t fold) {
-    for (int which = FIRST; repeat * fold > 1 && which <= THIRD; which++)
-        if (totals->hi[which])
-            collapse_sums(totals->hi[which], which != THIRD ? totals->lo[which] : NULL, count,
-                          repeat, fold);
+static void collapse(const struct totals *totals, int64_t count, int64_t repeat, int64_t join) {
+    for (int sum = PRODUCTS; repeat * join > 1 && sum < totals->arrays; sum++)
+        collapse_sums(total_of(totals, sum), dropped_from(totals, sum), count, repeat, join);
 }
 
 static bool settle(const struct groups *groups, const struct totals *totals, struct trust trust) {
     const double *counts = field_of(groups, COUNT), *pivots = field_of(groups, MEAN_HI);
-    const double *sums = totals->hi[FIRST], *squares = totals->hi[SECOND];
+    const double *sums = total_of(totals, TERMS), *squares = total_of(totals, PRODUCTS);
     double *offsets = field_of(groups, MEAN_LO), *spreads = field_of(groups, SPREAD);
     int64_t count = groups->count, doubtful = 0;
+    double centered = trust.centered;
 #pragma omp simd reduction(| : doubtful)
     for (int64_t i = 0; i < count; i++) {
-        double sum = trust.centered ? sums[i] : 0;
+        double sum = sums[i];
+        sum = centered > 0 ? sum : 0;
         double offset = sum / (counts[i] > 1 ? counts[i] : 1);
         double spread = squares[i] - sum * offset;
         offsets[i] = offset;
         spreads[i] = spread;
-        doubtful |= (int64_t)is_too_large(squares[i]) |
-                    (int64_t)is_too_small(trust, pivots[i], squares[i], counts[i]) |
-                    (int64_t)is_off_center(trust, offset, spread, counts[i]);
+        doubtful |= is_too_large(trust, squares[i]) ? 1 : 0;
+        doubtful |= is_too_small(trust, pivots[i], squares[i], counts[i]) ? 1 : 0;
+        doubtful |= is_off_center(trust, offset, spread, counts[i]) ? 1 : 0;
     }
     return !doubtful;
 }
@@ -133,7 +149,7 @@ static void derive(const struct groups *groups, const normkit_op *op, bool measu
 }
 
 static bool all_fit_f32(const struct totals *totals, int64_t count) {
-    const double *g = totals->hi[FIRST], *g_xhat = totals->hi[SECOND];
+    const double *g = total_of(totals, TERMS), *g_xhat = total_of(totals, PRODUCTS);
     int64_t misfits = 0;
 #pragma omp simd reduction(| : misfits)
     for (int64_t i = 0; i < count; i++) misfits |= fits_f32(g[i], g_xhat[i]) ? 0 : 1;
@@ -142,24 +158,16 @@ static bool all_fit_f32(const struct totals *totals, int64_t count) {
 
 static void average_gradients(const struct groups *groups, const struct totals *totals,
                               const normkit_op *op, bool frozen) {
-    const double *g = totals->hi[FIRST], *g_xhat = totals->hi[SECOND];
+    const double *g = total_of(totals, TERMS), *g_xhat = total_of(totals, PRODUCTS);
     const double *sizes = field_of(groups, COUNT);
     double *mean_g = field_of(groups, MEAN_G), *mean_g_xhat = field_of(groups, MEAN_G_XHAT);
-    /* Selecting by a number, not a bool, keeps the loop in vectors. */
-    double least_size = frozen ? INFINITY : 0,
-           most_divisor = op->method == NORMKIT_L2 ? 1 : INFINITY;
-    double least_centered = takes_mean(op) ? 0 : INFINITY;
+    struct averaging averaging = averaging_of(op, frozen);
     int64_t count = groups->count;
 #pragma omp simd
     for (int64_t i = 0; i < count; i++) {
-        double size = sizes[i] > 1 ? sizes[i] : 1;
-        double share =
-            (sizes[i] > least_size ? 1 : 0) / (size < most_divisor ? size : most_divisor);
-        double weight = share * mean_g_xhat[i];
-        double mean = g[i] * share, weighted = g_xhat[i] * weight;
-        /* A term that is left out must not bring in an overflow of its own. */
-        mean_g[i] = share > least_centered ? mean : 0;
-        mean_g_xhat[i] = ((share > 0) & (weight != 0)) ? weighted : 0;
+        struct averages means = averaged(averaging, g[i], g_xhat[i], sizes[i], mean_g_xhat[i]);
+        mean_g[i] = means.g;
+        mean_g_xhat[i] = means.g_xhat;
     }
 }
 

@@ -1,9 +1,9 @@
 /* What the passes know of the kernels: their arguments, and the tables that each unit exports.
  *
- * A kernel works on a *tile*, a matrix whose rows are contiguous. Either each row or each column is
- * a *line*: it lies in one group, and has coefficients of its own. Where gamma and beta are
- * constant along a line they are *folded* into those; otherwise they are *crossed*, and come with
- * the tile. */
+ * The rows kernels take whole groups. The others take a *tile*, a matrix whose rows are contiguous.
+ * Either each row or each column is a *line*: it lies in one group, and has coefficients of its
+ * own. Where gamma and beta are constant along a line they are *folded* into those; otherwise they
+ * are *crossed*, and come with the tile. */
 #ifndef NORMKIT_CPU_KERNELS_TABLE_H
 #define NORMKIT_CPU_KERNELS_TABLE_H
 
@@ -11,127 +11,104 @@
 
 #include <stdbool.h>
 
-enum {
-    /* In a panel as it is cut. A multiple of 16. */
-    MAX_LINES = NORMKIT_STACK_BYTES >= 160 * 1024  ? 256
-                : NORMKIT_STACK_BYTES >= 48 * 1024 ? 64
-                                                   : 16,
-    /* In neighbouring panels that are joined, which only f32 arithmetic does. Most of a call's
-     * stack is arrays of this length. */
-    MAX_JOINED_LINES = NORMKIT_STACK_BYTES / 1024 >= 384 ? 4 * MAX_LINES : MAX_LINES,
-    /* Between the arrays of coefficients. Not a power of two, so that those of a line fall in
-     * different cache sets. */
-    F64_PITCH = (MAX_JOINED_LINES > MAX_LINES ? MAX_JOINED_LINES / 2 : MAX_LINES) + 8,
-    F32_PITCH = 2 * F64_PITCH,
-    /* Several tiles fit in the first-level cache together. */
-    TILE_BYTES = 16 * MAX_LINES,
-    /* No instruction set handles more elements in a step. */
-    MAX_LANES = 32,
-    /* Column sums are flushed after this many bytes down a column of the working type. */
-    COLUMN_RUN_BYTES = 64,
-    /* A whole run of rows this near fits the first-level cache. Others may share its sets. */
-    NEAR_ROW_BYTES = 512
-};
+/* Every array on the stack has a second, smaller size for such a build. */
+#define SMALL_STACK (NORMKIT_STACK_BYTES < 48 * 1024)
 
-/* Arrays of the working type, with one entry for each line. With
- * d = x * SCALE - PIVOT and g = dy, times gamma if that is crossed:
+/* No instruction set handles more elements in a step. */
+enum { MAX_LANES = 32 };
+/* Nor does a rows kernel take more rows at once. Longer rows than this are as fast one by one. */
+enum { MAX_BATCH = 16, BATCHED_LENGTH = 256 };
+/* How early far data is fetched. Hardware prefetchers stop at the end of each page. */
+enum { AHEAD_BYTES = 4096 };
+
+/* With d = x * SCALE - PIVOT, and g = dy, times gamma if that is crossed:
  *
- *     z    = (d * SLOPE + OFFSET) * GAIN + SHIFT
  *     xhat =  d * SLOPE + OFFSET
- *     dx   = (g * WEIGHT + d * DX_SLOPE + DX_OFFSET) * GAIN * SCALE
+ *     z    = (d * SLOPE + OFFSET) * WEIGHT + BIAS
+ *     dx   = (g * WEIGHT + d * DX_SLOPE + BIAS) * GAIN * SCALE
  *
- * Outside measuring, f32 kernels leave out SCALE, GAIN and SHIFT. */
+ * Outside measuring, f32 kernels leave out SCALE and GAIN, and z has its WEIGHT and BIAS in its
+ * SLOPE and OFFSET. The order lets each formula use the first few. */
 enum coefficient {
     PIVOT,
     SLOPE,
     OFFSET,
     SCALE,
     XHAT_COEFFICIENTS,
-    GAIN = XHAT_COEFFICIENTS,
-    SHIFT,
-    FORWARD_COEFFICIENTS,
-    WEIGHT = SHIFT,
-    DX_SLOPE,
-    DX_OFFSET,
-    GRADIENT_COEFFICIENTS
+    WEIGHT = XHAT_COEFFICIENTS,
+    BIAS,
+    Z_COEFFICIENTS,
+    DX_SLOPE = Z_COEFFICIENTS,
+    GAIN,
+    DX_COEFFICIENTS
 };
 
-/* Row r starts `stride` elements after row r - 1. */
+/* Arrays of the working type, `pitch` entries apart, with one entry for each line. */
+struct coefficients {
+    void *data;
+    int64_t pitch;
+};
+
+/* Row r starts `stride` elements after row r - 1. Absent if `data` is NULL. */
 struct strip {
     void *data;
     int64_t stride;
 };
 
-/* A crossed parameter, in the working type. Along a line it advances by `step`, 1 or 0; with 0,
- * `data` holds MAX_LANES copies of one value. Only rows may differ, by `stride`. */
-struct crossed {
-    const void *data;
-    int64_t stride, step;
+struct format {
+    normkit_dtype dtype;
+    int32_t zero_point;
+    double scale;
 };
+
+/* Whether `out` bypasses the cache, and then at what multiples its rows start and end. */
+enum streaming { CACHED, STREAM_16, STREAM_64 };
 
 struct tile {
     int64_t rows, columns;
     bool by_row;  /* Lines are rows. */
-    bool crossed; /* gamma and beta are set. */
-    const void *coefficients;
-    struct strip x, dy, out;
-    /* Absent if its data is NULL. In forward it is the skip of folded lines, and the clamp then
-     * always applies. In backward it is that too for `gate`, or else a term of crossed rows' dx. */
-    struct strip addend;
-    struct crossed gamma, beta;
-    const uint8_t *mask; /* NULL, or one byte for each element and MAX_LANES to spare. */
+    bool crossed; /* gamma and beta apply. */
+    /* Measuring takes its PIVOT and SCALE from the first. */
+    struct coefficients z, gradient;
+    struct strip x, skip, dy, out, dskip;
+    struct strip addend;      /* A further term of dx. */
+    const void *gamma, *beta; /* In the working type, along a line. NULL is 1 and 0. */
+    const uint8_t *mask;      /* NULL, or one byte for each element and MAX_LANES to spare. */
 
-    bool centered; /* Measuring needs the sum of d as well as of its square. */
-    bool shifted;  /* Measuring needs PIVOT and SCALE; otherwise d is x. */
-    bool pivoted;  /* Normalizing and backward need PIVOT; otherwise it is 0 for every line. */
-    bool frozen;   /* dx does not read x. */
-    bool stream;   /* Each row of `out` starts at a multiple of 16, and should bypass the cache. */
-    bool silu;     /* Only for folded lines with no addend. */
-    bool clamp;
+    bool shifted;    /* Measuring needs PIVOT and SCALE; otherwise d is x. A mask needs it too. */
+    bool magnitudes; /* sum_gradients gives the sums of |dy| and |d|. */
+    bool frozen;     /* dx does not read x. */
+    enum streaming stream;
+    bool pivoted; /* Some PIVOT is not 0. */
+    bool silu;    /* Forward only. */
+    bool clamp;   /* In backward, dy is taken back through it. */
     double low, high;
-    int64_t ahead; /* 0, or the bytes from an element to one that will be wanted soon. */
+    struct format steps; /* Of 8-bit data: x in a sum, or else `out`. */
+    /* Data that is too large to be near is fetched early: inputs and `out` by this many bytes. Only
+     * such data is streamed. */
+    bool far;
+    int64_t ahead, out_ahead;
 };
 
-/* Three sums for each line. Measuring gives d, d^2 and, with a mask, the count. Backward gives g
- * and g * xhat. A sum that is not wanted may be NULL, and `lo` is NULL unless the first two are
- * kept as compensated pairs. */
-enum { FIRST, SECOND, THIRD };
+/* Measuring sums d^2 and d, and tallies the unmasked elements. Backward sums g * xhat and g. */
+enum sum { PRODUCTS, TERMS, TALLY };
+
+/* The first `arrays` of those sums, `pitch` apart. If they are `paired`, what rounding has dropped
+ * from each but the tally follows. */
 struct totals {
-    double *hi[3];
-    double *lo[2];
+    double *data;
+    int64_t pitch;
+    int arrays;
+    bool paired;
 };
 
-/* out = a combined with b, over `count` elements; out may be either. */
-typedef void elementwise(const normkit_activation *activation, const void *a, const void *b,
-                         void *out, int64_t count);
+static inline double *total_of(const struct totals *totals, int sum) {
+    return totals->data + sum * totals->pitch;
+}
 
-/* For one stored type. Its working type is f64 for f64, and otherwise f32. */
-struct typed_kernels {
-    void (*sum_powers)(const struct tile *tile, const struct totals *totals);
-    void (*sum_gradients)(const struct tile *tile, const struct totals *totals);
-    /* dy and dy * xhat, summed across the lines. */
-    void (*sum_across)(const struct tile *tile, const struct totals *totals);
-    void (*normalize)(const struct tile *tile);
-    void (*input_gradient)(const struct tile *tile);
-    /* Both at once, for lines that are rows, with no mask and statistics that are not frozen. */
-    void (*gradient_and_across)(const struct tile *tile, const struct totals *totals);
-    /* NULL unless it `fuses`. `normalize` on rows, and unshifted `sum_powers` on the tile
-     * `distance` elements on. */
-    void (*normalize_and_sum)(const struct tile *tile, int64_t distance,
-                              const struct totals *totals);
-    /* Writes dy back through the clamp of folded lines. */
-    void (*gate)(const struct tile *tile);
-    bool fuses; /* There is a `gate`, and tiles may have an addend or SiLU. */
-    elementwise *add;
-
-    /* The rest are for f32 and f64 only. */
-    elementwise *keep;              /* b is a mask, with MAX_LANES bytes to spare. */
-    elementwise *activate;          /* b is not used. */
-    elementwise *activate_backward; /* a is z and b is dy. */
-    void (*add_one)(void *values, int64_t count);
-    /* In place: each of `count` values `repeat` times, and then all of that `fold` times. */
-    void (*spread)(void *values, int64_t count, int64_t repeat, int64_t fold);
-};
+static inline double *dropped_from(const struct totals *totals, int sum) {
+    return totals->paired && sum != TALLY ? total_of(totals, totals->arrays + sum) : NULL;
+}
 
 /* Arrays of doubles with one entry for each group. All but COUNT are in units of 1 / GROUP_SCALE, a
  * power of two that is 1 unless the data is extreme. */
@@ -141,15 +118,14 @@ enum group_field {
     GROUP_RSTD,
     GROUP_SCALE,
     EXTREME, /* Not 0 if xhat cannot be formed in f32. */
+    COUNT,
+    SPREAD, /* The sum of squared deviations, until `derive` makes it var. */
     FORWARD_FIELDS,
     DX_GAIN = FORWARD_FIELDS, /* rstd, even where x is already normalized. */
     MEAN_G,
-    MEAN_G_XHAT, /* Times k. */
+    MEAN_G_XHAT, /* Times k, which is all that it holds until the sums are known. */
     DX_EXTREME,  /* Not 0 if the gradient's sums could not be formed in f32. */
-    GRADIENT_FIELDS,
-    COUNT = GRADIENT_FIELDS,
-    SPREAD, /* The sum of squared deviations, until `derive` makes it var. */
-    GROUP_FIELDS
+    BACKWARD_FIELDS
 };
 
 struct groups {
@@ -161,17 +137,114 @@ static inline double *field_of(const struct groups *groups, enum group_field fie
     return groups->data + field * groups->pitch;
 }
 
+struct pipeline;
+
+/* Sums `count` rows from `summed` on, and writes as many from `written` on. -1 is none. Their
+ * coefficients begin at `place`. */
+struct turn_of_rows {
+    int64_t summed, written;
+    int place, count;
+};
+
+/* One that both sums and writes goes on, settling each batch, until one is flagged or no whole
+ * batch is left. It returns where the last batch that it summed begins. */
+typedef int64_t row_loop(struct pipeline *pipeline, const struct turn_of_rows *turn);
+
+/* The first two have a gamma, a beta just if a mean is taken, and nothing else. ANY_ROWS gives
+ * their bits, and asks at each step for a pivot, an addend, 1 + gamma, streaming and each
+ * parameter. */
+enum row_form { F32_PARAMETERS, STORED_PARAMETERS, ANY_ROWS, ROW_FORMS };
+enum row_sums { SQUARES_ALONE, CENTERED_SUMS, EXACT_SUMS, ROW_SUMS };
+
+struct row_loops {
+    row_loop *sum[ROW_SUMS], *sweep[ROW_SUMS][ROW_FORMS];
+    row_loop *write[2][ROW_FORMS], *backward[2][ROW_FORMS]; /* By whether a mean is taken. */
+};
+
+/* Rows that are each a group, of fewer than 2^15 elements. */
+struct rows {
+    const normkit_op *op;
+    const struct row_loops *loops;
+    bool is_f32; /* Or else 16-bit. */
+    int64_t length;
+    /* Forward leaves x + addend in `sum`, which may be `out`. Backward adds addend to dx. */
+    struct strip x, dy, addend, sum, out;
+    const void *gamma, *beta; /* Contiguous. NULL is 1 and 0. */
+    bool stored_parameters;   /* They have x's type, which is not f32. */
+    enum streaming stream;
+    bool far; /* As for a tile. */
+    /* One for each row. Backward reads the statistics. Forward sets MEAN_HI and SPREAD, if there is
+     * any data. Both may run on to the end of a batch. */
+    struct groups groups;
+    bool pivoted;         /* In backward, some MEAN_HI is not 0. */
+    struct totals totals; /* Of dgamma and dbeta, if it has any arrays. */
+    float *parts;         /* Zeros, before and after: `row_pitch` for each of those arrays. */
+};
+
+/* Where a rows kernel stopped: at the end, or after a batch that has rows in doubt. */
+struct progress {
+    int64_t end;
+    int count;       /* Of the last batch. */
+    uint32_t doubts; /* A bit for each of its rows whose output was left alone. */
+};
+
+/* Starts at row `first`, which is 0 or where it stopped. */
+typedef struct progress rows_kernel(const struct rows *rows, int64_t first);
+
+static inline int64_t row_pitch(int64_t length) {
+    return (length + MAX_LANES - 1) / MAX_LANES * MAX_LANES;
+}
+
+/* out = a combined with b, over `count` elements; out may be either. */
+typedef void elementwise(const normkit_activation *activation, const void *a, const void *b,
+                         void *out, int64_t count);
+
+/* For one stored type. Its working type is f64 for f64, and otherwise f32. Sums are added to the
+ * totals, which have an entry for each line. */
+struct typed_kernels {
+    void (*sum_powers)(const struct tile *tile, const struct totals *totals);
+    void (*normalize)(const struct tile *tile);
+
+    /* Not for 8-bit types. */
+    void (*sum_gradients)(const struct tile *tile, const struct totals *totals);
+    /* dy * xhat and dy, summed across the lines. */
+    void (*sum_across)(const struct tile *tile, const struct totals *totals);
+    void (*input_gradient)(const struct tile *tile);
+    elementwise *add;
+
+    /* For f32 and the 16-bit types, where the instruction set is tuned. */
+    const struct row_loops *rows;
+    /* `normalize` on folded rows, and unshifted `sum_powers` on those `distance` elements on. */
+    void (*normalize_and_sum)(const struct tile *tile, int64_t distance,
+                              const struct totals *totals);
+    bool has_silu;
+
+    /* For f32 and f64. */
+    elementwise *keep;              /* b is a mask, with MAX_LANES bytes to spare. */
+    elementwise *activate;          /* b is not used. */
+    elementwise *activate_backward; /* a is z and b is dy. */
+    void (*add_one)(void *values, int64_t count);
+    /* In place: each of `count` values `repeat` times, and then all of that `join` times. */
+    void (*spread)(void *values, int64_t count, int64_t repeat, int64_t join);
+};
+
 /* When a measuring pass can be trusted. */
 struct trust {
     bool centered;
     double amplification; /* The most that (mean - pivot)^2 / var may be. */
     double least_square;  /* Below this mean square, terms may have underflowed. */
+    double most_squares;  /* Above this sum of squares, they may have overflowed. */
 };
 
 /* The greatest sum of squares that leaves room for merging. */
 #define MOST_SQUARES 0x1p900
+/* The amplifications that sums in f64 of f32 data allow, and sums in f32 of 16-bit data. */
+#define EXACT_AMPLIFICATION 4096
+#define SHORT_AMPLIFICATION 24
 
-static inline bool is_too_large(double squares) { return !(squares <= MOST_SQUARES); }
+static inline bool is_too_large(struct trust trust, double squares) {
+    return !(squares <= trust.most_squares);
+}
 
 static inline bool is_too_small(struct trust trust, double pivot, double squares, double count) {
     return pivot * pivot * count + squares < trust.least_square * count;
@@ -181,32 +254,39 @@ static inline bool is_off_center(struct trust trust, double offset, double sprea
     return offset * offset * count > trust.amplification * spread;
 }
 
-/* Whether the f32 runs behind these sums stayed well clear of overflow and underflow. */
-static inline bool fits_f32(double g, double g_xhat) {
-    double product = fabs(g_xhat), size = fabs(g) + product;
-    return (size <= 0x1p80) & (size >= 0x1p-60) & (product >= 0x1p-80);
+/* The mean^2 / var below which the bounds allow x * a + b, which saves a subtraction. */
+static inline double slack_for(bool is_f32, bool backward) {
+    return !is_f32 ? 16 : backward ? 0.5 : 4;
 }
 
-/* A *cell* is the part of a group that shares one gamma and beta. */
-struct cells {
-    struct groups groups; /* With each group's entries repeated for each of its cells. */
-    const double *gamma, *beta;
-    void *coefficients; /* Out. */
-    int64_t *extreme;   /* Out, in f32: not 0 where the coefficients do not fit. */
-};
+/* Whether the f32 runs behind a gradient's sums stayed well clear of overflow and underflow. */
+static inline bool terms_fit_f32(double size) { return (size <= 0x1p80) & (size >= 0x1p-60); }
 
-struct format {
-    normkit_dtype dtype;
-    int32_t zero_point;
-    double scale;
+static inline bool fits_f32(double g, double g_xhat) {
+    return terms_fit_f32(fabs(g) + fabs(g_xhat)) & (fabs(g_xhat) >= 0x1p-80);
+}
+
+/* From groups to coefficients, with one entry for each part of a group that has a gamma and a beta
+ * of its own. */
+struct folding {
+    struct groups groups;
+    int64_t entries; /* For each group. */
+    const double *gamma, *beta;
+    struct format steps; /* Of an 8-bit x that the kernels read as it is; otherwise absent. */
+    struct coefficients out;
+    /* A group whose coefficients do not fit f32 has `need` added to its byte of `needs`. */
+    uint8_t *needs;
+    uint8_t need;
 };
 
 struct common_kernels {
     /* Rounds once. The types are equal, or one is f32 or f64. */
     void (*convert)(void *to, struct format to_format, const void *from, struct format from_format,
                     int64_t count);
+    /* Adds to each line's TALLY its unmasked elements. */
+    void (*count_unmasked)(const struct tile *tile, const struct totals *totals);
     /* Undoes `spread` by adding, in place. */
-    void (*collapse)(const struct totals *totals, int64_t count, int64_t repeat, int64_t fold);
+    void (*collapse)(const struct totals *totals, int64_t count, int64_t repeat, int64_t join);
     void (*add_totals)(const struct totals *to, const struct totals *from, int64_t count);
     /* Sets MEAN_LO and SPREAD from sums about MEAN_HI. Returns whether all can be trusted. */
     bool (*settle)(const struct groups *groups, const struct totals *totals, struct trust trust);
@@ -216,21 +296,23 @@ struct common_kernels {
      * where mean^2 < slack * var. Without `has_var`, var need not describe x. Returns whether
      * any pivot is not 0. */
     bool (*narrow_groups)(const struct groups *groups, bool has_var, double slack);
-    /* Both return whether any cell is extreme, which none is in f64. The second adds to a set that
-     * the first has filled for xhat. */
-    bool (*forward_coefficients)(const struct cells *cells, bool wide);
-    bool (*gradient_coefficients)(const struct cells *cells, bool wide);
+    /* Each returns whether some group does not fit, which none can in f64. z without gamma and beta
+     * is xhat, and dx adds to such a set. */
+    bool (*z_coefficients)(const struct folding *folding, bool wide);
+    bool (*dx_coefficients)(const struct folding *folding, bool wide);
     bool (*all_fit_f32)(const struct totals *totals, int64_t count);
-    /* Sets MEAN_G and MEAN_G_XHAT, which comes in holding k. */
+    /* Sets MEAN_G and MEAN_G_XHAT. */
     void (*average_gradients)(const struct groups *groups, const struct totals *totals,
                               const normkit_op *op, bool frozen);
-    void (*fence)(void); /* Ends a task that streamed. */
+    rows_kernel *normalize_rows, *differentiate_rows; /* Where there are loops for them. */
+    void (*fence)(void);                              /* Ends a task that streamed. */
 };
 
 struct kernels {
     const char *name;
     const struct common_kernels *common;
-    const struct typed_kernels *typed[NORMKIT_BF16 + 1];
+    /* Those of f32 and f64 are always there. Data of a type that has none is converted. */
+    const struct typed_kernels *typed[NORMKIT_BOOL + 1];
 };
 
 #define JOIN_NAMES(isa, unit) normkit_##isa##_##unit

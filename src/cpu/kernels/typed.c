@@ -1,12 +1,131 @@
-/* The kernels for one stored type. Compiled once for each type and instruction set. */
-#include "cpu/kernels/crossed_gradient.h"
-#include "cpu/kernels/maps.h"
-#include "cpu/kernels/sums.h"
+/* The kernels for one stored type: which loops exist, and which of them a tile takes. Compiled once
+ * for each type and instruction set. */
+#include "cpu/kernels/columns.h"
+#include "cpu/kernels/planes.h"
 #include "plan/features.h"
 
-#if FUSES
-#include "cpu/kernels/overlapped.h"
+/* Code size goes to the everyday types on the vector instruction sets. */
+#define HAS_FORMS (NORMKIT_TUNED && !NORMKIT_WIDE)
+#define HAS_ROWS (HAS_FORMS && !STORED_8)
+
+/* Each loop is a function of its own, so that it has all the registers and only its own stack. */
+#define LOOP static __attribute__((noinline, unused)) void
+#define SUMS(name, loop, formula, form, by_row)                                                    \
+    LOOP name(const struct tile *tile, const struct totals *totals) {                              \
+        loop(tile, totals, (struct variant){formula, form, by_row});                               \
+    }
+#define WRITES(name, loop, formula, form, by_row)                                                  \
+    LOOP name(const struct tile *tile) { loop(tile, (struct variant){formula, form, by_row}); }
+
+SUMS(plane_powers, sum_planes, POWERS, PLAIN, true)
+SUMS(any_plane_powers, sum_planes, POWERS, ANY, true)
+SUMS(column_powers, sum_columns, POWERS, PLAIN, false)
+SUMS(any_column_powers, sum_columns, POWERS, ANY, false)
+
+static void sum_powers(const struct tile *tile, const struct totals *totals) {
+    if (tile->shifted)
+        (tile->by_row ? any_plane_powers : any_column_powers)(tile, totals);
+    else
+        (tile->by_row ? plane_powers : column_powers)(tile, totals);
+}
+
+WRITES(no_pivot_column_y, write_tile, Y, NO_PIVOT, false)
+WRITES(plain_plane_y, write_tile, Y, PLAIN, true)
+WRITES(clamped_plane_y, write_tile, Y, CLAMPED, true)
+WRITES(crossed_plane_y, write_tile, Y, CROSSED, true)
+WRITES(any_plane_y, write_tile, Y, ANY, true)
+WRITES(plain_column_y, write_tile, Y, PLAIN, false)
+WRITES(clamped_column_y, write_tile, Y, CLAMPED, false)
+WRITES(crossed_column_y, write_tile, Y, CROSSED, false)
+WRITES(any_column_y, write_tile, Y, ANY, false)
+
+static void normalize(const struct tile *tile) {
+    bool any = tile->skip.data || tile->mask || tile->silu || tile->stream == STREAM_16 ||
+               (tile->crossed && (!tile->gamma || !tile->beta || tile->clamp));
+    if (any || !NORMKIT_TUNED || (!HAS_FORMS && (!tile->by_row || tile->clamp)))
+        (tile->by_row ? any_plane_y : any_column_y)(tile);
+    else if (tile->by_row || !HAS_FORMS)
+        (tile->crossed              ? crossed_plane_y
+         : HAS_FORMS && tile->clamp ? clamped_plane_y
+                                    : plain_plane_y)(tile);
+    else if (tile->crossed || tile->clamp)
+        (tile->crossed ? crossed_column_y : clamped_column_y)(tile);
+    else
+        (STORED_8 || tile->pivoted ? plain_column_y : no_pivot_column_y)(tile);
+}
+
+#if HAS_ROWS
+
+#include "cpu/kernels/rows_backward.h"
+#include "cpu/kernels/rows_forward.h"
+
+static const struct row_loops row_loops = {FORWARD_LOOPS, BACKWARD_LOOPS};
+
+static void normalize_and_sum(const struct tile *tile, int64_t distance,
+                              const struct totals *totals) {
+    if (tile->clamp)
+        write_and_sum_planes(tile, distance, totals, CLAMPED);
+    else
+        write_and_sum_planes(tile, distance, totals, PLAIN);
+}
+
 #endif
+#if !STORED_8
+
+SUMS(plane_gradients, sum_planes, GRADIENTS, PLAIN, true)
+SUMS(any_plane_gradients, sum_planes, GRADIENTS, ANY, true)
+SUMS(column_gradients, sum_columns, GRADIENTS, PLAIN, false)
+SUMS(any_column_gradients, sum_columns, GRADIENTS, ANY, false)
+SUMS(sum_across_rows, sum_columns, ACROSS_LINES, ANY, true)
+SUMS(sum_across_columns, sum_planes, ACROSS_LINES, ANY, false)
+SUMS(no_pivot_column_gradients, sum_columns, GRADIENTS, NO_PIVOT, false)
+SUMS(crossed_column_gradients, sum_columns, GRADIENTS, CROSSED, false)
+SUMS(plain_sum_across_columns, sum_planes, ACROSS_LINES, CROSSED, false)
+WRITES(crossed_column_dx, write_tile, DX, CROSSED, false)
+WRITES(no_pivot_column_dx, write_tile, DX, NO_PIVOT, false)
+WRITES(plain_plane_dx, write_tile, DX, PLAIN, true)
+WRITES(any_plane_dx, write_tile, DX, ANY, true)
+WRITES(plain_column_dx, write_tile, DX, PLAIN, false)
+WRITES(any_column_dx, write_tile, DX, ANY, false)
+
+INLINE bool has_plain_g(const struct tile *tile) {
+    return HAS_FORMS && !tile->gamma && !tile->clamp && !tile->mask;
+}
+
+/* Layer norm across the channels of f32 images. */
+INLINE bool is_plainly_across(const struct tile *tile) {
+    return HAS_FORMS && !STORED_16 && !tile->by_row && tile->gamma && !tile->clamp && !tile->mask;
+}
+
+static void sum_gradients(const struct tile *tile, const struct totals *totals) {
+    if (is_plainly_across(tile) && !tile->magnitudes)
+        crossed_column_gradients(tile, totals);
+    else if (has_plain_g(tile) && !tile->magnitudes)
+        (tile->by_row                                    ? plane_gradients
+         : tile->pivoted || (STORED_16 && !REG_HAS_BF16) ? column_gradients
+                                                         : no_pivot_column_gradients)(tile, totals);
+    else
+        (tile->by_row ? any_plane_gradients : any_column_gradients)(tile, totals);
+}
+
+static void sum_across(const struct tile *tile, const struct totals *totals) {
+    (is_plainly_across(tile) ? plain_sum_across_columns
+     : tile->by_row          ? sum_across_rows
+                             : sum_across_columns)(tile, totals);
+}
+
+static void input_gradient(const struct tile *tile) {
+    bool plain =
+        !tile->frozen && tile->stream != STREAM_16 && !tile->addend.data && !tile->dskip.data;
+    if (plain && is_plainly_across(tile))
+        crossed_column_dx(tile);
+    else if (plain && has_plain_g(tile))
+        (tile->by_row    ? plain_plane_dx
+         : tile->pivoted ? plain_column_dx
+                         : no_pivot_column_dx)(tile);
+    else
+        (tile->by_row ? any_plane_dx : any_column_dx)(tile);
+}
 
 INLINE void add_step(const stored *a, const stored *b, stored *out, int64_t index, int count) {
     vec sum = vec_add(vec_read(a + index, count), vec_read(b + index, count));
@@ -21,11 +140,10 @@ static void add(const normkit_activation *unused, const void *a, const void *b, 
     if (count % LANES) add_step(a, b, out, index, (int)(count % LANES));
 }
 
-#if !STORED_16
+#endif
+#if !STORED_8 && !STORED_16
 
 #include "cpu/kernels/activation.h"
-
-#include <string.h>
 
 INLINE void keep_step(const real *values, const uint8_t *mask, real *out, int64_t index,
                       int count) {
@@ -51,7 +169,7 @@ static void add_one(void *values, int64_t count) {
     for (int64_t i = 0; i < count; i++) ((real *)values)[i] += 1;
 }
 
-static void spread(void *memory, int64_t count, int64_t repeat, int64_t fold) {
+static void spread(void *memory, int64_t count, int64_t repeat, int64_t join) {
     real *values = memory;
     for (int64_t index = count - 1; repeat > 1 && index >= 0; index--) {
         real value = values[index];
@@ -61,7 +179,7 @@ static void spread(void *memory, int64_t count, int64_t repeat, int64_t fold) {
             reg_store(values + end - REG_LANES, reg_splat(value));
         for (; end > first; end--) values[end - 1] = value;
     }
-    for (int64_t done = count * repeat, all = done * fold; done < all; done *= 2)
+    for (int64_t done = count * repeat, all = done * join; done < all; done *= 2)
         memcpy(values + done, values, (size_t)(2 * done < all ? done : all - done) * sizeof(real));
 }
 
@@ -69,18 +187,19 @@ static void spread(void *memory, int64_t count, int64_t repeat, int64_t fold) {
 
 const struct typed_kernels TABLE_NAME(NORMKIT_ISA, NORMKIT_UNIT) = {
     .sum_powers = sum_powers,
+    .normalize = normalize,
+    .has_silu = HAS_SILU,
+#if !STORED_8
     .sum_gradients = FOR_BACKWARD(sum_gradients),
     .sum_across = FOR_BACKWARD(sum_across),
-    .normalize = normalize,
     .input_gradient = FOR_BACKWARD(input_gradient),
-    .gradient_and_across = FOR_BACKWARD(gradient_and_across),
-    .gate = FUSES ? FOR_BACKWARD(gate) : NULL,
-    .fuses = FUSES,
     .add = add,
-#if FUSES
+#endif
+#if HAS_ROWS
+    .rows = &row_loops,
     .normalize_and_sum = normalize_and_sum,
 #endif
-#if !STORED_16
+#if !STORED_8 && !STORED_16
     .keep = keep,
     .activate = activate_first,
     .activate_backward = FOR_BACKWARD(activate_backward),

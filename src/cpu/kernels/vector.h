@@ -10,6 +10,8 @@
 #include "cpu/kernels/table.h"
 #include "cpu/simd/simd.h"
 
+#include <string.h>
+
 enum { LANES = 2 * REG_LANES, HALF_BYTES = REG_LANES * sizeof(real) };
 
 typedef struct {
@@ -20,8 +22,7 @@ INLINE vec vec_splat(real value) { return (vec){reg_splat(value), reg_splat(valu
 INLINE vec vec_add(vec a, vec b) { return (vec){reg_add(a.low, b.low), reg_add(a.high, b.high)}; }
 INLINE vec vec_sub(vec a, vec b) { return (vec){reg_sub(a.low, b.low), reg_sub(a.high, b.high)}; }
 INLINE vec vec_mul(vec a, vec b) { return (vec){reg_mul(a.low, b.low), reg_mul(a.high, b.high)}; }
-
-INLINE real vec_sum(vec v) { return reg_sum(reg_add(v.low, v.high)); }
+INLINE vec vec_abs(vec v) { return (vec){reg_abs(v.low), reg_abs(v.high)}; }
 
 INLINE vec vec_fma(vec a, vec b, vec c) {
     return (vec){reg_fma(a.low, b.low, c.low), reg_fma(a.high, b.high, c.high)};
@@ -40,71 +41,140 @@ INLINE vec vec_keep(vec v, const uint8_t *mask) {
     return (vec){reg_keep(v.low, mask), reg_keep(v.high, mask + REG_LANES)};
 }
 
+/* A count that varies is better met with masks than with branches, which would triple the code. */
+INLINE bool is_masked(int count) { return REG_HAS_MASKS && !__builtin_constant_p(count); }
+
 INLINE vec vec_load(const real *from, int count) {
-    int bytes = count * (int)sizeof(real);
+    int bytes = count * (int)sizeof(real), low = count < REG_LANES ? count : REG_LANES;
+    if (REG_MASKS_LOADS && !__builtin_constant_p(count))
+        return (vec){reg_load_bytes(from, low * (int)sizeof(real)),
+                     reg_load_bytes(from + REG_LANES, (count - low) * (int)sizeof(real))};
     if (count == LANES) return (vec){reg_load(from), reg_load(from + REG_LANES)};
+    if (count == REG_LANES) return (vec){reg_load(from), reg_splat(0)};
     if (count < REG_LANES) return (vec){reg_load_bytes(from, bytes), reg_splat(0)};
     return (vec){reg_load(from), reg_load_bytes(from + REG_LANES, bytes - HALF_BYTES)};
 }
 
-INLINE void put_register(void *to, reg v, bool stream) {
-    if (stream)
-        reg_stream(to, v);
-    else
+INLINE void put_register(void *to, reg v, int bytes) {
+    if (!is_masked(bytes) && bytes == HALF_BYTES)
         reg_store(to, v);
+    else
+        reg_store_bytes(to, v, bytes);
+}
+
+/* A streamed tail is streamed too: one ordinary store in a line would spoil the others. */
+INLINE void stream_tail(void *to, vec v, int bytes) {
+    for (int done = 0; done < bytes; done += 16)
+        reg_stream_16((char *)to + done, (char *)&v + done);
 }
 
 INLINE void vec_store(real *to, vec v, int count, bool stream) {
     int bytes = count * (int)sizeof(real);
-    if (count == LANES) {
-        put_register(to, v.low, stream);
-        put_register(to + REG_LANES, v.high, stream);
-    } else if (count < REG_LANES) {
-        reg_store_bytes(to, v.low, bytes);
+    if (stream && __builtin_constant_p(count) && count == LANES) {
+        reg_stream(to, v.low);
+        reg_stream(to + REG_LANES, v.high);
+    } else if (stream) {
+        stream_tail(to, v, bytes);
+    } else if (is_masked(count)) {
+        int low = bytes < HALF_BYTES ? bytes : HALF_BYTES;
+        reg_store_bytes(to, v.low, low);
+        reg_store_bytes(to + REG_LANES, v.high, bytes - low);
     } else {
-        reg_store(to, v.low);
-        reg_store_bytes(to + REG_LANES, v.high, bytes - HALF_BYTES);
+        bool both = count > REG_LANES;
+        if (both) reg_store(to, v.low);
+        put_register(to + (both ? REG_LANES : 0), both ? v.high : v.low,
+                     (both ? count - REG_LANES : count) * (int)sizeof(real));
     }
 }
 
 #if !NORMKIT_WIDE
 
-INLINE vec vec_load_16(const uint16_t *from, int count, normkit_dtype type) {
+/* A sum need not have its terms `in_order`, which saves bf16 a shuffle. */
+INLINE vec vec_load_16(const uint16_t *from, int count, normkit_dtype type, bool in_order) {
     uint16_t padded[LANES];
-    if (count < LANES) {
+    if (is_masked(count) || count < LANES) {
         reg_store(padded, reg_load_bytes(from, 2 * count));
         from = padded;
     }
     if (type == NORMKIT_F16) return (vec){reg_load_f16(from), reg_load_f16(from + REG_LANES)};
-    return (vec){reg_load_bf16(from), reg_load_bf16(from + REG_LANES)};
+#if NORMKIT_TUNED
+    if (!in_order) return (vec){reg_load_alternate_bf16(from, 0), reg_load_alternate_bf16(from, 1)};
+#endif
+    (void)in_order;
+    return (vec){reg_load_bf16(from, 0), reg_load_bf16(from, 1)};
+}
+
+INLINE reg vec_pack_16(vec v, normkit_dtype type) {
+    return type == NORMKIT_F16 ? reg_pack_f16(v.low, v.high) : reg_pack_bf16(v.low, v.high);
 }
 
 INLINE void vec_store_16(uint16_t *to, vec v, int count, bool stream, normkit_dtype type) {
-    reg bits = type == NORMKIT_F16 ? reg_pack_f16(v.low, v.high) : reg_pack_bf16(v.low, v.high);
-    if (count == LANES)
-        put_register(to, bits, stream);
+    reg bits = vec_pack_16(v, type);
+    if (stream && __builtin_constant_p(count) && count == LANES)
+        reg_stream(to, bits);
+    else if (stream)
+        stream_tail(to, (vec){bits, bits}, 2 * count);
     else
-        reg_store_bytes(to, bits, 2 * count);
+        put_register(to, bits, 2 * count);
 }
 
 #endif
 
-#define STORED_16 (NORMKIT_STORED > 2)
+#define STORED_16 (NORMKIT_STORED == 3 || NORMKIT_STORED == 4)
+#define STORED_8 (NORMKIT_STORED == 6)
+_Static_assert(NORMKIT_F16 == 3 && NORMKIT_BF16 == 4 && NORMKIT_U8 == 6,
+               "the preprocessor knows the types by number");
 
-#if STORED_16
+#if STORED_8
+typedef uint8_t stored;
+INLINE vec vec_read_steps(const stored *from, int count, uint8_t flip) {
+    stored padded[LANES];
+    if (count < LANES) from = memcpy(memset(padded, flip, sizeof padded), from, (size_t)count);
+    return (vec){reg_load_8(from, flip), reg_load_8(from + REG_LANES, flip)};
+}
+INLINE void vec_write_steps(stored *to, vec v, int count, int zero_point) {
+    stored padded[LANES];
+    reg_store_8(count < LANES ? padded : to, v.low, v.high, zero_point);
+    if (count < LANES) memcpy(to, padded, (size_t)count);
+}
+#elif STORED_16
 typedef uint16_t stored;
 INLINE vec vec_read(const stored *from, int count) {
-    return vec_load_16(from, count, NORMKIT_STORED);
+    return vec_load_16(from, count, NORMKIT_STORED, true);
 }
 INLINE void vec_write(stored *to, vec v, int count, bool stream) {
     vec_store_16(to, v, count, stream, NORMKIT_STORED);
 }
+INLINE void vec_stream_aligned(stored *to, vec v) {
+    reg_stream_aligned(to, vec_pack_16(v, NORMKIT_STORED));
+}
 #else
 typedef real stored;
+INLINE void vec_stream_aligned(stored *to, vec v) {
+    reg_stream_aligned(to, v.low);
+    reg_stream_aligned(to + REG_LANES, v.high);
+}
 INLINE vec vec_read(const stored *from, int count) { return vec_load(from, count); }
 INLINE void vec_write(stored *to, vec v, int count, bool stream) {
     vec_store(to, v, count, stream);
 }
 #endif
+
+/* Such an address may lie outside the view, so it is formed as an integer. */
+INLINE stored *moved_by(const stored *from, int64_t bytes) {
+    return (stored *)((uintptr_t)from + (uintptr_t)bytes); // NOLINT(performance-no-int-to-ptr)
+}
+
+/* Fetches a step's elements into the second-level cache. */
+INLINE void read_ahead(const stored *from, int64_t bytes) {
+    for (int line = 0; NORMKIT_TUNED && line < LANES * (int)sizeof(stored); line += 64)
+        __builtin_prefetch(moved_by(from, bytes + line), 0, 2);
+}
+
+/* For a branch that is seldom taken, or the compiler would keep its address up to date anyway. */
+INLINE void seldom_read_ahead(const stored *from, int64_t bytes) {
+    __asm__ volatile("" : "+r"(from));
+    read_ahead(from, bytes);
+}
 
 #endif

@@ -5,6 +5,8 @@
 #include <immintrin.h>
 #include <string.h>
 
+#define REG_MASKS_LOADS 1
+
 #if NORMKIT_WIDE
 typedef __m256d reg;
 #define REG_LANES 4
@@ -30,6 +32,10 @@ INLINE reg reg_fma(reg a, reg b, reg c) { return TYPED(fmadd)(a, b, c); }
 INLINE reg reg_abs(reg v) { return TYPED(andnot)(reg_splat((real)-0.0), v); }
 INLINE reg reg_min(reg limit, reg v) { return TYPED(min)(limit, v); }
 INLINE reg reg_max(reg limit, reg v) { return TYPED(max)(limit, v); }
+
+INLINE reg reg_round(reg v) {
+    return TYPED(round)(v, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
 
 INLINE reg reg_if_less(reg a, reg b, reg yes, reg no) {
     return TYPED(blendv)(no, yes, TYPED(cmp)(a, b, _CMP_LT_OQ));
@@ -82,16 +88,15 @@ INLINE void reg_store_bytes(void *to, reg v, int bytes) {
 }
 
 INLINE void reg_stream(void *to, reg v) {
-    if ((uintptr_t)to % 32 == 0) {
-        _mm256_stream_si256(to, bits_of(v));
-        return;
-    }
     _mm_stream_si128(to, _mm256_castsi256_si128(bits_of(v)));
     _mm_stream_si128((__m128i *)to + 1, _mm256_extracti128_si256(bits_of(v), 1));
 }
 
+INLINE void reg_stream_aligned(void *to, reg v) { _mm256_stream_si256(to, bits_of(v)); }
+INLINE void reg_stream_16(void *to, const void *from) {
+    _mm_stream_si128(to, _mm_loadu_si128(from));
+}
 INLINE void reg_stream_fence(void) { _mm_sfence(); }
-INLINE void reg_prefetch(const void *address) { __builtin_prefetch(address, 0, 2); }
 
 INLINE double sum_of_doubles(__m256d v) {
     __m128d half = _mm_add_pd(_mm256_castpd256_pd128(v), _mm256_extractf128_pd(v, 1));
@@ -113,11 +118,6 @@ INLINE reg reg_keep(reg v, const uint8_t *mask) {
 
 INLINE real reg_sum(reg v) { return sum_of_doubles(v); }
 
-INLINE real reg_largest(reg v) {
-    __m128d half = _mm_max_pd(_mm256_castpd256_pd128(v), _mm256_extractf128_pd(v, 1));
-    return _mm_cvtsd_f64(_mm_max_sd(half, _mm_unpackhi_pd(half, half)));
-}
-
 #else
 
 INLINE reg reg_power_of_two(reg n) {
@@ -135,19 +135,19 @@ INLINE real reg_sum(reg v) {
     return _mm_cvtss_f32(_mm_add_ss(half, _mm_movehdup_ps(half)));
 }
 
-INLINE real reg_largest(reg v) {
-    __m128 half = _mm_max_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1));
-    half = _mm_max_ps(half, _mm_movehl_ps(half, half));
-    return _mm_cvtss_f32(_mm_max_ss(half, _mm_movehdup_ps(half)));
-}
-
 INLINE reg reg_load_f16(const void *from) { return _mm256_cvtph_ps(_mm_loadu_si128(from)); }
 
-INLINE reg reg_load_bf16(const void *from) {
+INLINE reg reg_load_bf16(const void *from, int half) {
     __m256i spread = _mm256_setr_epi8(-1, -1, 0, 1, -1, -1, 2, 3, -1, -1, 4, 5, -1, -1, 6, 7, -1,
                                       -1, 8, 9, -1, -1, 10, 11, -1, -1, 12, 13, -1, -1, 14, 15);
-    __m256i twice = _mm256_broadcastsi128_si256(_mm_loadu_si128(from));
+    __m256i twice = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)from + half));
     return from_bits(_mm256_shuffle_epi8(twice, spread));
+}
+
+INLINE reg reg_load_alternate_bf16(const void *from, int odd) {
+    __m256i bits = _mm256_loadu_si256(from);
+    return from_bits(odd ? _mm256_and_si256(bits, _mm256_set1_epi32(-0x10000))
+                         : _mm256_slli_epi32(bits, 16));
 }
 
 INLINE reg reg_pack_f16(reg low, reg high) {
@@ -163,26 +163,79 @@ INLINE reg reg_pack_bf16(reg low, reg high) {
     __m256i b = _mm256_shuffle_epi8(bits_of(high), separate);
     __m256i dropped = _mm256_unpacklo_epi64(a, b);
     __m256i kept = _mm256_unpackhi_epi64(a, b);
-    /* Cap a NaN's payload, of either sign, so that a carry cannot leave the NaNs. */
-    kept = _mm256_min_epi16(kept, _mm256_set1_epi16(0x7fc0));
+    /* A carry must not leave the NaNs. This stops a negative one, and saturation a positive. */
     kept = _mm256_min_epu16(kept, _mm256_set1_epi16((int16_t)0xffc0));
-    /* The average's top bit is the carry out of dropped + 0x7fff + (kept & 1). */
-    __m256i odd = _mm256_and_si256(kept, _mm256_set1_epi16(1));
-    __m256i average = _mm256_avg_epu16(dropped, _mm256_or_si256(odd, _mm256_set1_epi16(0x7ffe)));
-    __m256i rounded = _mm256_add_epi16(kept, _mm256_srli_epi16(average, 15));
+    /* An even last bit tips a tie under the half. */
+    __m256i tipped = _mm256_subs_epu16(dropped, _mm256_andnot_si256(kept, _mm256_set1_epi16(1)));
+    __m256i rounded = _mm256_adds_epi16(kept, _mm256_srli_epi16(tipped, 15));
     return from_bits(_mm256_permute4x64_epi64(rounded, 0xd8));
 }
 
+INLINE reg reg_load_8(const void *from, uint8_t flip) {
+    __m256i lanes = _mm256_cvtepu8_epi32(_mm_loadl_epi64(from));
+    return _mm256_cvtepi32_ps(_mm256_xor_si256(lanes, _mm256_set1_epi32(flip)));
+}
+
+/* A NaN converts to the least integer, whose low byte is 0 even after saturation. */
+INLINE void reg_store_8(void *to, reg low, reg high, int zero_point) {
+    __m256i words = _mm256_packs_epi32(_mm256_cvtps_epi32(low), _mm256_cvtps_epi32(high));
+    __m256i bytes = _mm256_shuffle_epi8(words, _mm256_set1_epi64x(0x0e0c0a0806040200));
+    bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 0, 0, 0, 0));
+    _mm_storeu_si128(to,
+                     _mm_add_epi8(_mm256_castsi256_si128(bytes), _mm_set1_epi8((char)zero_point)));
+}
+
 typedef __m256d dreg;
-INLINE dreg dreg_zero(void) { return _mm256_setzero_pd(); }
+INLINE dreg dreg_splat(double value) { return _mm256_set1_pd(value); }
 INLINE dreg dreg_low(reg v) { return _mm256_cvtps_pd(_mm256_castps256_ps128(v)); }
 INLINE dreg dreg_high(reg v) { return _mm256_cvtps_pd(_mm256_extractf128_ps(v, 1)); }
 INLINE dreg dreg_load_f32(const float *from) { return _mm256_cvtps_pd(_mm_loadu_ps(from)); }
 INLINE dreg dreg_load(const double *from) { return _mm256_loadu_pd(from); }
 INLINE void dreg_store(double *to, dreg v) { _mm256_storeu_pd(to, v); }
 INLINE dreg dreg_add(dreg a, dreg b) { return _mm256_add_pd(a, b); }
+INLINE dreg dreg_mul(dreg a, dreg b) { return _mm256_mul_pd(a, b); }
 INLINE dreg dreg_fma(dreg a, dreg b, dreg c) { return _mm256_fmadd_pd(a, b, c); }
+INLINE dreg dreg_sub(dreg a, dreg b) { return _mm256_sub_pd(a, b); }
+INLINE dreg dreg_div(dreg a, dreg b) { return _mm256_div_pd(a, b); }
+INLINE dreg dreg_sqrt(dreg v) { return _mm256_sqrt_pd(v); }
+INLINE dreg dreg_abs(dreg v) { return _mm256_andnot_pd(dreg_splat(-0.0), v); }
+INLINE dreg dreg_max(dreg limit, dreg v) { return _mm256_max_pd(limit, v); }
+INLINE dreg dreg_narrowed(dreg v) { return _mm256_cvtps_pd(_mm256_cvtpd_ps(v)); }
+INLINE void dreg_store_f32(float *to, dreg v) { _mm_storeu_ps(to, _mm256_cvtpd_ps(v)); }
 INLINE double dreg_sum(dreg v) { return sum_of_doubles(v); }
+
+INLINE unsigned dreg_less(dreg a, dreg b) {
+    return (unsigned)_mm256_movemask_pd(_mm256_cmp_pd(a, b, _CMP_LT_OQ));
+}
+
+INLINE dreg dreg_where_less(dreg a, dreg b, dreg v) {
+    return _mm256_and_pd(_mm256_cmp_pd(a, b, _CMP_LT_OQ), v);
+}
+
+INLINE dreg added_halves(dreg a, dreg b) {
+    return dreg_add(_mm256_blend_pd(a, b, 0xc), _mm256_permute2f128_pd(a, b, 0x21));
+}
+
+INLINE reg reg_sqrt(reg v) { return _mm256_sqrt_ps(v); }
+
+INLINE unsigned reg_less(reg a, reg b) {
+    return (unsigned)_mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_LT_OQ));
+}
+
+INLINE reg mixed_pairs(reg a, reg b) {
+    return reg_add(_mm256_shuffle_ps(a, b, 0x88), _mm256_shuffle_ps(a, b, 0xdd));
+}
+
+INLINE reg reg_sums(const reg *v) {
+    reg a = mixed_pairs(mixed_pairs(v[0], v[1]), mixed_pairs(v[2], v[3]));
+    reg b = mixed_pairs(mixed_pairs(v[4], v[5]), mixed_pairs(v[6], v[7]));
+    return reg_add(_mm256_blend_ps(a, b, 0xf0), _mm256_permute2f128_ps(a, b, 0x21));
+}
+
+INLINE dreg dreg_sums(const dreg *v) {
+    dreg even = added_halves(v[0], v[2]), odd = added_halves(v[1], v[3]);
+    return dreg_add(_mm256_unpacklo_pd(even, odd), _mm256_unpackhi_pd(even, odd));
+}
 
 #endif
 

@@ -5,6 +5,9 @@
 #include <immintrin.h>
 #include <stdint.h>
 
+#define REG_HAS_MASKS 1
+#define NEAREST (_MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)
+
 #if NORMKIT_WIDE
 typedef __m512d reg;
 typedef __mmask8 lane_mask;
@@ -35,13 +38,15 @@ INLINE reg reg_abs(reg v) { return TYPED(andnot)(reg_splat((real)-0.0), v); }
 INLINE reg reg_min(reg limit, reg v) { return TYPED(min)(limit, v); }
 INLINE reg reg_max(reg limit, reg v) { return TYPED(max)(limit, v); }
 INLINE real reg_sum(reg v) { return TYPED(reduce_add)(v); }
-INLINE real reg_largest(reg v) { return TYPED(reduce_max)(v); }
+
+/* The masked forms of this and others, because gcc's unoptimized plain ones trip its warnings. */
+INLINE reg reg_round(reg v) { return TYPED(maskz_roundscale)((lane_mask)-1, v, NEAREST); }
 
 INLINE reg reg_if_less(reg a, reg b, reg yes, reg no) {
     return TYPED(mask_blend)(lanes_less(a, b), no, yes);
 }
 
-INLINE uint32_t first_bits(int count) { return (UINT32_C(1) << count) - 1; }
+INLINE uint32_t first_bits(int count) { return (uint32_t)((UINT64_C(1) << count) - 1); }
 
 INLINE reg reg_first(reg v, int count) {
     int lanes = count < 0 ? 0 : count < REG_LANES ? count : REG_LANES;
@@ -58,10 +63,6 @@ INLINE void reg_store_bytes(void *to, reg v, int bytes) {
 
 /* By quarters, because a whole register would need a multiple of 64. */
 INLINE void reg_stream(void *to, reg v) {
-    if ((uintptr_t)to % 64 == 0) {
-        _mm512_stream_si512(to, bits_of(v));
-        return;
-    }
     __m128i *quarters = to;
     _mm_stream_si128(quarters, _mm512_castsi512_si128(bits_of(v)));
     _mm_stream_si128(quarters + 1, _mm512_extracti32x4_epi32(bits_of(v), 1));
@@ -69,8 +70,11 @@ INLINE void reg_stream(void *to, reg v) {
     _mm_stream_si128(quarters + 3, _mm512_extracti32x4_epi32(bits_of(v), 3));
 }
 
+INLINE void reg_stream_aligned(void *to, reg v) { _mm512_stream_si512(to, bits_of(v)); }
+INLINE void reg_stream_16(void *to, const void *from) {
+    _mm_stream_si128(to, _mm_loadu_si128(from));
+}
 INLINE void reg_stream_fence(void) { _mm_sfence(); }
-INLINE void reg_prefetch(const void *address) { __builtin_prefetch(address, 0, 2); }
 
 INLINE reg where_nonzero(__m128i bytes, reg v) {
     return TYPED(maskz_mov)((lane_mask)_mm_test_epi8_mask(bytes, bytes), v);
@@ -98,11 +102,31 @@ INLINE reg reg_keep(reg v, const uint8_t *mask) {
 
 INLINE reg reg_load_f16(const void *from) { return _mm512_cvtph_ps(_mm256_loadu_si256(from)); }
 
-INLINE reg reg_load_bf16(const void *from) {
-    return from_bits(_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)), 16));
+/* One load serves both halves; the compiler would fold a load of its own into each. */
+INLINE __m512i loaded_once(const void *from) {
+    __m512i bits = _mm512_loadu_si512(from);
+    __asm__("" : "+v"(bits));
+    return bits;
 }
 
-/* The masked form, because gcc's unoptimized plain one trips its own warnings. */
+INLINE reg reg_load_bf16(const void *from, int half) {
+#ifdef __AVX512BF16__
+    /* One step on the cores that have that extension, but more on older ones. */
+    __m512i places = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+    places = _mm512_slli_epi32(_mm512_add_epi32(places, _mm512_set1_epi32(16 * half)), 16);
+    return from_bits(_mm512_maskz_permutexvar_epi16(0xaaaaaaaa, places, loaded_once(from)));
+#else
+    __m256i halves = _mm256_loadu_si256((const __m256i *)from + half);
+    return from_bits(_mm512_slli_epi32(_mm512_cvtepu16_epi32(halves), 16));
+#endif
+}
+
+INLINE reg reg_load_alternate_bf16(const void *from, int odd) {
+    __m512i bits = loaded_once(from);
+    return from_bits(odd ? _mm512_and_si512(bits, _mm512_set1_epi32(-0x10000))
+                         : _mm512_slli_epi32(bits, 16));
+}
+
 INLINE __m256i to_f16(reg v) { return _mm512_maskz_cvtps_ph(0xffff, v, _MM_FROUND_TO_NEAREST_INT); }
 
 INLINE reg reg_pack_f16(reg low, reg high) {
@@ -110,7 +134,7 @@ INLINE reg reg_pack_f16(reg low, reg high) {
 }
 
 /* Separates the kept and the dropped halves first, so that 32 values round at once. */
-INLINE reg reg_pack_bf16(reg low, reg high) {
+INLINE reg rounded_to_bf16(reg low, reg high) {
     __m512i separate =
         _mm512_broadcast_i32x4(_mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
     __m512i a = _mm512_shuffle_epi8(bits_of(low), separate);
@@ -126,16 +150,109 @@ INLINE reg reg_pack_bf16(reg low, reg high) {
     return from_bits(_mm512_mask_add_epi16(kept, up, kept, _mm512_set1_epi16(1)));
 }
 
+#ifdef __AVX512BF16__
+
+#define REG_HAS_BF16 1
+
+INLINE reg reg_dot_bf16(reg a, reg b, reg sum) {
+    return _mm512_dpbf16_ps(sum, (__m512bh)bits_of(a), (__m512bh)bits_of(b));
+}
+
+INLINE reg reg_pack_bf16_flushing(reg low, reg high, uint32_t *nonzero) {
+    __m512i bits = (__m512i)_mm512_cvtne2ps_pbh(high, low);
+    *nonzero = _mm512_mask_test_epi16_mask(*nonzero, bits, _mm512_set1_epi16(0x7fff));
+    return from_bits(bits);
+}
+
+/* The instruction gives the same bits, except that it flushes subnormals. */
+INLINE reg reg_pack_bf16(reg low, reg high) {
+    enum { SUBNORMAL = 0x20 };
+    if (__builtin_expect(!_kortestz_mask16_u8(_mm512_mask_fpclass_ps_mask(0xffff, low, SUBNORMAL),
+                                              _mm512_mask_fpclass_ps_mask(0xffff, high, SUBNORMAL)),
+                         0))
+        return rounded_to_bf16(low, high);
+    return from_bits((__m512i)_mm512_cvtne2ps_pbh(high, low));
+}
+
+#else
+
+INLINE reg reg_pack_bf16(reg low, reg high) { return rounded_to_bf16(low, high); }
+
+#endif
+
+INLINE reg reg_load_8(const void *from, uint8_t flip) {
+    __m128i bytes = _mm_xor_si128(_mm_loadu_si128(from), _mm_set1_epi8((char)flip));
+    return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(bytes));
+}
+
+INLINE void reg_store_8(void *to, reg low, reg high, int zero_point) {
+    __m256i bytes = _mm256_setr_m128i(_mm512_cvtepi32_epi8(_mm512_cvtps_epi32(low)),
+                                      _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(high)));
+    _mm256_storeu_si256(to, _mm256_add_epi8(bytes, _mm256_set1_epi8((char)zero_point)));
+}
+
 typedef __m512d dreg;
-INLINE dreg dreg_zero(void) { return _mm512_setzero_pd(); }
+INLINE dreg dreg_splat(double value) { return _mm512_set1_pd(value); }
 INLINE dreg dreg_low(reg v) { return _mm512_cvtps_pd(_mm512_castps512_ps256(v)); }
 INLINE dreg dreg_high(reg v) { return _mm512_cvtps_pd(_mm512_extractf32x8_ps(v, 1)); }
 INLINE dreg dreg_load_f32(const float *from) { return _mm512_cvtps_pd(_mm256_loadu_ps(from)); }
 INLINE dreg dreg_load(const double *from) { return _mm512_loadu_pd(from); }
 INLINE void dreg_store(double *to, dreg v) { _mm512_storeu_pd(to, v); }
 INLINE dreg dreg_add(dreg a, dreg b) { return _mm512_add_pd(a, b); }
+INLINE dreg dreg_mul(dreg a, dreg b) { return _mm512_mul_pd(a, b); }
 INLINE dreg dreg_fma(dreg a, dreg b, dreg c) { return _mm512_fmadd_pd(a, b, c); }
-INLINE double dreg_sum(dreg v) { return _mm512_reduce_add_pd(v); }
+INLINE dreg dreg_sub(dreg a, dreg b) { return _mm512_sub_pd(a, b); }
+INLINE dreg dreg_div(dreg a, dreg b) { return _mm512_div_pd(a, b); }
+INLINE dreg dreg_sqrt(dreg v) { return _mm512_sqrt_pd(v); }
+INLINE dreg dreg_abs(dreg v) { return _mm512_andnot_pd(dreg_splat(-0.0), v); }
+INLINE dreg dreg_max(dreg limit, dreg v) { return _mm512_max_pd(limit, v); }
+INLINE dreg dreg_narrowed(dreg v) { return _mm512_cvtps_pd(_mm512_cvtpd_ps(v)); }
+INLINE void dreg_store_f32(float *to, dreg v) { _mm256_storeu_ps(to, _mm512_cvtpd_ps(v)); }
+INLINE unsigned dreg_less(dreg a, dreg b) { return _mm512_cmp_pd_mask(a, b, _CMP_LT_OQ); }
+
+INLINE dreg dreg_where_less(dreg a, dreg b, dreg v) {
+    return _mm512_maskz_mov_pd((__mmask8)dreg_less(a, b), v);
+}
+
+INLINE double dreg_sum(dreg v) {
+    __m256d half = _mm256_add_pd(_mm512_castpd512_pd256(v), _mm512_extractf64x4_pd(v, 1));
+    __m128d pair = _mm_add_pd(_mm256_castpd256_pd128(half), _mm256_extractf128_pd(half, 1));
+    return _mm_cvtsd_f64(_mm_add_sd(pair, _mm_unpackhi_pd(pair, pair)));
+}
+
+INLINE dreg added_halves(dreg a, dreg b) {
+    return dreg_add(_mm512_shuffle_f64x2(a, b, 0x44), _mm512_shuffle_f64x2(a, b, 0xee));
+}
+
+INLINE dreg added_quarters(dreg a, dreg b) {
+    return dreg_add(_mm512_shuffle_f64x2(a, b, 0x88), _mm512_shuffle_f64x2(a, b, 0xdd));
+}
+
+INLINE reg reg_sqrt(reg v) { return _mm512_sqrt_ps(v); }
+INLINE unsigned reg_less(reg a, reg b) { return lanes_less(a, b); }
+
+INLINE reg mixed_pairs(reg a, reg b) {
+    return reg_add(_mm512_shuffle_ps(a, b, 0x88), _mm512_shuffle_ps(a, b, 0xdd));
+}
+
+INLINE reg mixed_quarters(reg a, reg b) {
+    return reg_add(_mm512_shuffle_f32x4(a, b, 0x88), _mm512_shuffle_f32x4(a, b, 0xdd));
+}
+
+INLINE reg mixed_four(const reg *v) {
+    return mixed_pairs(mixed_pairs(v[0], v[1]), mixed_pairs(v[2], v[3]));
+}
+
+INLINE reg reg_sums(const reg *v) {
+    return mixed_quarters(mixed_quarters(mixed_four(v), mixed_four(v + 4)),
+                          mixed_quarters(mixed_four(v + 8), mixed_four(v + 12)));
+}
+
+INLINE dreg dreg_sums(const dreg *v) {
+    dreg even = added_quarters(added_halves(v[0], v[2]), added_halves(v[4], v[6]));
+    dreg odd = added_quarters(added_halves(v[1], v[3]), added_halves(v[5], v[7]));
+    return dreg_add(_mm512_unpacklo_pd(even, odd), _mm512_unpackhi_pd(even, odd));
+}
 
 #endif
 

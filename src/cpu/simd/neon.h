@@ -32,7 +32,7 @@ INLINE reg reg_abs(reg v) { return TYPED(vabsq)(v); }
 INLINE reg reg_min(reg limit, reg v) { return TYPED(vminq)(limit, v); }
 INLINE reg reg_max(reg limit, reg v) { return TYPED(vmaxq)(limit, v); }
 INLINE real reg_sum(reg v) { return TYPED(vaddvq)(v); }
-INLINE real reg_largest(reg v) { return TYPED(vmaxvq)(v); }
+INLINE reg reg_round(reg v) { return TYPED(vrndnq)(v); }
 
 INLINE reg reg_if_less(reg a, reg b, reg yes, reg no) {
     return TYPED(vbslq)(TYPED(vcltq)(a, b), yes, no);
@@ -71,8 +71,9 @@ INLINE void reg_store_bytes(void *to, reg v, int bytes) {
 
 /* No intrinsic bypasses the cache, and Arm's cores notice a run of stores by themselves. */
 INLINE void reg_stream(void *to, reg v) { reg_store(to, v); }
+INLINE void reg_stream_aligned(void *to, reg v) { reg_store(to, v); }
+INLINE void reg_stream_16(void *to, const void *from) { memcpy(to, from, 16); }
 INLINE void reg_stream_fence(void) {}
-INLINE void reg_prefetch(const void *address) { __builtin_prefetch(address, 0, 2); }
 
 INLINE reg reg_keep(reg v, const uint8_t *mask) {
     static const uint8_t words[] = {0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3};
@@ -101,8 +102,15 @@ INLINE reg reg_load_f16(const void *from) {
     return vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(from)));
 }
 
-INLINE reg reg_load_bf16(const void *from) {
-    return vreinterpretq_f32_u32(vshll_n_u16(vreinterpret_u16_u8(vld1_u8(from)), 16));
+INLINE reg reg_load_bf16(const void *from, int half) {
+    uint16x8_t bits = vreinterpretq_u16_u8(vld1q_u8(from));
+    return vreinterpretq_f32_u32(vshll_n_u16(half ? vget_high_u16(bits) : vget_low_u16(bits), 16));
+}
+
+INLINE reg reg_load_alternate_bf16(const void *from, int odd) {
+    uint32x4_t bits = vreinterpretq_u32_u8(vld1q_u8(from));
+    return vreinterpretq_f32_u32(odd ? vandq_u32(bits, vdupq_n_u32(0xffff0000))
+                                     : vshlq_n_u32(bits, 16));
 }
 
 INLINE reg reg_pack_f16(reg low, reg high) {
@@ -121,16 +129,57 @@ INLINE reg reg_pack_bf16(reg low, reg high) {
     return vreinterpretq_f32_u16(vsubq_u16(kept, vandq_u16(up, finite)));
 }
 
+INLINE reg reg_load_8(const void *from, uint8_t flip) {
+    uint32_t word;
+    memcpy(&word, from, sizeof word);
+    uint8x8_t bytes = veor_u8(vcreate_u8(word), vdup_n_u8(flip));
+    return vcvtq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(bytes))));
+}
+
+INLINE void reg_store_8(void *to, reg low, reg high, int zero_point) {
+    int16x8_t words = vmovn_high_s32(vmovn_s32(vcvtnq_s32_f32(low)), vcvtnq_s32_f32(high));
+    vst1_s8(to, vadd_s8(vmovn_s16(words), vdup_n_s8((int8_t)zero_point)));
+}
+
 typedef float64x2_t dreg;
-INLINE dreg dreg_zero(void) { return vdupq_n_f64(0); }
+INLINE dreg dreg_splat(double value) { return vdupq_n_f64(value); }
 INLINE dreg dreg_low(reg v) { return vcvt_f64_f32(vget_low_f32(v)); }
 INLINE dreg dreg_high(reg v) { return vcvt_high_f64_f32(v); }
 INLINE dreg dreg_load_f32(const float *from) { return vcvt_f64_f32(vld1_f32(from)); }
 INLINE dreg dreg_load(const double *from) { return vld1q_f64(from); }
 INLINE void dreg_store(double *to, dreg v) { vst1q_f64(to, v); }
 INLINE dreg dreg_add(dreg a, dreg b) { return vaddq_f64(a, b); }
+INLINE dreg dreg_mul(dreg a, dreg b) { return vmulq_f64(a, b); }
 INLINE dreg dreg_fma(dreg a, dreg b, dreg c) { return vfmaq_f64(c, a, b); }
+INLINE dreg dreg_sub(dreg a, dreg b) { return vsubq_f64(a, b); }
+INLINE dreg dreg_div(dreg a, dreg b) { return vdivq_f64(a, b); }
+INLINE dreg dreg_sqrt(dreg v) { return vsqrtq_f64(v); }
+INLINE dreg dreg_abs(dreg v) { return vabsq_f64(v); }
+INLINE dreg dreg_max(dreg limit, dreg v) { return vmaxq_f64(limit, v); }
+INLINE dreg dreg_narrowed(dreg v) { return vcvt_f64_f32(vcvt_f32_f64(v)); }
+INLINE void dreg_store_f32(float *to, dreg v) { vst1_f32(to, vcvt_f32_f64(v)); }
 INLINE double dreg_sum(dreg v) { return vaddvq_f64(v); }
+
+INLINE unsigned dreg_less(dreg a, dreg b) {
+    uint64x2_t less = vcltq_f64(a, b);
+    return (unsigned)((vgetq_lane_u64(less, 0) & 1) | (vgetq_lane_u64(less, 1) & 2));
+}
+
+INLINE dreg dreg_where_less(dreg a, dreg b, dreg v) {
+    return vreinterpretq_f64_u64(vandq_u64(vcltq_f64(a, b), vreinterpretq_u64_f64(v)));
+}
+
+INLINE reg reg_sqrt(reg v) { return vsqrtq_f32(v); }
+
+INLINE unsigned reg_less(reg a, reg b) {
+    return vaddvq_u32(vandq_u32(vcltq_f32(a, b), (uint32x4_t){1, 2, 4, 8}));
+}
+
+INLINE reg reg_sums(const reg *v) {
+    return vpaddq_f32(vpaddq_f32(v[0], v[1]), vpaddq_f32(v[2], v[3]));
+}
+
+INLINE dreg dreg_sums(const dreg *v) { return vpaddq_f64(v[0], v[1]); }
 
 #endif
 

@@ -16,12 +16,21 @@ typedef uint64_t real_bits;
 typedef uint32_t real_bits;
 #endif
 
-typedef union reg {
-    real lane[REG_LANES];
-#if defined(__clang__) && defined(__x86_64__) && !NORMKIT_WIDE
-    /* Without it the calling convention splits a reg in two, and clang vectorizes each half. */
-    long double passed_whole;
+/* Vector types compile several times faster than such loops. Elsewhere they may flush subnormals,
+ * or be spelled out lane by lane. */
+#if defined(__SSE2__) || defined(__aarch64__)
+#define HAS_VECTOR_TYPES 1
+typedef real real_vector __attribute__((vector_size(16)));
+typedef real_bits bits_vector __attribute__((vector_size(16)));
+#else
+#define HAS_VECTOR_TYPES 0
 #endif
+
+typedef union reg {
+#if HAS_VECTOR_TYPES
+    real_vector whole;
+#endif
+    real lane[REG_LANES];
 } reg;
 
 /* gcc vectorizes a comparison only in a loop that it has not unrolled; clang wants it unrolled. */
@@ -53,15 +62,36 @@ INLINE double double_fma(double a, double b, double c) {
 #endif
 }
 
-INLINE real real_fma(real a, real b, real c) {
-#if NORMKIT_WIDE
-    return double_fma(a, b, c);
-#elif defined(FP_FAST_FMAF)
-    return fmaf(a, b, c);
-#else
-    return a * b + c;
-#endif
+#if HAS_VECTOR_TYPES
+
+#define ARITHMETIC(name, sign)                                                                     \
+    INLINE reg name(reg a, reg b) { return (reg){a.whole sign b.whole}; }
+
+INLINE reg reg_splat(real value) { return (reg){value * ((real_vector){0} + 1)}; }
+
+INLINE reg reg_load(const void *from) {
+    real_vector whole;
+    memcpy(&whole, from, sizeof whole);
+    return (reg){whole};
 }
+
+INLINE void reg_store(void *to, reg v) {
+    real_vector whole = v.whole;
+    memcpy(to, &whole, sizeof whole);
+}
+
+INLINE reg reg_if_less(reg a, reg b, reg yes, reg no) {
+    bits_vector less = (bits_vector)(a.whole < b.whole);
+    return (reg){(real_vector)((less & (bits_vector)yes.whole) | (~less & (bits_vector)no.whole))};
+}
+
+#else
+
+#define ARITHMETIC(name, sign)                                                                     \
+    INLINE reg name(reg a, reg b) {                                                                \
+        EACH_LANE a.lane[i] = a.lane[i] sign b.lane[i];                                            \
+        return a;                                                                                  \
+    }
 
 INLINE reg reg_splat(real value) {
     reg v;
@@ -77,47 +107,6 @@ INLINE reg reg_load(const void *from) {
 
 INLINE void reg_store(void *to, reg v) { memcpy(to, &v, sizeof v); }
 
-INLINE reg reg_load_bytes(const void *from, int bytes) {
-    reg v = reg_splat(0);
-    memcpy(&v, from, (size_t)bytes);
-    return v;
-}
-
-INLINE void reg_store_bytes(void *to, reg v, int bytes) { memcpy(to, &v, (size_t)bytes); }
-INLINE void reg_stream(void *to, reg v) { reg_store(to, v); }
-INLINE void reg_stream_fence(void) {}
-INLINE void reg_prefetch(const void *address) { (void)address; }
-
-INLINE reg reg_add(reg a, reg b) {
-    EACH_LANE a.lane[i] += b.lane[i];
-    return a;
-}
-
-INLINE reg reg_sub(reg a, reg b) {
-    EACH_LANE a.lane[i] -= b.lane[i];
-    return a;
-}
-
-INLINE reg reg_mul(reg a, reg b) {
-    EACH_LANE a.lane[i] *= b.lane[i];
-    return a;
-}
-
-INLINE reg reg_div(reg a, reg b) {
-    EACH_LANE a.lane[i] /= b.lane[i];
-    return a;
-}
-
-INLINE reg reg_fma(reg a, reg b, reg c) {
-    EACH_LANE a.lane[i] = real_fma(a.lane[i], b.lane[i], c.lane[i]);
-    return a;
-}
-
-INLINE reg reg_abs(reg v) {
-    EACH_LANE v.lane[i] = from_bits(bits_of(v.lane[i]) & (real_bits)-1 >> 1);
-    return v;
-}
-
 INLINE reg reg_if_less(reg a, reg b, reg yes, reg no) {
     EACH_LANE {
         real first = yes.lane[i], second = no.lane[i];
@@ -126,8 +115,53 @@ INLINE reg reg_if_less(reg a, reg b, reg yes, reg no) {
     return a;
 }
 
+#endif
+
+#define SELDOM static __attribute__((noinline, unused))
+
+SELDOM reg reg_load_bytes(const void *from, int bytes) {
+    reg v = reg_splat(0);
+    memcpy(&v, from, (size_t)bytes);
+    return v;
+}
+
+SELDOM void reg_store_bytes(void *to, reg v, int bytes) { memcpy(to, &v, (size_t)bytes); }
+INLINE void reg_stream(void *to, reg v) { reg_store(to, v); }
+INLINE void reg_stream_aligned(void *to, reg v) { reg_store(to, v); }
+INLINE void reg_stream_16(void *to, const void *from) { memcpy(to, from, 16); }
+INLINE void reg_stream_fence(void) {}
+
+ARITHMETIC(reg_add, +)
+ARITHMETIC(reg_sub, -)
+ARITHMETIC(reg_mul, *)
+ARITHMETIC(reg_div, /)
+
+INLINE reg reg_fma(reg a, reg b, reg c) {
+#if NORMKIT_WIDE ? defined(FP_FAST_FMA) : defined(FP_FAST_FMAF)
+    EACH_LANE a.lane[i] = _Generic((real)0, float
+                                   : fmaf, double
+                                   : fma)(a.lane[i], b.lane[i], c.lane[i]);
+    return a;
+#else
+    return reg_add(reg_mul(a, b), c);
+#endif
+}
+
+INLINE reg reg_abs(reg v) {
+    EACH_LANE v.lane[i] = from_bits(bits_of(v.lane[i]) & (real_bits)-1 >> 1);
+    return v;
+}
+
 INLINE reg reg_min(reg limit, reg v) { return reg_if_less(limit, v, limit, v); }
 INLINE reg reg_max(reg limit, reg v) { return reg_if_less(v, limit, limit, v); }
+
+/* A sum with `large` has no bits left for a fraction. A directed mode may take the wrong side. */
+INLINE reg reg_round(reg v) {
+    reg large = reg_splat((real)(NORMKIT_WIDE ? 0x1.8p52 : 0x1.8p23)), one = reg_splat(1);
+    reg whole = reg_sub(reg_add(v, large), large), half = reg_splat((real)0.5);
+    whole = reg_if_less(reg_add(whole, half), v, reg_add(whole, one), whole);
+    return reg_if_less(v, reg_sub(whole, half), reg_sub(whole, one), whole);
+}
 
 INLINE reg reg_power_of_two(reg n) {
     n = reg_add(n, reg_splat((real)(NORMKIT_WIDE ? 0x1p52 + 1023 : 0x1p23 + 127)));
@@ -139,12 +173,12 @@ INLINE real kept_if(int condition, real value) {
     return from_bits(bits_of(value) & -(real_bits)condition);
 }
 
-INLINE reg reg_first(reg v, int count) {
+SELDOM reg reg_first(reg v, int count) {
     EACH_LANE v.lane[i] = kept_if(i < count, v.lane[i]);
     return v;
 }
 
-INLINE reg reg_keep(reg v, const uint8_t *mask) {
+SELDOM reg reg_keep(reg v, const uint8_t *mask) {
     EACH_LANE v.lane[i] = kept_if(mask[i] != 0, v.lane[i]);
     return v;
 }
@@ -155,12 +189,6 @@ INLINE real reg_sum(reg v) {
 #else
     return (real)(v.lane[0] + v.lane[2]) + (real)(v.lane[1] + v.lane[3]);
 #endif
-}
-
-INLINE real reg_largest(reg v) {
-    real largest = v.lane[0];
-    EACH_LANE largest = largest > v.lane[i] ? largest : v.lane[i];
-    return largest;
 }
 
 #if !NORMKIT_WIDE
@@ -218,8 +246,8 @@ INLINE reg reg_load_f16(const void *from) {
     return v;
 }
 
-INLINE reg reg_load_bf16(const void *from) {
-    reg v = widened(from);
+INLINE reg reg_load_bf16(const void *from, int half) {
+    reg v = widened((const uint16_t *)from + half * REG_LANES);
     EACH_LANE v.lane[i] = from_bits(bits_of(v.lane[i]) << 16);
     return v;
 }
@@ -240,16 +268,21 @@ typedef struct dreg {
     double lane[2];
 } dreg;
 
-INLINE dreg dreg_zero(void) { return (dreg){{0, 0}}; }
+INLINE dreg dreg_splat(double value) { return (dreg){{value, value}}; }
 INLINE dreg dreg_low(reg v) { return (dreg){{v.lane[0], v.lane[1]}}; }
 INLINE dreg dreg_high(reg v) { return (dreg){{v.lane[2], v.lane[3]}}; }
 INLINE dreg dreg_load_f32(const float *from) { return (dreg){{from[0], from[1]}}; }
 INLINE dreg dreg_load(const double *from) { return (dreg){{from[0], from[1]}}; }
 INLINE void dreg_store(double *to, dreg v) { memcpy(to, &v, sizeof v); }
 INLINE double dreg_sum(dreg v) { return v.lane[0] + v.lane[1]; }
+INLINE dreg dreg_sums(const dreg *v) { return (dreg){{dreg_sum(v[0]), dreg_sum(v[1])}}; }
 
 INLINE dreg dreg_add(dreg a, dreg b) {
     return (dreg){{a.lane[0] + b.lane[0], a.lane[1] + b.lane[1]}};
+}
+
+INLINE dreg dreg_mul(dreg a, dreg b) {
+    return (dreg){{a.lane[0] * b.lane[0], a.lane[1] * b.lane[1]}};
 }
 
 INLINE dreg dreg_fma(dreg a, dreg b, dreg c) {

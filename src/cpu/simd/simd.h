@@ -6,26 +6,44 @@
  *   reg_splat, reg_load, reg_store          pointers need no alignment, and have any type
  *   reg_load_bytes, reg_store_bytes         touch only the first `bytes` bytes, an even number
  *                                           below the register's size; the rest loads as zeros
- *   reg_stream, reg_stream_fence            a store past the cache, to a multiple of 16
- *   reg_prefetch                            a hint that never faults
+ *   reg_stream, reg_stream_fence            stores past the cache, at a multiple of 16
+ *   reg_stream_aligned                      likewise, at a multiple of the register's size
+ *   reg_stream_16(to, from)                 copies 16 bytes likewise
  *   reg_add, reg_sub, reg_mul, reg_div, reg_abs
  *   reg_fma(a, b, c)                        a * b + c, fused where the hardware can
  *   reg_min(limit, v), reg_max(limit, v)    NaN where v is NaN; `limit` is never NaN
  *   reg_if_less(a, b, yes, no)              `no` where either a or b is NaN
+ *   reg_round                               to a nearest whole number, in any rounding mode; for
+ *                                           sizes below 2^22
  *   reg_power_of_two(n)                     2^n, for whole n in the normal exponent range; 0 at one
  *                                           below it, and infinity at one above
  *   reg_first(v, count)                     0 from lane `count` on; any count is allowed
  *   reg_keep(v, mask)                       0 in each lane whose byte of `mask` is 0
- *   reg_sum, reg_largest                    across lanes, the sum as a balanced tree
+ *   reg_sum                                 across lanes, as a balanced tree
  *
  * For f32 it adds the 16-bit types, and `dreg`, a register of REG_LANES / 2 doubles:
  *
- *   reg_load_f16, reg_load_bf16             REG_LANES values
+ *   reg_load_f16                            REG_LANES values
+ *   reg_load_bf16(from, half)               the first or second half of 2 * REG_LANES values
  *   reg_pack_f16, reg_pack_bf16(low, high)  the bits of 2 * REG_LANES values, rounded to nearest
  *                                           even; a quiet NaN stays NaN
  *   dreg_low, dreg_high                     half of a reg, widened
  *   dreg_load_f32                           REG_LANES / 2 floats, widened
- *   dreg_zero, dreg_load, dreg_store, dreg_add, dreg_fma, dreg_sum */
+ *   dreg_splat, dreg_load, dreg_store, dreg_add, dreg_mul, dreg_fma, dreg_sum
+ *   dreg_sums(v)                            lane i has the bits of dreg_sum(v[i])
+ *
+ * A layer for a vector instruction set also gives:
+ *
+ *   reg_sums(v)                             lane i is the sum of v[i]'s lanes, as a balanced tree
+ *   dreg_sub, dreg_div, dreg_sqrt, dreg_abs, dreg_max(limit, v), dreg_store_f32
+ *   dreg_narrowed                           rounded to f32
+ *   reg_sqrt
+ *   reg_less(a, b), dreg_less(a, b)         bit i is set if a < b in lane i
+ *   dreg_where_less(a, b, v)                v in those lanes, and 0 in the others
+ *   reg_load_alternate_bf16(from, odd)      the even or odd ones of 2 * REG_LANES values
+ *   reg_load_8(from, flip)                  REG_LANES unsigned bytes, with the bits of flip
+ * inverted reg_store_8(to, low, high, zero_point)  the low bytes of 2 * REG_LANES values of at most
+ * 255 in size, each rounded and added to zero_point; NaN is 0 */
 #ifndef NORMKIT_CPU_SIMD_SIMD_H
 #define NORMKIT_CPU_SIMD_SIMD_H
 
@@ -46,5 +64,23 @@ typedef float real;
 #endif
 
 #include NORMKIT_SIMD_HEADER
+
+/* Where this is 1, reg_load_bytes and reg_store_bytes take a whole register too, and never branch.
+ */
+#ifndef REG_HAS_MASKS
+#define REG_HAS_MASKS 0
+#endif
+/* Likewise for reg_load_bytes alone, with a multiple of 4 bytes. */
+#ifndef REG_MASKS_LOADS
+#define REG_MASKS_LOADS REG_HAS_MASKS
+#endif
+/* Where this is 1 there are two more, which take subnormals for 0:
+ *
+ *   reg_dot_bf16(a, b, sum)                 adds the products of each lane's two bf16 values to
+ * sum, one after the other reg_pack_bf16_flushing(low, high, bits) clears the bit of each value
+ * that comes out as 0 */
+#ifndef REG_HAS_BF16
+#define REG_HAS_BF16 0
+#endif
 
 #endif

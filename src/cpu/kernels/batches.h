@@ -1,0 +1,119 @@
+/* Takes rows through the pipeline, in either direction. */
+#ifndef NORMKIT_CPU_KERNELS_BATCHES_H
+#define NORMKIT_CPU_KERNELS_BATCHES_H
+
+#include "cpu/kernels/pipeline.h"
+#include "plan/operation.h"
+
+enum {
+    /* Two batches of inputs and one of outputs leave room in the first-level cache. */
+    BATCH_BYTES = 8192,
+    EVERY_LANE = (1 << DREG_LANES) - 1
+};
+
+INLINE int64_t stored_size(const struct rows *rows) { return rows->is_f32 ? 4 : 2; }
+
+INLINE void start_pipeline(struct pipeline *pipeline, const struct rows *rows, int64_t first,
+                           int inputs, int brief_steps, int batched_length) {
+    pipeline->rows = *rows;
+    pipeline->centered = takes_mean(rows->op);
+    bool any = rows->addend.data || rows->stream || !rows->gamma ||
+               rows->op->flags & NORMKIT_GAMMA_PLUS_ONE;
+    pipeline->form = any ? ANY_ROWS : rows->stored_parameters ? STORED_PARAMETERS : F32_PARAMETERS;
+    pipeline->brief = rows->length <= brief_steps * LANES;
+    int at_once = pipeline->brief ? REG_LANES : DREG_LANES;
+    bool small = MAX_BATCH * inputs * rows->length * stored_size(rows) <= BATCH_BYTES;
+    pipeline->batch = rows->length > batched_length   ? 1
+                      : small || at_once == MAX_BATCH ? MAX_BATCH
+                                                      : MAX_BATCH / 2;
+    /* Lanes that no row fills are settled too. */
+    if (rows->groups.count - first >= pipeline->batch) return;
+    for (int i = (int)(rows->groups.count - first); i & (at_once - 1); i++)
+        pipeline->lanes[PRODUCTS].brief[i] = pipeline->lanes[TERMS].brief[i] = reg_splat(0);
+}
+
+/* What differs between the directions. */
+struct direction {
+    int64_t (*run)(struct pipeline *pipeline, struct turn_of_rows turn);
+    /* Returns whether a flagged row must be left alone. */
+    bool (*is_in_doubt)(struct pipeline *pipeline, int64_t row, int place);
+};
+
+INLINE struct progress run_batches(struct pipeline *pipeline, struct direction direction,
+                                   int64_t first) {
+    int64_t count = pipeline->rows.groups.count;
+    int batch = pipeline->batch;
+    for (;;) {
+        int waiting = (int)(count - first < batch ? count - first : batch);
+        direction.run(pipeline, (struct turn_of_rows){first, -1, 0, waiting});
+        pipeline->settle(pipeline, first, waiting);
+        uint32_t doubts = 0;
+        for (;;) {
+            for (uint32_t flags = pipeline->flags; flags; flags &= flags - 1) {
+                int place = __builtin_ctz(flags);
+                doubts |= (uint32_t)direction.is_in_doubt(pipeline, first + place, place) << place;
+            }
+            if (doubts || first + 2 * batch > count) break;
+            first = direction.run(pipeline, (struct turn_of_rows){first + batch, first, 0, batch});
+        }
+        int at_once = doubts ? 1 : waiting;
+        for (int place = 0; place < waiting; place += at_once)
+            if (!(doubts >> place & 1))
+                direction.run(pipeline, (struct turn_of_rows){-1, first + place, place, at_once});
+        first += waiting;
+        if (doubts || first == count) return (struct progress){first, waiting, doubts};
+    }
+}
+
+/* Settles the rows from `first` + `place` on that fill a dreg, and returns their flags. */
+typedef unsigned settler(struct pipeline *pipeline, int64_t first, int place, bool centered,
+                         dreg products, dreg terms);
+
+INLINE void settle_batch(struct pipeline *pipeline, int64_t first, int count, bool centered,
+                         settler *lanes) {
+    uint32_t flags = 0;
+    for (int i = 0; pipeline->brief && i < count; i += REG_LANES) {
+        reg products = reg_sums(pipeline->lanes[PRODUCTS].brief + i);
+        reg terms = centered ? reg_sums(pipeline->lanes[TERMS].brief + i) : reg_splat(0);
+        int high = i + DREG_LANES;
+        flags |= lanes(pipeline, first, i, centered, dreg_low(products), dreg_low(terms)) << i;
+        if (high >= count) break;
+        flags |= lanes(pipeline, first, high, centered, dreg_high(products), dreg_high(terms))
+                 << high;
+    }
+    for (int i = 0; !pipeline->brief && i < count; i += DREG_LANES) {
+        dreg products = dreg_sums(pipeline->lanes[PRODUCTS].wide + i);
+        dreg terms = centered ? dreg_sums(pipeline->lanes[TERMS].wide + i) : dreg_splat(0);
+        flags |= lanes(pipeline, first, i, centered, products, terms) << i;
+    }
+    pipeline->flags = flags & ((UINT32_C(1) << count) - 1);
+}
+
+INLINE void set_coefficient(struct pipeline *pipeline, enum coefficient which, int place, dreg v) {
+    dreg_store_f32(pipeline->coefficients[which] + place, v);
+}
+
+/* The bits of the lanes that lie between the limits. */
+INLINE unsigned lanes_within(dreg v, double least, double most) {
+    return dreg_less(dreg_splat(least), v) & dreg_less(v, dreg_splat(most));
+}
+
+/* Sums of 0 may be an underflow, but padding is common, and this tells it apart cheaply. */
+static bool is_all_zeros(const struct rows *rows, struct strip strip, int64_t row) {
+    const char *data = (const char *)strip.data + row * strip.stride * stored_size(rows);
+    const uint32_t magnitude = rows->is_f32 ? 0x7fffffff : 0x7fff7fff;
+    int64_t bytes = rows->length * stored_size(rows);
+    uint16_t last;
+    memcpy(&last, data + bytes - 2, sizeof last);
+    uint32_t bits = last & 0x7fff;
+    if (bits) return false;
+#pragma omp simd reduction(| : bits)
+    for (int64_t i = 0; i < bytes / 4; i++) {
+        uint32_t word;
+        memcpy(&word, data + 4 * i, sizeof word);
+        bits |= word;
+    }
+    return !(bits & magnitude);
+}
+
+#endif

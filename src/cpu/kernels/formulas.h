@@ -1,0 +1,291 @@
+/* What the tile kernels compute at one place: a row, and up to LANES columns of it. planes.h and
+ * columns.h have the loops around this. */
+#ifndef NORMKIT_CPU_KERNELS_FORMULAS_H
+#define NORMKIT_CPU_KERNELS_FORMULAS_H
+
+#include "cpu/kernels/elementary.h"
+#include "cpu/kernels/sums.h"
+
+#define HAS_SILU (NORMKIT_TUNED && !NORMKIT_WIDE)
+
+/* The first three are sums, and the others outputs. */
+enum formula { POWERS, GRADIENTS, ACROSS_LINES, Y, DX };
+
+/* ANY asks the tile what to do at each step. The others give its bits, faster, where they apply. */
+enum form { NO_PIVOT, PLAIN, CLAMPED, CROSSED, ANY };
+
+/* Constant in each loop. */
+struct variant {
+    enum formula formula;
+    enum form form;
+    bool by_row;
+};
+
+struct place {
+    int64_t row, column;
+    int count;
+};
+
+INLINE bool asks(struct variant how, bool flag) { return how.form == ANY && flag; }
+
+/* With masks, a rare sum is not worth a second copy of its loop. */
+INLINE bool has_whole_steps(struct variant how) {
+    return !REG_HAS_MASKS || how.form != ANY || how.formula == POWERS;
+}
+
+INLINE stored *address_of(struct strip strip, struct place at) {
+    return (stored *)strip.data + at.row * strip.stride + at.column;
+}
+
+#if STORED_8
+INLINE uint8_t sign_bit_of(const struct tile *tile) {
+    return tile->steps.dtype == NORMKIT_S8 ? 0x80 : 0;
+}
+#endif
+
+INLINE vec read_at(const struct tile *tile, struct strip strip, struct place at) {
+#if STORED_8
+    return vec_read_steps(address_of(strip, at), at.count, sign_bit_of(tile));
+#else
+    (void)tile;
+    return vec_read(address_of(strip, at), at.count);
+#endif
+}
+
+/* The coefficients of a line. The compiler drops those that a loop does not use. */
+struct line {
+    vec pivot, slope, offset, scale, weight, bias, dx_slope, gain;
+};
+
+INLINE vec coefficient_at(struct coefficients set, enum coefficient which, bool by_row,
+                          struct place at) {
+    const real *values = (const real *)set.data + which * set.pitch;
+    return by_row ? vec_splat(values[at.row]) : vec_load(values + at.column, at.count);
+}
+
+INLINE struct line line_at(const struct tile *tile, struct variant how, struct place at) {
+    struct line line = {.pivot = vec_splat(0)};
+    struct coefficients set = how.formula == POWERS || how.formula == Y ? tile->z : tile->gradient;
+    if (how.formula == POWERS && !asks(how, tile->shifted)) return line;
+    line.pivot = coefficient_at(set, PIVOT, how.by_row, at);
+    line.slope = coefficient_at(set, SLOPE, how.by_row, at);
+    line.offset = coefficient_at(set, OFFSET, how.by_row, at);
+    line.scale = coefficient_at(set, SCALE, how.by_row, at);
+    if (how.formula == DX || (how.formula == Y && NORMKIT_WIDE)) {
+        line.weight = coefficient_at(set, WEIGHT, how.by_row, at);
+        line.bias = coefficient_at(set, BIAS, how.by_row, at);
+    }
+    if (how.formula == DX) line.dx_slope = coefficient_at(set, DX_SLOPE, how.by_row, at);
+    if (how.formula == DX && NORMKIT_WIDE) line.gain = coefficient_at(set, GAIN, how.by_row, at);
+    return line;
+}
+
+/* The CROSSED form has both parameters. */
+INLINE vec parameter_at(const void *data, real absent, struct variant how, struct place at) {
+    const real *values = data;
+    if (asks(how, !values)) return vec_splat(absent);
+    return how.by_row ? vec_load(values + at.column, at.count) : vec_splat(values[at.row]);
+}
+
+INLINE vec unless_masked(vec v, const struct tile *tile, struct variant how, struct place at) {
+    if (!asks(how, tile->mask)) return v;
+    return vec_keep(v, tile->mask + at.row * tile->columns + at.column);
+}
+
+/* Scaling by a power of two is exact, so this rounds once, and not at all near the pivot. */
+INLINE vec deviation(const struct tile *tile, struct variant how, const struct line *line,
+                     struct place at) {
+    vec x = read_at(tile, tile->x, at);
+    if (how.form == NO_PIVOT) return x;
+    bool scaled = how.formula == POWERS;
+    return vec_sub(scaled || NORMKIT_WIDE ? vec_mul(x, line->scale) : x, line->pivot);
+}
+
+INLINE vec z_at(const struct tile *tile, struct variant how, const struct line *line,
+                struct place at) {
+    vec z = vec_fma(deviation(tile, how, line, at), line->slope, line->offset);
+    if (how.form == CROSSED || asks(how, tile->crossed))
+        z = vec_fma(z, parameter_at(tile->gamma, 1, how, at), parameter_at(tile->beta, 0, how, at));
+    else if (NORMKIT_WIDE)
+        z = vec_fma(z, line->weight, line->bias);
+    return !STORED_8 && asks(how, tile->skip.data) ? vec_add(z, read_at(tile, tile->skip, at)) : z;
+}
+
+INLINE vec y_at(const struct tile *tile, struct variant how, const struct line *line,
+                struct place at) {
+    vec z = z_at(tile, how, line, at);
+    if (how.form == CLAMPED || asks(how, tile->clamp))
+        z = vec_clamp(z, reg_splat((real)tile->low), reg_splat((real)tile->high));
+    if (HAS_SILU && asks(how, tile->silu)) z = (vec){silu(z.low), silu(z.high)};
+    return unless_masked(z, tile, how, at);
+}
+
+/* dy, taken back through the clamp and the mask. z is formed as forward formed it. */
+INLINE vec dz_at(const struct tile *tile, struct variant how, struct place at) {
+    vec dy = read_at(tile, tile->dy, at);
+    if (asks(how, tile->clamp)) {
+        struct variant forward = {Y, ANY, how.by_row};
+        struct line line = line_at(tile, forward, at);
+        vec z = z_at(tile, forward, &line, at);
+        reg low = reg_splat((real)tile->low), high = reg_splat((real)tile->high);
+        dy = (vec){clamp_gradient(low, high, z.low, dy.low),
+                   clamp_gradient(low, high, z.high, dy.high)};
+        dy = vec_first(dy, at.count);
+    }
+    return unless_masked(dy, tile, how, at);
+}
+
+INLINE vec times_gamma(vec dz, const struct tile *tile, struct variant how, struct place at) {
+    return how.form == CROSSED || asks(how, tile->gamma)
+               ? vec_mul(dz, parameter_at(tile->gamma, 1, how, at))
+               : dz;
+}
+
+INLINE void write_at(const struct tile *tile, struct strip strip, struct place at, vec v,
+                     bool stream) {
+#if STORED_8
+    (void)stream;
+    int least = -tile->steps.zero_point;
+    v = vec_mul(v, vec_splat((real)(1 / tile->steps.scale)));
+    v = vec_clamp(v, reg_splat((real)least), reg_splat((real)(least + 255)));
+    vec_write_steps(address_of(strip, at), v, at.count, tile->steps.zero_point ^ sign_bit_of(tile));
+#else
+    (void)tile;
+    vec_write(address_of(strip, at), v, at.count, stream);
+#endif
+}
+
+/* Leaves dz for dskip, which may lie where an input does. */
+INLINE vec dx_at(const struct tile *tile, struct variant how, const struct line *line,
+                 struct place at, vec *dz) {
+    vec through_statistics = vec_splat(0);
+    if (!asks(how, tile->frozen))
+        through_statistics = vec_fma(deviation(tile, how, line, at), line->dx_slope, line->bias);
+    *dz = dz_at(tile, how, at);
+    vec dx = vec_fma(times_gamma(*dz, tile, how, at), line->weight, through_statistics);
+    if (NORMKIT_WIDE) dx = vec_mul(vec_mul(dx, line->gain), line->scale);
+    dx = unless_masked(dx, tile, how, at);
+    return asks(how, tile->addend.data) ? vec_add(dx, read_at(tile, tile->addend, at)) : dx;
+}
+
+INLINE vec output_at(const struct tile *tile, struct variant how, const struct line *line,
+                     struct place at, vec *dz) {
+    return how.formula == Y ? y_at(tile, how, line, at) : dx_at(tile, how, line, at, dz);
+}
+
+INLINE bool reads_dy(struct variant how) { return how.formula != POWERS && how.formula != Y; }
+
+INLINE bool is_far(const struct tile *tile) {
+    return NORMKIT_TUNED && __builtin_expect(tile->far, 0);
+}
+
+INLINE void fetch_inputs(const struct tile *tile, struct variant how, struct place at) {
+    seldom_read_ahead(address_of(tile->x, at), tile->ahead);
+    if (reads_dy(how)) seldom_read_ahead(address_of(tile->dy, at), tile->ahead);
+}
+
+INLINE void write_step(const struct tile *tile, struct variant how, const struct line *line,
+                       struct place at) {
+    vec dz, out = output_at(tile, how, line, at, &dz);
+    if (how.formula == DX && asks(how, tile->dskip.data))
+        write_at(tile, tile->dskip, at, dz, false);
+    if (how.formula == DX && asks(how, !tile->out.data)) return;
+    if (is_far(tile)) {
+        fetch_inputs(tile, how, at);
+        if (STORED_8 || !tile->stream) {
+            seldom_read_ahead(address_of(tile->out, at), tile->out_ahead);
+        } else if (how.form == ANY) {
+            write_at(tile, tile->out, at, out, true);
+            return;
+        } else if (at.count == LANES) {
+#if !STORED_8
+            vec_stream_aligned(address_of(tile->out, at), out);
+            return;
+#endif
+        }
+    }
+    write_at(tile, tile->out, at, out, false);
+}
+
+/* Two rows share a load of their columns' coefficients. */
+INLINE void write_pair(const struct tile *tile, struct variant how, struct place upper) {
+    struct line line = line_at(tile, how, upper);
+    write_step(tile, how, &line, upper);
+    write_step(tile, how, &line, (struct place){upper.row + 1, upper.column, upper.count});
+}
+
+/* Front to back, whichever way the lines lie. */
+INLINE void write_tile(const struct tile *shared, struct variant how) {
+    /* A private copy, which the compiler knows that no store can change. */
+    const struct tile tile = *shared;
+    int rest = (int)((uint64_t)tile.columns % LANES);
+    int64_t row = 0;
+    /* Longer rows would be two streams, which hardware prefetchers follow badly. */
+    bool pairs = NORMKIT_TUNED && !how.by_row && how.form < CROSSED && !tile.stream &&
+                 tile.columns * (int64_t)sizeof(stored) <= 256;
+    for (; pairs && row + 1 < tile.rows; row += 2) {
+        struct place at = {row, 0, LANES};
+        for (; at.column < tile.columns - rest; at.column += LANES) write_pair(&tile, how, at);
+        if (rest) write_pair(&tile, how, (struct place){row, at.column, rest});
+    }
+    for (; row < tile.rows; row++) {
+        struct place at = {row, 0, LANES};
+        struct line line;
+        if (how.by_row) line = line_at(&tile, how, at);
+        for (; at.column < tile.columns - rest; at.column += LANES) {
+            if (!how.by_row) line = line_at(&tile, how, at);
+            write_step(&tile, how, &line, at);
+        }
+        if (!rest) continue;
+        at.count = rest;
+        if (!how.by_row) line = line_at(&tile, how, at);
+        write_step(&tile, how, &line, at);
+    }
+}
+
+/* f32 data is measured in f64. A pivot would cost nearly as much, and leave no room in the bound.
+ */
+INLINE bool is_exact(struct variant how) {
+    return NORMKIT_STORED == NORMKIT_F32 && how.formula == POWERS;
+}
+
+INLINE void add_powers(struct run *run, const struct tile *tile, struct variant how,
+                       const struct line *line, struct place at) {
+    bool shifted = asks(how, tile->shifted);
+    vec d = read_at(tile, tile->x, at);
+    if (shifted)
+        d = vec_first(unless_masked(deviation(tile, how, line, at), tile, how, at), at.count);
+#if NORMKIT_STORED == 1
+    add_exact_powers(run, d,
+                     how.form != ANY && !is_masked(at.count) && at.count == LANES
+                         ? address_of(tile->x, at)
+                         : NULL,
+                     DREGS);
+#else
+    add_to_run(run, d, d, d);
+#endif
+}
+
+/* Along a line, f32 sums g * d, which is turned into g * xhat afterwards. */
+INLINE bool defers_xhat(const struct tile *tile, struct variant how) {
+    return !NORMKIT_WIDE && how.formula == GRADIENTS && !asks(how, tile->magnitudes);
+}
+
+INLINE void sum_step(struct run *run, const struct tile *tile, struct variant how,
+                     const struct line *line, struct place at) {
+    if (how.formula == POWERS) {
+        add_powers(run, tile, how, line, at);
+        return;
+    }
+    vec d = deviation(tile, how, line, at), g = dz_at(tile, how, at);
+    if (NORMKIT_WIDE || how.formula == ACROSS_LINES) d = vec_fma(d, line->slope, line->offset);
+    if (how.form == ANY) d = vec_first(unless_masked(d, tile, how, at), at.count);
+    if (!NORMKIT_WIDE && how.formula == GRADIENTS && asks(how, tile->magnitudes)) {
+        add_to_run(run, vec_abs(g), vec_abs(d), vec_splat(1));
+        return;
+    }
+    if (how.formula == GRADIENTS) g = times_gamma(g, tile, how, at);
+    add_to_run(run, g, g, d);
+}
+
+#endif

@@ -1,0 +1,104 @@
+/* How rows that are each a group go through the kernels: layer, RMS and L2 norm.
+ *
+ * A *batch* of rows is summed in the loop that writes the one before, so that loads overlap stores
+ * and each row is still near when it is read again. Between batches, the sums are *settled*:
+ * checked and turned into coefficients. A row that fails the check is left to the general path. No
+ * row's bits depend on the rows around it.
+ *
+ * The loops, in rows_forward.h and rows_backward.h, are compiled for each stored type. What lies
+ * between them, in batches.h and the two settle headers, serves every type. */
+#ifndef NORMKIT_CPU_KERNELS_PIPELINE_H
+#define NORMKIT_CPU_KERNELS_PIPELINE_H
+
+#include "cpu/kernels/sums.h"
+
+/* The steps in a run of f32 sums. The loops' headers say what they cost in roundings. */
+INLINE int forward_run_steps(bool is_f32) { return is_f32 ? 8 : 16; }
+INLINE int backward_run_steps(bool is_f32) { return is_f32 ? 8 : 64; }
+
+/* The limits on mean^2 / var within which sums are accepted. */
+struct offsets {
+    double least, most;
+};
+
+struct pipeline {
+    struct rows rows;
+    bool centered;
+    enum row_form form;
+    int batch;  /* 1, or enough rows to share transposed reductions, roots and divisions. */
+    bool brief; /* A row is so few steps that its lanes too are added up in f32. */
+    void (*settle)(struct pipeline *pipeline, int64_t first, int count);
+
+    /* The batch that was summed last. */
+    union {
+        reg brief[MAX_BATCH];
+        dreg wide[MAX_BATCH];
+    } lanes[2];
+    _Alignas(64) float coefficients[DX_COEFFICIENTS][MAX_BATCH];
+    uint32_t flags; /* A bit for each of its rows that needs a closer look. */
+
+    /* Forward. */
+    struct strip written; /* x, or where the sum is kept. */
+    bool hasty;           /* Subnormal results may be flushed, as a row can be written again. */
+    bool is_usual;        /* rstd is 1 / sqrt(var + eps). */
+    struct eps_terms eps;
+    double share, var_share, slack;
+    double most_in_f32;      /* Of mean^2 / var. */
+    struct offsets accepted; /* For the sums that are settled next. */
+    bool always_exact;
+    bool exact, next_exact;  /* The last batch was summed in f64, and the next one will be. */
+    int64_t last_off_center; /* The last row that was summed again in f64. */
+
+    /* Backward. */
+    uint32_t misfits; /* A bit for each row whose coefficients do not fit f32. */
+    int64_t emptied;  /* The parts hold the rows from this one on. */
+    _Alignas(64) double g[MAX_BATCH], g_d[MAX_BATCH];
+};
+
+/* These limits on var keep the squares, rstd and xhat within f32's normal range, as eps <= 1. */
+#define LEAST_VAR 0x1p-60
+#define MOST_VAR 0x1p80
+
+struct row_line {
+    float pivot, slope, offset;
+};
+
+INLINE void keep_line(struct pipeline *pipeline, int place, struct row_line line) {
+    pipeline->coefficients[PIVOT][place] = line.pivot;
+    pipeline->coefficients[SLOPE][place] = line.slope;
+    pipeline->coefficients[OFFSET][place] = line.offset;
+}
+
+/* Forward's settling for one row, which returns its flag. The next row waits for the line, so the
+ * usual way there has no step to spare. */
+INLINE bool settle_row(struct pipeline *pipeline, int64_t row, bool centered, dreg squares,
+                       dreg terms, struct row_line *line) {
+    double sum = centered ? dreg_sum(terms) : 0, mean = centered ? sum * pipeline->share : 0;
+    double spread = centered ? dreg_sum(squares) - sum * mean : dreg_sum(squares);
+    double var = spread * pipeline->share, square = mean * mean, rstd;
+    bool sure = var > LEAST_VAR && var < MOST_VAR;
+    if (__builtin_expect(sure && pipeline->is_usual, 1))
+        rstd = 1 / sqrt(var + pipeline->eps.inside);
+    else
+        rstd = rstd_of(spread * pipeline->var_share, pipeline->eps);
+    *line = (struct row_line){0, (float)rstd, (float)(-mean * rstd)};
+    if (centered && __builtin_expect(square > pipeline->slack * var, 0)) {
+        line->pivot = (float)mean;
+        line->offset = (float)((line->pivot - mean) * rstd);
+        pipeline->form = ANY_ROWS;
+    }
+    const struct groups *groups = &pipeline->rows.groups;
+    if (groups->data) {
+        field_of(groups, MEAN_HI)[row] = mean;
+        field_of(groups, SPREAD)[row] = spread;
+    }
+    return !sure || (centered && !(square > pipeline->accepted.least * var &&
+                                   square < pipeline->accepted.most * var));
+}
+
+/* A step's parts of dgamma and dbeta lie side by side. */
+INLINE float *part_at(const struct rows *rows, int arrays, int sum, int64_t column) {
+    return rows->parts + column * arrays + sum * LANES;
+}
+
+#endif

@@ -1,0 +1,133 @@
+/* The loops along a tile's rows: batch, instance and group norm in NCHW. */
+#ifndef NORMKIT_CPU_KERNELS_PLANES_H
+#define NORMKIT_CPU_KERNELS_PLANES_H
+
+#include "cpu/kernels/formulas.h"
+
+/* One tile is summed, and another may be written in the same loop, so that the loads of one overlap
+ * the stores of the other; prefetching does not achieve that. */
+struct sweep {
+    const struct tile *summed, *written;
+    struct variant sum, write;
+};
+
+/* Moments have a tighter bound than gradients, and in f64 there is no room for the data's own
+ * rounding to hide it. The sums of 8-bit steps and their squares are exact. */
+INLINE int64_t run_columns(struct variant how) {
+    if (is_exact(how)) return INT64_MAX / 2;
+    return (NORMKIT_WIDE && how.formula == POWERS ? 4 : STORED_8 ? 64 : 16) * LANES;
+}
+
+INLINE void sweep_step(struct run *run, struct sweep how, const struct line *lines,
+                       struct place at) {
+    /* Lines that cross the sum change at each step. */
+    struct line line = how.sum.by_row ? lines[0] : line_at(how.summed, how.sum, at);
+    if (!how.written && is_far(how.summed)) fetch_inputs(how.summed, how.sum, at);
+    sum_step(run, how.summed, how.sum, &line, at);
+    if (how.written) write_step(how.written, how.write, &lines[1], at);
+}
+
+/* A row's sums, lane by lane. */
+struct lane_sums {
+    dreg sums[2], dropped[2];
+};
+
+INLINE struct lane_sums sweep_row(struct sweep how, int64_t row) {
+    int64_t columns = how.summed->columns;
+    int rest = (int)((uint64_t)columns % LANES);
+    struct place at = {row, 0, LANES};
+    struct line lines[2];
+    if (how.sum.by_row) lines[0] = line_at(how.summed, how.sum, at);
+    if (how.written) lines[1] = line_at(how.written, how.write, at);
+    dreg zero = dreg_splat(0);
+    struct lane_sums total = {{zero, zero}, {zero, zero}};
+    while (at.column < columns) {
+        int64_t end = at.column + run_columns(how.sum);
+        bool has_tail = rest && end > columns;
+        if (end > columns) end = columns - rest;
+        struct run run = empty_run();
+        for (; at.column < end; at.column += LANES) sweep_step(&run, how, lines, at);
+        if (has_tail) {
+            sweep_step(&run, how, lines, (struct place){row, at.column, rest});
+            at.column = columns;
+        }
+#pragma GCC unroll 2
+        for (int sum = PRODUCTS; sum <= TERMS; sum++) {
+            dreg lanes = run_total(&run, sum, is_exact(how.sum));
+#if NORMKIT_WIDE
+            add_lanes_exactly(&total.sums[sum], &total.dropped[sum], lanes);
+#else
+            total.sums[sum] = dreg_add(total.sums[sum], lanes);
+#endif
+        }
+    }
+    return total;
+}
+
+#if NORMKIT_WIDE
+
+INLINE void sweep_rows(struct sweep how, const struct totals *totals) {
+    for (int64_t row = 0; row < how.summed->rows; row++) {
+        struct lane_sums total = sweep_row(how, row);
+#pragma GCC unroll 2
+        for (int sum = PRODUCTS; sum <= TERMS; sum++) {
+            if (sum >= totals->arrays) continue;
+            double *hi = total_of(totals, sum) + row, *lo = dropped_from(totals, sum);
+            double lanes = dreg_sum(total.sums[sum]), dropped = dreg_sum(total.dropped[sum]);
+            if (lo) {
+                lo[row] += dropped;
+                add_exactly(hi, lo + row, lanes);
+            } else {
+                *hi += pair_value(lanes, dropped);
+            }
+        }
+    }
+}
+
+#else
+
+INLINE dreg products_with_xhat(const struct tile *tile, const dreg *sums, int64_t row) {
+    const float *line = (const float *)tile->gradient.data + row;
+    dreg offsets = dreg_mul(sums[TERMS], dreg_splat(line[OFFSET * tile->gradient.pitch]));
+    return dreg_fma(sums[PRODUCTS], dreg_splat(line[SLOPE * tile->gradient.pitch]), offsets);
+}
+
+/* One transposed reduction serves several rows, which tells where they are short. */
+INLINE void sweep_rows(struct sweep how, const struct totals *totals) {
+    const struct tile *tile = how.summed;
+    for (int64_t first = 0; first < tile->rows; first += DREG_LANES) {
+        int count = (int)(tile->rows - first < DREG_LANES ? tile->rows - first : DREG_LANES);
+        dreg sums[2][DREG_LANES];
+        for (int i = 0; i < count; i++) {
+            struct lane_sums row = sweep_row(how, first + i);
+            sums[TERMS][i] = row.sums[TERMS];
+            sums[PRODUCTS][i] = defers_xhat(tile, how.sum)
+                                    ? products_with_xhat(tile, row.sums, first + i)
+                                    : row.sums[PRODUCTS];
+        }
+        for (int sum = PRODUCTS; sum <= TERMS && sum < totals->arrays; sum++) {
+            double *total = total_of(totals, sum) + first;
+            if (count == DREG_LANES)
+                dreg_store(total, dreg_add(dreg_load(total), dreg_sums(sums[sum])));
+            else
+                for (int i = 0; i < count; i++) total[i] += dreg_sum(sums[sum][i]);
+        }
+    }
+}
+
+#endif
+
+INLINE void sum_planes(const struct tile *shared, const struct totals *totals, struct variant how) {
+    const struct tile tile = *shared;
+    sweep_rows((struct sweep){.summed = &tile, .sum = how}, totals);
+}
+
+INLINE void write_and_sum_planes(const struct tile *shared, int64_t distance,
+                                 const struct totals *totals, enum form form) {
+    const struct tile tile = *shared;
+    struct tile next = tile;
+    next.x.data = (stored *)tile.x.data + distance;
+    sweep_rows((struct sweep){&next, &tile, {POWERS, PLAIN, true}, {Y, form, true}}, totals);
+}
+
+#endif

@@ -1,0 +1,62 @@
+/* What the loops over rows share. pipeline.h says how they are used. */
+#ifndef NORMKIT_CPU_KERNELS_ROWS_H
+#define NORMKIT_CPU_KERNELS_ROWS_H
+
+#include "cpu/kernels/pipeline.h"
+
+enum { OUT_AHEAD_BYTES = AHEAD_BYTES / 2 };
+
+INLINE stored *row_of(struct strip strip, int64_t row) {
+    return (stored *)strip.data + row * strip.stride;
+}
+
+/* The sums of one row: the run so far, and those before it. */
+struct row_total {
+    struct run run;
+    dreg earlier[2];
+};
+
+/* Adding to -0 is no step at all. */
+INLINE struct row_total empty_row_total(void) {
+    return (struct row_total){empty_run(), {dreg_splat(-0.0), dreg_splat(-0.0)}};
+}
+
+INLINE void end_run(struct row_total *total) {
+    total->earlier[PRODUCTS] =
+        dreg_add(total->earlier[PRODUCTS], run_total(&total->run, PRODUCTS, false));
+    total->earlier[TERMS] = dreg_add(total->earlier[TERMS], run_total(&total->run, TERMS, false));
+    total->run = empty_run();
+}
+
+INLINE dreg lanes_of(const struct row_total *total, int sum, bool exact) {
+    return dreg_add(total->earlier[sum], run_total(&total->run, sum, exact));
+}
+
+INLINE void keep_sum(struct pipeline *pipeline, int place, const struct row_total *total, int sum,
+                     bool brief, bool exact) {
+    if (brief)
+        pipeline->lanes[sum].brief[place] =
+            reg_add(total->run.sums[sum].low, total->run.sums[sum].high);
+    else
+        pipeline->lanes[sum].wide[place] = lanes_of(total, sum, exact);
+}
+
+INLINE vec parameter_from(const struct rows *rows, const void *values, enum row_form form,
+                          int64_t column, int count) {
+    if (STORED_16 && (form == ANY_ROWS ? rows->stored_parameters : form == STORED_PARAMETERS))
+        return vec_read((const stored *)values + column, count);
+    return vec_load((const float *)values + column, count);
+}
+
+/* What is added to gamma. Adding -0 changes nothing, not even a zero's sign. */
+INLINE float gamma_addend(const struct rows *rows) {
+    return rows->op->flags & NORMKIT_GAMMA_PLUS_ONE ? 1 : -0.0F;
+}
+
+#define ROW_LOOP(name)                                                                             \
+    static __attribute__((unused)) int64_t name(struct pipeline *pipeline,                         \
+                                                const struct turn_of_rows *turn)
+#define FORMS(name)                                                                                \
+    { name, STORED_16 ? name##_stored : NULL, name##_any }
+
+#endif

@@ -1,0 +1,270 @@
+/* The loops that form y = (x + addend - mean) * rstd * gamma + beta for rows, and their sums.
+ *
+ * What f32 sums lose is bounded by the roundings that a term meets. y may be off by 8u, of which
+ * rstd and its product with x take one each, and 1 + gamma another. So var may be off by 12u, or
+ * 10u.
+ *
+ * - Squares alone cannot cancel. One meets at most 10 roundings: 8 steps and the pair, or in a
+ * brief row 5 steps, the pair and 4 across the lanes. After 3 steps it is 8, which leaves room for
+ * a root and a division in f32.
+ * - About a mean, runs are trees, in which a square meets 4 and a term 3. With r = |mean| /
+ * deviation, var is then within (4 (1 + r^2) + 6 r sqrt(1 + r^2)) u. So r^2 may be 1/2, or 1/3.
+ * - For 16-bit data u is 64 times as large, which leaves 1,000 roundings of var. Runs of up to 32
+ * terms and 4 across the lanes lose fewer while r^2 is below 12. */
+#ifndef NORMKIT_CPU_KERNELS_ROWS_FORWARD_H
+#define NORMKIT_CPU_KERNELS_ROWS_FORWARD_H
+
+#include "cpu/kernels/rows.h"
+
+enum { TREE_STEPS = 4 };
+
+/* Constant in each loop. */
+struct forward_form {
+    bool summing, writing;
+    enum row_sums sums;
+    enum row_form form;
+};
+
+INLINE bool is_any(struct forward_form form) { return form.form == ANY_ROWS; }
+INLINE bool is_centered(struct forward_form form) { return form.sums != SQUARES_ALONE; }
+INLINE bool is_exact_form(struct forward_form form) { return form.sums == EXACT_SUMS; }
+
+/* Adds x and x^2 of a row's next step, in any order. A lane may take two terms in turn. */
+INLINE void add_powers_along(struct run *run, const stored *from, int count) {
+#if REG_HAS_BF16 && NORMKIT_STORED == 4
+    reg x = is_masked(count) || count < LANES ? reg_load_bytes(from, 2 * count) : reg_load(from);
+    reg ones = reg_splat(0x1.007fp0F); /* 1 in each half. */
+    run->sums[PRODUCTS].low = reg_dot_bf16(x, x, run->sums[PRODUCTS].low);
+    run->sums[TERMS].low = reg_dot_bf16(x, ones, run->sums[TERMS].low);
+#elif STORED_16
+    vec x = vec_load_16(from, count, NORMKIT_STORED, false);
+    add_to_run(run, x, x, x);
+#else
+    vec x = vec_read(from, count);
+    add_to_run(run, x, x, x);
+#endif
+}
+
+/* One row to sum and one to write. */
+struct forward_rows {
+    const stored *x, *addend, *written;
+    stored *sum, *y;
+    vec pivot, slope, offset, gamma_addend;
+    bool hasty;
+    uint32_t nonzero;
+};
+
+INLINE void forward_step(struct run *run, const struct rows *rows, struct forward_rows *row,
+                         struct forward_form form, int64_t column, int count) {
+    if (form.summing && form.writing && __builtin_expect(rows->far, 0)) {
+        seldom_read_ahead(row->x + column, AHEAD_BYTES);
+        if (is_any(form) && row->addend) seldom_read_ahead(row->addend + column, AHEAD_BYTES);
+        if (!(is_any(form) && rows->stream)) seldom_read_ahead(row->y + column, OUT_AHEAD_BYTES);
+    }
+    if (form.summing) {
+        const stored *from = row->x + column;
+        if (is_any(form) && row->addend) {
+            vec sum = vec_add(vec_read(from, count), vec_read(row->addend + column, count));
+            vec_write(row->sum + column, sum, count, false);
+            from = row->sum + column;
+        }
+        if (is_exact_form(form))
+            add_exact_powers(run, vec_read(from, count),
+                             STORED_16 || is_masked(count) || count < LANES ? NULL : from, 2);
+        else
+            add_powers_along(run, from, count);
+    }
+    if (!form.writing) return;
+
+    vec y = vec_read(row->written + column, count);
+    if (is_centered(form) && is_any(form)) y = vec_sub(y, row->pivot);
+    y = is_centered(form) ? vec_fma(y, row->slope, row->offset) : vec_mul(y, row->slope);
+    vec gamma = vec_splat(1), beta = vec_splat(-0.0F);
+    if (!is_any(form) || rows->gamma) {
+        gamma = parameter_from(rows, rows->gamma, form.form, column, count);
+        if (is_any(form)) gamma = vec_add(gamma, row->gamma_addend);
+    }
+    if (is_any(form) ? rows->beta != NULL : is_centered(form))
+        beta = parameter_from(rows, rows->beta, form.form, column, count);
+    y = is_any(form) || is_centered(form) ? vec_fma(y, gamma, beta) : vec_mul(y, gamma);
+#if REG_HAS_BF16
+    if (__builtin_expect(row->hasty, 1) && !is_masked(count)) {
+        reg_store(row->y + column, reg_pack_bf16_flushing(y.low, y.high, &row->nonzero));
+        return;
+    }
+#endif
+    vec_write(row->y + column, y, count, is_any(form) && rows->stream);
+}
+
+INLINE struct row_total forward_row(const struct rows *rows, struct forward_rows *row,
+                                    struct forward_form form, bool one_run) {
+    int64_t length = rows->length, column = 0, run = forward_run_steps(!STORED_16) * LANES;
+    int rest = (int)((uint64_t)length % LANES);
+    struct row_total total = empty_row_total();
+    bool has_runs = form.summing && !one_run && !is_exact_form(form);
+    bool has_trees = has_runs && is_centered(form) && !STORED_16;
+    for (; has_trees && length - column >= TREE_STEPS * LANES; end_run(&total)) {
+        struct run other = empty_run();
+#pragma GCC unroll 4
+        for (int step = 0; step < TREE_STEPS; step++, column += LANES)
+            forward_step(step % 2 ? &other : &total.run, rows, row, form, column, LANES);
+        join_runs(&total.run, &other);
+        if (column == length) return total;
+    }
+    for (;; end_run(&total)) {
+        bool last = !has_runs || has_trees || length - column <= run;
+        for (int64_t end = last ? length - rest : column + run; column < end; column += LANES)
+            forward_step(&total.run, rows, row, form, column, LANES);
+        if (last) break;
+    }
+    /* A chain of three steps is as deep as a tree. */
+    if (rest && has_trees && column / LANES % TREE_STEPS == 3) end_run(&total);
+    if (rest) forward_step(&total.run, rows, row, form, column, rest);
+    return total;
+}
+
+INLINE struct forward_rows rows_at(const struct pipeline *pipeline, const struct rows *rows,
+                                   struct turn_of_rows turn, struct forward_form form) {
+    struct forward_rows row = {.gamma_addend = vec_splat(gamma_addend(rows)),
+                               .hasty =
+                                   REG_HAS_BF16 && form.summing && !is_any(form) && pipeline->hasty,
+                               .nonzero = UINT32_MAX};
+    if (form.summing) row.x = row_of(rows->x, turn.summed);
+    if (form.summing && is_any(form) && rows->addend.data) {
+        row.addend = row_of(rows->addend, turn.summed);
+        row.sum = row_of(rows->sum, turn.summed);
+    }
+    if (form.writing) {
+        row.written = row_of(is_any(form) ? pipeline->written : rows->x, turn.written);
+        row.y = row_of(rows->out, turn.written);
+    }
+    return row;
+}
+
+INLINE stored *next_row(const stored *row, int64_t stride) {
+    return moved_by(row, stride * (int64_t)sizeof(stored));
+}
+
+INLINE void step_down(struct forward_rows *row, const struct pipeline *pipeline,
+                      const struct rows *rows, struct forward_form form) {
+    row->x = next_row(row->x, rows->x.stride);
+    row->written = next_row(row->written, is_any(form) ? pipeline->written.stride : rows->x.stride);
+    row->y = next_row(row->y, rows->out.stride);
+    if (!row->addend) return;
+    row->addend = next_row(row->addend, rows->addend.stride);
+    row->sum = next_row(row->sum, rows->sum.stride);
+}
+
+INLINE struct row_line line_in(const struct pipeline *pipeline, int place) {
+    return (struct row_line){pipeline->coefficients[PIVOT][place],
+                             pipeline->coefficients[SLOPE][place],
+                             pipeline->coefficients[OFFSET][place]};
+}
+
+INLINE void use_line(struct forward_rows *row, struct row_line line) {
+    row->pivot = vec_splat(line.pivot);
+    row->slope = vec_splat(line.slope);
+    row->offset = vec_splat(line.offset);
+}
+
+/* Looking for subnormals at each step would cost up to a fifth. Zeros are rare, or else common. */
+INLINE void mend_haste(struct pipeline *pipeline, struct forward_rows *row, int64_t first,
+                       int count) {
+    if (!REG_HAS_BF16 || __builtin_expect(row->nonzero == UINT32_MAX, 1)) return;
+    row->nonzero = UINT32_MAX;
+    row->hasty = pipeline->hasty = false;
+    pipeline->rows.loops->write[pipeline->centered][pipeline->form](
+        pipeline, &(struct turn_of_rows){-1, first, 0, count});
+}
+
+/* `rows` is a private copy, which the compiler knows that no store can change. */
+INLINE void sweep_forward(struct pipeline *pipeline, const struct rows *rows,
+                          struct turn_of_rows turn, struct forward_form form) {
+    const bool brief = (STORED_16 ? !is_exact_form(form) : !is_centered(form)) && pipeline->brief;
+    struct forward_rows row = rows_at(pipeline, rows, turn, form);
+    for (int i = 0; i < turn.count; i++, step_down(&row, pipeline, rows, form)) {
+        if (form.writing) use_line(&row, line_in(pipeline, turn.place + i));
+        struct row_total total = forward_row(rows, &row, form, form.writing);
+        if (form.summing) keep_sum(pipeline, i, &total, PRODUCTS, brief, is_exact_form(form));
+        if (form.summing && is_centered(form))
+            keep_sum(pipeline, i, &total, TERMS, brief, is_exact_form(form));
+    }
+    mend_haste(pipeline, &row, turn.written, turn.count);
+}
+
+/* A pivot changes the form. */
+INLINE bool may_go_on(const struct pipeline *pipeline, struct forward_form form) {
+    return is_any(form) || !is_centered(form) || pipeline->form != ANY_ROWS;
+}
+
+/* Keeps the sums and the line in registers. */
+INLINE int64_t sweep_row_by_row(struct pipeline *pipeline, const struct rows *rows,
+                                struct turn_of_rows turn, struct forward_form form) {
+    struct forward_rows row = rows_at(pipeline, rows, turn, form);
+    struct row_line line = line_in(pipeline, 0);
+    int64_t summed = turn.summed;
+    bool flagged;
+    do {
+        use_line(&row, line);
+        struct row_total total = forward_row(rows, &row, form, false);
+        if (REG_HAS_BF16 && row.hasty) keep_line(pipeline, 0, line);
+        mend_haste(pipeline, &row, summed - 1, 1);
+        step_down(&row, pipeline, rows, form);
+        /* The next row's stores cannot start yet, but their cache lines can be on the way. */
+        for (int i = 0; i < 8 && !(is_any(form) && rows->stream); i++)
+            __builtin_prefetch(moved_by(row.y, i * 64), 1);
+        flagged = settle_row(pipeline, summed, is_centered(form),
+                             lanes_of(&total, PRODUCTS, is_exact_form(form)),
+                             lanes_of(&total, TERMS, is_exact_form(form)), &line);
+    } while (++summed < rows->groups.count && !flagged && may_go_on(pipeline, form));
+    keep_line(pipeline, 0, line);
+    pipeline->flags = flagged;
+    return summed - 1;
+}
+
+INLINE int64_t forward_loop(struct pipeline *pipeline, struct turn_of_rows turn,
+                            struct forward_form form) {
+    const struct rows rows = pipeline->rows;
+    if (!form.summing || !form.writing) {
+        sweep_forward(pipeline, &rows, turn, form);
+        return turn.summed;
+    }
+    /* About a mean, batches of f32 are always summed in f64, and those of 16 bits never are. */
+    if (turn.count == 1 || (is_centered(form) && is_exact_form(form) == STORED_16))
+        return sweep_row_by_row(pipeline, &rows, turn, form);
+    turn.place = 0;
+    do {
+        sweep_forward(pipeline, &rows, turn, form);
+        pipeline->settle(pipeline, turn.summed, turn.count);
+        turn.written = turn.summed;
+        turn.summed += turn.count;
+    } while (turn.summed + turn.count <= rows.groups.count && !pipeline->flags &&
+             may_go_on(pipeline, form));
+    return turn.written;
+}
+
+#define FORWARD(name, ...)                                                                         \
+    ROW_LOOP(name) { return forward_loop(pipeline, *turn, (struct forward_form){__VA_ARGS__}); }
+#define FORWARD_FORMS(name, ...)                                                                   \
+    FORWARD(name, __VA_ARGS__, F32_PARAMETERS)                                                     \
+    FORWARD(name##_stored, __VA_ARGS__, STORED_PARAMETERS)                                         \
+    FORWARD(name##_any, __VA_ARGS__, ANY_ROWS)
+
+FORWARD(sum_rms, true, false, SQUARES_ALONE, ANY_ROWS)
+FORWARD(sum_centered, true, false, CENTERED_SUMS, ANY_ROWS)
+FORWARD(sum_exactly, true, false, EXACT_SUMS, ANY_ROWS)
+FORWARD_FORMS(sweep_rms, true, true, SQUARES_ALONE)
+FORWARD_FORMS(sweep_centered, true, true, CENTERED_SUMS)
+FORWARD_FORMS(sweep_exactly, true, true, EXACT_SUMS)
+FORWARD_FORMS(write_rms, false, true, SQUARES_ALONE)
+FORWARD_FORMS(write_centered, false, true, CENTERED_SUMS)
+
+#define FORWARD_LOOPS                                                                              \
+    .sum = {sum_rms, sum_centered, sum_exactly},                                                   \
+    .sweep = {FORMS(sweep_rms),                                                                    \
+              FORMS(sweep_centered),                                                               \
+              {STORED_16 ? sweep_exactly_any : sweep_exactly, sweep_exactly_any,                   \
+               sweep_exactly_any}},                                                                \
+    .write = {FORMS(write_rms), FORMS(write_centered)}
+
+#endif

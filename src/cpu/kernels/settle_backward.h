@@ -1,0 +1,124 @@
+/* Between backward's loops over rows: from sums to coefficients, and from parts to totals. */
+#ifndef NORMKIT_CPU_KERNELS_SETTLE_BACKWARD_H
+#define NORMKIT_CPU_KERNELS_SETTLE_BACKWARD_H
+
+#include "cpu/kernels/batches.h"
+
+/* The bits of the lanes that would overflow, or lose bits to underflow, in f32. */
+INLINE unsigned lanes_outside(dreg v, double most) {
+    return lanes_within(dreg_abs(v), 0, FLT_MIN) | dreg_less(dreg_splat(most), dreg_abs(v));
+}
+
+INLINE dreg read_field(const struct pipeline *pipeline, enum group_field field, int64_t row,
+                       bool alone) {
+    const double *from = field_of(&pipeline->rows.groups, field) + row;
+    return alone ? dreg_splat(*from) : dreg_load(from);
+}
+
+/* A row that is `alone` has its sums in every lane. The tests are those of set_narrow_dx and
+ * fits_f32, which the general path has. */
+INLINE unsigned settle_gradients(struct pipeline *pipeline, int64_t row, int place, bool alone,
+                                 bool centered, dreg g_d, dreg g) {
+    dreg rstd = read_field(pipeline, GROUP_RSTD, row, alone), zero = dreg_splat(0);
+    dreg gain = read_field(pipeline, DX_GAIN, row, alone);
+    dreg rest = centered ? dreg_sub(zero, read_field(pipeline, MEAN_LO, row, alone)) : zero;
+    dreg g_xhat = dreg_mul(centered ? dreg_fma(rest, g, g_d) : g_d, rstd);
+    /* What dx loses for each unit of a sum. L2 has sums where the others have means. */
+    dreg loss = dreg_sub(zero, gain), count = read_field(pipeline, COUNT, row, alone);
+    if (pipeline->rows.op->method != NORMKIT_L2) loss = dreg_div(loss, count);
+    dreg k = read_field(pipeline, MEAN_G_XHAT, row, alone);
+    dreg slope = dreg_mul(g_xhat, dreg_mul(dreg_mul(k, rstd), loss));
+    set_coefficient(pipeline, SLOPE, place, rstd);
+    set_coefficient(pipeline, WEIGHT, place, gain);
+    set_coefficient(pipeline, DX_SLOPE, place, slope);
+    dreg_store(pipeline->g + place, g);
+    dreg_store(pipeline->g_d + place, g_d);
+    unsigned misfits = lanes_outside(gain, 0x1p127) | lanes_outside(slope, 0x1p60) |
+                       dreg_less(zero, read_field(pipeline, EXTREME, row, alone)) |
+                       dreg_less(count, dreg_splat(1));
+    if (centered) {
+        dreg bias = dreg_fma(g, loss, dreg_mul(rest, slope));
+        set_coefficient(pipeline, PIVOT, place, read_field(pipeline, MEAN_HI, row, alone));
+        set_coefficient(pipeline, OFFSET, place, dreg_mul(rest, rstd));
+        set_coefficient(pipeline, BIAS, place, bias);
+        misfits |= lanes_outside(bias, 0x1p120);
+    }
+    pipeline->misfits |= misfits << place;
+    dreg size = dreg_abs(g_xhat);
+    unsigned fits = lanes_within(dreg_add(size, dreg_abs(g)), 0x1p-60, 0x1p80) &
+                    dreg_less(dreg_splat(0x1p-80), size);
+    return misfits | (fits ^ EVERY_LANE);
+}
+
+INLINE unsigned settle_gradient_lanes(struct pipeline *pipeline, int64_t first, int place,
+                                      bool centered, dreg g_d, dreg g) {
+    return settle_gradients(pipeline, first + place, place, false, centered, g_d, g);
+}
+
+static __attribute__((noinline)) void empty_parts(struct pipeline *pipeline, int64_t end) {
+    const struct rows rows = pipeline->rows;
+    pipeline->emptied = end;
+    for (int sum = PRODUCTS; sum < rows.totals.arrays; sum++)
+        for (int64_t column = 0; column < rows.length; column += LANES) {
+            float *part = part_at(&rows, rows.totals.arrays, sum, column);
+            struct run run = {.sums = {vec_load(part, LANES)}};
+            struct totals total = {.data = total_of(&rows.totals, sum)};
+            if (column + LANES <= rows.length)
+                add_lanes(&run, PRODUCTS, false, &total, column, LANES);
+            else
+                add_lanes(&run, PRODUCTS, false, &total, column, (int)(rows.length - column));
+            vec_store(part, vec_splat(0), LANES, false);
+        }
+}
+
+/* The rows before `first` have been written. */
+static void settle_backward(struct pipeline *pipeline, int64_t first, int count) {
+    bool centered = pipeline->centered;
+    pipeline->misfits = 0;
+    if (pipeline->batch > 1) {
+        settle_batch(pipeline, first, count, centered, settle_gradient_lanes);
+    } else {
+        dreg g_d = dreg_splat(dreg_sum(pipeline->lanes[PRODUCTS].wide[0]));
+        dreg g = dreg_splat(centered ? dreg_sum(pipeline->lanes[TERMS].wide[0]) : 0);
+        pipeline->flags = settle_gradients(pipeline, first, 0, true, centered, g_d, g) & 1;
+    }
+    if (first + count - pipeline->emptied > (pipeline->rows.is_f32 ? 24 : 128))
+        empty_parts(pipeline, first);
+}
+
+INLINE int64_t run_backward(struct pipeline *pipeline, struct turn_of_rows turn) {
+    enum row_form form = turn.summed < 0 || turn.written < 0 ? ANY_ROWS : pipeline->form;
+    return pipeline->rows.loops->backward[pipeline->centered][form](pipeline, &turn);
+}
+
+/* Sums that do not fit are no cause for doubt if the products are 0 because one side is padding,
+ * and not by an underflow. */
+static bool is_backward_in_doubt(struct pipeline *pipeline, int64_t row, int place) {
+    const struct rows *rows = &pipeline->rows;
+    if (pipeline->misfits >> place & 1 || pipeline->g_d[place] != 0) return true;
+    double g = pipeline->g[place];
+    if (g == 0 && is_all_zeros(rows, rows->dy, row)) return false;
+    if (field_of(&rows->groups, MEAN_HI)[row] != 0 || !is_all_zeros(rows, rows->x, row))
+        return true;
+    if (!pipeline->centered) {
+        rows->loops->backward[true][ANY_ROWS](pipeline, &(struct turn_of_rows){row, -1, 0, 1});
+        g = pipeline->brief ? reg_sum(pipeline->lanes[TERMS].brief[0])
+                            : dreg_sum(pipeline->lanes[TERMS].wide[0]);
+    }
+    return !terms_fit_f32(fabs(g));
+}
+
+static struct progress differentiate_rows(const struct rows *rows, int64_t first) {
+    struct pipeline pipeline;
+    start_pipeline(&pipeline, rows, first, 2, 8, BATCHED_LENGTH);
+    if ((rows->pivoted && !rows->is_f32) || rows->totals.arrays != 1 + pipeline.centered)
+        pipeline.form = ANY_ROWS;
+    pipeline.settle = settle_backward;
+    pipeline.emptied = first;
+    struct progress done =
+        run_batches(&pipeline, (struct direction){run_backward, is_backward_in_doubt}, first);
+    empty_parts(&pipeline, done.end);
+    return done;
+}
+
+#endif

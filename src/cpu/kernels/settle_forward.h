@@ -1,0 +1,156 @@
+/* Between forward's loops over rows: from sums to coefficients, and which sums to form.
+ *
+ * Rows whose mean is too large for sums in f32 are summed in f64: again if they are few, and from
+ * the start while they follow one another. In a batch of f32 rows that would happen too often, so
+ * those are always summed in f64. */
+#ifndef NORMKIT_CPU_KERNELS_SETTLE_FORWARD_H
+#define NORMKIT_CPU_KERNELS_SETTLE_FORWARD_H
+
+#include "cpu/kernels/batches.h"
+
+/* As settle_row. */
+INLINE unsigned settle_lanes(struct pipeline *pipeline, int64_t first, int place, bool centered,
+                             dreg squares, dreg sum) {
+    const struct eps_terms *eps = &pipeline->eps;
+    dreg mean = centered ? dreg_mul(sum, dreg_splat(pipeline->share)) : dreg_splat(0);
+    dreg spread = centered ? dreg_sub(squares, dreg_mul(sum, mean)) : squares;
+    dreg var = dreg_mul(spread, dreg_splat(pipeline->share));
+    dreg root =
+        dreg_sqrt(dreg_fma(spread, dreg_splat(pipeline->var_share), dreg_splat(eps->inside)));
+    root = dreg_max(dreg_splat(eps->floor), dreg_add(root, dreg_splat(eps->outside)));
+    dreg rstd = dreg_div(dreg_splat(1), root);
+    set_coefficient(pipeline, SLOPE, place, rstd);
+    if (pipeline->rows.groups.data) {
+        dreg_store(field_of(&pipeline->rows.groups, MEAN_HI) + first + place, mean);
+        dreg_store(field_of(&pipeline->rows.groups, SPREAD) + first + place, spread);
+    }
+    unsigned sure = lanes_within(var, LEAST_VAR, MOST_VAR);
+    if (!centered) return sure ^ EVERY_LANE;
+
+    dreg square = dreg_mul(mean, mean), slack = dreg_mul(var, dreg_splat(pipeline->slack));
+    dreg pivot = dreg_splat(0);
+    if (dreg_less(slack, square)) {
+        pivot = dreg_where_less(slack, square, dreg_narrowed(mean));
+        pipeline->form = ANY_ROWS;
+    }
+    set_coefficient(pipeline, PIVOT, place, pivot);
+    set_coefficient(pipeline, OFFSET, place, dreg_mul(dreg_sub(pivot, mean), rstd));
+    sure &= dreg_less(square, dreg_mul(var, dreg_splat(pipeline->accepted.most)));
+    return sure ^ EVERY_LANE;
+}
+
+/* Settles the first sums as those of a row at `place`, and returns its flag. */
+static bool settle_alone(struct pipeline *pipeline, int64_t row, int place) {
+    struct row_line line;
+    dreg terms = pipeline->centered ? pipeline->lanes[TERMS].wide[0] : dreg_splat(0);
+    bool flagged = settle_row(pipeline, row, pipeline->centered, pipeline->lanes[PRODUCTS].wide[0],
+                              terms, &line);
+    keep_line(pipeline, place, line);
+    return flagged;
+}
+
+/* Brief rows of RMS norm, where the bounds have room for settling in f32. */
+static void settle_in_f32(struct pipeline *pipeline, int64_t first, int count) {
+    /* A row of zeros may have any rstd that is finite, and the others have a far larger var. */
+    reg eps = reg_splat(pipeline->eps.inside > 0x1p-120 ? (float)pipeline->eps.inside : 0x1p-120F);
+    reg share = reg_splat((float)pipeline->share);
+    const struct groups *groups = &pipeline->rows.groups;
+    uint32_t sure = 0;
+    for (int i = 0; i < count; i += REG_LANES) {
+        reg squares = reg_sums(pipeline->lanes[PRODUCTS].brief + i), var = reg_mul(squares, share);
+        reg_store(pipeline->coefficients[SLOPE] + i,
+                  reg_div(reg_splat(1), reg_sqrt(reg_fma(squares, share, eps))));
+        sure |= (reg_less(reg_splat(LEAST_VAR), var) & reg_less(var, reg_splat(MOST_VAR))) << i;
+        if (!groups->data) continue;
+        reg_store(field_of(groups, MEAN_HI) + first + i, reg_splat(0));
+        reg_store(field_of(groups, MEAN_HI) + first + i + DREG_LANES, reg_splat(0));
+        dreg_store(field_of(groups, SPREAD) + first + i, dreg_low(squares));
+        dreg_store(field_of(groups, SPREAD) + first + i + DREG_LANES, dreg_high(squares));
+    }
+    pipeline->flags = ~sure & ((UINT32_C(1) << count) - 1);
+}
+
+static void settle_forward(struct pipeline *pipeline, int64_t first, int count) {
+    if (pipeline->batch == 1)
+        pipeline->flags = settle_alone(pipeline, first, 0);
+    else if (pipeline->centered)
+        settle_batch(pipeline, first, count, true, settle_lanes);
+    else
+        settle_batch(pipeline, first, count, false, settle_lanes);
+}
+
+/* Sums in f64 that show a row to be `surely` off centre would have failed in f32 too. Only those
+ * may be taken at once, so that a row's bits do not depend on which came first. */
+INLINE void accept_sums(struct pipeline *pipeline, bool exact, bool surely) {
+    pipeline->accepted = (struct offsets){surely ? 1.01 * pipeline->most_in_f32 : -1,
+                                          exact ? EXACT_AMPLIFICATION : pipeline->most_in_f32};
+}
+
+INLINE int64_t run_forward(struct pipeline *pipeline, struct turn_of_rows turn) {
+    const struct row_loops *loops = pipeline->rows.loops;
+    if (turn.summed < 0) return loops->write[pipeline->centered][pipeline->form](pipeline, &turn);
+    pipeline->exact = pipeline->always_exact || pipeline->next_exact;
+    accept_sums(pipeline, pipeline->exact, pipeline->next_exact);
+    enum row_sums sums = pipeline->exact ? EXACT_SUMS : pipeline->centered;
+    return (turn.written < 0 ? loops->sum[sums] : loops->sweep[sums][pipeline->form])(pipeline,
+                                                                                      &turn);
+}
+
+/* Returns whether the row is still flagged. Its addend has been added. */
+static bool sum_again(struct pipeline *pipeline, int64_t row, int place, enum row_sums sums) {
+    struct rows *rows = &pipeline->rows;
+    struct strip x = rows->x, addend = rows->addend;
+    rows->x = pipeline->written;
+    rows->addend.data = NULL;
+    rows->loops->sum[sums](pipeline, &(struct turn_of_rows){row, -1, 0, 1});
+    rows->x = x;
+    rows->addend = addend;
+    accept_sums(pipeline, sums == EXACT_SUMS, false);
+    return settle_alone(pipeline, row, place);
+}
+
+static bool is_forward_in_doubt(struct pipeline *pipeline, int64_t row, int place) {
+    if (is_all_zeros(&pipeline->rows, pipeline->written, row)) return false;
+    if (!pipeline->centered || pipeline->always_exact) return true;
+    pipeline->next_exact = false;
+    if (pipeline->exact && !sum_again(pipeline, row, place, CENTERED_SUMS)) return false;
+    pipeline->next_exact = pipeline->last_off_center == row - 1 && pipeline->batch == 1;
+    pipeline->last_off_center = row;
+    return sum_again(pipeline, row, place, EXACT_SUMS);
+}
+
+/* rows_forward.h has the reasons for these limits. */
+static struct progress normalize_rows(const struct rows *rows, int64_t first) {
+    const normkit_op *op = rows->op;
+    struct pipeline pipeline;
+    bool may_cancel = rows->is_f32 && takes_mean(op);
+    int run = forward_run_steps(rows->is_f32);
+    start_pipeline(&pipeline, rows, first, 1,
+                   may_cancel     ? 0
+                   : rows->is_f32 ? 5
+                                  : run,
+                   may_cancel ? BATCHED_LENGTH : run * LANES);
+    if (!rows->beta == pipeline.centered) pipeline.form = ANY_ROWS;
+    pipeline.written = rows->addend.data ? rows->sum : rows->x;
+    pipeline.hasty = rows->out.data != rows->x.data;
+    pipeline.is_usual = op->method != NORMKIT_L2 && op->eps_mode == NORMKIT_EPS_INSIDE;
+    bool has_room =
+        !rows->is_f32 || (rows->length <= 3 * LANES && !(op->flags & NORMKIT_GAMMA_PLUS_ONE));
+    bool in_f32 = pipeline.brief && !pipeline.centered && pipeline.is_usual && has_room;
+    pipeline.settle = in_f32 ? settle_in_f32 : settle_forward;
+    pipeline.eps = eps_terms_of(op->eps_mode, op->eps);
+    /* Only a row of zeros is kept with a smaller deviation, and it may have any rstd. */
+    if (pipeline.eps.floor < 0x1p-60) pipeline.eps.floor = 0x1p-60;
+    pipeline.share = 1 / (double)rows->length;
+    pipeline.var_share = op->method == NORMKIT_L2 ? 1 : pipeline.share;
+    pipeline.slack = slack_for(rows->is_f32, false);
+    pipeline.most_in_f32 = !rows->is_f32                        ? 12
+                           : op->flags & NORMKIT_GAMMA_PLUS_ONE ? 1. / 3
+                                                                : 1. / 2;
+    pipeline.always_exact = may_cancel && pipeline.batch > 1;
+    pipeline.next_exact = false;
+    pipeline.last_off_center = -2;
+    return run_batches(&pipeline, (struct direction){run_forward, is_forward_in_doubt}, first);
+}
+
+#endif

@@ -1,0 +1,193 @@
+/* The first half of a route: which dims make lines, and how a group is cut into chunks. */
+#include "cpu/route.h"
+
+enum {
+    /* A reduced run this short becomes columns if at least LEAST_REUSE rows reuse them. */
+    SHORT_RUN = SMALL_STACK ? 16 : 80,
+    LEAST_REUSE = 8,
+    /* Too few elements to be worth a row, or groups to be worth a block. */
+    FEW = 16,
+    SMALL_BLOCK_ELEMENTS = 4096,
+    /* The most rows of a group that are taken at once, and columns that narrow rows are joined to.
+     * The stack must hold this many lines in any precision. */
+    MOST_LINES = SMALL_STACK ? 16 : 64,
+    CHUNK_ELEMENTS = 16384,
+    /* Rows in a chunk, and a chunk's elements for each parameter. These keep partial sums to a
+     * small fraction of the data. */
+    CHUNK_ROWS = 256,
+    CHUNK_DEPTH = 32,
+    FAIR_CHUNKS = 8,
+    /* Chunks begin at whole runs of sums. */
+    COLUMN_GRAIN = 512,
+    ROW_GRAIN = 32
+};
+
+/* What a run of dims must have in common. */
+struct likeness {
+    uint32_t kind;       /* They are all among these dims. */
+    uint32_t even_roles; /* These lie evenly along them. */
+    uint32_t alike;      /* They are all among these dims, or none is. */
+};
+
+/* The longest run of like dims that ends just outside *end. Moves *end to its start. */
+static inline uint32_t take_run(const struct plan *plan, int *end, struct likeness like) {
+    uint32_t run = 0;
+    for (int dim = *end - 1; dim >= 0 && like.kind & BIT(dim); dim--) {
+        if (run && ((like.alike >> dim ^ like.alike >> (dim + 1)) & 1 ||
+                    normkit_uneven_roles(plan, like.even_roles, dim, dim + 1)))
+            break;
+        run |= BIT(dim);
+        *end = dim;
+    }
+    return run;
+}
+
+/* Whether the roles lie evenly from the run `outer` into the run `inner` that follows it. */
+static bool adjoins(const struct plan *plan, uint32_t roles, uint32_t outer, uint32_t inner) {
+    if (!outer || !inner) return true;
+    int first = __builtin_ctz(inner);
+    return !normkit_uneven_roles(plan, roles, first - 1, first);
+}
+
+struct line_dims {
+    bool by_row;
+    uint32_t kept, inner, along;
+};
+
+/* KEPT is even for all the data, so that the batch never decides what is staged. */
+static struct line_dims rows_along(const struct plan *plan, uint32_t along, int end) {
+    uint32_t data = plan->present & DATA_ROLES;
+    uint32_t allowed = along & plan->varies ? ~plan->varies : UINT32_MAX;
+    uint32_t inner = take_run(plan, &end, (struct likeness){plan->reduced & allowed, BIT(X), 0});
+    while (!inner && end > 0 && ~plan->reduced & ~allowed & BIT(end - 1)) end--;
+    struct likeness like_kept = {~plan->reduced & allowed, data, plan->varies};
+    uint32_t kept = take_run(plan, &end, like_kept);
+    int64_t groups = extent_of(plan, kept);
+    if (kept && (groups < FEW || groups * plan->group_size < SMALL_BLOCK_ELEMENTS)) {
+        uint32_t further = take_run(plan, &end, like_kept);
+        if (adjoins(plan, data, further, kept)) kept |= further;
+    }
+    return (struct line_dims){true, adjoins(plan, data, kept, inner) ? kept : 0, inner, along};
+}
+
+static struct line_dims choose_lines(const struct plan *plan) {
+    struct likeness reduced = {plan->reduced, BIT(X), plan->varies};
+    int end = plan->rank;
+    uint32_t innermost = take_run(plan, &end, reduced);
+    int after_innermost = end;
+    /* Tiny planes join their group's other channels in one row, whose parameters are then crossed.
+     * Backward could not sum their gradients so, and must form z as forward does for an activation.
+     */
+    if (innermost && !(innermost & plan->varies) && extent_of(plan, innermost) < FEW &&
+        !plan->backward && !plan->given && !plan->op->activation.kind) {
+        int further = plan->rank;
+        if (take_run(plan, &further, (struct likeness){plan->reduced, BIT(X), 0}) == plan->reduced)
+            return rows_along(plan, plan->reduced, further);
+    }
+    if (innermost && innermost == plan->reduced) return rows_along(plan, innermost, end);
+
+    uint32_t kept = take_run(plan, &end, (struct likeness){~plan->reduced, BIT(X), plan->varies});
+    while (!innermost && end > 0 && !(plan->reduced & BIT(end - 1))) end--;
+    uint32_t next = take_run(plan, &end, reduced);
+    if (!innermost) {
+        /* Crossed parameters may vary along nothing further in, so these are folded row by row. */
+        uint32_t further_in = ~(next | (next - 1));
+        if (next & plan->varies && further_in & plan->varies) next = 0;
+        return (struct line_dims){false, kept, 0, next};
+    }
+    int64_t length = extent_of(plan, innermost), reuse = extent_of(plan, next);
+    if (length <= SHORT_RUN && reuse > 1 && (reuse >= LEAST_REUSE || length < FEW) &&
+        !(next & plan->varies) && adjoins(plan, BIT(X), kept, innermost))
+        return (struct line_dims){false, kept, innermost, next};
+    return rows_along(plan, innermost, after_innermost);
+}
+
+/* Prefers a width that is a whole number of registers. */
+static int64_t choose_join(const struct route *route, const struct plan *plan) {
+    int64_t width = route->spaces[LINES].extent;
+    if (route->by_row || route->crossed || width == 0 || 2 * width > MOST_LINES ||
+        step_of(plan, &route->spaces[ALONG], X) != width)
+        return 1;
+    int64_t join = MOST_LINES / width, whole = 16 / least(width & -width, 16);
+    return join >= whole ? join / whole * whole : join;
+}
+
+static void find_direct(struct route *route, const struct plan *plan) {
+    const struct space *lines = &route->spaces[LINES], *along = &route->spaces[ALONG];
+    uint32_t roles = plan->present & (DATA_ROLES | (route->crossed ? CROSSED_ROLES : 0));
+    route->direct = roles & ~(lines->scattered | along->scattered);
+    route->transposed = false;
+    for (; roles; roles &= roles - 1) {
+        enum role role = __builtin_ctz(roles);
+        bool is_data = role < GAMMA;
+        const struct space *contiguous = route->by_row || !is_data ? along : lines;
+        int64_t step = step_of(plan, contiguous, role);
+        if (step == 1 && route->join == 1) continue;
+        if ((contiguous->dims && step != 1) ||
+            (route->join > 1 && step_of(plan, along, role) != lines->extent))
+            route->direct &= ~BIT(role);
+        route->transposed |= is_data && (step >= FEW || step <= -FEW);
+    }
+}
+
+static int64_t along_grain(const struct route *route) {
+    return route->by_row ? COLUMN_GRAIN : ROW_GRAIN * route->join;
+}
+
+static int64_t count_chunks(const struct route *route, const struct plan *plan) {
+    int64_t elements = CHUNK_ELEMENTS;
+    if (!route->by_row) {
+        /* Where nothing is summed, no way of cutting can change a bit. */
+        int64_t rows = plan->given && !plan->backward ? CHUNK_ROWS / 4 : CHUNK_ROWS;
+        elements = route->inner_step * most(rows, elements / most(1, route->spaces[LINES].extent));
+    }
+    if (plan->group_size < 2 * elements) return 1;
+    int64_t along = route->spaces[ALONG].extent;
+    int64_t grains = route->positions / along * parts_of(along, along_grain(route));
+    int64_t chunks = plan->group_size / elements;
+    /* Past a fair number of chunks, deeper ones save more than further tasks would. */
+    chunks = least(least(most(least(chunks, FAIR_CHUNKS), chunks / 4), grains), MAX_PARTS);
+    uint32_t sharing = plan->reduced & ~plan->varies;
+    if (sharing) chunks = most(1, least(chunks, extent_of(plan, sharing) / CHUNK_DEPTH));
+    /* An even count suits the usual numbers of threads. */
+    return chunks > 2 ? chunks & ~INT64_C(1) : chunks;
+}
+
+int64_t normkit_chunk_start(const struct route *route, int64_t chunk) {
+    int64_t start = part_start(route->positions, route->chunks, chunk);
+    if (start == 0 || start == route->positions) return start;
+    return start - start % route->spaces[ALONG].extent % along_grain(route);
+}
+
+void normkit_find_layout(struct route *route, const struct plan *plan) {
+    /* Planning sees to this, which the static analyzer cannot tell from here. */
+    if (plan->rank < 0 || plan->rank > MAX_DIMS) __builtin_unreachable();
+    struct line_dims dims = choose_lines(plan);
+    uint32_t outer = (BIT(plan->rank) - 1) & ~(dims.kept | dims.inner | dims.along);
+    uint32_t shared = plan->backward && has(plan, TOTAL_INDEX) ? ~plan->varies : 0;
+    struct space *spaces = route->spaces;
+    spaces[OWN] = space_of(plan, outer & ~plan->reduced & ~shared);
+    spaces[SHARED] = space_of(plan, outer & ~plan->reduced & shared);
+    spaces[SLABS] = space_of(plan, outer & plan->reduced);
+    spaces[KEPT] = space_of(plan, dims.kept);
+    spaces[LINES] = dims.inner ? space_of(plan, dims.kept | dims.inner) : spaces[KEPT];
+    spaces[ALONG] = space_of(plan, dims.along);
+    route->scattered = spaces[OWN].scattered | spaces[SHARED].scattered | spaces[SLABS].scattered;
+
+    route->by_row = dims.by_row;
+    route->crossed = dims.along & plan->varies;
+    route->line_parameters = dims.inner & plan->varies;
+    route->kept_shared = dims.kept & shared;
+    route->join = choose_join(route, plan);
+    find_direct(route, plan);
+
+    int64_t along = spaces[ALONG].extent;
+    route->inner = extent_of(plan, dims.inner);
+    route->inner_step = most(route->inner, 1);
+    if (route->by_row && route->inner > 1)
+        route->inner_step =
+            most(1, least(least(route->inner, MOST_LINES), CHUNK_ELEMENTS / most(along, 1)));
+    route->inner_ranges = parts_of(route->inner, route->inner_step);
+    route->positions = spaces[SLABS].extent * route->inner_ranges * along;
+    route->chunks = count_chunks(route, plan);
+}

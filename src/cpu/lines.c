@@ -1,0 +1,123 @@
+/* Forms the coefficients of a part's lines, and finds the groups that need more precision. */
+#include "cpu/lines.h"
+
+#include "cpu/scratch.h"
+
+bool normkit_next_piece(struct part *piece, const struct part *part) {
+    const struct job *job = part->block->job;
+    const struct route *route = &job->route;
+    if (piece->end == part->end) return false;
+    piece->start = piece->end;
+    piece->end = part->end;
+    piece->groups = part->groups;
+    memset(needs_of(piece), 0, (size_t)piece->groups);
+    if (route->crossed || !(route->spaces[SLABS].dims & job->plan->varies ||
+                            (route->line_parameters && route->inner_ranges > 1)))
+        return true;
+    int64_t at[SPACE_COUNT], first_inner = normkit_locate(at, piece) * route->inner_step;
+    piece->end = least(part->end, piece->start + route->spaces[ALONG].extent - at[ALONG]);
+    piece->lines = least(route->inner_step, route->inner - first_inner);
+    return true;
+}
+
+bool normkit_next_alike(struct part *some, const struct part *piece, unsigned *precision) {
+    const struct job *job = piece->block->job;
+    some->first += some->groups;
+    some->end = piece->end;
+    some->join = 1;
+    int64_t limit = piece->first + piece->groups - some->first;
+    if (!limit) return false;
+    const uint8_t *needs = needs_of(some);
+    if (needs[0]) limit = least(limit, wide_groups(job->block_groups));
+    for (some->groups = 1; some->groups < limit && needs[some->groups] == needs[0];) some->groups++;
+    *precision = job->route.precision | needs[0];
+    return true;
+}
+
+struct region normkit_entry_region(const struct part *piece, enum role role) {
+    const struct job *job = piece->block->job;
+    int64_t at[SPACE_COUNT];
+    normkit_locate(at, piece);
+    return row_through(job, role, at, job->route.line_parameters ? LINES : KEPT,
+                       piece->groups * entries_in_a_group(piece));
+}
+
+const double *normkit_read_folded(const struct part *piece, enum role role) {
+    const struct job *job = piece->block->job;
+    int64_t count = piece->groups * entries_in_a_group(piece);
+    double *values = (double *)area_of(piece, SPARE_PAIR) + (role == BETA ? pitch_for(count) : 0);
+    if (job->route.crossed || !has(job->plan, role)) {
+        fill(values, count, role == GAMMA);
+        return values;
+    }
+    struct region region = normkit_entry_region(piece, role);
+    normkit_gather(job, role, &region, NORMKIT_F64, values);
+    if (role == GAMMA && job->plan->op->flags & NORMKIT_GAMMA_PLUS_ONE)
+        typed_of(job, NORMKIT_F64)->add_one(values, count);
+    return values;
+}
+
+static struct folding folding_into(const struct part *piece, enum area area, unsigned need) {
+    const struct groups *all = &piece->block->groups;
+    return (struct folding){.groups = {all->data + piece->first, all->pitch, piece->groups},
+                            .entries = entries_in_a_group(piece),
+                            .out = set_of(piece, area),
+                            .needs = needs_of(piece),
+                            .need = (uint8_t)need};
+}
+
+/* Copies each entry's first `count` coefficients to its lines. */
+static void spread_to_lines(const struct part *piece, const struct folding *folding, int count,
+                            bool wide) {
+    int64_t repeat = lines_in_an_entry(piece);
+    if (repeat * piece->join == 1) return;
+    normkit_dtype type = working_type(wide);
+    for (int which = 0; which < count; which++)
+        if (wide || (which != SCALE && which != GAIN))
+            typed_of(piece->block->job, type)
+                ->spread((char *)folding->out.data + which * folding->out.pitch * size_of(type),
+                         piece->groups * folding->entries, repeat, piece->join);
+}
+
+bool normkit_prepare_z(const struct part *piece, unsigned precision) {
+    const struct job *job = piece->block->job;
+    bool wide = precision & WIDE_Z;
+    struct folding folding = folding_into(piece, Z_SET, WIDE_Z | WIDE_GRADIENT);
+    folding.gamma = normkit_read_folded(piece, GAMMA);
+    folding.beta = normkit_read_folded(piece, BETA);
+    if (is_quantized(job->route.value_type)) folding.steps = steps_of(&job->plan->operands[X]);
+    bool misfits = common_of(job)->z_coefficients(&folding, wide);
+    spread_to_lines(piece, &folding, wide ? Z_COEFFICIENTS : XHAT_COEFFICIENTS, wide);
+    return misfits;
+}
+
+bool normkit_prepare_gradient(const struct part *piece, unsigned precision, bool with_dx) {
+    const struct common_kernels *kernels = common_of(piece->block->job);
+    bool wide = precision & WIDE_GRADIENT;
+    struct folding folding = folding_into(piece, GRADIENT_SET, WIDE_GRADIENT);
+    bool misfits = kernels->z_coefficients(&folding, wide);
+    if (with_dx) {
+        folding.gamma = normkit_read_folded(piece, GAMMA);
+        misfits |= kernels->dx_coefficients(&folding, wide);
+    }
+    spread_to_lines(piece, &folding, with_dx ? DX_COEFFICIENTS : XHAT_COEFFICIENTS, wide);
+    return misfits;
+}
+
+void normkit_read_z(struct walk *walk, normkit_dtype type) {
+    struct tile *tile = &walk->tile;
+    bool wide = type == NORMKIT_F64;
+    tile->z = at_tile(walk, set_of(&walk->rest, Z_SET), wide);
+    normkit_read_crossed(walk, working_type(wide));
+    tile->x = read_value(walk, type);
+    if (walk->roles & BIT(SKIP)) tile->skip = normkit_read(walk, SKIP, type, SKIP_BUFFER);
+}
+
+struct strip normkit_form_z(struct walk *walk, normkit_dtype type) {
+    normkit_read_z(walk, type);
+    struct tile tile = walk->tile;
+    tile.out = strip_of(walk, SKIP_BUFFER);
+    tile.stream = CACHED;
+    typed_of(walk->job, type)->normalize(&tile);
+    return tile.out;
+}

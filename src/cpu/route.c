@@ -1,0 +1,216 @@
+/* Chooses a call's kernels, and the sizes of its blocks and slots. */
+#include "cpu/route.h"
+
+#include "plan/rules.h"
+
+#include <string.h>
+
+enum {
+    /* Of x in a block, so that the second pass finds it in the second-level cache. */
+    PLANE_BLOCK_BYTES = 192 * 1024,
+    COLUMN_BLOCK_BYTES = 256 * 1024,
+    /* Contiguous elements that a block should have in each slab, for the prefetcher's sake. */
+    LEAST_RUN = 2048,
+    LEAST_COLUMNS = 256,
+    MOST_COLUMNS = 2048,
+    MOST_ROWS = 256,
+    /* Rows that share a transposed cache line, or a run of sums across them. */
+    ROW_DEPTH = 16,
+    /* A slot's elements for each parameter. Past a fair number of slots, deeper ones save more than
+     * further tasks would. */
+    LEAST_SLOT_DEPTH = 32,
+    FAIR_SLOTS = 16,
+    FULL_SLOT_DEPTH = 128
+};
+
+static bool any_is_f64(const struct route *route, uint32_t roles) {
+    return route->of_type[NORMKIT_F64] & roles;
+}
+
+static bool is_within(double value, double lowest, double highest) {
+    return value == 0 || (fabs(value) >= lowest && fabs(value) <= highest);
+}
+
+static bool is_clamp(const struct plan *plan) { return plan->op->activation.kind <= NORMKIT_CLAMP; }
+
+static bool slopes_fit_f32(const normkit_activation *activation) {
+    if (activation->kind < NORMKIT_LEAKY_RELU || activation->kind > NORMKIT_SELU) return true;
+    double lambda = activation->kind == NORMKIT_SELU ? activation->b : 1;
+    return is_within(activation->a * lambda, FLT_MIN, FLT_MAX) &&
+           is_within(lambda, FLT_MIN, FLT_MAX);
+}
+
+/* Whether anything but x's own type keeps z from being formed in f32. Folded parameters are checked
+ * group by group, but crossed ones rely on an xhat near 1. */
+static bool needs_wide_z(const struct route *route, const struct plan *plan) {
+    uint32_t along = route->spaces[ALONG].dims;
+    bool crossed = (has(plan, GAMMA) && plan->operands[GAMMA].varies & along) ||
+                   (has(plan, BETA) && plan->operands[BETA].varies & along);
+    return (crossed && (has_given_mean(plan) || any_is_f64(route, CROSSED_ROLES))) ||
+           any_is_f64(route, BIT(SKIP) | BIT(plan->backward ? DY : OUT)) ||
+           !slopes_fit_f32(&plan->op->activation);
+}
+
+/* Whether kernels can read 8-bit steps as they are, and write them. */
+static bool stays_in_steps(const struct route *route, const struct plan *plan) {
+    const struct operand *x = &plan->operands[X], *y = has(plan, OUT) ? &plan->operands[OUT] : x;
+    return route->kernels->typed[x->dtype] && y->dtype == x->dtype && !route->activates_apart &&
+           !has(plan, SKIP) && is_within(x->scale, 0x1p-40, 0x1p40) &&
+           is_within(y->scale, 0x1p-40, 0x1p40) && !needs_wide_z(route, plan);
+}
+
+static normkit_dtype with_kernels(const struct route *route, normkit_dtype type) {
+    return route->kernels->typed[type] ? type : NORMKIT_F32;
+}
+
+static void choose_value(struct route *route, const struct plan *plan) {
+    normkit_dtype x_type = plan->operands[X].dtype;
+    route->value = has(plan, SUM) ? SUM : has(plan, RESIDUAL) ? RESIDUAL : X;
+    route->value_type = x_type;
+    route->adder = NORMKIT_ABSENT;
+    if (route->value == X) {
+        /* f32 would round a quantized value, which matters where the spread is below one step. */
+        if (!is_float(x_type) && !stays_in_steps(route, plan)) route->value_type = NORMKIT_F64;
+        return;
+    }
+    if (!is_float(x_type)) route->value_type = NORMKIT_F32;
+    if (route->value == SUM) route->value_type = plan->operands[SUM].dtype;
+    bool alike = plan->operands[RESIDUAL].dtype == x_type && route->value_type == x_type;
+    route->adder = alike ? with_kernels(route, x_type)
+                         : working_type(any_is_f64(route, BIT(X) | BIT(RESIDUAL)));
+}
+
+static unsigned choose_precision(const struct route *route, const struct plan *plan) {
+    if (is_paired(route) || needs_wide_z(route, plan)) return WIDE_Z | WIDE_GRADIENT;
+    if (!plan->backward) return 0;
+    /* Only sums can show that dy's product with a crossed gamma or a slope leaves f32's range. But
+     * a NaN in x spoils them, and with constant statistics it must not change its neighbours' dx,
+     * nor the parameter gradients that only they feed. */
+    bool isolates = (plan->frozen && (route->crossed || !is_clamp(plan))) ||
+                    (plan->given && plan->varies & plan->reduced);
+    return isolates || any_is_f64(route, BIT(OUT) | BIT(DSUM) | BIT(DSKIP)) ? WIDE_GRADIENT : 0;
+}
+
+static void choose_passes(struct route *route, const struct plan *plan) {
+    bool knows_statistics = has_any(plan, READ_STATISTICS) || plan->from_y;
+    bool lacks_counts = has(plan, MASK) && !has(plan, MOMENTS) && plan->backward && !plan->frozen;
+    route->measures = !knows_statistics || lacks_counts;
+    route->sums_gradients =
+        plan->backward &&
+        (has(plan, PARTIAL_SUMS) || (has_any(plan, PARAMETER_GRADIENTS) && !route->crossed) ||
+         (!plan->frozen && (!has(plan, TOTAL_SUMS) || route->crossed || !is_clamp(plan))));
+}
+
+static bool suits_rows(const struct route *route, const struct plan *plan) {
+    const normkit_op *op = plan->op;
+    const uint32_t others = BIT(SKIP) | BIT(MASK) | BIT(DSKIP) | BIT(PARTIAL_SUMS) |
+                            BIT(TOTAL_SUMS) | RUNNING_STATISTICS;
+    if (route->spaces[ALONG].dims != plan->reduced || !route->by_row || route->chunks > 1 ||
+        !route->positions || route->precision || has_any(plan, others) || !has(plan, OUT) ||
+        op->activation.kind != NORMKIT_NO_ACTIVATION || op->method == NORMKIT_MEAN_ONLY ||
+        op->eps > 1 || !route->kernels->typed[route->narrow_type]->rows)
+        return false;
+    uint32_t addends = addends_of(plan);
+    if (plan->backward ? plan->frozen || has(plan, RESIDUAL) || addends & (addends - 1)
+                       : !route->measures)
+        return false;
+    uint32_t stored = route->direct & route->of_type[route->narrow_type];
+    uint32_t parameters = plan->present & (plan->backward ? BIT(GAMMA) : CROSSED_ROLES);
+    return !(plan->present & DATA_ROLES & ~stored) &&
+           (route->crossed || !has_any(plan, CROSSED_ROLES | PARAMETER_GRADIENTS)) &&
+           (!(parameters & ~stored) ||
+            !(parameters & ~(route->direct & route->of_type[NORMKIT_F32])));
+}
+
+static void choose_kernels(struct route *route, const struct plan *plan) {
+    memset(route->of_type, 0, sizeof route->of_type);
+    for (uint32_t roles = plan->present & (DATA_ROLES | CROSSED_ROLES); roles; roles &= roles - 1)
+        route->of_type[plan->operands[__builtin_ctz(roles)].dtype] |= roles & -roles;
+    route->activates_apart =
+        !is_clamp(plan) && (plan->backward || plan->op->activation.kind != NORMKIT_SILU ||
+                            !route->kernels->typed[NORMKIT_F32]->has_silu);
+    choose_value(route, plan);
+    route->precision = choose_precision(route, plan);
+    choose_passes(route, plan);
+
+    /* Whatever is done between kernels is done in f32, so that a result is rounded only once. */
+    uint32_t data = plan->present & DATA_ROLES, addends = addends_of(plan);
+    bool apart = route->activates_apart || addends & (addends - 1) || accumulates_dskip(plan);
+    bool alike = !(data & ~(BIT(X) | BIT(RESIDUAL)) & ~route->of_type[route->value_type]);
+    route->measured_type = with_kernels(route, route->value_type);
+    route->narrow_type = alike && !apart && !is_paired(route) ? route->measured_type : NORMKIT_F32;
+
+    route->loop = route->by_row ? PLANES : route->crossed ? ACROSS : COLUMNS;
+    if (suits_rows(route, plan)) route->loop = ROWS;
+    /* With nowhere else to keep the sum, the rows kernel keeps it in y. */
+    if (route->loop == ROWS && route->value == RESIDUAL) route->value = OUT;
+    route->keeps_nothing =
+        route->loop == ROWS && !plan->backward && !has_any(plan, SAVED_STATISTICS);
+    normkit_dtype type = kernel_type(route, route->precision);
+    route->staged = apart || route->value == RESIDUAL || has(plan, MASK) ||
+                    data & ~(route->direct & route->of_type[type]);
+    route->overlaps = route->loop == PLANES && !plan->backward && route->measures &&
+                      route->value == X && has(plan, OUT) && !route->staged && !route->crossed &&
+                      is_clamp(plan) && !has(plan, SKIP) &&
+                      route->kernels->typed[type]->normalize_and_sum;
+}
+
+static int64_t groups_in_a_block(const struct route *route, const struct plan *plan) {
+    if (route->inner_ranges > 1) return 1;
+    if (route->keeps_nothing) return MAX_BATCH;
+    if (route->join > 1) return route->spaces[KEPT].extent;
+    int64_t room = (route->by_row ? MOST_ROWS : MOST_COLUMNS / least(route->inner_step, 2)) /
+                   route->inner_step;
+    bool rereads = route->loop == ROWS ? plan->backward && route->measures
+                                       : route->measures || route->sums_gradients;
+    if (!rereads) return room;
+    int64_t size = most(plan->group_size, 1);
+    int64_t bytes = route->by_row ? PLANE_BLOCK_BYTES : COLUMN_BLOCK_BYTES;
+    int64_t groups = bytes / size_of(plan->operands[X].dtype) / size;
+    /* Columns that no cache would keep are best read in whole rows. */
+    if (!route->by_row)
+        return groups * route->inner_step < LEAST_COLUMNS ? room : least(groups, room);
+    if (route->spaces[SLABS].extent > 1)
+        groups = most(groups, LEAST_RUN / (size / route->spaces[SLABS].extent + 1));
+    if (route->crossed && plan->backward) groups = most(groups, least(ROW_DEPTH, 2 * groups));
+    if (route->transposed) groups = most(groups, TRANSPOSED_LINES / route->inner_step);
+    return least(groups, room);
+}
+
+static void cut_slots(struct route *route, const struct plan *plan) {
+    route->slots = route->chunk_slots = 1;
+    if (!plan->backward || !has(plan, TOTAL_INDEX)) return;
+    if (plan->reduced & ~plan->varies) route->chunk_slots = route->chunks;
+    const struct space *spaces = route->spaces;
+    int64_t own = spaces[OWN].extent, shared = spaces[SHARED].extent;
+    if (route->kept_shared)
+        shared *= parts_of(spaces[KEPT].extent, route->grain);
+    else
+        own *= parts_of(spaces[KEPT].extent, route->block_groups);
+    if (shared < 2 || !own) return;
+    int64_t depth = extent_of(plan, (BIT(plan->rank) - 1) & ~plan->varies) / route->chunk_slots;
+    int64_t affordable = most(depth / FULL_SLOT_DEPTH, least(depth / LEAST_SLOT_DEPTH, FAIR_SLOTS));
+    int64_t slots = most(1, least(least(parts_of(MAX_PARTS, own), affordable), shared));
+    route->slots = slots > 2 && slots < shared ? slots & ~INT64_C(1) : slots;
+}
+
+static void cut_work(struct route *route, const struct plan *plan) {
+    int64_t kept = route->spaces[KEPT].extent;
+    route->block_groups = route->grain = 1;
+    if (kept > 1) {
+        route->block_groups = most(1, least(kept, groups_in_a_block(route, plan)));
+        if (!route->by_row)
+            route->grain = route->join > 1 ? kept : parts_of(MAX_LANES, route->inner_step);
+        else if (route->transposed || (route->crossed && route->kept_shared))
+            route->grain = parts_of(ROW_DEPTH, most(route->inner, 1));
+    }
+    cut_slots(route, plan);
+}
+
+void normkit_find_route(struct route *route, const struct plan *plan,
+                        const struct kernels *kernels) {
+    route->kernels = kernels;
+    normkit_find_layout(route, plan);
+    choose_kernels(route, plan);
+    cut_work(route, plan);
+}

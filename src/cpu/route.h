@@ -1,0 +1,118 @@
+/* A *route* is how the CPU runs a plan: which loop, which kernels, and how the work is cut. It
+ * depends on neither the data pointers nor the threads, and it settles every bit of the result.
+ *
+ * The dims are gathered into spaces, outermost first:
+ *
+ *     rows as lines:     OWN, SHARED, SLABS,  [KEPT, inner] = LINES,  ALONG
+ *     columns as lines:  OWN, SHARED, SLABS,  ALONG,  [KEPT, inner] = LINES
+ *
+ * A *block* is a few neighbouring groups along KEPT, which are finished together while in cache.
+ * Large groups are cut into *chunks*, whose sums are added in order. A *slot* is one set of partial
+ * parameter gradients, which a fixed range of blocks add to in turn. */
+#ifndef NORMKIT_CPU_ROUTE_H
+#define NORMKIT_CPU_ROUTE_H
+
+#include "cpu/kernels/table.h"
+#include "cpu/space.h"
+
+/* Enough tasks for 64 cores, and few enough partial sums to add up quickly. */
+enum { MAX_PARTS = 64 };
+/* The rows that are gathered together from a transposed view, so as to read several cache lines of
+ * each page. */
+enum { TRANSPOSED_LINES = SMALL_STACK ? 16 : 64 };
+
+enum loop {
+    ROWS,    /* Each row is a group, and one kernel does all. */
+    PLANES,  /* Lines are rows. */
+    COLUMNS, /* Lines are columns, with folded parameters. */
+    ACROSS   /* Lines are columns, with crossed parameters. */
+};
+
+enum space_name {
+    OWN,    /* Other kept dims, along which blocks have parameter gradients of their own. */
+    SHARED, /* Other kept dims, along which they share them. */
+    SLABS,  /* Other reduced dims. */
+    KEPT,
+    LINES,
+    ALONG,
+    SPACE_COUNT
+};
+
+/* Which arithmetic is done in f64 rather than f32. WIDE_Z implies WIDE_GRADIENT in backward. */
+enum precision { WIDE_Z = 1, WIDE_GRADIENT = 2 };
+
+#define DATA_ROLES ((BIT(DSKIP + 1) - 1) & ~BIT(MASK))
+#define CROSSED_ROLES (BIT(GAMMA) | BIT(BETA))
+
+struct route {
+    /* The layout. How one group is cut depends on neither the direction nor the batch. */
+    struct space spaces[SPACE_COUNT];
+    uint32_t scattered;   /* The roles that are scattered in OWN, SHARED or SLABS. */
+    uint32_t direct;      /* The data and crossed parameters that lie as kernels read them. */
+    bool by_row;          /* Lines are rows. */
+    bool crossed;         /* Parameters vary along lines, and then never between them. */
+    bool line_parameters; /* They vary between the lines of a group, and are folded. */
+    bool kept_shared;     /* Groups along KEPT share their parameter gradients. */
+    bool transposed;      /* Some data lies across the rows. */
+    int64_t inner;        /* Lines in a group, for each slab. */
+    int64_t inner_step;   /* Those that are taken at once. */
+    int64_t inner_ranges;
+    int64_t join;      /* Narrow rows that are handled as one wider row. */
+    int64_t positions; /* SLABS x inner_ranges x ALONG. A chunk is a range of these. */
+    int64_t chunks;
+
+    /* The kernels. */
+    const struct kernels *kernels;
+    enum loop loop;
+    bool staged;                        /* Even ordinary groups go through buffers. */
+    uint32_t of_type[NORMKIT_BOOL + 1]; /* The roles that have each type. */
+    /* What is normalized: x, a stored sum, or x + RESIDUAL formed anew in `adder`'s type. */
+    enum role value;
+    normkit_dtype value_type, adder;
+    normkit_dtype measured_type, narrow_type; /* Of the kernels that measure, and the f32 ones. */
+    unsigned precision; /* The least that the call needs; extreme groups raise it. */
+    bool measures, sums_gradients;
+    bool activates_apart; /* The f32 kernels lack the activation. */
+    bool keeps_nothing;   /* Rows leave no statistics behind, so a block may have any number. */
+    bool overlaps;        /* A block can be measured in the loop that writes the one before. */
+
+    /* The work. */
+    int64_t block_groups; /* Where memory allows. */
+    int64_t grain;        /* KEPT is cut only at multiples of this. */
+    int64_t slots;
+    int64_t chunk_slots; /* Each slot is this many: 1, unless chunks share parameters. */
+};
+
+void normkit_find_route(struct route *route, const struct plan *plan,
+                        const struct kernels *kernels);
+
+/* Sets the layout. */
+void normkit_find_layout(struct route *route, const struct plan *plan);
+/* Where a chunk begins, among the positions. */
+int64_t normkit_chunk_start(const struct route *route, int64_t chunk);
+
+/* Moments come with a spread that their mean can be weighed against; a given mean does not. */
+static inline bool has_given_mean(const struct plan *plan) {
+    return plan->given && !has(plan, MOMENTS);
+}
+
+static inline normkit_dtype working_type(bool wide) { return wide ? NORMKIT_F64 : NORMKIT_F32; }
+
+static inline normkit_dtype kernel_type(const struct route *route, bool wide) {
+    return wide ? NORMKIT_F64 : route->narrow_type;
+}
+
+/* Totals are then kept as pairs. */
+static inline bool is_paired(const struct route *route) { return route->value_type == NORMKIT_F64; }
+
+/* Backward's terms of dx that are only added: dsum, and what dx held. */
+static inline uint32_t addends_of(const struct plan *plan) {
+    bool accumulates = plan->accumulate & NORMKIT_ACCUMULATE_DX;
+    return has(plan, OUT) ? (plan->present & BIT(DSUM)) | (accumulates ? BIT(OUT) : 0) : 0;
+}
+
+static inline bool accumulates_dskip(const struct plan *plan) {
+    return has(plan, DSKIP) && plan->accumulate & NORMKIT_ACCUMULATE_DSKIP;
+}
+
+#endif

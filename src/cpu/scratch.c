@@ -1,0 +1,73 @@
+/* The memory that a task works in: its size, and where its arrays lie. */
+#include "cpu/scratch.h"
+
+#include "plan/features.h"
+
+enum {
+    /* A route that is not staged needs buffers only for parameters and extreme groups. */
+    LEAST_STAGE_BYTES = 4 * 1024,
+    STAGE_BYTES = SMALL_STACK ? LEAST_STAGE_BYTES : 13 * 1024,
+    /* Wider blocks than this gain by leaving the stack, and no line takes more bytes than this. */
+    STACK_COLUMNS = 128,
+    MOST_LINE_BYTES = 256,
+    SHARE_OF_TENSOR = 4
+};
+
+int64_t normkit_wide_allowance(const struct job *job) {
+    const struct route *route = &job->route;
+    int64_t lines = route->block_groups * route->inner_step;
+    if (!NORMKIT_WITH_OS || route->by_row || lines <= STACK_COLUMNS) return 0;
+    const struct plan *plan = job->plan;
+    int64_t x_bytes = plan->groups * plan->group_size * size_of(plan->operands[X].dtype);
+    int64_t bytes = least(x_bytes / SHARE_OF_TENSOR, MAX_PARTS * MOST_LINE_BYTES * lines);
+    return bytes > STACK_SCRATCH_BYTES ? bytes : 0;
+}
+
+struct set_size {
+    int narrow_arrays, wide_arrays;
+    bool always_wide;
+};
+
+static int64_t set_bytes(struct set_size size, int64_t line_pitch, int64_t raised_pitch) {
+    if (size.always_wide) return size.wide_arrays * line_pitch * 8;
+    return most(size.narrow_arrays * line_pitch * 4, size.wide_arrays * raised_pitch * 8);
+}
+
+static int64_t lay_out(struct job *job, int64_t groups) {
+    const struct plan *plan = job->plan;
+    const struct route *route = &job->route;
+    int64_t repeat = route->inner_step * route->join;
+    int64_t pitch = pitch_for(groups), line_pitch = pitch_for(groups * repeat);
+    int64_t raised_pitch = pitch_for(wide_groups(groups) * route->inner_step);
+    bool sums = route->measures || plan->backward;
+    int64_t arrays = sums ? stored_arrays(route, group_arrays(plan)) : 0;
+    int64_t line_arrays = has(plan, MASK) ? arrays : sums ? stored_arrays(route, 2) : 0;
+    struct set_size z = {XHAT_COEFFICIENTS, Z_COEFFICIENTS, route->precision & WIDE_Z};
+    struct set_size gradient = {GAIN, DX_COEFFICIENTS, route->precision & WIDE_GRADIENT};
+    const int64_t bytes[AREA_COUNT] = {
+        [FIELDS] = field_count(plan) * pitch * 8,
+        [BLOCK_TOTALS] = arrays * pitch * 8,
+        [CHUNK_TOTALS] = route->chunks > 1 ? arrays * pitch * 8 : 0,
+        [LINE_TOTALS] = repeat > 1 || plan->backward ? line_arrays * line_pitch * 8 : 0,
+        [SPARE_PAIR] = 2 * (plan->backward || route->line_parameters ? line_pitch : pitch) * 8,
+        [Z_SET] = set_bytes(z, line_pitch, raised_pitch),
+        [GRADIENT_SET] = plan->backward ? set_bytes(gradient, line_pitch, raised_pitch) : 0,
+        [NEEDS] = (groups + 63) & ~INT64_C(63),
+        [STAGE] = route->staged ? STAGE_BYTES : LEAST_STAGE_BYTES};
+    job->block_groups = groups;
+    job->areas[0] = 0;
+#pragma GCC unroll 16
+    for (int area = 0; area < AREA_COUNT; area++)
+        job->areas[area + 1] = job->areas[area] + (int32_t)bytes[area];
+    return job->areas[AREA_COUNT];
+}
+
+void normkit_fit_scratch(struct job *job, int64_t bytes) {
+    int64_t groups = job->route.block_groups, grain = job->route.by_row ? 16 : job->route.grain;
+    /* The smallest block fits by layout.c's limits, which tests/routes.c tries. */
+    for (int64_t size; (size = lay_out(job, groups)) > bytes && groups > 1;) {
+        int64_t stage = size - job->areas[STAGE];
+        groups = most(1, groups * (bytes - stage) / (size - stage));
+        if (groups > grain) groups -= groups % grain;
+    }
+}

@@ -1,0 +1,22 @@
+/* Addresses in spaces of several dims. */
+#include "cpu/space.h"
+
+uint32_t normkit_uneven_roles(const struct plan *plan, uint32_t roles, int outer, int inner) {
+    uint32_t uneven = 0;
+    for (; roles; roles &= roles - 1) {
+        const int64_t *strides = plan->operands[__builtin_ctz(roles)].strides;
+        if (strides[outer] != strides[inner] * plan->dims[inner].extent) uneven |= roles & -roles;
+    }
+    return uneven;
+}
+
+int64_t normkit_scattered_offset(const struct plan *plan, const struct space *space, enum role role,
+                                 int64_t index) {
+    int64_t offset = 0;
+    for (int dim = space->last; index; dim--) {
+        if (!(space->dims & BIT(dim))) continue;
+        offset += index % plan->dims[dim].extent * plan->operands[role].strides[dim];
+        index /= plan->dims[dim].extent;
+    }
+    return offset;
+}

@@ -1,0 +1,252 @@
+/* Deals a job's blocks and chunks to tasks. */
+#include "cpu/tasks.h"
+
+#include "cpu/scratch.h"
+#include "cpu/threads.h"
+#include "cpu/totals.h"
+#include "plan/features.h"
+#include "plan/rules.h"
+
+enum { MOST_ARRAYS = 5 };
+
+static int64_t own_grains(const struct route *route) {
+    int64_t grains = parts_of(route->spaces[KEPT].extent, route->grain);
+    return route->kept_shared ? grains > 0 : grains;
+}
+
+int64_t normkit_independent_ranges(const struct route *route) {
+    return route->slots * route->spaces[OWN].extent * own_grains(route);
+}
+
+/* Parameter gradients tie a chunk to its slot, whether or not the groups need sums. */
+static bool sums_nothing(const struct job *job) {
+    return !job->route.measures && !job->route.sums_gradients &&
+           !(job->plan->backward && has(job->plan, TOTAL_INDEX));
+}
+
+/* The share of the threads' time that this many equal tasks keep busy. */
+static double occupancy(int64_t tasks, int threads) {
+    return (double)tasks / (double)most(1, parts_of(tasks, threads) * threads);
+}
+
+enum dealing normkit_choose_dealing(const struct job *job, int threads) {
+    const struct route *route = &job->route;
+    if (threads == 1 || route->chunks == 1) return WHOLE_BLOCKS;
+    double by_blocks = occupancy(normkit_independent_ranges(route), threads);
+    if (!route->by_row && !route->kept_shared) {
+        /* Threads with neighbouring columns of the same rows prefetch each other's cache lines. */
+        int64_t unsplit = route->slots * route->spaces[OWN].extent *
+                          parts_of(route->spaces[KEPT].extent, route->block_groups);
+        by_blocks = fmax(occupancy(unsplit, threads), 0.6 * by_blocks);
+    }
+    /* Chunks cost a join for each pass, or coefficients for each task. */
+    if (0.9 * occupancy(route->chunks, threads) <= by_blocks) return WHOLE_BLOCKS;
+    return sums_nothing(job) ? CHUNKS_OF_EVERY_BLOCK : CHUNKS_OF_ONE_BLOCK;
+}
+
+int64_t normkit_shared_block_doubles(const struct job *job) {
+    const struct route *route = &job->route;
+    if (route->chunks == 1 || sums_nothing(job)) return 0;
+    bool may_pair = size_of(job->plan->operands[X].dtype) != 4 || has(job->plan, SUM);
+    int arrays = may_pair ? MOST_ARRAYS : group_arrays(job->plan);
+    return (field_count(job->plan) + route->chunks * arrays) * pitch_for(route->block_groups);
+}
+
+/* Runs the blocks from `first` to `end` along KEPT, as evenly as the grain allows. */
+static void run_kept(struct block *block, block_pass *pass, int64_t first, int64_t end) {
+    const struct job *job = block->job;
+    int64_t size = end - first, grain = job->route.grain;
+    if (size > job->block_groups && !job->route.keeps_nothing)
+        size = least(job->block_groups,
+                     parts_of(parts_of(size, parts_of(size, job->block_groups)), grain) * grain);
+    double *fields = block->scratch ? (double *)(void *)block->scratch : job->shared_block;
+    double *totals = fields + job->areas[BLOCK_TOTALS] / sizeof(double);
+    if (!block->scratch) totals = fields + field_count(job->plan) * pitch_for(job->block_groups);
+    for (; first < end; first += size) {
+        int64_t count = least(size, end - first), held = least(count, job->block_groups);
+        block->at[KEPT] = first;
+        block->groups = (struct groups){fields, pitch_for(held), count};
+        block->totals = totals_in(job, totals, held, group_arrays(job->plan));
+        block->followed = block->scratch && end - first >= 2 * size;
+        pass(block);
+    }
+}
+
+/* Runs a slot's share of SHARED, and of KEPT if that is shared; else KEPT's grains in the range. */
+static void run_slot(struct block *block, block_pass *pass, int64_t first, int64_t end) {
+    const struct route *route = &block->job->route;
+    int64_t kept = route->spaces[KEPT].extent;
+    int64_t grains = route->kept_shared ? parts_of(kept, route->grain) : 1;
+    int64_t all = route->spaces[SHARED].extent * grains;
+    int64_t from = part_start(all, route->slots, block->slot);
+    int64_t to = part_start(all, route->slots, block->slot + 1);
+    for (int64_t shared = from ? from / grains : 0; shared * grains < to; shared++) {
+        if (route->kept_shared) {
+            first = most(from - shared * grains, 0);
+            end = least(to - shared * grains, grains);
+        }
+        block->at[SHARED] = shared;
+        run_kept(block, pass, first * route->grain, least(end * route->grain, kept));
+    }
+}
+
+/* Ranges are numbered through the slots, then OWN, then KEPT's grains. */
+static void run_ranges(struct block *block, block_pass *pass, int64_t first, int64_t end) {
+    const struct route *route = &block->job->route;
+    int64_t grains = own_grains(route), own = route->spaces[OWN].extent;
+    if (!grains || !own) return;
+    int64_t outer = first ? first / grains : 0;
+    block->slot = outer ? outer / own : 0;
+    block->at[OWN] = outer - block->slot * own;
+    for (; outer * grains < end; outer++) {
+        run_slot(block, pass, most(first - outer * grains, 0), least(end - outer * grains, grains));
+        if (++block->at[OWN] < own) continue;
+        block->at[OWN] = 0;
+        block->slot++;
+    }
+}
+
+static char *scratch_of(const struct job *job, int64_t task, double *stack) {
+    return job->wide_scratch ? job->wide_scratch + task * job->areas[AREA_COUNT] : (char *)stack;
+}
+
+static void fetch(const void *from, size_t bytes) {
+    for (size_t at = 0; at < bytes; at += 64) __builtin_prefetch((const char *)from + at);
+    __builtin_prefetch((const char *)from + bytes - 1);
+}
+
+/* Another core has just written the job, and its cache lines are slow to come one after another. */
+static void fetch_job(const struct job *job) {
+    fetch(job, sizeof *job);
+    const struct plan *plan = job->plan;
+    fetch(plan, offsetof(struct plan, operands));
+    fetch(plan->op, sizeof *plan->op);
+    for (uint32_t roles = plan->present; roles; roles &= roles - 1)
+        fetch(&plan->operands[__builtin_ctz(roles)], sizeof *plan->operands);
+}
+
+struct launch {
+    const struct job *job;
+    block_pass *pass;
+};
+
+static void run_task(const void *work, int64_t task, int64_t first, int64_t end) {
+    const struct launch *launch = work;
+    const struct job *job = launch->job;
+    const struct route *route = &job->route;
+    _Alignas(64) double stack[STACK_SCRATCH_BYTES / sizeof(double)];
+    if (task) fetch_job(job);
+    struct block block;
+    block.job = job;
+    block.scratch = scratch_of(job, task, stack);
+    block.row_parts = NULL;
+    memset(block.at, 0, sizeof block.at);
+    block.summed = block.pivoted = false;
+    if (job->row_parts)
+        block.row_parts = memset(job->row_parts + row_parts_before(route, task), 0,
+                                 (size_t)row_part_floats(route) * sizeof(float));
+    bool whole = job->dealing == WHOLE_BLOCKS;
+    block.first_chunk = whole ? 0 : first;
+    block.end_chunk = whole ? route->chunks : end;
+    bool owns_slots = NORMKIT_WITH_BACKWARD && normkit_tasks_own_slots(job);
+    if (owns_slots) normkit_clear_slots(job, task, first, end);
+    run_ranges(&block, launch->pass, whole ? first : 0,
+               whole ? end : normkit_independent_ranges(route));
+    if (owns_slots) normkit_merge_slots(job, first, end);
+    if (job->stream) common_of(job)->fence();
+}
+
+void normkit_run_blocks(const struct job *job, block_pass *pass) {
+    const struct route *route = &job->route;
+    /* Groups of no elements may be countless. */
+    if (!route->positions &&
+        !has_any(job->plan, SAVED_STATISTICS | RUNNING_STATISTICS | BIT(PARTIAL_SUMS)))
+        return;
+    int64_t ranges = normkit_independent_ranges(route);
+    if (job->dealing == CHUNKS_OF_ONE_BLOCK)
+        run_ranges(&(struct block){.job = job, .end_chunk = route->chunks}, pass, 0, ranges);
+    else
+        normkit_parallel(job->context, job->crew,
+                         job->dealing == WHOLE_BLOCKS ? ranges : route->chunks, run_task,
+                         &(struct launch){job, pass});
+}
+
+static struct part chunks_of(const struct block *block, char *scratch, int64_t first, int64_t end) {
+    const struct route *route = &block->job->route;
+    return (struct part){.block = block,
+                         .scratch = scratch,
+                         .groups = block->groups.count,
+                         .start = normkit_chunk_start(route, first),
+                         .end = normkit_chunk_start(route, end),
+                         .chunk = first,
+                         .lines = route->inner_step,
+                         .join = route->join};
+}
+
+static struct totals sum_chunk(const struct block *block, char *scratch, int64_t chunk,
+                               summing_step *step, void *memory) {
+    struct part part = chunks_of(block, scratch, chunk, chunk + 1);
+    struct totals totals = zeroed_totals(block->job, memory, part.groups, block->totals.arrays);
+    if (part.start < part.end) step(&part, &totals);
+    return totals;
+}
+
+static void write_chunks(const struct block *block, char *scratch, int64_t first, int64_t end,
+                         writing_step *step) {
+    /* Sums across lines go to the slot of the chunk that they are taken in. */
+    const struct job *job = block->job;
+    bool one_by_one = job->route.crossed && job->plan->backward && job->totals;
+    while (first < end) {
+        int64_t next = one_by_one ? first + 1 : end;
+        struct part part = chunks_of(block, scratch, first, next);
+        if (part.start < part.end) step(&part);
+        first = next;
+    }
+}
+
+struct sharing {
+    const struct block *block;
+    summing_step *sum;
+    writing_step *write;
+};
+
+static struct totals chunk_totals(const struct block *block, int64_t chunk) {
+    int arrays = stored_arrays(&block->job->route, block->totals.arrays);
+    return totals_from(block->totals, chunk * arrays * block->totals.pitch);
+}
+
+static void share_chunks(const void *work, int64_t task, int64_t first, int64_t end) {
+    const struct sharing *sharing = work;
+    const struct block *block = sharing->block;
+    _Alignas(64) double stack[STACK_SCRATCH_BYTES / sizeof(double)];
+    if (task) fetch_job(block->job);
+    char *scratch = scratch_of(block->job, task, stack);
+    for (int64_t chunk = first; sharing->sum && chunk < end; chunk++)
+        sum_chunk(block, scratch, chunk, sharing->sum, chunk_totals(block, chunk).data);
+    if (sharing->write) write_chunks(block, scratch, first, end, sharing->write);
+    if (block->job->stream) common_of(block->job)->fence();
+}
+
+void normkit_sum_chunks(struct block *block, summing_step *step) {
+    const struct job *job = block->job;
+    if (block->scratch)
+        block->totals = sum_chunk(block, block->scratch, 0, step, block->totals.data);
+    else
+        normkit_parallel(job->context, job->crew, job->route.chunks, share_chunks,
+                         &(struct sharing){.block = block, .sum = step});
+    for (int64_t chunk = 1; chunk < job->route.chunks; chunk++) {
+        struct totals more = block->scratch ? sum_chunk(block, block->scratch, chunk, step,
+                                                        block->scratch + job->areas[CHUNK_TOTALS])
+                                            : chunk_totals(block, chunk);
+        common_of(job)->add_totals(&block->totals, &more, block->groups.count);
+    }
+}
+
+void normkit_write_chunks(const struct block *block, writing_step *step) {
+    const struct job *job = block->job;
+    if (block->scratch)
+        write_chunks(block, block->scratch, block->first_chunk, block->end_chunk, step);
+    else
+        normkit_parallel(job->context, job->crew, job->route.chunks, share_chunks,
+                         &(struct sharing){.block = block, .write = step});
+}

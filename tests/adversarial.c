@@ -1,0 +1,240 @@
+/* The fused loops sum in f32 where they can show that to be safe. These groups lie on both sides of
+ * that line, side by side. Each must be within the bounds, and keep its bits among other groups. */
+#include "adversarial/groups.h"
+#include "fixture.h"
+#include "harness.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { ENDLESS = 1 << 20 };
+static const int chain_steps[] = {4, 8, 16, 32, 64, ENDLESS};
+
+/* x and dy, group after group. */
+typedef struct values {
+    double *x, *dy;
+} values;
+
+typedef struct trial {
+    scenario scenario;
+    int64_t groups;
+    group_plan group;
+    x_pattern x;
+    dy_pattern dy;
+    int across_steps; /* In a chain that runs across the groups. */
+    double gamma_size;
+    bool tries_others;
+} trial;
+
+/* A pattern equal to their count mixes them all. Like groups then come in runs, since a kernel may
+ * expect a group to be like those before it. */
+static values draw_values(const trial *t, x_pattern x, dy_pattern dy, rng *r) {
+    int64_t size = t->group.size;
+    values v = {allocate(t->groups * size, sizeof *v.x), allocate(t->groups * size, sizeof *v.dy)};
+    x_pattern own_x = PLAIN_X;
+    dy_pattern own_dy = PLAIN_DY;
+    int change = random_chance(r, 50) ? 100 : 15;
+    for (int64_t i = 0; i < t->groups; i++) {
+        if (i == 0 || random_chance(r, change)) {
+            own_x = x == X_PATTERNS ? (x_pattern)random_below(r, X_PATTERNS) : x;
+            own_dy = dy == DY_PATTERNS ? (dy_pattern)random_below(r, DY_PATTERNS) : dy;
+        }
+        draw_x(v.x + i * size, own_x, t->group, r);
+        draw_dy(v.dy + i * size, v.x + i * size, own_dy, t->group, i % t->across_steps == 0, r);
+    }
+    return v;
+}
+
+static double look_up(site *at, const void *table) {
+    return ((const double *)table)[at->group * at->group_size + at->position];
+}
+
+static fixture *fixture_with(const trial *t, values v) {
+    fixture *f = fixture_make(&t->scenario);
+    fill_groups(f, X, look_up, v.x);
+    if (view_of(f, DY)->dtype) fill_groups(f, DY, look_up, v.dy);
+    /* The sum then has the values that were chosen. */
+    fill(view_of(f, RESIDUAL), 0);
+    if (t->dy == LOSSY_DY || t->dy == LIKE_X)
+        fill(view_of(f, GAMMA), t->scenario.op.flags & NORMKIT_GAMMA_PLUS_ONE ? 0 : 1);
+    multiply(view_of(f, GAMMA), t->gamma_size);
+    return f;
+}
+
+static void expect_same_groups(const fixture *a, const fixture *b, role r, const bool *kept) {
+    const normkit_view *first = view_of(a, r), *second = view_of(b, r);
+    stretched groups = stretch_numbers(first, a->geometry.statistic);
+    for (cursor c = first_of(first); !c.done; advance(&c)) {
+        int64_t group = stretched_offset(&groups, c.index);
+        if (!kept[group] || !memcmp(element_at(first, c.offset), element_at(second, c.offset),
+                                    element_size(first->dtype)))
+            continue;
+        fail("among other groups, group %" PRId64 " has other bits in %s[%" PRId64 "]", group,
+             role_names[r], c.number);
+        return;
+    }
+}
+
+static void check_among_others(const trial *t, const fixture *first, values v, rng *r) {
+    const x_pattern neighbours[] = {PLAIN_X, SLIGHT_OFFSET, LARGE_OFFSET, ANY_SIZE_OF_X};
+    values other = draw_values(t, neighbours[random_below(r, COUNT_OF(neighbours))],
+                               random_chance(r, 50) ? PLAIN_DY : DY_PATTERNS, r);
+    bool *kept = allocate(t->groups, sizeof *kept);
+    size_t bytes = (size_t)t->group.size * sizeof(double);
+    for (int64_t i = random_below(r, 3); i < t->groups; i += 1 + random_below(r, 5)) {
+        kept[i] = true;
+        memcpy(other.x + i * t->group.size, v.x + i * t->group.size, bytes);
+        memcpy(other.dy + i * t->group.size, v.dy + i * t->group.size, bytes);
+    }
+    fixture *second = fixture_with(t, other);
+    if (run_fixture(&tested_backend, second)) {
+        expect_same_groups(first, second, Y, kept);
+        if (view_of(first, DX)->dtype) expect_same_groups(first, second, DX, kept);
+    }
+    fixture_free(second);
+    free(kept);
+    free(other.x);
+    free(other.dy);
+}
+
+/* Half are the calls that have kernels of their own. */
+static void draw_usage(scenario *s, rng *r) {
+    operand *o = s->operands;
+    if (s->op.method != NORMKIT_MEAN_VARIANCE) o[BETA].dtype = o[DBETA].dtype = NORMKIT_ABSENT;
+    if (random_chance(r, 50)) s->op.eps = 0;
+    if (random_chance(r, 30)) s->recall = MEASURE_AGAIN;
+    if (random_chance(r, 30)) o[SAVED_VAR].dtype = o[SAVED_RSTD].dtype = NORMKIT_F32;
+    s->placement = (placement)random_below(r, PLACEMENTS);
+    switch (random_below(r, 12)) {
+    case 0: s->op.flags |= NORMKIT_GAMMA_PLUS_ONE; break;
+    case 1: drop_parameters(s); break;
+    case 2:
+        o[GAMMA].dtype = o[X].dtype;
+        if (o[BETA].dtype) o[BETA].dtype = o[X].dtype;
+        break;
+    case 3:
+        if (is_quantized(o[X].dtype)) break;
+        o[RESIDUAL] = o[SUM] = o[DSUM] = o[X];
+        s->from_sum = random_chance(r, 60);
+        if (!s->from_sum) o[SUM].dtype = NORMKIT_ABSENT;
+        break;
+    case 4:
+        s->overwrites[Y] = X;
+        s->overwrites[DX] = DY;
+        break;
+    case 5: s->op.activation = normkit_activation_of(NORMKIT_RELU); break;
+    default: break;
+    }
+    if (is_quantized(o[X].dtype)) drop_backward(s);
+}
+
+/* A row is summed in two registers, and a column in one lane. */
+static int lanes_of(fused_loop loop) {
+    const char *isa = normkit_isa();
+    if (loop >= COLUMNS_LOOP) return 1;
+    return strcmp(isa, "avx512") == 0 ? 32 : strcmp(isa, "avx2") == 0 ? 16 : 8;
+}
+
+static void check_trial(trial t, rng *r) {
+    char name[80];
+    snprintf(name, sizeof name, "%s, %s x, %s dy,", t.scenario.name,
+             t.x == X_PATTERNS ? "mixed" : x_pattern_names[t.x],
+             t.dy == DY_PATTERNS ? "mixed" : dy_pattern_names[t.dy]);
+    t.scenario.name = name;
+    describe_scenario(&t.scenario);
+    values v = draw_values(&t, t.x, t.dy, r);
+    fixture *f = fixture_with(&t, v);
+    if (check_fixture(&tested_backend, f) && t.tries_others) check_among_others(&t, f, v, r);
+    fixture_free(f);
+    free(v.x);
+    free(v.dy);
+}
+
+static trial lossy_trial(everyday_layer subject, normkit_dtype dtype, int64_t groups,
+                         int64_t size) {
+    /* That level has no other kernels of its own. */
+    if (strcmp(tested_level(), "avx512bf16") == 0) dtype = NORMKIT_BF16;
+    return (trial){.scenario =
+                       scenario_with_groups(subject.kind, dtype, subject.order, groups, size),
+                   .groups = groups,
+                   .group = {dtype, size, {lanes_of(subject.loop), ENDLESS}},
+                   .x = LOSSY_X,
+                   .dy = LOSSY_DY,
+                   .across_steps = 1,
+                   .gamma_size = 1};
+}
+
+static void check_drawn(everyday_layer subject, normkit_dtype dtype, int64_t groups, int64_t size,
+                        x_pattern x) {
+    rng r = rng_of(case_seed(), 2);
+    trial t = lossy_trial(subject, dtype, groups, size);
+    dtype = t.group.dtype;
+    t.x = x;
+    t.dy = random_chance(&r, 50) ? DY_PATTERNS : (dy_pattern)random_below(&r, DY_PATTERNS);
+    if (random_chance(&r, 15)) t.group.along.lanes = 1 << random_below(&r, 6);
+    t.group.along.steps = chain_steps[random_below(&r, COUNT_OF(chain_steps))];
+    t.across_steps = 1 << 2 * random_below(&r, 4);
+    if ((dtype == NORMKIT_F32 || dtype == NORMKIT_BF16) && random_chance(&r, 15))
+        t.gamma_size = ldexp(1, random_below(&r, 181) - 90);
+    t.tries_others = random_chance(&r, 50);
+    draw_usage(&t.scenario, &r);
+    check_trial(t, &r);
+}
+
+/* Whatever the length of a kernel's chains, one of these meets it. */
+static void check_chains(everyday_layer subject) {
+    for (int i = 0; i < COUNT_OF(chain_steps); i++) {
+        int steps = chain_steps[i], longest = steps == ENDLESS ? 128 : steps;
+        if (next_sampled_case()) {
+            trial t = lossy_trial(subject, NORMKIT_F32, 9, 2 * longest * lanes_of(subject.loop));
+            t.group.along.steps = steps;
+            check_trial(t, &(rng){case_seed()});
+        }
+        /* Parameter gradients are summed across such groups. */
+        if (subject.kind >= LAYER && steps > 16 && next_sampled_case()) {
+            trial t = lossy_trial(subject, NORMKIT_F32, 2048, 3);
+            t.across_steps = longest;
+            check_trial(t, &(rng){case_seed()});
+        }
+    }
+}
+
+/* The width is that of the contiguous run, which for columns goes across the groups. */
+static void check_width(int64_t width, bool f32_rows) {
+    rng r = rng_of(case_seed(), 1);
+    const normkit_dtype types[] = {NORMKIT_F32,  NORMKIT_F32,  NORMKIT_F32, NORMKIT_F16,
+                                   NORMKIT_BF16, NORMKIT_BF16, NORMKIT_S8,  NORMKIT_U8};
+    normkit_dtype dtype = f32_rows ? NORMKIT_F32 : types[random_below(&r, COUNT_OF(types))];
+    everyday_layer subject = everyday_layers[f32_rows ? 0 : random_below(&r, EVERYDAY_LAYERS)];
+    int64_t depth = 2 + random_below(&r, width > 5000 ? 2 : width > 300 ? 8 : width > 64 ? 36 : 80);
+    const x_pattern favorites[] = {X_PATTERNS, X_PATTERNS, LOSSY_X, SLIGHT_OFFSET};
+    x_pattern x = random_chance(&r, 75) ? favorites[random_below(&r, COUNT_OF(favorites))]
+                                        : (x_pattern)random_below(&r, X_PATTERNS);
+    if (subject.loop >= COLUMNS_LOOP && random_chance(&r, 50))
+        check_drawn(subject, dtype, width, depth, x);
+    else
+        check_drawn(subject, dtype, depth, width, x);
+}
+
+int main(int argc, char **argv) {
+    start_tests(argc, argv);
+    const int64_t long_widths[] = {511,  512,  513,  768,  1023, 1024, 1025,
+                                   1056, 4095, 4096, 4097, 4128, 32767};
+    for (int64_t round = 0; round < scaled(1); round++) {
+        for (int turn = 0; turn < 3; turn++) {
+            for (int64_t width = 1; width <= 300; width++)
+                if (next_sampled_case()) check_width(width, turn == 0);
+            for (int i = 0; i < COUNT_OF(long_widths); i++)
+                if (next_sampled_case()) check_width(long_widths[i], turn == 0);
+        }
+        for (int i = 0; i < EVERYDAY_LAYERS; i++) check_chains(everyday_layers[i]);
+        /* Whatever the draws, each pattern meets each layer. */
+        for (int i = 0; i < EVERYDAY_LAYERS; i++)
+            for (x_pattern x = PLAIN_X; x <= X_PATTERNS; x++)
+                if (next_sampled_case()) check_drawn(everyday_layers[i], NORMKIT_F32, 18, 256, x);
+    }
+    return finish_tests();
+}

@@ -1,0 +1,299 @@
+/* Which loop and kernels a call takes, so that the oracle is known to judge the fused ones, and
+ * what must hold of every route. routes/probe.c asks the engine. */
+#include "fixture.h"
+#include "harness.h"
+#include "routes/probe.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+enum { FORWARD, BACKWARD, DIRECTIONS };
+
+static const char *const loop_names[LOOPS] = {"rows", "planes", "columns", "across"};
+static const char *const direction_names[DIRECTIONS] = {"forward", "backward"};
+
+static bool is_tuned(void) { return strcmp(normkit_isa(), "portable") != 0; }
+
+static int directions_of(const scenario *s) { return s->operands[DY].dtype ? DIRECTIONS : 1; }
+
+/* ---- Every route ---------------------------------------------------------------------------- */
+
+static route_facts checked_route(const fixture *f, int direction) {
+    normkit_forward_args forward = forward_args_of(f);
+    normkit_backward_args backward = backward_args_of(f);
+    probed_call call = {f->scenario.op, direction == FORWARD ? &forward : NULL,
+                        direction == BACKWARD ? &backward : NULL};
+    route_facts route = probe_route(call);
+    const char *verb = direction_names[direction];
+    if (!route.loop) {
+        fail("%s is refused", verb);
+        return (route_facts){.loop = "no loop"};
+    }
+    if (route.spare_stack_bytes < 0)
+        fail("%s's smallest block is %" PRId64 " bytes too large", verb, -route.spare_stack_bytes);
+    if (route.splits_joined_rows) fail("%s's joined rows do not fit one block", verb);
+    size_t here = probe_workspace(call, false), portable = probe_workspace(call, true);
+    if (here != portable || here == SIZE_MAX)
+        fail("%s's workspace is %zu bytes, and %zu in plain C", verb, here, portable);
+    return route;
+}
+
+/* The calls that go unstaged through each loop's kernels. */
+typedef struct census {
+    int calls[LOOPS][NORMKIT_BOOL + 1][DIRECTIONS];
+    int overlaps[NORMKIT_BOOL + 1];
+} census;
+
+static void survey(census *counts, const scenario *s) {
+    describe_scenario(s);
+    fixture *f = fixture_outline(s);
+    for (int direction = 0; direction < directions_of(s); direction++) {
+        route_facts route = checked_route(f, direction);
+        if (!counts || route.staged || element_count(view_of(f, X)) == 0) continue;
+        for (fused_loop loop = 0; loop < LOOPS; loop++)
+            counts->calls[loop][route.kernel_type][direction] +=
+                strcmp(route.loop, loop_names[loop]) == 0;
+        counts->overlaps[route.kernel_type] += route.overlaps;
+    }
+    fixture_free(f);
+}
+
+static void expect_all_reached(const census *counts, normkit_dtype last_type, const char *cases) {
+    describe_case("the kernels that %s reach", cases);
+    for (normkit_dtype type = NORMKIT_F32; type <= last_type; type++) {
+        const char *name = normkit_dtype_name(type);
+        for (fused_loop loop = 0; loop < LOOPS; loop++) {
+            if (!(loop == ROWS_LOOP ? has_rows_kernels(type) : has_kernels(type))) continue;
+            for (int direction = 0; direction < (is_quantized(type) ? 1 : DIRECTIONS); direction++)
+                if (!counts->calls[loop][type][direction])
+                    fail("none takes %s, %s, %s", loop_names[loop], name,
+                         direction_names[direction]);
+        }
+        if (has_rows_kernels(type) && !is_quantized(type) && !counts->overlaps[type])
+            fail("none measures %s planes while it writes others", name);
+    }
+}
+
+/* These must be the first cases, to be drawn with the seeds of that program's. */
+static void survey_cross_product(void) {
+    census counts = {0};
+    int64_t surveyed = 0;
+    for (int64_t number = 0; number < CROSS_PRODUCT_CASES; number++) {
+        if (!next_case()) continue;
+        scenario s = cross_product_scenario(number);
+        survey(&counts, &s);
+        surveyed++;
+    }
+    if (surveyed == CROSS_PRODUCT_CASES)
+        expect_all_reached(&counts, NORMKIT_BF16, "cross_product's cases");
+}
+
+/* Each line of a block needs the most in f64, with a mask, in backward. */
+static void survey_needy_lines(layer kind, layout order, int64_t channels, int64_t run) {
+    scenario s = training_scenario(kind, NORMKIT_F64, order, 4,
+                                   (const int64_t[]){case_seed() % 2 ? 9 : 5000, channels, 1, run});
+    if (kind == GROUP) s.op.groups = channels % 2 ? 1 : 2;
+    s.operands[MASK] = (operand){NORMKIT_BOOL, order, FULL_RANK, 0};
+    survey(NULL, &s);
+}
+
+static void survey_extreme_shapes(void) {
+    for (int64_t number = 0; number < scaled(10000); number++) {
+        if (!next_case()) continue;
+        rng r = rng_of(case_seed(), 1);
+        scenario s = random_scenario(random_magnitude(&r, 1 << 24));
+        survey(NULL, &s);
+    }
+    const int64_t channels[] = {1, 2, 3, 8, 16, 32, 33, 64, 128, 130, 4096};
+    for (layer kind = BATCH; kind <= GROUP; kind++)
+        for (layout order = DENSE; order <= CHANNELS_LAST; order++)
+            for (int i = 0; i < COUNT_OF(channels); i++)
+                for (int64_t run = 1; run <= 100; run++)
+                    if (next_sampled_case()) survey_needy_lines(kind, order, channels[i], run);
+}
+
+/* ---- Everyday calls ------------------------------------------------------------------------- */
+
+/* Plain C has kernels for f32 and f64 only, and takes rows as planes. */
+static void expect_fused(const scenario *s, fused_loop loop) {
+    normkit_dtype type = s->operands[X].dtype;
+    bool is_f32_or_16 = type != NORMKIT_F64 && !is_quantized(type);
+    if (loop == ROWS_LOOP && !(is_tuned() && is_f32_or_16) && !has_rows_kernels(type))
+        loop = PLANES_LOOP;
+    bool direct = is_tuned() || has_kernels(type);
+    describe_scenario(s);
+    fixture *f = fixture_outline(s);
+    for (int direction = 0; direction < directions_of(s); direction++) {
+        route_facts route = checked_route(f, direction);
+        if (strcmp(route.loop, loop_names[loop]) == 0 &&
+            (!direct || (route.kernel_type == type && !route.staged)))
+            continue;
+        fail("%s takes %s in %s%s, not %s", direction_names[direction], route.loop,
+             normkit_dtype_name(route.kernel_type), route.staged ? ", staged" : "",
+             loop_names[loop]);
+    }
+    fixture_free(f);
+}
+
+static const struct {
+    layer kind;
+    layout order;
+    int64_t shape[4];
+    fused_loop loop;
+} models[] = {
+    {LAYER, DENSE, {8, 1, 128, 768}, ROWS_LOOP},
+    {LAYER, DENSE, {1, 1, 1, 16}, ROWS_LOOP},
+    {LAYER, DENSE, {1, 1, 65536, 100}, ROWS_LOOP},
+    {LAYER, PADDED, {1, 1, 197, 196}, ROWS_LOOP},
+    {RMS, DENSE, {1, 1, 1, 4096}, ROWS_LOOP},
+    {RMS, DENSE, {1, 1, 2048, 16384}, ROWS_LOOP},
+    {RMS, DENSE, {4, 32, 512, 64}, ROWS_LOOP},
+    {L2, DENSE, {1, 1, 1000, 384}, ROWS_LOOP},
+    {LAYER, DENSE, {1, 1, 2, 1000000}, PLANES_LOOP}, /* Long enough for threads to share. */
+    {BATCH, DENSE, {32, 64, 56, 56}, PLANES_LOOP},
+    {BATCH, DENSE, {32, 1024, 14, 14}, PLANES_LOOP},
+    {BATCH, DENSE, {32, 512, 2, 2}, COLUMNS_LOOP}, /* Too short to be worth a row. */
+    {BATCH, DENSE, {256, 1024, 1, 1}, COLUMNS_LOOP},
+    {BATCH, CHANNELS_LAST, {8, 64, 56, 56}, COLUMNS_LOOP},
+    {INSTANCE, DENSE, {1, 3, 1080, 1920}, PLANES_LOOP},
+    {INSTANCE, CHANNELS_LAST, {1, 3, 1080, 1920}, COLUMNS_LOOP},
+    {GROUP, DENSE, {2, 320, 64, 64}, PLANES_LOOP},
+    {GROUP, CHANNELS_LAST, {2, 320, 64, 64}, COLUMNS_LOOP},
+    {LAYER_OVER_CHANNELS, DENSE, {8, 96, 56, 56}, ACROSS_LOOP},
+    {LAYER_OVER_CHANNELS, CHANNELS_LAST, {8, 96, 56, 56}, ROWS_LOOP},
+};
+
+static void check_model(int i, normkit_dtype type) {
+    scenario s = training_scenario(models[i].kind, type, models[i].order, 4, models[i].shape);
+    if (models[i].kind == GROUP) s.op.groups = 32;
+    if (is_quantized(type)) drop_backward(&s);
+    expect_fused(&s, models[i].loop);
+}
+
+typedef enum usage {
+    TRAINING,
+    INFERENCE,
+    NO_PARAMETERS,
+    PARAMETERS_LIKE_X,
+    GAMMA_PLUS_ONE,
+    STORED_SUM,
+    /* The rows kernels have none of these. */
+    GIVEN,
+    SKIP_AND_RELU,
+    SILU,
+    USAGES
+} usage;
+
+/* Without parameters a layer may suit a simpler loop, and a given mean with crossed ones needs f64.
+ */
+static bool has_fused_kernels(usage how, fused_loop loop, normkit_dtype type) {
+    if (loop == ROWS_LOOP ? how >= GIVEN : how == NO_PARAMETERS) return false;
+    if (how == GIVEN) return loop != ACROSS_LOOP;
+    if (how == SILU) return is_tuned() && type != NORMKIT_F64;
+    return !is_quantized(type) || (how != STORED_SUM && how != SKIP_AND_RELU);
+}
+
+static void adapt(scenario *s, usage how) {
+    operand data = s->operands[X];
+    if (how == INFERENCE) s->operands[SAVED_MOMENTS].dtype = NORMKIT_ABSENT;
+    if (how == NO_PARAMETERS) drop_parameters(s);
+    if (how == PARAMETERS_LIKE_X) s->operands[GAMMA].dtype = s->operands[BETA].dtype = data.dtype;
+    if (how == GAMMA_PLUS_ONE) s->op.flags |= NORMKIT_GAMMA_PLUS_ONE;
+    if (how == STORED_SUM) s->operands[RESIDUAL] = s->operands[SUM] = s->operands[DSUM] = data;
+    if (is_quantized(data.dtype)) s->operands[SUM].dtype = NORMKIT_ABSENT;
+    s->from_sum = how == STORED_SUM;
+    if (how == GIVEN) give_statistics(s);
+    if (how == SKIP_AND_RELU) s->operands[SKIP] = s->operands[DSKIP] = data;
+    if (how > GIVEN)
+        s->op.activation = normkit_activation_of(how == SILU ? NORMKIT_SILU : NORMKIT_RELU);
+    if (how == INFERENCE || how == GIVEN || how == SILU || is_quantized(data.dtype))
+        drop_backward(s);
+}
+
+static void check_usage(census *counts, everyday_layer subject, normkit_dtype type, usage how) {
+    scenario s = scenario_with_groups(subject.kind, type, subject.order, 6, 404);
+    s.center = 1;
+    adapt(&s, how);
+    if (has_fused_kernels(how, subject.loop, type)) expect_fused(&s, subject.loop);
+    survey(counts, &s);
+    check_scenario(&tested_backend, &s);
+}
+
+static void check_everyday_calls(void) {
+    census counts = {0};
+    int judged = 0;
+    for (normkit_dtype type = NORMKIT_F32; type <= NORMKIT_U8; type++) {
+        for (int i = 0; i < COUNT_OF(models); i++)
+            if (next_case()) check_model(i, type);
+        for (int i = 0; i < EVERYDAY_LAYERS; i++)
+            for (usage how = TRAINING; how < USAGES; how++) {
+                if (!(how == TRAINING ? next_case() : next_sampled_case())) continue;
+                check_usage(&counts, everyday_layers[i], type, how);
+                judged++;
+            }
+    }
+    /* One case that is run alone cannot reach them all. */
+    if (judged > 1) expect_all_reached(&counts, NORMKIT_U8, "everyday calls");
+}
+
+/* ---- Doubts --------------------------------------------------------------------------------- */
+
+typedef enum data { CENTERED, OFFSET, RECTIFIED, PIXELS, PADDED_X, PADDED_DY, EXTREME, DATA } data;
+
+static double x_of(site *at, const void *settings) {
+    double bell = random_bell(&at->r);
+    switch (*(const data *)settings) {
+    case OFFSET: return bell + 0.1 * (double)at->group;
+    case RECTIFIED: return fmax(bell, 0);
+    case PIXELS: return round(128 + 40 * bell);
+    case PADDED_X: return at->group % 3 ? bell : 0;
+    case EXTREME: return at->group == 7 ? INFINITY : bell;
+    default: return bell;
+    }
+}
+
+static double padded_dy(site *at, const void *unused) {
+    (void)unused;
+    return at->group % 3 ? random_bell(&at->r) : 0;
+}
+
+/* If real data went to the general path, it would be slow, and the oracle would not see the rest.
+ */
+static void check_doubts(layer kind, normkit_dtype type, int64_t width, data values) {
+    static const char *const names[DATA] = {"centered", "offset",    "rectified", "pixels",
+                                            "padded-x", "padded-dy", "extreme"};
+    scenario s = scenario_with_groups(kind, type, DENSE, 35, width);
+    s.name = names[values];
+    s.threads = 1;
+    describe_scenario(&s);
+    fixture *f = fixture_make(&s);
+    fill_groups(f, X, x_of, &values);
+    if (values == PADDED_DY) fill_groups(f, DY, padded_dy, NULL);
+    general_writes = 0;
+    run_fixture(&tested_backend, f);
+    /* One row, in each direction. */
+    int64_t expected = values == EXTREME ? DIRECTIONS : 0;
+    if (general_writes != expected)
+        fail("%" PRId64 " runs of rows were in doubt, not %" PRId64, general_writes, expected);
+    fixture_free(f);
+}
+
+int main(int argc, char **argv) {
+    start_tests(argc, argv);
+    survey_cross_product();
+    survey_extreme_shapes();
+    check_everyday_calls();
+    for (int type = 0; type < FLOAT_TYPES; type++) {
+        if (!has_rows_kernels(float_types[type])) continue;
+        for (data values = CENTERED; values < DATA; values++)
+            for (int i = 0; i < 4; i++)
+                if (next_sampled_case())
+                    check_doubts(i % 2 ? RMS : LAYER, float_types[type], i < 2 ? 72 : 768, values);
+    }
+    if (next_case()) {
+        describe_case("the level's own bf16 kernels");
+        EXPECT(uses_bf16_instruction() == (strcmp(tested_level(), "avx512bf16") == 0));
+    }
+    return finish_tests();
+}

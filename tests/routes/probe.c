@@ -1,0 +1,74 @@
+/* Asks the static library for routes, and listens to the calls between its files. */
+#include "probe.h"
+
+#include "cpu/machine.h"
+#include "cpu/route.h"
+#include "cpu/scratch.h"
+#include "cpu/tasks.h"
+
+_Atomic int64_t general_writes;
+static bool feigns_portable;
+
+// NOLINTBEGIN(*-reserved-identifier): the linker's names
+const struct kernels *__real_normkit_kernels(void);
+void __real_normkit_write_chunks(const struct block *block, writing_step *step);
+
+const struct kernels *__wrap_normkit_kernels(void) {
+    extern const struct common_kernels normkit_portable_common;
+    extern const struct typed_kernels normkit_portable_f32, normkit_portable_f64;
+    static const struct kernels portable = {
+        .name = "portable",
+        .common = &normkit_portable_common,
+        .typed = {[NORMKIT_F32] = &normkit_portable_f32, [NORMKIT_F64] = &normkit_portable_f64}};
+    return feigns_portable ? &portable : __real_normkit_kernels();
+}
+
+void __wrap_normkit_write_chunks(const struct block *block, writing_step *step) {
+    general_writes++;
+    __real_normkit_write_chunks(block, step);
+}
+// NOLINTEND(*-reserved-identifier)
+
+route_facts probe_route(probed_call call) {
+    static const char *const names[] = {
+        [ROWS] = "rows", [PLANES] = "planes", [COLUMNS] = "columns", [ACROSS] = "across"};
+    const normkit_context context = {.size = sizeof context};
+    struct plan plan;
+    if (call.forward ? normkit_plan_forward(&plan, &call.op, call.forward, false, &context)
+                     : normkit_plan_backward(&plan, &call.op, call.backward, false, &context))
+        return (route_facts){.loop = NULL};
+    struct job job = {.plan = &plan, .context = &context};
+    const struct route *route = &job.route;
+    normkit_find_route(&job.route, &plan, normkit_kernels());
+    normkit_fit_scratch(&job, STACK_SCRATCH_BYTES);
+    return (route_facts){.loop = names[route->loop],
+                         .kernel_type = kernel_type(route, route->precision),
+                         .staged = route->staged,
+                         .overlaps = route->overlaps,
+                         .spare_stack_bytes = STACK_SCRATCH_BYTES - job.areas[AREA_COUNT],
+                         .splits_joined_rows =
+                             route->join > 1 && job.block_groups < route->spaces[KEPT].extent};
+}
+
+bool has_kernels(normkit_dtype type) { return normkit_kernels()->typed[type]; }
+
+bool has_rows_kernels(normkit_dtype type) {
+    return has_kernels(type) && normkit_kernels()->typed[type]->rows;
+}
+
+bool uses_bf16_instruction(void) {
+    /* Weak, since only some builds have that unit. */
+    extern const struct typed_kernels normkit_avx512bf16_bf16 __attribute__((weak));
+    return has_kernels(NORMKIT_BF16) &&
+           normkit_kernels()->typed[NORMKIT_BF16] == &normkit_avx512bf16_bf16;
+}
+
+size_t probe_workspace(probed_call call, bool portable) {
+    size_t bytes = 0;
+    feigns_portable = portable;
+    normkit_status status = call.forward
+                                ? normkit_forward_workspace(call.op, call.forward, &bytes, NULL)
+                                : normkit_backward_workspace(call.op, call.backward, &bytes, NULL);
+    feigns_portable = false;
+    return status ? SIZE_MAX : bytes;
+}
