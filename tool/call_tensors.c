@@ -54,8 +54,10 @@ normkit_view call_view(const layer_call *call, option_id id) {
     if (!call->arrays[id].data) return (normkit_view){0};
     const normkit_view stored = npy_view(&call->arrays[id]);
     normkit_view view = stored;
+    /* Some exporters store a scalar as one element. */
+    if (option_specs[id].role == PARAMETER && view.rank == 1 && view.shape[0] == 1) view.rank = 0;
 
-    const axis_set axes = call->layer.channels_last ? actual_axes(call, id) : 0;
+    const axis_set axes = call->layer.channels_last && view.rank ? actual_axes(call, id) : 0;
     if (axes & CHANNELS) {
         const int place = (int)(axes & 1); /* Channels follow the batch axis, if there is one. */
         for (int axis = place; axis < view.rank; axis++) {

@@ -42,12 +42,27 @@ static void defer_signals(void) {
 
 /* Each step returns false with the cause in errno. */
 
+/* Replaces `name` by what it links to, until that is no link. stat has ruled out a circle. */
+static bool follow_links(char name[PATH_MAX]) {
+    char link[PATH_MAX], folder[PATH_MAX];
+    for (ssize_t length; (length = readlink(name, link, sizeof link - 1)) >= 0;) {
+        link[length] = 0;
+        snprintf(folder, sizeof folder, "%s", name);
+        const bool absolute = link[0] == '/';
+        errno = ENAMETOOLONG;
+        if (snprintf(name, PATH_MAX, "%s%s%s", absolute ? "" : dirname(folder), absolute ? "" : "/",
+                     link) >= PATH_MAX)
+            return false;
+    }
+    return errno == ENOENT;
+}
+
 static bool find_new_target(output *out) {
     char name[PATH_MAX], folder[PATH_MAX];
-    if (out->path[strlen(out->path) - 1] == '/') return false;
     snprintf(name, sizeof name, "%s", out->path);
-    if (!realpath(dirname(name), folder)) return false;
-    snprintf(name, sizeof name, "%s", out->path);
+    if (!follow_links(name) || name[strlen(name) - 1] == '/') return false;
+    snprintf(out->target, sizeof out->target, "%s", name);
+    if (!realpath(dirname(out->target), folder)) return false;
     const mode_t mask = umask(0);
     umask(mask);
     out->mode = 0666 & ~mask;
@@ -55,14 +70,26 @@ static bool find_new_target(output *out) {
     return snprintf(out->target, sizeof out->target, "%s/%s", folder, basename(name)) < PATH_MAX;
 }
 
+/* A file that the shell has opened, such as /dev/stdout, must be added to and not replaced. */
+static int descriptor_of(const char *path) {
+    int descriptor = -1, length = 0;
+    if (names_standard_stream(path) || strcmp(path, "/dev/stdout") == 0) return STDOUT_FILENO;
+    if (strcmp(path, "/dev/stderr") == 0) return STDERR_FILENO;
+    // NOLINTBEGIN(cert-err34-c): nine digits cannot overflow
+    if (sscanf(path, "/dev/fd/%9d%n", &descriptor, &length) != 1)
+        sscanf(path, "/proc/self/fd/%9d%n", &descriptor, &length);
+    // NOLINTEND(cert-err34-c)
+    return path[length] ? -1 : descriptor;
+}
+
 static bool find_target(output *out) {
     struct stat status;
-    if (names_standard_stream(out->path)) {
+    if (descriptor_of(out->path) >= 0) {
         out->is_stream = true;
         return true;
     }
-    if (lstat(out->path, &status) != 0) return errno == ENOENT && find_new_target(out);
-    if (stat(out->path, &status) != 0 || access(out->path, W_OK) != 0) return false;
+    if (stat(out->path, &status) != 0) return errno == ENOENT && find_new_target(out);
+    if (access(out->path, W_OK) != 0) return false;
     if (S_ISDIR(status.st_mode)) {
         errno = EISDIR;
         return false;
@@ -94,7 +121,9 @@ static bool write_draft(output *out) {
 }
 
 static bool write_stream(output *out) {
-    if (names_standard_stream(out->path)) return npy_write(stdout, out->array);
+    const int descriptor = descriptor_of(out->path);
+    if (descriptor == STDOUT_FILENO) return npy_write(stdout, out->array);
+    if (descriptor >= 0) return write_and_close(fdopen(dup(descriptor), "wb"), out);
     return !out->is_stream || write_and_close(fopen(out->path, "wb"), out);
 }
 

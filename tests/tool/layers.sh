@@ -13,6 +13,9 @@ given gamma.npy f4 2 2 3
 given beta.npy f4 2 10 20
 run instance --gamma gamma.npy --beta beta.npy --threads 2
 expect y.npy f4 2x2x2 8 12 17 23 12 8 23 17
+given one.npy f4 1 5
+run instance --gamma one.npy --beta one.npy
+expect y.npy f4 2x2x2 0 10 0 10 10 0 10 0
 run instance --gamma gamma.npy --gamma-plus-one
 expect y.npy f4 2x2x2 -3 3 -4 4 3 -3 4 -4
 run instance --gamma gamma.npy --parameter-axes 0

@@ -19,6 +19,22 @@ normkit run rms x.npy -o y.npy
 same new.npy y.npy
 no_drafts
 
+mkdir links
+ln -s ../later.npy links/inner.npy
+ln -s links/inner.npy dangling.npy
+normkit run rms x.npy -o dangling.npy
+[ -L dangling.npy ] && [ -L links/inner.npy ] || die 'a dangling link was replaced'
+same later.npy y.npy
+ln -s circle.npy circle.npy
+refused 1 'circle.npy: cannot write' run rms x.npy -o circle.npy
+
+echo earlier | tee log >wanted
+cat y.npy y.npy y.npy >>wanted
+normkit run rms x.npy -o /dev/stdout >>log
+normkit run rms x.npy -o /dev/stderr 2>>log
+normkit run rms x.npy -o /dev/fd/3 3>>log
+same log wanted
+
 # Arrays follow one another in a stream, in the order of the help.
 normkit run rms - -o - --saved-var - <x.npy >both.npy
 cat y.npy var.npy | same - both.npy
