@@ -74,6 +74,8 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:C>:-Wall;-Wextra;-Wpedantic;-Wshadow;-Wstrict-prototypes;-Wvla>"
   "$<$<COMPILE_LANGUAGE:C>:-ffp-contract=off;-fno-fast-math;-fno-math-errno>"
   "$<$<AND:$<COMPILE_LANGUAGE:C>,$<BOOL:${NORMKIT_WERROR}>>:-Werror>")
+# At the link, a parent's -ffast-math or -Ofast would add code that sets flush-to-zero on loading.
+add_link_options("$<$<LINK_LANGUAGE:C>:-fno-fast-math;-fno-unsafe-math-optimizations;-O2>")
 
 if(NORMKIT_TESTS)
   enable_testing()

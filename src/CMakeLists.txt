@@ -19,6 +19,17 @@ if(NOT NORMKIT_WITH_OS)
   add_compile_options(-ffunction-sections -fdata-sections)
 endif()
 
+# A frame is larger than a guard page. Without probes, a small stack would be overrun in silence.
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  include(CheckCCompilerFlag)
+  check_c_compiler_flag("-Werror -fstack-clash-protection" normkit_has_stack_probes)
+  if(normkit_has_stack_probes)
+    # For AArch64, GCC would count on a guard of 64 KiB.
+    add_compile_options(-fstack-clash-protection
+      $<$<C_COMPILER_ID:GNU>:--param=stack-clash-protection-guard-size=12>)
+  endif()
+endif()
+
 set(objects "")
 function(normkit_objects name)
   add_library(${name} OBJECT ${ARGN})
@@ -167,6 +178,10 @@ if(NORMKIT_SHARED)
   normkit_library(normkit SHARED)
   set_target_properties(normkit PROPERTIES DEFINE_SYMBOL NORMKIT_BUILDING_SHARED
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+  if(openmp AND CMAKE_EXECUTABLE_FORMAT STREQUAL ELF)
+    # OpenMP's threads outlive a call, and dlclose would unmap the code that they wait in.
+    target_link_options(normkit PRIVATE LINKER:-z,nodelete)
+  endif()
 else()
   add_library(normkit INTERFACE)
   target_link_libraries(normkit INTERFACE normkit_static)

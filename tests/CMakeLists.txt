@@ -64,6 +64,9 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
     # So that there are threads to race with and to lose in a fork, even on one core.
     set_property(TEST ${name}.portable APPEND PROPERTY ENVIRONMENT OMP_NUM_THREADS=3)
   endforeach()
+  target_compile_definitions(test_guest PRIVATE HAS_STACK_PROBES=$<BOOL:${normkit_has_stack_probes}>)
+  # Few cores would hide a pool that shrinks.
+  set_property(TEST guest.portable APPEND PROPERTY ENVIRONMENT OMP_NUM_THREADS=24 OMP_THREAD_LIMIT=16)
 
   # The static library comes first, so that the calls that it makes can be wrapped.
   normkit_add_test(streaming ${instruction_sets})

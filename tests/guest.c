@@ -1,9 +1,14 @@
-/* What a host can count on: a bounded stack, and life after fork. */
+/* What a host can count on: a bounded stack, its pool of threads, and life after fork. */
 #include "fixture.h"
 #include "harness.h"
 
+#include <dirent.h>
 #include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -57,11 +62,81 @@ static void check_stack(void) {
     fixture_free(f);
 }
 
+/* Uses up the stack down to the probe's entry first. */
+static void *call_from_entry(void *argument) {
+    const probe *p = argument;
+    volatile char *used = __builtin_alloca((size_t)((char *)__builtin_frame_address(0) - p->entry));
+    *used = 0;
+    call_alone(argument);
+    return *used ? argument : NULL;
+}
+
+/* A call that is begun just above a guard page must end there, and not reach the memory below. */
+static void check_overrun(void) {
+    enum { BELOW = 256 * 1024, STACK = 256 * 1024, LEFT = 8 * 1024, PAINT = 0x5a };
+    if (!HAS_STACK_PROBES) {
+        skip_case("the compiler cannot probe the stack");
+        return;
+    }
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    char *memory =
+        mmap(NULL, BELOW + page + STACK, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (!EXPECT(memory != MAP_FAILED)) return;
+    memset(memory, PAINT, BELOW);
+    fixture *f = make_deep_calls(1);
+    pid_t id = fork();
+    if (id == 0) {
+        probe p = {f->scenario.op, forward_args_of(f), backward_args_of(f), NULL};
+        p.entry = memory + BELOW + page + LEFT;
+        pthread_attr_t attributes;
+        pthread_t thread;
+        signal(SIGSEGV, SIG_DFL);
+        _exit(setrlimit(RLIMIT_CORE, &(struct rlimit){0}) ||
+              mprotect(memory + BELOW, page, PROT_NONE) || pthread_attr_init(&attributes) ||
+              pthread_attr_setstack(&attributes, memory + BELOW + page, STACK) ||
+              pthread_create(&thread, &attributes, call_from_entry, &p) ||
+              pthread_join(thread, NULL));
+    }
+    int status = 0;
+    EXPECT(id > 0 && waitpid(id, &status, 0) == id);
+    EXPECT(WIFSIGNALED(status) && WTERMSIG(status) == SIGSEGV);
+    EXPECT(memory[0] == PAINT && memcmp(memory, memory + 1, BELOW - 1) == 0);
+    munmap(memory, BELOW + page + STACK);
+    fixture_free(f);
+}
+
 #else
 
+static void check_overrun(void) { skip_case("frames are known only in optimized builds"); }
 static void check_stack(void) { skip_case("the stack limit is for optimized builds"); }
 
 #endif
+
+/* A thread that is ended and created again gets a new number. */
+static long sum_of_thread_numbers(void) {
+    long sum = 0;
+    DIR *threads = opendir("/proc/self/task");
+    if (!EXPECT(threads)) return 0;
+    for (struct dirent *entry; (entry = readdir(threads));) sum += strtol(entry->d_name, NULL, 10);
+    closedir(threads);
+    return sum;
+}
+
+/* The host shares OpenMP's pool, so a call that needs few threads must not shrink it. */
+static void check_pool(void) {
+    static float values[512 * 768];
+    describe_case("calls of many sizes");
+    long first = 0;
+    for (int turn = 0; turn < 40; turn++) {
+        normkit_view x = normkit_matrix(values, NORMKIT_F32, turn % 2 ? 16 + turn : 512, 768);
+        normkit_forward_args args = {.size = sizeof args, .x = x, .y = x};
+        EXPECT(normkit_forward(normkit_layer_norm(), &args, NULL) == NORMKIT_OK);
+        if (!turn) first = sum_of_thread_numbers();
+    }
+    EXPECT(sum_of_thread_numbers() == first);
+    const char *limit = getenv("OMP_THREAD_LIMIT");
+    EXPECT(!limit || normkit_default_threads() <= strtol(limit, NULL, 10));
+}
 
 /* The child has none of the threads that its parent's calls started. */
 static void check_fork(void) {
@@ -83,6 +158,8 @@ static void check_fork(void) {
 int main(int argc, char **argv) {
     start_tests(argc, argv);
     if (next_case()) check_stack();
+    if (next_case()) check_overrun();
+    if (next_case()) check_pool();
     if (next_case()) check_fork();
     return finish_tests();
 }

@@ -33,7 +33,10 @@ __attribute__((constructor)) static void watch_forks(void) {
 }
 #endif
 
-int normkit_openmp_threads(void) { return forked || omp_in_parallel() ? 1 : omp_get_max_threads(); }
+int normkit_openmp_threads(void) {
+    if (forked || omp_in_parallel()) return 1;
+    return (int)least(omp_get_max_threads(), omp_get_thread_limit());
+}
 
 #else
 

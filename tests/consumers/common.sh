@@ -31,6 +31,9 @@ consume() {
         only "${flags// /|}|-x|c|c[+][+]|-isystem|.*/include"
 
     readelf -d "$build/app" | grep 'NEEDED.*libnormkit.so.0' >/dev/null
+    cc -Iinclude tests/consumers/host.c -ldl -o "$build/host"
+    OMP_NUM_THREADS=2 OMP_WAIT_POLICY=active "$build/host" \
+        "$(ldd "$build/app" | awk '$1 == "libnormkit.so.0" { print $3 }')"
     readelf -d "$build/app_static" | absent libnormkit
     nm --dynamic "$build/libplugin.so" | absent normkit_
 }

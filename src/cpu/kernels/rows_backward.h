@@ -1,10 +1,10 @@
 /* The loops that form dx = rstd (g - mean(g) - k xhat mean(g xhat)) + addend for rows, with their
  * sums and those of dgamma and dbeta.
  *
- * The bounds allow 32u. A saved rstd enters dx cubed, which takes up to 17u for f32 if its sums were
- * in f32. A run of 8 steps and the pair loses 9u; a brief row loses 13u, but its rstd at most 15u.
- * A mean of r deviations that is not subtracted costs 19r u of the other terms' share, so r^2 may be
- * 1/2. Runs across rows have up to 24 terms. */
+ * The bounds allow 32u. A saved rstd enters dx cubed, which takes up to 17u for f32 if its sums
+ * were in f32. A run of 8 steps and the pair loses 9u; a brief row loses 13u, but its rstd at most
+ * 15u. A mean of r deviations that is not subtracted costs 19r u of the other terms' share, so r^2
+ * may be 1/2. Runs across rows have up to 24 terms. */
 #ifndef NORMKIT_CPU_KERNELS_ROWS_BACKWARD_H
 #define NORMKIT_CPU_KERNELS_ROWS_BACKWARD_H
 
