@@ -161,6 +161,13 @@ def test_sequential_fuses(activation, forbid_unfused):
     assert not converted_copy(model, fuse=False)[1].fused
 
 
+@pytest.mark.parametrize(("after", "node"), [(nn.ReLU6, "_Normalize"), (nn.SiLU, "Silu")])
+def test_channels_last_training_fuses_only_a_clamp(after, node):
+    model, _ = converted_copy(nn.Sequential(nn.BatchNorm2d(4), after()))
+    x = torch.randn(2, 4, 3, 3).double().contiguous(memory_format=torch.channels_last)
+    assert type(model(x).grad_fn).__name__.startswith(node)
+
+
 def test_fusion_hides_nothing_from_slices_or_later_hooks():
     model = nn.Sequential(nn.LayerNorm(4), nn.ReLU())
     convert(model)

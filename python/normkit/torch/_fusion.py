@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from .._options import Activation
+from ._dispatch import is_compiling
 from ._kernels import is_reached_by_enable
 from ._modules import REPLACEMENTS, Converted
 from ._override import Override
@@ -54,11 +55,17 @@ def fusible(norm: nn.Module, following: nn.Module) -> Activation | None:
     return activation_of(following) if type(norm) in NORMS and is_unobserved(norm) else None
 
 
-def gains_by_fusing(norm: Converted, input: Any) -> bool:
+def gains_by_fusing(norm: Converted, input: Any, activation: Activation) -> bool:
     if type(input) not in TRACEABLE_TYPES or norm._is_left_to_compiler():
         return False
-    is_cheaper_apart = is_reached_by_enable(input) and torch.is_grad_enabled()
-    return not is_cheaper_apart or input.numel() >= _WORTH_RECORDING
+    if not torch.is_grad_enabled():
+        return True
+    # On channels-last data, which Inductor chooses too, backward is quick only through a clamp.
+    # Through SiLU it takes over three times as long as the two layers apart.
+    is_clamp = activation == "relu" or activation[0] == "clamp"
+    if not is_clamp and input.dim() > 2 and (is_compiling() or not input.is_contiguous()):
+        return False
+    return not is_reached_by_enable(input) or input.numel() >= _WORTH_RECORDING
 
 
 class FusingSequential(Override, nn.Sequential):
@@ -69,7 +76,7 @@ class FusingSequential(Override, nn.Sequential):
             module = modules[place]
             place += 1
             activation = fusible(module, modules[place]) if place < len(modules) else None
-            if activation is not None and gains_by_fusing(module, input):
+            if activation is not None and gains_by_fusing(module, input, activation):
                 input = module(input, activation=activation)
                 place += 1
             else:

@@ -71,9 +71,7 @@ class Probed(Override, Converted):
                 return True
             if is_affine and is_compiling():
                 return True
-        if not (recipe.calls_pytorchs_norm and is_reached_by_enable(x)):
-            return False
-        return not (fuses and _fusion.gains_by_fusing(self, x))
+        return not fuses and recipe.calls_pytorchs_norm and is_reached_by_enable(x)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         recipe = self._normkit_recipe
@@ -81,6 +79,8 @@ class Probed(Override, Converted):
             return super().forward(*args, **kwargs)
         (x,) = args
         activation, remaining = self._split_children(recipe)
+        if activation is not None and not _fusion.gains_by_fusing(self, x, activation):
+            activation, remaining = None, recipe.children
         if self._is_better_as_written(recipe, x, activation is not None):
             return super().forward(x)
         tensors = recipe.form.tensors_of(self)
