@@ -104,7 +104,11 @@ def test_types_strides_saved_tensors_and_errors_are_pytorchs(name, data):
         whole = torch.empty_permuted((*shape[:-1], 4 * step), order, dtype=dtype).normal_()
         return whole[..., ::step]
 
-    inputs, dy = (laid_out().requires_grad_(), w, b), laid_out()
+    x, dy = laid_out(), laid_out()
+    # The bound on dx grows with rstd, so a checkerboard gives every group a spread near 1.
+    parity = sum(torch.meshgrid(*map(torch.arange, shape), indexing="ij")) % 2
+    x.div_(4).add_(2 * parity - 1)
+    inputs = (x.requires_grad_(), w, b)
     theirs, their_saved = observe(LAYERS[name], inputs, dy)
     with enable():
         ours, our_saved = observe(LAYERS[name], inputs, dy)
