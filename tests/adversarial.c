@@ -202,6 +202,56 @@ static void check_chains(everyday_layer subject) {
     }
 }
 
+/* A conversion to bf16 may flush subnormals, and the row is then written again. In place it cannot
+ * be, so that call is the reference. One row in the middle has such a y. */
+static void check_subnormal_y(layer kind, int64_t width) {
+    enum { GROUPS = 70, TINY_GROUP = 21, TINY_COLUMN = 5 };
+    scenario s = scenario_with_groups(kind, NORMKIT_BF16, DENSE, GROUPS, width);
+    s.name = "subnormal y";
+    drop_backward(&s);
+    if (kind == RMS) s.operands[BETA].dtype = NORMKIT_ABSENT;
+    describe_scenario(&s);
+    double *x = allocate(GROUPS * width, sizeof *x);
+    for (int64_t i = 0; i < GROUPS * width; i++) x[i] = i % 2 ? 1 : -1;
+    x[TINY_GROUP * width + TINY_COLUMN] = 0x1p-20;
+    x[TINY_GROUP * width + TINY_COLUMN + 1] = -0x1p-20;
+    fixture *runs[2];
+    for (int in_place = 0; in_place < 2; in_place++) {
+        s.overwrites[Y] = in_place ? X : NO_ROLE;
+        fixture *f = runs[in_place] = fixture_make(&s);
+        fill_groups(f, X, look_up, x);
+        fill(view_of(f, GAMMA), 0x1p-110);
+        fill(view_of(f, BETA), 0);
+        check_fixture(&tested_backend, f);
+    }
+    expect_same_outputs(runs[0], runs[1], "in place");
+    fixture_free(runs[0]);
+    fixture_free(runs[1]);
+    free(x);
+}
+
+/* Rows that are off centre change how the next one is summed, which must not reach its signs. */
+static void check_negative_zeros(normkit_dtype dtype) {
+    enum { GROUPS = 3, WIDTH = 1024 };
+    scenario s = scenario_with_groups(LAYER, dtype, DENSE, GROUPS, WIDTH);
+    s.name = "negative zeros";
+    drop_parameters(&s);
+    drop_backward(&s);
+    describe_scenario(&s);
+    fixture *runs[2];
+    for (int off_center = 0; off_center < 2; off_center++) {
+        double x[GROUPS * WIDTH];
+        for (int i = 0; i < GROUPS * WIDTH; i++)
+            x[i] = i / WIDTH == GROUPS - 1 ? -0.0 : 8 * off_center + i % 3 - 1;
+        fixture *f = runs[off_center] = fixture_make(&s);
+        fill_groups(f, X, look_up, x);
+        check_fixture(&tested_backend, f);
+    }
+    expect_same_groups(runs[0], runs[1], Y, (const bool[GROUPS]){[GROUPS - 1] = true});
+    fixture_free(runs[0]);
+    fixture_free(runs[1]);
+}
+
 /* The width is that of the contiguous run, which for columns goes across the groups. */
 static void check_width(int64_t width, bool f32_rows) {
     rng r = rng_of(case_seed(), 1);
@@ -236,5 +286,12 @@ int main(int argc, char **argv) {
             for (x_pattern x = PLAIN_X; x <= X_PATTERNS; x++)
                 if (next_sampled_case()) check_drawn(everyday_layers[i], NORMKIT_F32, 18, 256, x);
     }
+    /* Rows that go in batches, and one by one. */
+    for (int64_t width = 64; width <= 1024; width *= 16) {
+        if (next_case()) check_subnormal_y(LAYER, width);
+        if (next_case()) check_subnormal_y(RMS, width);
+    }
+    for (int i = 0; i < FLOAT_TYPES; i++)
+        if (next_case()) check_negative_zeros(float_types[i]);
     return finish_tests();
 }
