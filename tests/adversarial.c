@@ -252,6 +252,32 @@ static void check_negative_zeros(normkit_dtype dtype) {
     fixture_free(runs[1]);
 }
 
+/* Three outliers lead chains in which each square rounds down and each product with dy rounds up.
+ * dx has the saved rstd cubed, so the two errors add. The last bits come from a search. */
+static void check_errors_of_both_passes(void) {
+    enum { WIDTH = 28410, OUTLIERS = 3, STEPS = 16 };
+    scenario s = scenario_with_groups(RMS, NORMKIT_F32, DENSE, 1, WIDTH);
+    s.name = "errors of both passes";
+    s.op.eps = 0;
+    s.op.flags |= NORMKIT_GAMMA_PLUS_ONE;
+    describe_scenario(&s);
+    fixture *f = fixture_make(&s);
+    const normkit_view *x = view_of(f, X), *dy = view_of(f, DY), *gamma = view_of(f, GAMMA);
+    fill(x, 0);
+    fill(dy, 0);
+    fill(gamma, 0);
+    int64_t lanes = lanes_of(ROWS_LOOP);
+    for (int step = 0; step <= STEPS; step++) {
+        /* The other register of the pair is added last. */
+        int64_t at = step < STEPS ? step * lanes : lanes / 2;
+        for (int i = 0; i < OUTLIERS; i++) store(x, at + i, step ? 0x1.fffp-13 : 0x1.000ffep0);
+        store(dy, at, step ? 0x1.004p-12 : 0x1.0029eap0);
+    }
+    store(gamma, 0, 0x1.86c042p-14);
+    check_fixture(&tested_backend, f);
+    fixture_free(f);
+}
+
 /* The width is that of the contiguous run, which for columns goes across the groups. */
 static void check_width(int64_t width, bool f32_rows) {
     rng r = rng_of(case_seed(), 1);
@@ -293,5 +319,6 @@ int main(int argc, char **argv) {
     }
     for (int i = 0; i < FLOAT_TYPES; i++)
         if (next_case()) check_negative_zeros(float_types[i]);
+    if (next_case()) check_errors_of_both_passes();
     return finish_tests();
 }
