@@ -278,6 +278,32 @@ static void check_errors_of_both_passes(void) {
     fixture_free(f);
 }
 
+/* A long row is summed as trees of eight registers. Where all its trees and lanes hold the same
+ * values, their roundings cannot cancel, and an outlier at the end shows the error of rstd. */
+static void check_repeated_trees(double offset) {
+    enum { GROUPS = 100, WIDTH = 513, LEAVES = 8 };
+    scenario s = scenario_with_groups(LAYER, NORMKIT_F32, DENSE, GROUPS, WIDTH);
+    s.name = "repeated trees";
+    drop_parameters(&s);
+    drop_backward(&s);
+    describe_scenario(&s);
+    rng r = rng_of(case_seed(), 1);
+    int register_lanes = lanes_of(ROWS_LOOP) / 2;
+    double *x = allocate(GROUPS, WIDTH * sizeof *x);
+    for (int64_t group = 0; group < GROUPS; group++) {
+        double leaves[LEAVES], *row = x + group * WIDTH;
+        for (int i = 0; i < LEAVES; i++)
+            leaves[i] = 1.03 + (i % 2 ? 1 : -1) / offset + 0.003 * random_bell(&r);
+        for (int i = 0; i < WIDTH; i++) row[i] = leaves[i / register_lanes % LEAVES];
+        row[WIDTH - 1] = 1 + 8 / offset;
+    }
+    fixture *f = fixture_make(&s);
+    fill_groups(f, X, look_up, x);
+    check_fixture(&tested_backend, f);
+    fixture_free(f);
+    free(x);
+}
+
 /* The width is that of the contiguous run, which for columns goes across the groups. */
 static void check_width(int64_t width, bool f32_rows) {
     rng r = rng_of(case_seed(), 1);
@@ -320,5 +346,8 @@ int main(int argc, char **argv) {
     for (int i = 0; i < FLOAT_TYPES; i++)
         if (next_case()) check_negative_zeros(float_types[i]);
     if (next_case()) check_errors_of_both_passes();
+    const double offsets[] = {0.7, 1.5, 2, 2.5, 3, 5};
+    for (int i = 0; i < COUNT_OF(offsets); i++)
+        if (next_case()) check_repeated_trees(offsets[i]);
     return finish_tests();
 }
