@@ -29,15 +29,18 @@ static double occupancy(int64_t tasks, int threads) {
     return (double)tasks / (double)most(1, parts_of(tasks, threads) * threads);
 }
 
+int64_t normkit_whole_blocks(const struct route *route) {
+    return route->slots * route->spaces[OWN].extent *
+           parts_of(route->spaces[KEPT].extent, route->block_groups);
+}
+
 enum dealing normkit_choose_dealing(const struct job *job, int threads) {
     const struct route *route = &job->route;
     if (threads == 1 || route->chunks == 1) return WHOLE_BLOCKS;
     double by_blocks = occupancy(normkit_independent_ranges(route), threads);
     if (!route->by_row && !route->kept_shared) {
         /* Threads with neighbouring columns of the same rows prefetch each other's cache lines. */
-        int64_t unsplit = route->slots * route->spaces[OWN].extent *
-                          parts_of(route->spaces[KEPT].extent, route->block_groups);
-        by_blocks = fmax(occupancy(unsplit, threads), 0.6 * by_blocks);
+        by_blocks = fmax(occupancy(normkit_whole_blocks(route), threads), 0.6 * by_blocks);
     }
     /* Chunks cost a join for each pass, or coefficients for each task. */
     if (0.9 * occupancy(route->chunks, threads) <= by_blocks) return WHOLE_BLOCKS;
@@ -191,16 +194,22 @@ static struct totals sum_chunk(const struct block *block, char *scratch, int64_t
     return totals;
 }
 
+/* What the sums read last is likeliest to be still in a cache. */
+static bool writes_last_first(const struct job *job) {
+    return job->far && job->route.loop == COLUMNS && !sums_nothing(job);
+}
+
 static void write_chunks(const struct block *block, char *scratch, int64_t first, int64_t end,
                          writing_step *step) {
     /* Sums across lines go to the slot of the chunk that they are taken in. */
     const struct job *job = block->job;
     bool one_by_one = job->route.crossed && job->plan->backward && job->totals;
-    while (first < end) {
-        int64_t next = one_by_one ? first + 1 : end;
-        struct part part = chunks_of(block, scratch, first, next);
+    bool last_first = writes_last_first(job);
+    int64_t at_once = one_by_one || last_first ? 1 : end - first;
+    for (int64_t done = 0; done < end - first; done += at_once) {
+        int64_t chunk = last_first ? end - 1 - done : first + done;
+        struct part part = chunks_of(block, scratch, chunk, chunk + at_once);
         if (part.start < part.end) step(&part);
-        first = next;
     }
 }
 
@@ -244,9 +253,11 @@ void normkit_sum_chunks(struct block *block, summing_step *step) {
 
 void normkit_write_chunks(const struct block *block, writing_step *step) {
     const struct job *job = block->job;
+    struct crew crew = job->crew;
+    crew.last_first = writes_last_first(job);
     if (block->scratch)
         write_chunks(block, block->scratch, block->first_chunk, block->end_chunk, step);
     else
-        normkit_parallel(job->context, job->crew, job->route.chunks, share_chunks,
+        normkit_parallel(job->context, crew, job->route.chunks, share_chunks,
                          &(struct sharing){.block = block, .write = step});
 }

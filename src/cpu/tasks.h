@@ -11,6 +11,8 @@ typedef void writing_step(const struct part *part);
 
 /* The ranges of blocks that can run apart. */
 int64_t normkit_independent_ranges(const struct route *route);
+/* How many of them there are if no block is cut. */
+int64_t normkit_whole_blocks(const struct route *route);
 enum dealing normkit_choose_dealing(const struct job *job, int threads);
 /* The workspace for CHUNKS_OF_ONE_BLOCK, on any instruction set; 0 if it cannot be chosen. */
 int64_t normkit_shared_block_doubles(const struct job *job);

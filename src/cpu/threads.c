@@ -59,26 +59,29 @@ int normkit_threads_for(const normkit_context *context, int64_t bytes) {
 }
 
 struct crew normkit_crew_for(const normkit_context *context, int threads, int64_t bytes) {
-    if (threads == 1 || threads >= 1 << 16) return (struct crew){threads, 1};
+    if (threads == 1 || threads >= 1 << 16) return (struct crew){.tasks = threads, .pieces = 1};
     /* A host's pool may be busy, and deals tasks out itself, so it gets some to spare. */
-    if (context->executor) return (struct crew){4 * threads, 1};
+    if (context->executor) return (struct crew){.tasks = 4 * threads, .pieces = 1};
     int64_t pieces = threads > MOST_HELPED_TASKS ? 1 : bytes / threads / BYTES_PER_PIECE;
-    return (struct crew){threads, (int)most(1, least(pieces, MOST_PIECES))};
+    return (struct crew){.tasks = threads, .pieces = (int)most(1, least(pieces, MOST_PIECES))};
 }
 
 struct ranges {
     range_task *task;
     const void *work;
     int64_t count, tasks, pieces;
+    bool last_first;
 };
 
-static void run_pieces(const struct ranges *ranges, int64_t index, int64_t first, int64_t count) {
+static void run_pieces(const struct ranges *ranges, int64_t index, int64_t owner, int64_t first,
+                       int64_t count) {
     int64_t all = ranges->tasks * ranges->pieces;
+    first = owner * ranges->pieces + (ranges->last_first ? ranges->pieces - first - count : first);
     ranges->task(ranges->work, index, part_start(ranges->count, all, first),
                  part_start(ranges->count, all, first + count));
 }
 
-static void run_range(void *ranges, int64_t index) { run_pieces(ranges, index, index, 1); }
+static void run_range(void *ranges, int64_t index) { run_pieces(ranges, index, index, 0, 1); }
 
 #ifdef _OPENMP
 
@@ -93,7 +96,7 @@ struct claims {
  * those of the others from the back. */
 static void run_and_help(const struct ranges *ranges, struct claims *claims, int64_t index) {
     int64_t pieces = ranges->pieces, kept = (pieces + 1) / 2;
-    run_pieces(ranges, index, index * pieces, kept);
+    run_pieces(ranges, index, index, 0, kept);
     for (int64_t turn = 0; turn < ranges->tasks && turn <= MOST_HELPED_BY_ONE; turn++) {
         int64_t owner = (index + turn) % ranges->tasks;
         for (;;) {
@@ -101,7 +104,7 @@ static void run_and_help(const struct ranges *ranges, struct claims *claims, int
                                                         turn ? 1 << 16 : 1, memory_order_relaxed);
             int64_t front = kept + (before & 0xffff), back = pieces - 1 - (before >> 16);
             if (front > back) break;
-            run_pieces(ranges, index, owner * pieces + (turn ? back : front), 1);
+            run_pieces(ranges, index, owner, turn ? back : front, 1);
         }
     }
 }
@@ -131,7 +134,8 @@ void normkit_parallel(const normkit_context *context, struct crew crew, int64_t 
         return;
     }
     int64_t tasks = least(crew.tasks, count);
-    struct ranges ranges = {task, work, count, tasks, least(crew.pieces, count / tasks)};
+    struct ranges ranges = {task,           work, count, tasks, least(crew.pieces, count / tasks),
+                            crew.last_first};
     if (context->executor) context->executor(context->pool, tasks, run_range, &ranges);
 #ifdef _OPENMP
     if (!context->executor) run_on_openmp(&ranges, pool_size(context));

@@ -3,6 +3,7 @@
 #define NORMKIT_CPU_THREADS_H
 
 #include <normkit/normkit.h>
+#include <stdbool.h>
 
 /* Task number `index` has the range from `first` to `end`. */
 typedef void range_task(const void *work, int64_t index, int64_t first, int64_t end);
@@ -17,6 +18,7 @@ int normkit_threads_for(const normkit_context *context, int64_t bytes);
 struct crew {
     int tasks;
     int pieces; /* Of each task's range. On OpenMP, one that is done takes over pieces of others. */
+    bool last_first; /* The order of a task's pieces. */
 };
 
 /* The crew for a pass over this many bytes. */
