@@ -207,11 +207,20 @@ INLINE void write_step(const struct tile *tile, struct variant how, const struct
     write_at(tile, tile->out, at, out, false);
 }
 
-/* Two rows share a load of their columns' coefficients. */
-INLINE void write_pair(const struct tile *tile, struct variant how, struct place upper) {
-    struct line line = line_at(tile, how, upper);
-    write_step(tile, how, &line, upper);
-    write_step(tile, how, &line, (struct place){upper.row + 1, upper.column, upper.count});
+/* Rows of whole steps that adjoin are one run, around which the columns' coefficients go. */
+INLINE bool is_one_run(const struct tile *tile, struct variant how) {
+    return NORMKIT_TUNED && !how.by_row && how.form < CROSSED && tile->columns % LANES == 0 &&
+           tile->x.stride == tile->columns && tile->out.stride == tile->columns &&
+           (how.formula == Y || tile->dy.stride == tile->columns);
+}
+
+INLINE void write_run(const struct tile *tile, struct variant how) {
+    int64_t column = 0;
+    for (int64_t done = 0; done < tile->rows * tile->columns; done += LANES) {
+        struct line line = line_at(tile, how, (struct place){0, column, LANES});
+        write_step(tile, how, &line, (struct place){0, done, LANES});
+        column = column + LANES < tile->columns ? column + LANES : 0;
+    }
 }
 
 /* Front to back, whichever way the lines lie. */
@@ -219,16 +228,11 @@ INLINE void write_tile(const struct tile *shared, struct variant how) {
     /* A private copy, which the compiler knows that no store can change. */
     const struct tile tile = *shared;
     int rest = (int)((uint64_t)tile.columns % LANES);
-    int64_t row = 0;
-    /* Longer rows would be two streams, which hardware prefetchers follow badly. */
-    bool pairs = NORMKIT_TUNED && !how.by_row && how.form < CROSSED && !tile.stream &&
-                 tile.columns * (int64_t)sizeof(stored) <= 256;
-    for (; pairs && row + 1 < tile.rows; row += 2) {
-        struct place at = {row, 0, LANES};
-        for (; at.column < tile.columns - rest; at.column += LANES) write_pair(&tile, how, at);
-        if (rest) write_pair(&tile, how, (struct place){row, at.column, rest});
+    if (is_one_run(&tile, how)) {
+        write_run(&tile, how);
+        return;
     }
-    for (; row < tile.rows; row++) {
+    for (int64_t row = 0; row < tile.rows; row++) {
         struct place at = {row, 0, LANES};
         struct line line;
         if (how.by_row) line = line_at(&tile, how, at);
