@@ -100,7 +100,9 @@ static void check_overrun(void) {
     int status = 0;
     EXPECT(id > 0 && waitpid(id, &status, 0) == id);
     EXPECT(WIFSIGNALED(status) && WTERMSIG(status) == SIGSEGV);
-    EXPECT(memory[0] == PAINT && memcmp(memory, memory + 1, BELOW - 1) == 0);
+    int changed = 0;
+    for (int i = 0; i < BELOW; i++) changed += memory[i] != PAINT;
+    EXPECT(changed == 0);
     munmap(memory, BELOW + page + STACK);
     fixture_free(f);
 }

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <time.h>
 
-#define FIND(name) __typeof__(name) *name##_found = (__typeof__(name) *)dlsym(library, #name)
+#define FIND(name) ((__typeof__(name) *)dlsym(library, #name))
 
 int main(int argc, char **argv) {
     enum { ROWS = 256, WIDTH = 1024 };
@@ -16,12 +16,9 @@ int main(int argc, char **argv) {
     small /= 10;
     if (small == 0) return puts("loading the library set flush-to-zero"), 1;
 
-    FIND(normkit_layer_norm);
-    FIND(normkit_matrix);
-    FIND(normkit_forward);
-    normkit_view x = normkit_matrix_found(values, NORMKIT_F32, ROWS, WIDTH);
+    normkit_view x = FIND(normkit_matrix)(values, NORMKIT_F32, ROWS, WIDTH);
     normkit_forward_args args = {.size = sizeof args, .x = x, .y = x};
-    if (normkit_forward_found(normkit_layer_norm_found(), &args, NULL)) return 1;
+    if (FIND(normkit_forward)(FIND(normkit_layer_norm)(), &args, NULL)) return 1;
     /* OpenMP's threads are still spinning. */
     return dlclose(library) || nanosleep(&(struct timespec){.tv_nsec = 100000000}, NULL);
 }

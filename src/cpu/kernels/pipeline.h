@@ -22,37 +22,37 @@ struct offsets {
 };
 
 struct pipeline {
-    struct rows rows;
-    bool centered;
-    enum row_form form;
-    int batch;  /* 1, or enough rows to share transposed reductions, roots and divisions. */
-    bool brief; /* A row is so few steps that its lanes too are added up in f32. */
-    void (*settle)(struct pipeline *pipeline, int64_t first, int count);
-
     /* The batch that was summed last. */
     union {
         reg brief[MAX_BATCH];
         dreg wide[MAX_BATCH];
     } lanes[2];
-    _Alignas(64) float coefficients[DX_COEFFICIENTS][MAX_BATCH];
-    uint32_t flags; /* A bit for each of its rows that needs a closer look. */
+    float coefficients[DX_COEFFICIENTS][MAX_BATCH];
+    double g[MAX_BATCH], g_d[MAX_BATCH]; /* Backward's totals. */
+    uint32_t flags;                      /* A bit for each of its rows that needs a closer look. */
+
+    bool centered;
+    bool brief; /* A row is so few steps that its lanes too are added up in f32. */
+    int batch;  /* 1, or enough rows to share transposed reductions, roots and divisions. */
+    enum row_form form;
+    struct rows rows;
+    void (*settle)(struct pipeline *pipeline, int64_t first, int count);
 
     /* Forward. */
     struct strip written; /* x, or where the sum is kept. */
     bool hasty;           /* Subnormal results may be flushed, as a row can be written again. */
     bool is_usual;        /* rstd is 1 / sqrt(var + eps). */
+    bool always_exact;
+    bool exact, next_exact; /* The last batch was summed in f64, and the next one will be. */
     struct eps_terms eps;
     double share, var_share, slack;
     double most_in_f32;      /* Of mean^2 / var. */
     struct offsets accepted; /* For the sums that are settled next. */
-    bool always_exact;
-    bool exact, next_exact;  /* The last batch was summed in f64, and the next one will be. */
     int64_t last_off_center; /* The last row that was summed again in f64. */
 
     /* Backward. */
     uint32_t misfits; /* A bit for each row whose coefficients do not fit f32. */
     int64_t emptied;  /* The parts hold the rows from this one on. */
-    _Alignas(64) double g[MAX_BATCH], g_d[MAX_BATCH];
 };
 
 /* These limits on var keep the squares, rstd and xhat within f32's normal range, as eps <= 1. */

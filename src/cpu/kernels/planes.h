@@ -72,11 +72,12 @@ INLINE void sweep_rows(struct sweep how, const struct totals *totals) {
 #pragma GCC unroll 2
         for (int sum = PRODUCTS; sum <= TERMS; sum++) {
             if (sum >= totals->arrays) continue;
-            double *hi = total_of(totals, sum) + row, *lo = dropped_from(totals, sum);
+            double *hi = total_of(totals, sum) + row;
             double lanes = dreg_sum(total.sums[sum]), dropped = dreg_sum(total.dropped[sum]);
-            if (lo) {
-                lo[row] += dropped;
-                add_exactly(hi, lo + row, lanes);
+            if (totals->paired) {
+                double *lo = dropped_from(totals, sum) + row;
+                *lo += dropped;
+                add_exactly(hi, lo, lanes);
             } else {
                 *hi += pair_value(lanes, dropped);
             }

@@ -47,9 +47,9 @@ INLINE void add_powers_along(struct run *run, const stored *from, int count) {
 
 /* One row to sum and one to write. */
 struct forward_rows {
+    vec pivot, slope, offset, gamma_addend;
     const stored *x, *addend, *written;
     stored *sum, *y;
-    vec pivot, slope, offset, gamma_addend;
     bool hasty;
     uint32_t nonzero;
 };

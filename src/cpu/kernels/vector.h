@@ -45,10 +45,12 @@ INLINE vec vec_keep(vec v, const uint8_t *mask) {
 INLINE bool is_masked(int count) { return REG_HAS_MASKS && !__builtin_constant_p(count); }
 
 INLINE vec vec_load(const real *from, int count) {
-    int bytes = count * (int)sizeof(real), low = count < REG_LANES ? count : REG_LANES;
-    if (REG_MASKS_LOADS && !__builtin_constant_p(count))
+    int bytes = count * (int)sizeof(real);
+    if (REG_MASKS_LOADS && !__builtin_constant_p(count)) {
+        int low = count < REG_LANES ? count : REG_LANES;
         return (vec){reg_load_bytes(from, low * (int)sizeof(real)),
                      reg_load_bytes(from + REG_LANES, (count - low) * (int)sizeof(real))};
+    }
     if (count == LANES) return (vec){reg_load(from), reg_load(from + REG_LANES)};
     if (count == REG_LANES) return (vec){reg_load(from), reg_splat(0)};
     if (count < REG_LANES) return (vec){reg_load_bytes(from, bytes), reg_splat(0)};
