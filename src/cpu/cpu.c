@@ -65,12 +65,8 @@ normkit_status normkit_cpu_workspace(const struct plan *plan, size_t *bytes,
     return NORMKIT_OK;
 }
 
-/* Other data needs some of the cache too. Columns read their inputs twice, far apart, so the output
- * should make way for those sooner. */
-static bool outgrows_cache(const struct route *route, int64_t bytes) {
-    bool rereads = route->loop == COLUMNS && (route->measures || route->sums_gradients);
-    return bytes > normkit_last_cache_bytes() / 8 * (rereads ? 4 : 7);
-}
+/* Other data needs some of the cache too. */
+static bool outgrows_cache(int64_t bytes) { return bytes > normkit_last_cache_bytes() / 8 * 7; }
 
 /* Prefetching gains up to a third if the data has left the last cache, which others use too, and
  * loses up to a sixth if it has not. The rows kernels pause to settle, and gain sooner. More
@@ -80,13 +76,13 @@ static bool is_far(const struct job *job, int64_t bytes, int threads) {
     int64_t weighed = rows && job->plan->backward                      ? 2 * bytes
                       : rows && job->plan->group_size > BATCHED_LENGTH ? bytes
                                                                        : bytes / threads;
-    return outgrows_cache(&job->route, bytes) || weighed >= normkit_last_cache_bytes() / 2;
+    return outgrows_cache(bytes) || weighed >= normkit_last_cache_bytes() / 2;
 }
 
 /* In place, the output's lines are there already. */
 static bool should_stream(const struct job *job, int64_t bytes) {
     const struct plan *plan = job->plan;
-    if (!outgrows_cache(&job->route, bytes) || !has(plan, OUT) || job->route.value == OUT ||
+    if (!outgrows_cache(bytes) || !has(plan, OUT) || job->route.value == OUT ||
         addends_of(plan) & BIT(OUT))
         return false;
     for (uint32_t roles = plan->present & DATA_ROLES & ~BIT(OUT); roles; roles &= roles - 1)
