@@ -45,7 +45,7 @@ enum precision { WIDE_Z = 1, WIDE_GRADIENT = 2 };
 #define CROSSED_ROLES (BIT(GAMMA) | BIT(BETA))
 
 struct route {
-    /* The layout. How one group is cut depends on neither the direction nor the batch. */
+    /* The layout. How one group is cut never depends on the batch. */
     struct space spaces[SPACE_COUNT];
     uint32_t scattered;   /* The roles that are scattered in OWN, SHARED or SLABS. */
     uint32_t direct;      /* The data and crossed parameters that lie as kernels read them. */

@@ -16,7 +16,7 @@ enum {
 INLINE bool waits(struct variant how) { return !NORMKIT_WIDE && !is_exact(how); }
 
 /* Where some rows stand in their run. */
-struct turn {
+struct place_in_run {
     int rows;
     bool first, last;
     int64_t spread; /* The bytes by which each column moves the fetching on, if rows adjoin. */
@@ -33,7 +33,8 @@ INLINE void sum_row(struct run *run, const struct tile *tile, struct variant how
 }
 
 INLINE void sum_rows_at_once(const struct tile *tile, const struct totals *totals,
-                             struct variant how, struct place at, struct turn turn, vec *waiting) {
+                             struct variant how, struct place at, struct place_in_run turn,
+                             vec *waiting) {
     struct run run = empty_run();
     struct line line = line_at(tile, how, at);
     /* Hardware prefetchers lose track of several rows at once. Where rows adjoin, they are fetched
@@ -71,7 +72,7 @@ INLINE void sum_column_run(const struct tile *tile, const struct totals *totals,
     int at_once = ROWS_AT_ONCE;
     int64_t spread = right - left == tile->x.stride ? (at_once - 1) * (int64_t)sizeof(stored) : 0;
     for (int64_t row = top; row < bottom; row += at_once) {
-        struct turn turn = {at_once, row == top, row + at_once >= bottom, spread};
+        struct place_in_run turn = {at_once, row == top, row + at_once >= bottom, spread};
         struct place at = {row, left, LANES};
         vec(*pair)[2] = waiting;
         for (; has_whole_steps(how) && row + at_once <= bottom && at.column + LANES <= right;

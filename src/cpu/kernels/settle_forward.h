@@ -130,7 +130,7 @@ static struct progress normalize_rows(const struct rows *rows, int64_t first) {
                    : rows->is_f32 ? 5
                                   : run,
                    may_cancel ? BATCHED_LENGTH : run * LANES);
-    if (!rows->beta == pipeline.centered) pipeline.form = ANY_ROWS;
+    if ((rows->beta != NULL) != pipeline.centered) pipeline.form = ANY_ROWS;
     pipeline.written = rows->addend.data ? rows->sum : rows->x;
     pipeline.hasty = rows->out.data != rows->x.data;
     pipeline.is_usual = op->method != NORMKIT_L2 && op->eps_mode == NORMKIT_EPS_INSIDE;
@@ -144,9 +144,7 @@ static struct progress normalize_rows(const struct rows *rows, int64_t first) {
     pipeline.share = 1 / (double)rows->length;
     pipeline.var_share = op->method == NORMKIT_L2 ? 1 : pipeline.share;
     pipeline.slack = slack_for(rows->is_f32, false);
-    pipeline.most_in_f32 = !rows->is_f32                        ? 12
-                           : op->flags & NORMKIT_GAMMA_PLUS_ONE ? 1. / 3
-                                                                : 1. / 2;
+    pipeline.most_in_f32 = !rows->is_f32 ? 9 : op->flags & NORMKIT_GAMMA_PLUS_ONE ? 1. / 3 : 1. / 2;
     pipeline.always_exact = may_cancel && pipeline.batch > 1;
     pipeline.next_exact = false;
     pipeline.last_off_center = -2;

@@ -41,9 +41,10 @@
  *   reg_less(a, b), dreg_less(a, b)         bit i is set if a < b in lane i
  *   dreg_where_less(a, b, v)                v in those lanes, and 0 in the others
  *   reg_load_alternate_bf16(from, odd)      the even or odd ones of 2 * REG_LANES values
- *   reg_load_8(from, flip)                  REG_LANES unsigned bytes, with the bits of flip
- * inverted reg_store_8(to, low, high, zero_point)  the low bytes of 2 * REG_LANES values of at most
- * 255 in size, each rounded and added to zero_point; NaN is 0 */
+ *   reg_load_8(from, flip)                  REG_LANES unsigned bytes, with flip's bits inverted
+ *   reg_store_8(to, low, high, zero_point)  the low bytes of 2 * REG_LANES values within +-255,
+ *                                           each rounded and added to zero_point; NaN is 0
+ */
 #ifndef NORMKIT_CPU_SIMD_SIMD_H
 #define NORMKIT_CPU_SIMD_SIMD_H
 
@@ -65,8 +66,7 @@ typedef float real;
 
 #include NORMKIT_SIMD_HEADER
 
-/* Where this is 1, reg_load_bytes and reg_store_bytes take a whole register too, and never branch.
- */
+/* If 1, reg_load_bytes and reg_store_bytes take a whole register too, and never branch. */
 #ifndef REG_HAS_MASKS
 #define REG_HAS_MASKS 0
 #endif
@@ -74,11 +74,11 @@ typedef float real;
 #ifndef REG_MASKS_LOADS
 #define REG_MASKS_LOADS REG_HAS_MASKS
 #endif
-/* Where this is 1 there are two more, which take subnormals for 0:
+/* If 1, there are two more, which take subnormals for 0:
  *
- *   reg_dot_bf16(a, b, sum)                 adds the products of each lane's two bf16 values to
- * sum, one after the other reg_pack_bf16_flushing(low, high, bits) clears the bit of each value
- * that comes out as 0 */
+ *   reg_dot_bf16(a, b, sum)                  adds each lane's two products to sum, in turn
+ *   reg_pack_bf16_flushing(low, high, bits)  clears the bit of each value that comes out as 0
+ */
 #ifndef REG_HAS_BF16
 #define REG_HAS_BF16 0
 #endif
