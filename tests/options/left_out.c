@@ -64,16 +64,17 @@ static void check_backward(void) {
 
 static void check_heap(void) {
     describe_case("a call that needs a workspace and has none");
-    float x[] = {1, 3}, running = 0;
+    /* Two samples share the running mean. */
+    float x[] = {0, 2, 2, 4}, running = 0;
     normkit_forward_args args = {.size = sizeof args,
-                                 .x = normkit_matrix(x, NORMKIT_F32, 2, 1),
+                                 .x = normkit_contiguous(x, NORMKIT_F32, 3, (int64_t[]){2, 1, 2}),
                                  .running_mean = normkit_scalar(&running, NORMKIT_F32)};
     size_t bytes = 0;
-    EXPECT(normkit_forward_workspace(normkit_batch_norm(), &args, &bytes, NULL) == NORMKIT_OK);
+    EXPECT(normkit_forward_workspace(normkit_instance_norm(), &args, &bytes, NULL) == NORMKIT_OK);
     char reason[NORMKIT_MESSAGE_SIZE];
     snprintf(reason, sizeof reason,
              "a workspace of %zu bytes must be given, since this build has no heap", bytes);
-    expect_outcome(normkit_forward(normkit_batch_norm(), &args, &context), HAS_OS,
+    expect_outcome(normkit_forward(normkit_instance_norm(), &args, &context), HAS_OS,
                    NORMKIT_OUT_OF_MEMORY, reason);
     EXPECT(running == (HAS_OS ? 0.2F : 0));
 }
