@@ -249,16 +249,16 @@ static void check_input(const hard_input *input, variant v, usage how) {
 
 static double opposite_in_turn(site *at, const void *settings) {
     double size =
-        at->group % 2 ? ((const values *)settings)->spread : ((const values *)settings)->center;
+        at->group % 3 ? ((const values *)settings)->spread : ((const values *)settings)->center;
     return at->position % 2 ? -size : size;
 }
 
-/* In every second group dy is 0. In the others it is so small that f32 sums of it, and of its
- * products with x, are 0 too, though dx is not. */
+/* In every third group dy is 0. In the others it is so small that f32 sums of it, and of its
+ * products with x, are 0 too, though dx is not. The groups fill several vectors. */
 static void check_vanishing_dy(variant v) {
     if (v.dtype != NORMKIT_F32 && v.dtype != NORMKIT_BF16) return;
     for (int has_gamma = 0; has_gamma < 2; has_gamma++) {
-        scenario s = shaped(v, "vanishing-dy", 6, 40);
+        scenario s = shaped(v, "vanishing-dy", 42, 40);
         s.op.eps = 0;
         if (!has_gamma) drop_parameters(&s);
         fixture *f = described(&s);

@@ -207,8 +207,7 @@ static void adapt(scenario *s, usage how) {
     if (how == SKIP_AND_RELU) s->operands[SKIP] = s->operands[DSKIP] = data;
     if (how > GIVEN)
         s->op.activation = normkit_activation_of(how == SILU ? NORMKIT_SILU : NORMKIT_RELU);
-    if (how == INFERENCE || how == GIVEN || how == SILU || is_quantized(data.dtype))
-        drop_backward(s);
+    if (how == INFERENCE || how == GIVEN || is_quantized(data.dtype)) drop_backward(s);
 }
 
 static void check_usage(census *counts, everyday_layer subject, normkit_dtype type, usage how) {

@@ -52,11 +52,13 @@ static void check_streamed(const scenario *s, bool should_stream) {
     EXPECT(y_stores.ordinary > 0 && y_stores.streamed == 0 && dx_stores.streamed == 0);
     fixture *streamed = run_watched(s, 0);
     expect_same_outputs(cached, streamed, "when streamed");
-    /* An activation that the kernels lack goes through a buffer. */
-    if (should_stream) {
-        bool silu = s->op.activation.kind == NORMKIT_SILU;
-        if (!silu || s->operands[X].dtype != NORMKIT_F64) expect_streamed("y", y_stores);
-        if (!silu && s->operands[DX].dtype && !s->accumulate) expect_streamed("dx", dx_stores);
+    /* The f64 kernels lack SiLU, which then goes through a buffer. Given statistics take its
+     * gradient there too. */
+    bool silu = s->op.activation.kind == NORMKIT_SILU;
+    if (should_stream && !(silu && s->operands[X].dtype == NORMKIT_F64)) {
+        expect_streamed("y", y_stores);
+        bool staged = silu && s->operands[GIVEN_VAR].dtype;
+        if (s->operands[DX].dtype && !s->accumulate && !staged) expect_streamed("dx", dx_stores);
     }
     if (s->accumulate) EXPECT(dx_stores.streamed == 0);
     fixture_free(cached);

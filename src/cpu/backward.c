@@ -136,7 +136,7 @@ static void finish_groups(const struct block *block) {
 static void differentiate(struct block *block) {
     const struct job *job = block->job;
     if (job->route.sums_gradients)
-        normkit_sum_chunks(block, normkit_sum_gradients);
+        normkit_sum_gradients(block);
     else
         zeroed_totals(job, block->totals.data, block->groups.count, block->totals.arrays);
     finish_groups(block);

@@ -68,10 +68,18 @@ normkit_status normkit_cpu_workspace(const struct plan *plan, size_t *bytes,
 /* Other data needs some of the cache too. */
 static bool outgrows_cache(int64_t bytes) { return bytes > normkit_last_cache_bytes() / 8 * 7; }
 
+/* Whether the data is summed in one pass over a large block, and read again to be written. */
+static bool reads_twice(const struct route *route) {
+    return route->loop == COLUMNS && route->chunks > 1 &&
+           (route->measures || route->sums_gradients);
+}
+
 /* Prefetching gains up to a third if the data has left the last cache, which others use too, and
  * loses up to a sixth if it has not. The rows kernels pause to settle, and gain sooner. More
- * threads keep more loads on their way, and may have more cache between them. */
-static bool is_far(const struct job *job, int64_t bytes, int threads) {
+ * threads keep more loads on their way, and may have more cache between them. A streamed output
+ * takes none. */
+static bool is_far(const struct job *job, int64_t bytes, int64_t out_bytes, int threads) {
+    if (job->stream && job->route.loop == COLUMNS) return outgrows_cache(bytes - out_bytes);
     bool rows = job->route.loop == ROWS;
     int64_t weighed = rows && job->plan->backward                      ? 2 * bytes
                       : rows && job->plan->group_size > BATCHED_LENGTH ? bytes
@@ -79,11 +87,13 @@ static bool is_far(const struct job *job, int64_t bytes, int threads) {
     return outgrows_cache(bytes) || weighed >= normkit_last_cache_bytes() / 2;
 }
 
-/* In place, the output's lines are there already. */
+/* An output would push out inputs that are yet to be read again, so it streams sooner then. In
+ * place, its lines are there already. */
 static bool should_stream(const struct job *job, int64_t bytes) {
     const struct plan *plan = job->plan;
-    if (!outgrows_cache(bytes) || !has(plan, OUT) || job->route.value == OUT ||
-        addends_of(plan) & BIT(OUT))
+    bool large =
+        reads_twice(&job->route) ? bytes > normkit_last_cache_bytes() / 2 : outgrows_cache(bytes);
+    if (!large || !has(plan, OUT) || job->route.value == OUT || addends_of(plan) & BIT(OUT))
         return false;
     for (uint32_t roles = plan->present & DATA_ROLES & ~BIT(OUT); roles; roles &= roles - 1)
         if (plan->operands[__builtin_ctz(roles)].data == plan->operands[OUT].data) return false;
@@ -97,8 +107,8 @@ static struct workspace fit(struct job *job) {
     int64_t x_bytes = plan->groups * plan->group_size * size_of(plan->operands[X].dtype);
     int64_t bytes = x_bytes * count_bits(plan->present & DATA_ROLES);
     int threads = normkit_threads_for(job->context, bytes);
-    job->far = is_far(job, bytes, threads);
     job->stream = should_stream(job, bytes);
+    job->far = is_far(job, bytes, x_bytes, threads);
     job->overlaps = route->overlaps && !job->stream;
     job->dealing = normkit_choose_dealing(job, threads);
     int64_t ranges =
@@ -185,8 +195,8 @@ static void run(struct job *job) {
 
 normkit_status normkit_cpu_run(const struct plan *plan, const normkit_context *context) {
     struct job job;
-    uint8_t merged[MAX_PARTS];
-    job.merged = merged;
+    struct merging merging;
+    job.merging = &merging;
     void *allocated = NULL;
     describe(&job, plan, context);
     normkit_status status = start(&job, &allocated);

@@ -17,14 +17,14 @@ void normkit_start_reading(struct reader *reader, const struct part *piece, unsi
     reader->z_type = working_type(precision & WIDE_Z);
     /* z is formed in forward's precision, so that the two agree at a kink. */
     bool widens_z = precision == WIDE_GRADIENT;
-    reader->activates_apart = activates(job) && (job->route.activates_apart || widens_z);
+    reader->activates_apart = activates(job) && (widens_z || activates_apart(job, precision));
     demand.roles |= BIT(job->route.value) | BIT(DY) | BIT(MASK) | BIT(GAMMA);
     if (activates(job)) demand.roles |= BIT(SKIP) | BIT(BETA);
     if (reader->activates_apart)
         demand.buffers |= BIT(SKIP_BUFFER) | BIT(DY_BUFFER) | (widens_z ? BIT(SPARE_BUFFER) : 0);
     normkit_start_walk(&reader->walk, piece, demand);
     reader->walk.tile.frozen = job->plan->frozen;
-    if (!reader->activates_apart) use_clamp(&reader->walk.tile, &job->plan->op->activation);
+    if (!reader->activates_apart) use_activation(&reader->walk.tile, &job->plan->op->activation);
 }
 
 static void take_dy_back(struct reader *reader) {
@@ -51,7 +51,7 @@ bool normkit_read_next(struct reader *reader) {
     tile->dy = normkit_read(walk, DY, reader->type, DY_BUFFER);
     if (reader->activates_apart)
         take_dy_back(reader);
-    else if (tile->clamp)
+    else if (tile->clamp || tile->silu)
         normkit_read_z(walk, reader->type);
     else
         tile->x = read_value(walk, reader->type);

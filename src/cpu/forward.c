@@ -32,8 +32,7 @@ static void normalize_in_one_kernel(const struct part *piece, normkit_dtype type
     struct tile *tile = &walk.tile;
     normkit_start_walk(&walk, piece,
                        (struct demand){.type = type, .roles = roles_of_y(&job->route)});
-    use_clamp(tile, &plan->op->activation);
-    tile->silu = plan->op->activation.kind == NORMKIT_SILU;
+    use_activation(tile, &plan->op->activation);
     tile->steps = steps_of(&plan->operands[OUT]);
     int64_t distance = piece->groups * step_of(plan, &job->route.spaces[KEPT], X);
     while (normkit_next_tile(&walk)) {
@@ -67,7 +66,7 @@ static void normalize_and_activate(const struct part *piece, normkit_dtype type)
 static void write_tiles(const struct part *piece, unsigned precision, const struct totals *ahead) {
     const struct job *job = piece->block->job;
     bool wide = precision & WIDE_Z;
-    if (wide ? job->plan->op->activation.kind > NORMKIT_CLAMP : job->route.activates_apart)
+    if (activates_apart(job, precision))
         normalize_and_activate(piece, working_type(wide));
     else
         normalize_in_one_kernel(piece, kernel_type(&job->route, wide), ahead);

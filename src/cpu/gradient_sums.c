@@ -2,6 +2,7 @@
 #include "cpu/gradient_sums.h"
 
 #include "cpu/dy.h"
+#include "cpu/tasks.h"
 #include "cpu/totals.h"
 
 enum quantity { GRADIENTS, MAGNITUDES };
@@ -15,7 +16,7 @@ static struct totals sum_entries(const struct part *piece, unsigned precision,
     normkit_start_reading(&reader, piece, precision, (struct demand){.sums = true});
     reader.walk.tile.magnitudes = quantity == MAGNITUDES;
     /* A slope could hide a small dy, though a clamp's cannot. */
-    if (quantity == MAGNITUDES) reader.activates_apart = false;
+    if (quantity == MAGNITUDES) reader.activates_apart = reader.walk.tile.silu = false;
     while (normkit_read_next(&reader)) {
         struct totals own = totals_from(totals, reader.walk.first_line);
         typed_of(job, reader.type)->sum_gradients(&reader.walk.tile, &own);
@@ -25,20 +26,38 @@ static struct totals sum_entries(const struct part *piece, unsigned precision,
     return totals;
 }
 
+/* The sums of |dy| and |d| for `count` of the piece's groups, from `first` on. */
+static struct totals sum_magnitudes(const struct part *piece, int64_t first, int64_t count) {
+    struct part some = *piece;
+    some.first += first;
+    some.groups = count;
+    if (count < piece->groups) normkit_prepare_reading(&some, 0, false);
+    return sum_entries(&some, 0, MAGNITUDES, SPARE_PAIR);
+}
+
 /* Notes the groups whose f32 sums came near overflow or underflow, and returns whether any did.
  * Products that sum to 0 usually mean padding or a dead channel, which the magnitudes then show. */
 static bool find_misfits(const struct part *piece, const struct totals *sums) {
     int64_t entries = entries_in_a_group(piece), count = piece->groups * entries;
     if (common_of(piece->block->job)->all_fit_f32(sums, count)) return false;
     const double *g = total_of(sums, TERMS), *g_xhat = total_of(sums, PRODUCTS);
+    int64_t span = piece->join > 1 ? piece->groups : parts_of(MAX_LANES, piece->lines);
+    int64_t first = 0, end = 0; /* The groups that `sizes` covers. */
     struct totals sizes = {.data = NULL};
     bool found = false;
     for (int64_t i = 0; i < count; i++) {
         if (fits_f32(g[i], g_xhat[i])) continue;
-        if (g_xhat[i] == 0 && !sizes.data) sizes = sum_entries(piece, 0, MAGNITUDES, SPARE_PAIR);
-        if (g_xhat[i] == 0 && (total_of(&sizes, TERMS)[i] == 0 ||
-                               (total_of(&sizes, PRODUCTS)[i] == 0 && terms_fit_f32(fabs(g[i])))))
-            continue;
+        if (g_xhat[i] == 0) {
+            if (i / entries >= end) {
+                first = i / entries / span * span;
+                end = least(first + span, piece->groups);
+                sizes = sum_magnitudes(piece, first, end - first);
+            }
+            struct totals size = totals_from(sizes, i - first * entries);
+            if (*total_of(&size, TERMS) == 0 ||
+                (*total_of(&size, PRODUCTS) == 0 && terms_fit_f32(fabs(g[i]))))
+                continue;
+        }
         needs_of(piece)[i / entries] |= WIDE_GRADIENT;
         found = true;
     }
@@ -80,20 +99,21 @@ static void add_to_slot(const struct part *piece, const struct totals *sums) {
     }
 }
 
-static void add_to_groups(const struct part *piece, const struct totals *sums,
-                          const struct totals *groups) {
+/* Takes sums of dy to their slot, and makes them sums of g. `spare` has room for the entries. */
+static void apply_parameters(const struct part *piece, const struct totals *sums, double *spare) {
     const struct job *job = piece->block->job;
-    int64_t entries = entries_in_a_group(piece), count = piece->groups * entries;
-    if (has(job->plan, GAMMA) && !job->route.crossed) {
-        const double *gamma = normkit_read_folded(piece, GAMMA);
-        for (int array = 0; array < stored_arrays(&job->route, 2); array++)
-            for (int64_t i = 0; i < count; i++) total_of(sums, array)[i] *= gamma[i];
+    if (job->totals) add_to_slot(piece, sums);
+    if (!has(job->plan, GAMMA)) return;
+    int64_t count = piece->groups * entries_in_a_group(piece);
+    const double *gamma = normkit_read_folded(piece, GAMMA, spare);
+    for (int sum = PRODUCTS; sum <= TERMS; sum++) {
+        double *hi = total_of(sums, sum), *lo = dropped_from(sums, sum);
+        for (int64_t i = 0; i < count; i++) hi[i] *= gamma[i];
+        for (int64_t i = 0; lo && i < count; i++) lo[i] *= gamma[i];
     }
-    common_of(job)->collapse(sums, piece->groups, entries, 1);
-    common_of(job)->add_totals(groups, sums, piece->groups);
 }
 
-void normkit_sum_gradients(const struct part *part, const struct totals *totals) {
+static void sum_chunk(const struct part *part, const struct totals *totals) {
     const struct job *job = part->block->job;
     unsigned precision = job->route.precision;
     for (struct part piece = none_of(part); normkit_next_piece(&piece, part);) {
@@ -101,7 +121,26 @@ void normkit_sum_gradients(const struct part *part, const struct totals *totals)
         struct totals sums = sum_entries(&piece, precision, GRADIENTS, LINE_TOTALS);
         if (!precision) misfits |= find_misfits(&piece, &sums);
         if (misfits) redo_misfits(&piece, &sums, totals);
-        if (job->totals && !job->route.crossed) add_to_slot(&piece, &sums);
-        add_to_groups(&piece, &sums, totals);
+        if (!job->route.crossed && varies_in_groups(job->plan))
+            apply_parameters(&piece, &sums, area_of(&piece, SPARE_PAIR));
+        common_of(job)->collapse(&sums, piece.groups, entries_in_a_group(&piece), 1);
+        common_of(job)->add_totals(totals, &sums, piece.groups);
     }
+}
+
+/* Apart, so that its array is on the stack only when it is needed. */
+static __attribute__((noinline)) void apply_to_whole_groups(const struct block *block) {
+    double spare[COLLECTED];
+    for (int64_t first = 0; first < block->groups.count; first += COLLECTED) {
+        struct part some = {.block = block,
+                            .first = first,
+                            .groups = least(COLLECTED, block->groups.count - first)};
+        struct totals sums = totals_from(block->totals, first);
+        apply_parameters(&some, &sums, spare);
+    }
+}
+
+void normkit_sum_gradients(struct block *block) {
+    normkit_sum_chunks(block, sum_chunk);
+    if (!varies_in_groups(block->job->plan)) apply_to_whole_groups(block);
 }

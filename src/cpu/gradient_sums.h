@@ -6,6 +6,6 @@
 
 /* With folded parameters, this also adds the terms of dgamma and dbeta to their slot. A group's
  * TALLY counts the pieces whose sums needed f64. */
-void normkit_sum_gradients(const struct part *part, const struct totals *totals);
+void normkit_sum_gradients(struct block *block);
 
 #endif

@@ -28,6 +28,12 @@ enum dealing {
     CHUNKS_OF_ONE_BLOCK    /* The calling thread does what lies between the passes. */
 };
 
+struct merging {
+    uint8_t merged[MAX_PARTS]; /* For each slot, whether a task has added it to an earlier one. */
+    /* For each task, its latest pieces that adjoin. It merges those while they are in its cache. */
+    uint8_t first[MAX_PARTS], end[MAX_PARTS];
+};
+
 struct job {
     const struct plan *plan;
     const normkit_context *context;
@@ -39,7 +45,7 @@ struct job {
     int64_t block_groups;
     int32_t areas[AREA_COUNT + 1]; /* Where each begins, in bytes. */
 
-    uint8_t *merged; /* For each slot, whether a task has added it to an earlier one. */
+    struct merging *merging;
 
     /* Workspace; each is NULL if it is not needed. */
     double *totals;       /* The slots, or each group's share of the running statistics. */

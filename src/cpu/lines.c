@@ -42,10 +42,9 @@ struct region normkit_entry_region(const struct part *piece, enum role role) {
                        piece->groups * entries_in_a_group(piece));
 }
 
-const double *normkit_read_folded(const struct part *piece, enum role role) {
+const double *normkit_read_folded(const struct part *piece, enum role role, double *values) {
     const struct job *job = piece->block->job;
     int64_t count = piece->groups * entries_in_a_group(piece);
-    double *values = (double *)area_of(piece, SPARE_PAIR) + (role == BETA ? pitch_for(count) : 0);
     if (job->route.crossed || !has(job->plan, role)) {
         fill(values, count, role == GAMMA);
         return values;
@@ -83,8 +82,10 @@ bool normkit_prepare_z(const struct part *piece, unsigned precision) {
     const struct job *job = piece->block->job;
     bool wide = precision & WIDE_Z;
     struct folding folding = folding_into(piece, Z_SET, WIDE_Z | WIDE_GRADIENT);
-    folding.gamma = normkit_read_folded(piece, GAMMA);
-    folding.beta = normkit_read_folded(piece, BETA);
+    double *spare = area_of(piece, SPARE_PAIR);
+    folding.gamma = normkit_read_folded(piece, GAMMA, spare);
+    folding.beta =
+        normkit_read_folded(piece, BETA, spare + pitch_for(piece->groups * folding.entries));
     if (is_quantized(job->route.value_type)) folding.steps = steps_of(&job->plan->operands[X]);
     bool misfits = common_of(job)->z_coefficients(&folding, wide);
     spread_to_lines(piece, &folding, wide ? Z_COEFFICIENTS : XHAT_COEFFICIENTS, wide);
@@ -97,7 +98,7 @@ bool normkit_prepare_gradient(const struct part *piece, unsigned precision, bool
     struct folding folding = folding_into(piece, GRADIENT_SET, WIDE_GRADIENT);
     bool misfits = kernels->z_coefficients(&folding, wide);
     if (with_dx) {
-        folding.gamma = normkit_read_folded(piece, GAMMA);
+        folding.gamma = normkit_read_folded(piece, GAMMA, area_of(piece, SPARE_PAIR));
         misfits |= kernels->dx_coefficients(&folding, wide);
     }
     spread_to_lines(piece, &folding, with_dx ? DX_COEFFICIENTS : XHAT_COEFFICIENTS, wide);

@@ -46,8 +46,8 @@ static inline int64_t lines_in_an_entry(const struct part *piece) {
     return piece->block->job->route.line_parameters ? 1 : piece->lines;
 }
 
-/* The gamma or beta of each entry, in the SPARE_PAIR. */
-const double *normkit_read_folded(const struct part *piece, enum role role);
+/* Puts the gamma or beta of each entry in `values`, which it returns. */
+const double *normkit_read_folded(const struct part *piece, enum role role, double *values);
 /* Where a piece's entries lie in a parameter, or in TOTAL_INDEX. */
 struct region normkit_entry_region(const struct part *piece, enum role role);
 

@@ -14,6 +14,7 @@ enum {
     LEAST_COLUMNS = 256,
     MOST_COLUMNS = 2048,
     MOST_ROWS = 256,
+    TINY_GROUP = 16,
     /* Rows that share a transposed cache line, or a run of sums across them. */
     ROW_DEPTH = 16,
     /* A slot's elements for each parameter. Past a fair number of slots, deeper ones save more than
@@ -126,9 +127,8 @@ static void choose_kernels(struct route *route, const struct plan *plan) {
     memset(route->of_type, 0, sizeof route->of_type);
     for (uint32_t roles = plan->present & (DATA_ROLES | CROSSED_ROLES); roles; roles &= roles - 1)
         route->of_type[plan->operands[__builtin_ctz(roles)].dtype] |= roles & -roles;
-    route->activates_apart =
-        !is_clamp(plan) && (plan->backward || plan->op->activation.kind != NORMKIT_SILU ||
-                            !route->kernels->typed[NORMKIT_F32]->has_silu);
+    route->activates_apart = !is_clamp(plan) && (plan->op->activation.kind != NORMKIT_SILU ||
+                                                 !route->kernels->typed[NORMKIT_F32]->has_silu);
     choose_value(route, plan);
     route->precision = choose_precision(route, plan);
     choose_passes(route, plan);
@@ -163,6 +163,8 @@ static int64_t groups_in_a_block(const struct route *route, const struct plan *p
                    route->inner_step;
     bool rereads = route->loop == ROWS ? plan->backward && route->measures
                                        : route->measures || route->sums_gradients;
+    /* Their statistics are most of the work, and should stay in the first-level cache. */
+    if (!route->by_row && plan->group_size < TINY_GROUP) room = least(room, LEAST_COLUMNS);
     if (!rereads) return room;
     int64_t size = most(plan->group_size, 1);
     int64_t bytes = route->by_row ? PLANE_BLOCK_BYTES : COLUMN_BLOCK_BYTES;
@@ -180,7 +182,7 @@ static int64_t groups_in_a_block(const struct route *route, const struct plan *p
 static void cut_slots(struct route *route, const struct plan *plan) {
     route->slots = route->chunk_slots = 1;
     if (!plan->backward || !has(plan, TOTAL_INDEX)) return;
-    if (plan->reduced & ~plan->varies) route->chunk_slots = route->chunks;
+    if (varies_in_groups(plan) && plan->reduced & ~plan->varies) route->chunk_slots = route->chunks;
     const struct space *spaces = route->spaces;
     int64_t own = spaces[OWN].extent, shared = spaces[SHARED].extent;
     if (route->kept_shared)

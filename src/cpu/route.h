@@ -96,6 +96,11 @@ static inline bool has_given_mean(const struct plan *plan) {
     return plan->given && !has(plan, MOMENTS);
 }
 
+/* Otherwise each group has one gamma and one beta, which wait until its chunks are added up. */
+static inline bool varies_in_groups(const struct plan *plan) {
+    return plan->varies & plan->reduced;
+}
+
 static inline normkit_dtype working_type(bool wide) { return wide ? NORMKIT_F64 : NORMKIT_F32; }
 
 static inline normkit_dtype kernel_type(const struct route *route, bool wide) {

@@ -8,11 +8,12 @@
 enum { NEW_MEAN, NEW_VAR, PRESENCE, ARRAYS };
 _Static_assert(RUNNING_MEAN + NEW_VAR == RUNNING_VAR, "an array's index leads to its role");
 
-enum { AT_ONCE = SMALL_STACK ? 16 : 64 };
+enum { AT_ONCE = SMALL_STACK ? 16 : 128 };
 
 /* The sums of the shares that some running statistics get. */
 struct shares {
     double arrays[ARRAYS][AT_ONCE];
+    bool all_present; /* Where that is known. */
 };
 
 static enum role any_running(const struct plan *plan) {
@@ -53,10 +54,12 @@ static void update(const struct job *job, const struct region *regions, struct s
         if (plan->op->flags & NORMKIT_SKIP_NONFINITE)
             drop_nonfinite(job, RUNNING_MEAN + array, values, presence, count);
     }
+    bool all_present = shares->all_present && !(plan->op->flags & NORMKIT_SKIP_NONFINITE);
     for (int array = NEW_MEAN; array <= NEW_VAR; array++) {
         if (!has(plan, RUNNING_MEAN + array)) continue;
         double *values = shares->arrays[array];
-        for (int64_t i = 0; i < regions[array].columns.count; i++)
+        int64_t count = regions[array].columns.count;
+        for (int64_t i = 0; !all_present && i < count; i++)
             if (presence[i] == 0) values[i] = old[array][i];
         normkit_scatter(job, RUNNING_MEAN + array, &regions[array], NORMKIT_F64, values);
     }
@@ -70,16 +73,16 @@ static void find_shares(struct shares *shares, const struct block *block, int64_
     double lost = takes_mean(op) && !(op->flags & NORMKIT_BIASED_RUNNING_VAR);
     memcpy(shares->arrays[NEW_MEAN], field_of(groups, MEAN_HI) + first,
            (size_t)count * sizeof(double));
-    /* Neighbouring groups seldom differ in size, and a division for each would be most of this. */
-    double size = 0, factor = 1;
-    for (int64_t i = 0; i < count; i++) {
-        if (sizes[i] != size) {
-            size = sizes[i];
-            factor = size > 1 ? size / (size - lost) : 1;
+    /* A division for each group would be most of this, and groups seldom differ in size. */
+    bool alike = !memcmp(sizes, sizes + 1, (size_t)(count - 1) * sizeof *sizes);
+    for (int64_t start = 0, run = alike ? count : 1; start < count; start += run) {
+        double size = sizes[start], factor = size > 1 ? size / (size - lost) : 1;
+        for (int64_t i = start; i < start + run; i++) {
+            shares->arrays[NEW_VAR][i] = vars[i] * factor;
+            shares->arrays[PRESENCE][i] = size > 0;
         }
-        shares->arrays[NEW_VAR][i] = vars[i] * factor;
-        shares->arrays[PRESENCE][i] = size > 0;
     }
+    shares->all_present = alike && sizes[0] > 0;
     for (int64_t i = 0; block->scaled && i < count; i++) {
         double unit = 1 / field_of(groups, GROUP_SCALE)[first + i];
         shares->arrays[NEW_MEAN][i] *= unit;
@@ -116,6 +119,7 @@ static void update_from_totals(const struct collection *collection, const struct
     const struct job *job = collection->job;
     bool paired = is_paired(&job->route);
     struct shares shares;
+    shares.all_present = false;
     struct region region = *whole;
     for (int64_t done = 0; done < whole->columns.count; done += AT_ONCE) {
         int64_t count = least(AT_ONCE, whole->columns.count - done);

@@ -7,19 +7,25 @@
 #include "plan/operation.h"
 #include "plan/rules.h"
 
+/* With short groups, the records are a good part of the memory that a call moves. */
+static inline void fetch_next_record(const normkit_moments *record, const struct groups *groups) {
+    fetch_bytes(record, groups->count * (int64_t)sizeof *record, 1);
+}
+
 static void read_moments(struct block *block) {
     const struct groups copy = block->groups, *groups = &copy;
     struct records records = records_of(block, MOMENTS);
     bool centered = takes_mean(block->job->plan->op);
     fill(field_of(groups, GROUP_SCALE), groups->count, 1);
     for (int64_t i = 0; i < groups->count; i++) {
-        normkit_moments moments = *(const normkit_moments *)record_at(&records, i);
-        if (!centered) moments = without_mean(moments);
+        const normkit_moments *record = record_at(&records, i);
+        fetch_next_record(record, groups);
+        normkit_moments moments = centered ? *record : without_mean(*record);
         field_of(groups, COUNT)[i] = moments.count;
         field_of(groups, MEAN_HI)[i] = moments.mean_hi;
         field_of(groups, MEAN_LO)[i] = moments.mean_lo;
         field_of(groups, SPREAD)[i] = moments.squares_hi + moments.squares_lo;
-        if (moments.exponent == 0 || !exponent_of(&moments)) continue;
+        if (__builtin_expect(moments.exponent == 0, 1) || !exponent_of(&moments)) continue;
         field_of(groups, GROUP_SCALE)[i] = ldexp(1, -exponent_of(&moments));
         block->scaled = true;
     }
@@ -30,12 +36,13 @@ static void save_moments(const struct block *block) {
     struct records records = records_of(block, SAVED_MOMENTS);
     for (int64_t i = 0; i < groups->count; i++) {
         double scale = field_of(groups, GROUP_SCALE)[i];
-        *(normkit_moments *)record_at(&records, i) =
-            (normkit_moments){.count = field_of(groups, COUNT)[i],
-                              .mean_hi = field_of(groups, MEAN_HI)[i],
-                              .mean_lo = field_of(groups, MEAN_LO)[i],
-                              .squares_hi = field_of(groups, SPREAD)[i],
-                              .exponent = scale == 1 ? 0 : -ilogb(scale)};
+        normkit_moments *record = record_at(&records, i);
+        fetch_next_record(record, groups);
+        *record = (normkit_moments){.count = field_of(groups, COUNT)[i],
+                                    .mean_hi = field_of(groups, MEAN_HI)[i],
+                                    .mean_lo = field_of(groups, MEAN_LO)[i],
+                                    .squares_hi = field_of(groups, SPREAD)[i],
+                                    .exponent = scale == 1 ? 0 : -ilogb(scale)};
     }
 }
 

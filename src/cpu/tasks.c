@@ -155,7 +155,7 @@ static void run_task(const void *work, int64_t task, int64_t first, int64_t end)
     if (owns_slots) normkit_clear_slots(job, task, first, end);
     run_ranges(&block, launch->pass, whole ? first : 0,
                whole ? end : normkit_independent_ranges(route));
-    if (owns_slots) normkit_merge_slots(job, first, end);
+    if (owns_slots) normkit_merge_slots(job, task, first, end);
     if (job->stream) common_of(job)->fence();
 }
 
@@ -196,7 +196,7 @@ static struct totals sum_chunk(const struct block *block, char *scratch, int64_t
 
 /* What the sums read last is likeliest to be still in a cache. */
 static bool writes_last_first(const struct job *job) {
-    return job->far && job->route.loop == COLUMNS && !sums_nothing(job);
+    return (job->far || job->stream) && job->route.loop == COLUMNS && !sums_nothing(job);
 }
 
 static void write_chunks(const struct block *block, char *scratch, int64_t first, int64_t end,

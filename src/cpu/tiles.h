@@ -100,9 +100,18 @@ static inline void aim_at_output(struct walk *walk, normkit_dtype type) {
     tile->stream = walk->capacity
                        ? CACHED
                        : normkit_streaming(walk->job, tile->out, tile->rows, tile->columns);
+    /* Beside streamed stores, fetching a simple walk's inputs only hinders the hardware. */
+    if (tile->stream && tile->ahead == AHEAD_BYTES) tile->ahead = 0;
 }
 
-static inline void use_clamp(struct tile *tile, const normkit_activation *activation) {
+/* The f64 kernels have only a clamp. */
+static inline bool activates_apart(const struct job *job, unsigned precision) {
+    return precision & WIDE_Z ? job->plan->op->activation.kind > NORMKIT_CLAMP
+                              : job->route.activates_apart;
+}
+
+static inline void use_activation(struct tile *tile, const normkit_activation *activation) {
+    tile->silu = activation->kind == NORMKIT_SILU;
     tile->clamp = activation->kind == NORMKIT_RELU || activation->kind == NORMKIT_CLAMP;
     tile->low = activation->kind == NORMKIT_CLAMP ? activation->a : 0;
     tile->high = activation->kind == NORMKIT_CLAMP ? activation->b : INFINITY;

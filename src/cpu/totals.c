@@ -96,7 +96,7 @@ void normkit_clear_slots(const void *work, int64_t task, int64_t first, int64_t 
 }
 
 void normkit_start_slots(const struct job *job) {
-    memset(job->merged, 0, MAX_PARTS);
+    memset(job->merging, 0, sizeof *job->merging);
     if (job->totals && !normkit_tasks_own_slots(job))
         normkit_parallel(job->context, crew_over(job, normkit_slot_doubles(job)), job->route.slots,
                          normkit_clear_slots, job);
@@ -111,16 +111,24 @@ static void merge(const struct job *job, int64_t first, int64_t end, int64_t lef
     for (int64_t step = 1; step < end - first; step *= 2)
         for (int64_t slot = parts_of(first, 2 * step) * 2 * step;
              slot + step < end && least(slot + 2 * step, count) <= end; slot += 2 * step) {
-            if (each == 1 && job->merged[slot + step]) continue;
+            if (each == 1 && job->merging->merged[slot + step]) continue;
             struct totals to = totals_from(slot_at(job, slot), left);
             struct totals from = totals_from(slot_at(job, slot + step), left);
             common_of(job)->add_totals(&to, &from, right - left);
-            if (marks) job->merged[slot + step] = true;
+            if (marks) job->merging->merged[slot + step] = true;
         }
 }
 
-void normkit_merge_slots(const struct job *job, int64_t first, int64_t end) {
-    if (job->route.chunk_slots == 1) merge(job, first, end, 0, job->plan->totals, true);
+void normkit_merge_slots(const struct job *job, int64_t task, int64_t first, int64_t end) {
+    if (job->route.chunk_slots > 1) return;
+    struct merging *merging = job->merging;
+    if (first == merging->end[task])
+        first = merging->first[task];
+    else if (end == merging->first[task])
+        end = merging->end[task];
+    merging->first[task] = (uint8_t)first;
+    merging->end[task] = (uint8_t)end;
+    merge(job, first, end, 0, job->plan->totals, true);
 }
 
 static void merge_columns(const void *work, int64_t task, int64_t first, int64_t end) {
@@ -151,7 +159,7 @@ static void write_gradient(const struct collection *collection, const struct reg
 
 void normkit_write_parameter_gradients(const struct job *job) {
     int64_t unmerged = job->totals ? slot_count(job) : 0;
-    for (int64_t slot = 0; slot < job->route.slots; slot++) unmerged -= job->merged[slot];
+    for (int64_t slot = 0; slot < job->route.slots; slot++) unmerged -= job->merging->merged[slot];
     if (unmerged > 1)
         normkit_parallel(job->context, crew_over(job, (unmerged - 1) * one_slot_doubles(job)),
                          parts_of(job->plan->totals, COLLECTED), merge_columns, job);

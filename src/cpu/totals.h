@@ -29,7 +29,7 @@ int64_t normkit_slot_doubles(const struct job *job);
 bool normkit_tasks_own_slots(const struct job *job);
 void normkit_start_slots(const struct job *job);
 range_task normkit_clear_slots;
-void normkit_merge_slots(const struct job *job, int64_t first, int64_t end);
+void normkit_merge_slots(const struct job *job, int64_t task, int64_t first, int64_t end);
 /* The totals of dy * xhat, and of dy if dbeta is wanted, that a block's chunk adds to. */
 struct totals normkit_slot_totals(const struct block *block, int64_t chunk);
 void normkit_write_parameter_gradients(const struct job *job);

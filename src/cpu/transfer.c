@@ -6,6 +6,9 @@ enum {
     LONG_ROW = 64,
     /* Shorter rows are copied column by column. */
     SHORT_ROW = 8,
+    /* A transposed view is met a few cache lines to a page, which no hardware prefetcher follows.
+     */
+    AHEAD_ROWS = 16,
     PIECE_BYTES = SMALL_STACK ? 512 : 2048
 };
 
@@ -65,6 +68,9 @@ static int64_t copy_transposed(struct matrix to, struct matrix from, int64_t out
     for (int64_t row = 0; row + 4 <= outer; row += 4) {
         char *target = to.data + row * to.outer_step * 4,
              *source = from.data + row * from.outer_step * 4;
+        char *own = gathers ? source : target;
+        int64_t own_step = (gathers ? from.outer_step : to.outer_step) * 4;
+        for (int64_t i = 0; i < 4; i++) fetch_bytes(own, (i + AHEAD_ROWS) * own_step, inner * 4);
         if (gathers) transpose_words(target, to.inner_step * 4, source, from.outer_step * 4, inner);
         for (int64_t i = 0; !gathers && i < inner; i += 4)
             transpose_words(target + i * 4, to.outer_step * 4, source + i * from.inner_step * 4,

@@ -90,14 +90,6 @@ INLINE reg sigmoid_slope(reg x) {
     return reg_div(e, reg_mul(sum, sum));
 }
 
-/* The derivative of z sigmoid(gate(z)), given the finite `growth` z gate'(z). */
-INLINE reg gated_slope(reg gate, reg growth) {
-    reg e = decay(reg_abs(gate));
-    reg larger = reg_div(constant(1), reg_add(e, constant(1)));
-    reg smaller = reg_mul(e, larger);
-    return reg_fma(reg_mul(growth, larger), smaller, if_positive(gate, larger, smaller));
-}
-
 INLINE reg activation_gradient(normkit_activation_kind kind, curve c, reg z, reg dy) {
     switch (kind) {
     case NORMKIT_LEAKY_RELU: return unless_nan(z, if_positive(z, dy, reg_mul(dy, c.below)));
@@ -105,7 +97,7 @@ INLINE reg activation_gradient(normkit_activation_kind kind, curve c, reg z, reg
         return reg_mul(dy, if_positive(z, c.above, reg_mul(c.below, decay(reg_abs(z)))));
     case NORMKIT_TANH: return reg_mul(dy, reg_mul(constant(4), sigmoid_slope(reg_add(z, z))));
     case NORMKIT_SIGMOID: return reg_mul(dy, sigmoid_slope(z));
-    case NORMKIT_SILU: return reg_mul(dy, gated_slope(z, limited(-DECAY_LAST, DECAY_LAST, z)));
+    case NORMKIT_SILU: return reg_mul(dy, silu_slope(z));
     case NORMKIT_GELU: {
         reg t = reg_min(constant(GELU_REACH), reg_abs(z));
         reg left = reg_mul(reg_fma(t, constant(-NORMAL_PEAK), scaled_normal_tail(t)), bell(t));

@@ -1,51 +1,59 @@
 /* The loops down a tile's columns: batch, instance and group norm in NHWC, and layer norm across
- * the channels of NCHW. They go through memory from front to back, a few rows at a time. */
+ * the channels of NCHW.
+ *
+ * A *turn* sums a few rows in registers. They are spread over the tile's height, so that each of
+ * its *bands* is read from front to back: hardware prefetchers lose track of neighbouring rows that
+ * go in step. */
 #ifndef NORMKIT_CPU_KERNELS_COLUMNS_H
 #define NORMKIT_CPU_KERNELS_COLUMNS_H
 
 #include "cpu/kernels/formulas.h"
 
-enum {
-    /* Their sums wait in an array until a run is whole. No f32 term is rounded over 11 times. */
-    ROWS_AT_ONCE = 8,
-    RUN_ROWS = sizeof(stored) < 4 ? 64 : 32,
-    WAITING_COLUMNS = SMALL_STACK ? 128 : 512
-};
+enum { LONG_BAND = 32, WAITING_COLUMNS = SMALL_STACK ? 128 : 512 };
+
+/* More than eight streams are slower. */
+INLINE int bands_of(struct variant how) { return reads_dy(how) ? 4 : 8; }
+
+/* The turns' sums wait in an array until a run is whole. A term is then rounded at most 11 times,
+ * or 15 for 16-bit data. */
+INLINE int run_turns(struct variant how) { return (sizeof(stored) < 4 ? 16 : 12) - bands_of(how); }
 
 /* Sums in f64 go straight to their totals. */
 INLINE bool waits(struct variant how) { return !NORMKIT_WIDE && !is_exact(how); }
 
-/* Where some rows stand in their run. */
-struct place_in_run {
+struct turn {
     int rows;
-    bool first, last;
-    int64_t spread; /* The bytes by which each column moves the fetching on, if rows adjoin. */
+    int64_t gap;      /* From each of them to the next. */
+    bool first, last; /* In its run. */
 };
 
 INLINE void sum_row(struct run *run, const struct tile *tile, struct variant how, struct line line,
-                    struct place top, int row, int64_t ahead) {
-    struct place at = {top.row + row, top.column, top.count};
+                    struct place top, int64_t down) {
+    struct place at = {top.row + down, top.column, top.count};
     /* Lines that cross the sum change at each step, and were read just before. */
     if (how.by_row) line = line_at(tile, how, at);
-    if (!how.by_row) read_ahead(address_of(tile->x, top), ahead);
-    if (!how.by_row && reads_dy(how)) read_ahead(address_of(tile->dy, top), ahead);
     sum_step(run, tile, how, &line, at);
 }
 
-INLINE void sum_rows_at_once(const struct tile *tile, const struct totals *totals,
-                             struct variant how, struct place at, struct place_in_run turn,
-                             vec *waiting) {
+INLINE void sum_turn(const struct tile *tile, const struct totals *totals, struct variant how,
+                     struct place at, struct turn turn, vec *waiting) {
     struct run run = empty_run();
+    if (is_exact(how)) move_exact_sums(&run, totals, at.column, at.count, false);
     struct line line = line_at(tile, how, at);
-    /* Hardware prefetchers lose track of several rows at once. Where rows adjoin, they are fetched
-     * in the order of memory. */
-    int64_t ahead = tile->ahead + at.column * turn.spread, size = sizeof(stored);
-    int64_t down = turn.spread ? LANES * size : tile->x.stride * size;
-    if (how.form != ANY && __builtin_constant_p(turn.rows)) {
+    if (!how.by_row && is_far(tile)) {
 #pragma GCC unroll 4
-        for (int i = 0; i < turn.rows; i++) sum_row(&run, tile, how, line, at, i, ahead + i * down);
+        for (int i = 0; i < bands_of(how); i++)
+            fetch_inputs(tile, how, (struct place){at.row + i * turn.gap, at.column, at.count});
+    }
+    if (how.form != ANY && how.form != CLAMPED && __builtin_constant_p(turn.rows)) {
+#pragma GCC unroll 4
+        for (int i = 0; i < turn.rows; i++) sum_row(&run, tile, how, line, at, i * turn.gap);
     } else {
-        for (int i = 0; i < turn.rows; i++) sum_row(&run, tile, how, line, at, i, ahead + i * down);
+        for (int i = 0; i < turn.rows; i++) sum_row(&run, tile, how, line, at, i * turn.gap);
+    }
+    if (is_exact(how)) {
+        move_exact_sums(&run, totals, at.column, at.count, true);
+        return;
     }
     if (waits(how) && !turn.first) {
         run.sums[PRODUCTS] = vec_add(run.sums[PRODUCTS], waiting[PRODUCTS]);
@@ -60,28 +68,31 @@ INLINE void sum_rows_at_once(const struct tile *tile, const struct totals *total
         run.sums[PRODUCTS] =
             vec_fma(run.sums[PRODUCTS], coefficient_at(tile->gradient, SLOPE, false, at),
                     vec_mul(run.sums[TERMS], coefficient_at(tile->gradient, OFFSET, false, at)));
-    add_lanes(&run, PRODUCTS, is_exact(how), totals, at.column, at.count);
+    add_lanes(&run, PRODUCTS, totals, at.column, at.count);
     if (how.formula != ACROSS_LINES || totals->arrays > TERMS)
-        add_lanes(&run, TERMS, is_exact(how), totals, at.column, at.count);
+        add_lanes(&run, TERMS, totals, at.column, at.count);
 }
 
-/* Sums the columns from `left` to `right` over one run of rows, from `top` to `bottom`. */
+/* Sums the columns from `left` to `right` over one run, from turn `first` to `end`. */
 INLINE void sum_column_run(const struct tile *tile, const struct totals *totals, struct variant how,
-                           int64_t top, int64_t bottom, int64_t left, int64_t right,
+                           int64_t gap, int64_t first, int64_t end, int64_t left, int64_t right,
                            vec (*waiting)[2]) {
-    int at_once = ROWS_AT_ONCE;
-    int64_t spread = right - left == tile->x.stride ? (at_once - 1) * (int64_t)sizeof(stored) : 0;
-    for (int64_t row = top; row < bottom; row += at_once) {
-        struct place_in_run turn = {at_once, row == top, row + at_once >= bottom, spread};
+    for (int64_t row = first; row < end; row++) {
+        struct turn turn = {bands_of(how), gap, row == first, row + 1 == end};
         struct place at = {row, left, LANES};
         vec(*pair)[2] = waiting;
-        for (; has_whole_steps(how) && row + at_once <= bottom && at.column + LANES <= right;
+        for (; has_whole_steps(how) && row < gap && at.column + LANES <= right;
              at.column += LANES, pair += waits(how))
-            sum_rows_at_once(tile, totals, how, at, turn, *pair);
-        if (turn.last) turn.rows = (int)(bottom - row);
+            sum_turn(tile, totals, how, at, turn, *pair);
+        if (__builtin_expect(at.column == right, 1)) continue;
+        if (row >= gap) {
+            at.row = bands_of(how) * row;
+            if (at.row + turn.rows > tile->rows) turn.rows = (int)(tile->rows - at.row);
+            turn.gap = 1;
+        }
         for (; at.column < right; at.column += LANES, pair += waits(how)) {
             at.count = (int)(right - at.column < LANES ? right - at.column : LANES);
-            sum_rows_at_once(tile, totals, how, at, turn, *pair);
+            sum_turn(tile, totals, how, at, turn, *pair);
         }
     }
 }
@@ -91,12 +102,16 @@ INLINE void sum_columns(const struct tile *shared, const struct totals *shared_t
     const struct tile tile = *shared;
     const struct totals totals = *shared_totals;
     vec waiting[NORMKIT_WIDE ? 1 : WAITING_COLUMNS / LANES][2];
-    int64_t height = waits(how) ? RUN_ROWS : tile.rows;
+    /* An odd gap keeps long bands out of one cache set. Last come the rows left over. */
+    int64_t gap = tile.rows / bands_of(how);
+    if (gap > LONG_BAND) gap = (gap - 1) | 1;
+    int64_t turns = (tile.rows + bands_of(how) - 1) / bands_of(how);
+    int64_t height = waits(how) ? run_turns(how) : turns;
     int64_t width = waits(how) ? WAITING_COLUMNS : tile.columns;
-    for (int64_t top = 0; top < tile.rows; top += height)
+    for (int64_t first = 0; first < turns; first += height)
         for (int64_t left = 0; left < tile.columns; left += width)
-            sum_column_run(&tile, &totals, how, top,
-                           top + height < tile.rows ? top + height : tile.rows, left,
+            sum_column_run(&tile, &totals, how, gap, first,
+                           first + height < turns ? first + height : turns, left,
                            left + width < tile.columns ? left + width : tile.columns, waiting);
 }
 

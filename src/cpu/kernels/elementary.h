@@ -78,6 +78,17 @@ INLINE reg silu(reg z) {
     return reg_mul(x, sigmoid(x));
 }
 
+/* The derivative of z sigmoid(gate(z)), given the finite `growth` z gate'(z). */
+INLINE reg gated_slope(reg gate, reg growth) {
+    reg e = decay(reg_abs(gate));
+    reg larger = reg_div(constant(1), reg_add(e, constant(1)));
+    reg smaller = reg_mul(e, larger);
+    return reg_fma(reg_mul(growth, larger), smaller,
+                   reg_if_less(constant(0), gate, larger, smaller));
+}
+
+INLINE reg silu_slope(reg z) { return gated_slope(z, limited(-DECAY_LAST, DECAY_LAST, z)); }
+
 /* e^-x - 1, with a small relative error near 0 too. Below -40, x counts as -40. */
 INLINE reg decay_minus_one(reg x) {
     reduced_decay e = reduce_decay(limited(-40, 40, x));

@@ -55,6 +55,7 @@ INLINE vec read_at(const struct tile *tile, struct strip strip, struct place at)
 /* The coefficients of a line. The compiler drops those that a loop does not use. */
 struct line {
     vec pivot, slope, offset, scale, weight, bias, dx_slope, gain;
+    vec z_slope, z_offset; /* For a CLAMPED gradient. z has the same pivot. */
 };
 
 INLINE vec coefficient_at(struct coefficients set, enum coefficient which, bool by_row,
@@ -74,6 +75,10 @@ INLINE struct line line_at(const struct tile *tile, struct variant how, struct p
     if (how.formula == DX || (how.formula == Y && NORMKIT_WIDE)) {
         line.weight = coefficient_at(set, WEIGHT, how.by_row, at);
         line.bias = coefficient_at(set, BIAS, how.by_row, at);
+    }
+    if (how.form == CLAMPED && how.formula != Y) {
+        line.z_slope = coefficient_at(tile->z, SLOPE, how.by_row, at);
+        line.z_offset = coefficient_at(tile->z, OFFSET, how.by_row, at);
     }
     if (how.formula == DX) line.dx_slope = coefficient_at(set, DX_SLOPE, how.by_row, at);
     if (how.formula == DX && NORMKIT_WIDE) line.gain = coefficient_at(set, GAIN, how.by_row, at);
@@ -120,16 +125,29 @@ INLINE vec y_at(const struct tile *tile, struct variant how, const struct line *
     return unless_masked(z, tile, how, at);
 }
 
-/* dy, taken back through the clamp and the mask. z is formed as forward formed it. */
-INLINE vec dz_at(const struct tile *tile, struct variant how, struct place at) {
+/* Backward forms z as forward did. */
+INLINE vec z_again(const struct tile *tile, struct variant how, const struct line *line,
+                   struct place at) {
+    if (how.form == CLAMPED)
+        return vec_fma(deviation(tile, how, line, at), line->z_slope, line->z_offset);
+    struct variant forward = {Y, ANY, how.by_row};
+    struct line own = line_at(tile, forward, at);
+    return z_at(tile, forward, &own, at);
+}
+
+/* dy, taken back through the activation and the mask. */
+INLINE vec dz_at(const struct tile *tile, struct variant how, const struct line *line,
+                 struct place at) {
     vec dy = read_at(tile, tile->dy, at);
-    if (asks(how, tile->clamp)) {
-        struct variant forward = {Y, ANY, how.by_row};
-        struct line line = line_at(tile, forward, at);
-        vec z = z_at(tile, forward, &line, at);
+    bool through_silu = HAS_SILU && asks(how, tile->silu);
+    if (how.form == CLAMPED || asks(how, tile->clamp) || through_silu) {
+        vec z = z_again(tile, how, line, at);
         reg low = reg_splat((real)tile->low), high = reg_splat((real)tile->high);
-        dy = (vec){clamp_gradient(low, high, z.low, dy.low),
-                   clamp_gradient(low, high, z.high, dy.high)};
+        if (through_silu)
+            dy = vec_mul(dy, (vec){silu_slope(z.low), silu_slope(z.high)});
+        else
+            dy = (vec){clamp_gradient(low, high, z.low, dy.low),
+                       clamp_gradient(low, high, z.high, dy.high)};
         dy = vec_first(dy, at.count);
     }
     return unless_masked(dy, tile, how, at);
@@ -161,7 +179,7 @@ INLINE vec dx_at(const struct tile *tile, struct variant how, const struct line 
     vec through_statistics = vec_splat(0);
     if (!asks(how, tile->frozen))
         through_statistics = vec_fma(deviation(tile, how, line, at), line->dx_slope, line->bias);
-    *dz = dz_at(tile, how, at);
+    *dz = dz_at(tile, how, line, at);
     vec dx = vec_fma(times_gamma(*dz, tile, how, at), line->weight, through_statistics);
     if (NORMKIT_WIDE) dx = vec_mul(vec_mul(dx, line->gain), line->scale);
     dx = unless_masked(dx, tile, how, at);
@@ -191,7 +209,7 @@ INLINE void write_step(const struct tile *tile, struct variant how, const struct
         write_at(tile, tile->dskip, at, dz, false);
     if (how.formula == DX && asks(how, !tile->out.data)) return;
     if (is_far(tile)) {
-        fetch_inputs(tile, how, at);
+        if (tile->ahead) fetch_inputs(tile, how, at);
         if (STORED_8 || !tile->stream) {
             seldom_read_ahead(address_of(tile->out, at), tile->out_ahead);
         } else if (how.form == ANY) {
@@ -204,6 +222,12 @@ INLINE void write_step(const struct tile *tile, struct variant how, const struct
 #endif
         }
     }
+#if !STORED_8
+    if (how.form < CLAMPED) {
+        vec_write_nonzero(address_of(tile->out, at), out, at.count);
+        return;
+    }
+#endif
     write_at(tile, tile->out, at, out, false);
 }
 
@@ -281,7 +305,7 @@ INLINE void sum_step(struct run *run, const struct tile *tile, struct variant ho
         add_powers(run, tile, how, line, at);
         return;
     }
-    vec d = deviation(tile, how, line, at), g = dz_at(tile, how, at);
+    vec d = deviation(tile, how, line, at), g = dz_at(tile, how, line, at);
     if (NORMKIT_WIDE || how.formula == ACROSS_LINES) d = vec_fma(d, line->slope, line->offset);
     if (how.form == ANY) d = vec_first(unless_masked(d, tile, how, at), at.count);
     if (!NORMKIT_WIDE && how.formula == GRADIENTS && asks(how, tile->magnitudes)) {

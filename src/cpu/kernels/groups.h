@@ -87,11 +87,11 @@ static bool settle(const struct groups *groups, const struct totals *totals, str
     const double *sums = total_of(totals, TERMS), *squares = total_of(totals, PRODUCTS);
     double *offsets = field_of(groups, MEAN_LO), *spreads = field_of(groups, SPREAD);
     int64_t count = groups->count, doubtful = 0;
-    double centered = trust.centered;
+    double least_centered = trust.centered ? -1 : INFINITY; /* A branch would keep this scalar. */
 #pragma omp simd reduction(| : doubtful)
     for (int64_t i = 0; i < count; i++) {
         double sum = sums[i];
-        sum = centered > 0 ? sum : 0;
+        sum = counts[i] > least_centered ? sum : 0;
         double offset = sum / (counts[i] > 1 ? counts[i] : 1);
         double spread = squares[i] - sum * offset;
         offsets[i] = offset;

@@ -64,9 +64,9 @@ static __attribute__((noinline)) void empty_parts(struct pipeline *pipeline, int
             struct run run = {.sums = {vec_load(part, LANES)}};
             struct totals total = {.data = total_of(&rows.totals, sum)};
             if (column + LANES <= rows.length)
-                add_lanes(&run, PRODUCTS, false, &total, column, LANES);
+                add_lanes(&run, PRODUCTS, &total, column, LANES);
             else
-                add_lanes(&run, PRODUCTS, false, &total, column, (int)(rows.length - column));
+                add_lanes(&run, PRODUCTS, &total, column, (int)(rows.length - column));
             vec_store(part, vec_splat(0), LANES, false);
         }
 }

@@ -10,6 +10,8 @@
 #if NORMKIT_WIDE
 typedef reg dreg;
 #define dreg_splat reg_splat
+#define dreg_load reg_load
+#define dreg_store reg_store
 #define dreg_add reg_add
 #define dreg_sum reg_sum
 #endif
@@ -55,9 +57,8 @@ INLINE dreg run_total(const struct run *run, int sum, bool exact) {
 }
 
 /* Adds each of the first `count` lanes to a total of its own. */
-INLINE void add_lanes(const struct run *run, int sum, bool exact, const struct totals *totals,
-                      int64_t first, int count) {
-    (void)exact;
+INLINE void add_lanes(const struct run *run, int sum, const struct totals *totals, int64_t first,
+                      int count) {
     double *hi = total_of(totals, sum) + first, *lo = dropped_from(totals, sum);
     vec total = vec_load(hi, count), dropped = lo ? vec_load(lo + first, count) : vec_splat(0);
     add_lanes_exactly(&total.low, &dropped.low, run->sums[sum].low);
@@ -97,12 +98,12 @@ INLINE dreg run_total(const struct run *run, int sum, bool exact) {
 }
 
 /* Adds each of the first `count` lanes to a total of its own. */
-INLINE void add_lanes(const struct run *run, int sum, bool exact, const struct totals *totals,
-                      int64_t first, int count) {
+INLINE void add_lanes(const struct run *run, int sum, const struct totals *totals, int64_t first,
+                      int count) {
     double *total = total_of(totals, sum) + first;
 #pragma GCC unroll 4
     for (int i = 0; i < DREGS; i++) {
-        dreg term = exact ? run->exact[sum][i] : quarter_of(run->sums[sum], i);
+        dreg term = quarter_of(run->sums[sum], i);
         double *to = total + i * DREG_LANES;
         if (count >= (i + 1) * DREG_LANES) {
             dreg_store(to, dreg_add(dreg_load(to), term));
@@ -115,5 +116,21 @@ INLINE void add_lanes(const struct run *run, int sum, bool exact, const struct t
 }
 
 #endif
+
+/* Takes the first `count` lanes' exact sums from their totals, or puts them `back`. */
+INLINE void move_exact_sums(struct run *run, const struct totals *totals, int64_t first, int count,
+                            bool back) {
+#pragma GCC unroll 8
+    for (int i = 0; i < 2 * DREGS; i++) {
+        dreg *lanes = &run->exact[i / DREGS][i % DREGS];
+        double *total = total_of(totals, i / DREGS) + first + i % DREGS * DREG_LANES;
+        /* The spare lanes add zeros, to the padding or to totals that are this task's too. */
+        if (count <= i % DREGS * DREG_LANES) continue;
+        if (back)
+            dreg_store(total, *lanes);
+        else
+            *lanes = dreg_load(total);
+    }
+}
 
 #endif

@@ -79,13 +79,12 @@ struct tile {
     bool magnitudes; /* sum_gradients gives the sums of |dy| and |d|. */
     bool frozen;     /* dx does not read x. */
     enum streaming stream;
-    bool pivoted; /* Some PIVOT is not 0. */
-    bool silu;    /* Forward only. */
-    bool clamp;   /* In backward, dy is taken back through it. */
+    bool pivoted;     /* Some PIVOT is not 0. */
+    bool clamp, silu; /* In backward, dy is taken back through them. */
     double low, high;
     struct format steps; /* Of 8-bit data: x in a sum, or else `out`. */
     /* Data that is too large to be near is fetched early: inputs and `out` by this many bytes. Only
-     * such data is streamed. */
+     * such data is streamed. An `ahead` of 0 leaves the inputs to the hardware. */
     bool far;
     int64_t ahead, out_ahead;
 };

@@ -76,6 +76,8 @@ SUMS(plane_gradients, sum_planes, GRADIENTS, PLAIN, true)
 SUMS(any_plane_gradients, sum_planes, GRADIENTS, ANY, true)
 SUMS(column_gradients, sum_columns, GRADIENTS, PLAIN, false)
 SUMS(any_column_gradients, sum_columns, GRADIENTS, ANY, false)
+SUMS(clamped_plane_gradients, sum_planes, GRADIENTS, CLAMPED, true)
+SUMS(clamped_column_gradients, sum_columns, GRADIENTS, CLAMPED, false)
 SUMS(sum_across_rows, sum_columns, ACROSS_LINES, ANY, true)
 SUMS(sum_across_columns, sum_planes, ACROSS_LINES, ANY, false)
 SUMS(no_pivot_column_gradients, sum_columns, GRADIENTS, NO_PIVOT, false)
@@ -84,47 +86,45 @@ SUMS(plain_sum_across_columns, sum_planes, ACROSS_LINES, CROSSED, false)
 WRITES(crossed_column_dx, write_tile, DX, CROSSED, false)
 WRITES(no_pivot_column_dx, write_tile, DX, NO_PIVOT, false)
 WRITES(plain_plane_dx, write_tile, DX, PLAIN, true)
+WRITES(clamped_plane_dx, write_tile, DX, CLAMPED, true)
+WRITES(clamped_column_dx, write_tile, DX, CLAMPED, false)
 WRITES(any_plane_dx, write_tile, DX, ANY, true)
 WRITES(plain_column_dx, write_tile, DX, PLAIN, false)
 WRITES(any_column_dx, write_tile, DX, ANY, false)
 
-INLINE bool has_plain_g(const struct tile *tile) {
-    return HAS_FORMS && !tile->gamma && !tile->clamp && !tile->mask;
-}
-
-/* Layer norm across the channels of f32 images. */
-INLINE bool is_plainly_across(const struct tile *tile) {
-    return HAS_FORMS && !STORED_16 && !tile->by_row && tile->gamma && !tile->clamp && !tile->mask;
+/* The form that a tile's g allows. The rarer ones are worth their code only for f32. */
+INLINE enum form form_of_g(const struct tile *tile) {
+    if (!HAS_FORMS || tile->mask || tile->silu) return ANY;
+    if (tile->clamp) return STORED_16 || tile->crossed || tile->skip.data ? ANY : CLAMPED;
+    if (tile->gamma) return STORED_16 || tile->by_row ? ANY : CROSSED;
+    return tile->by_row || tile->pivoted ? PLAIN : NO_PIVOT;
 }
 
 static void sum_gradients(const struct tile *tile, const struct totals *totals) {
-    if (is_plainly_across(tile) && !tile->magnitudes)
-        crossed_column_gradients(tile, totals);
-    else if (has_plain_g(tile) && !tile->magnitudes)
-        (tile->by_row                                    ? plane_gradients
-         : tile->pivoted || (STORED_16 && !REG_HAS_BF16) ? column_gradients
-                                                         : no_pivot_column_gradients)(tile, totals);
-    else
-        (tile->by_row ? any_plane_gradients : any_column_gradients)(tile, totals);
+    enum form form = tile->magnitudes ? ANY : form_of_g(tile);
+    if (form == NO_PIVOT && STORED_16 && !REG_HAS_BF16) form = PLAIN;
+    (form == CROSSED    ? crossed_column_gradients
+     : form == NO_PIVOT ? no_pivot_column_gradients
+     : form == PLAIN    ? (tile->by_row ? plane_gradients : column_gradients)
+     : form == CLAMPED  ? (tile->by_row ? clamped_plane_gradients : clamped_column_gradients)
+                       : (tile->by_row ? any_plane_gradients : any_column_gradients))(tile, totals);
 }
 
 static void sum_across(const struct tile *tile, const struct totals *totals) {
-    (is_plainly_across(tile) ? plain_sum_across_columns
-     : tile->by_row          ? sum_across_rows
-                             : sum_across_columns)(tile, totals);
+    (form_of_g(tile) == CROSSED ? plain_sum_across_columns
+     : tile->by_row             ? sum_across_rows
+                                : sum_across_columns)(tile, totals);
 }
 
 static void input_gradient(const struct tile *tile) {
     bool plain =
         !tile->frozen && tile->stream != STREAM_16 && !tile->addend.data && !tile->dskip.data;
-    if (plain && is_plainly_across(tile))
-        crossed_column_dx(tile);
-    else if (plain && has_plain_g(tile))
-        (tile->by_row    ? plain_plane_dx
-         : tile->pivoted ? plain_column_dx
-                         : no_pivot_column_dx)(tile);
-    else
-        (tile->by_row ? any_plane_dx : any_column_dx)(tile);
+    enum form form = plain ? form_of_g(tile) : ANY;
+    (form == CROSSED    ? crossed_column_dx
+     : form == NO_PIVOT ? no_pivot_column_dx
+     : form == PLAIN    ? (tile->by_row ? plain_plane_dx : plain_column_dx)
+     : form == CLAMPED  ? (tile->by_row ? clamped_plane_dx : clamped_column_dx)
+                        : (tile->by_row ? any_plane_dx : any_column_dx))(tile);
 }
 
 INLINE void add_step(const stored *a, const stored *b, stored *out, int64_t index, int count) {

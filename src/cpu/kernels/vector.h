@@ -162,6 +162,22 @@ INLINE void vec_write(stored *to, vec v, int count, bool stream) {
 }
 #endif
 
+#if !STORED_8
+/* For results that are seldom 0: one with no zeros had nothing flushed, which is quicker to see
+ * than a subnormal. */
+INLINE void vec_write_nonzero(stored *to, vec v, int count) {
+#if REG_HAS_BF16 && NORMKIT_STORED == 4
+    uint32_t nonzero = UINT32_MAX;
+    reg bits = reg_pack_bf16_flushing(v.low, v.high, &nonzero);
+    if (!is_masked(count) && __builtin_expect(nonzero == UINT32_MAX, 1)) {
+        reg_store(to, bits);
+        return;
+    }
+#endif
+    vec_write(to, v, count, false);
+}
+#endif
+
 /* Such an address may lie outside the view, so it is formed as an integer. */
 INLINE stored *moved_by(const stored *from, int64_t bytes) {
     return (stored *)((uintptr_t)from + (uintptr_t)bytes); // NOLINT(performance-no-int-to-ptr)
