@@ -108,10 +108,6 @@ static void check_agreement_at_kink(layer kind, normkit_dtype dtype, layout orde
     fixture_free(f);
 }
 
-#ifndef SLOPES_STAY_IN_F32
-#define SLOPES_STAY_IN_F32 0
-#endif
-
 static double negative_bell(site *at, const void *size) {
     return -(1 + random_bell(&at->r) / 4) * *(const double *)size;
 }
@@ -203,10 +199,6 @@ int main(int argc, char **argv) {
                 if (next_sampled_case()) check_agreement_at_kink(kind, dtype, order);
             }
         }
-    }
-    if (SLOPES_STAY_IN_F32) {
-        if (next_case()) skip_case("extreme slopes are a limit of this backend; see docs/cuda.md");
-        return finish_tests();
     }
     if (next_case()) check_vanishing_product();
     for (int i = 0; i < EVERYDAY_LAYERS; i++) check_extremes(everyday_layers[i]);

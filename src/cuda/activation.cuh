@@ -119,13 +119,28 @@ template <class Real> class Activation {
         return z;
     }
 
-    /* dy f'(z). Where a clamp is flat it is 0, whatever dy holds. */
+    /* dy f'(z). Where a clamp is flat it is 0, whatever dy holds. An f32 product that underflows
+     * is NaN, since gamma or rstd may bring it back into range. */
     template <int LANES> DEVICE Pack<LANES> gradient(const Pack<LANES> &z, Pack<LANES> dy) const {
-        if (is_clamp())
+        if (is_clamp()) {
             for (int lane = 0; lane < LANES; lane++) dy[lane] = clamp_gradient(z[lane], dy[lane]);
+            return dy;
+        }
+        Pack<LANES> slope;
+        for_each_point(z, [&](int lane, Point<Real> point) { slope[lane] = point.slope; });
+        if constexpr (LANES == 2)
+            return dy * slope;
         else
-            for_each_point(z, [&](int lane, Point<Real> point) { dy[lane] *= point.slope; });
-        return dy;
+            return screened(FLT_MIN, dy * slope,
+                            [&](int lane) { return dy[lane] == 0 || slope[lane] == 0; });
+    }
+
+    /* The same for one element, with the product in f64. */
+    DEVICE double wide_gradient(Real z, Real dy) const {
+        if (is_clamp()) return clamp_gradient(z, dy);
+        double dz = dy;
+        for_each_point(Pack<1>{z}, [&](int /*lane*/, Point<Real> point) { dz *= point.slope; });
+        return dz;
     }
 
   private:

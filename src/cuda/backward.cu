@@ -20,10 +20,17 @@ template <class W> DEVICE void write_dx(const W &worker, Walk walk) {
     worker.walk_slots(walk, [&](auto slot) {
         auto in = cells.elements_at(slot, cells.terms);
         Pack<W::LANES> dz = cells.dz(slot, in);
-        if (RARELY(call.has(DSKIP)))
-            store_gradient(worker, DSKIP, NORMKIT_ACCUMULATE_DSKIP, slot, dz);
-        if (!call.has(OUT)) return;
         Pack<W::LANES> dx = only(in.live, in.dx(dz, call.frozen));
+        if (RARELY(call.has(DSKIP))) {
+            auto as_it_is = [](const LaneInputs & /*one*/, double wide_dz) { return wide_dz; };
+            store_gradient(worker, DSKIP, NORMKIT_ACCUMULATE_DSKIP, slot,
+                           cells.mended_gradient(slot, dz, as_it_is));
+        }
+        if (!call.has(OUT)) return;
+        auto careful_dx = [&](const LaneInputs &one, double wide_dz) {
+            return dx_of(one.x, one.gamma, wide_dz, call.frozen, *one.terms);
+        };
+        dx = cells.mended_gradient(slot, dx, careful_dx);
         if (RARELY(call.has(DSUM))) dx = dx + worker.load(DSUM, slot);
         store_gradient(worker, OUT, NORMKIT_ACCUMULATE_DX, slot, dx);
     });
@@ -85,7 +92,7 @@ DEVICE void run_tile(const Call &call, const BackwardPass &pass, uint32_t round,
 }
 
 template <class W>
-__global__ void __launch_bounds__(BLOCK, W::RESIDENT_BLOCKS)
+__global__ void __launch_bounds__(BLOCK, W::PLAIN ? 2 : 1)
     backward_kernel(GRID_CONSTANT(Call) padded_call, GRID_CONSTANT(BackwardPass) padded_pass) {
     const Call &call = padded_call.value;
     const BackwardPass &pass = padded_pass.value;

@@ -31,18 +31,6 @@ DEVICE double dx_of(double x, double gamma, double dz, bool frozen, const Terms 
 /* Products below these could underflow in further ones. */
 constexpr float LEAST_XHAT = 0x1p-40F, LEAST_G = 0x1p-80F;
 
-/* Puts NaN in each lane that lies below `least`, unless is_zero(lane) says that it is exactly 0. */
-template <int LANES, class IsZero>
-DEVICE Pack<LANES> screened(float least, Pack<LANES> pack, IsZero is_zero) {
-    float smallest = fabsf(pack[0]);
-    for (int lane = 1; lane < LANES; lane++) smallest = fminf(smallest, fabsf(pack[lane]));
-    if (RARELY(smallest < least)) {
-        for (int lane = 0; lane < LANES; lane++)
-            if (fabsf(pack[lane]) < least && !is_zero(lane)) pack[lane] = NAN;
-    }
-    return pack;
-}
-
 template <int LANES> DEVICE Pack<LANES> quick_g(const Pack<LANES> &gamma, const Pack<LANES> &dz) {
     return screened(LEAST_G, gamma * dz,
                     [&](int lane) { return gamma[lane] == 0 || dz[lane] == 0; });
@@ -86,6 +74,15 @@ template <int LANES, int GROUPS> struct Elements {
     DEVICE const QuickTerms &quick(int lane) const { return terms[lane % GROUPS].quick; }
     DEVICE const Terms *all(int lane) const { return terms[lane % GROUPS].all; }
 
+    /* all(lane), for a lane that is not a constant. */
+    DEVICE const Terms *picked_terms(int lane) const {
+        uint32_t bit = opaque(1U << lane);
+        const Terms *picked = nullptr;
+#pragma unroll
+        for (int i = 0; i < LANES; i++) picked = bit >> i & 1 ? all(i) : picked;
+        return picked;
+    }
+
     DEVICE Pack<LANES> quick_xhat() const {
         Pack<LANES> xhat;
         for (int lane = 0; lane < LANES; lane++)
@@ -111,6 +108,7 @@ template <int LANES, int GROUPS> struct Elements {
         }
     }
 
+    /* In f32, a lane that is not finite is yet to be mended. */
     DEVICE Pack<LANES> dx(const Pack<LANES> &dz, bool frozen) const {
         Pack<LANES> dx;
         if constexpr (LANES == 2) {
@@ -125,9 +123,7 @@ template <int LANES, int GROUPS> struct Elements {
                     dx[lane] = fmaf(-xhat[lane], quick(lane).slope, dx[lane] - quick(lane).mean_g);
             }
             for (int lane = 0; lane < LANES; lane++) dx[lane] *= quick(lane).gain;
-            return mended(dx, live, [&](int lane) {
-                return dx_of(x[lane], gamma[lane], dz[lane], frozen, *all(lane));
-            });
+            return dx;
         }
     }
 };
@@ -136,6 +132,14 @@ struct LaneInputs {
     float x, gamma, beta, skip, dy;
     const Terms *terms;
 };
+
+/* Cells::dz for one lane of f32, in f64. */
+OUT_OF_LINE double dz_of(Activation<float> activation, LaneInputs one) {
+    if (!activation.is_present()) return one.dy;
+    GroupTerms terms[] = {terms_at(one.terms)};
+    Pack<1> z = Elements<1, 1>{1, {one.x}, {one.gamma}, terms}.affine_with({one.beta});
+    return activation.wide_gradient(z[0] + one.skip, one.dy);
+}
 
 /* A worker's cells, once their owners have put the terms in shared memory. */
 template <class W> class Cells {
@@ -149,18 +153,13 @@ template <class W> class Cells {
     DEVICE explicit Cells(const W &worker)
         : worker_(worker), call_(worker.call), activation_(call_),
           first_(shared_at<Terms>(call_.tiling.shared.terms) + worker.first_cell()) {
-        for (int cell = 0; cell < W::CELLS; cell++) terms[cell] = terms_at(first_ + cell);
-        for (int lane = 0; lane < W::LANES; lane++) gamma_[lane] = parameters(lane).gamma;
+        load_terms();
     }
 
     /* `groups` are the cells' own terms, unless the cells cut across groups. */
     template <int GROUPS>
     DEVICE Elements<W::LANES, GROUPS> elements_at(Slot slot, const GroupTerms (&groups)[GROUPS]) {
-        if (call_.weighs_elements) {
-            gamma_ = worker_.load_parameter(GAMMA, slot);
-            if (RARELY(call_.op.flags & NORMKIT_GAMMA_PLUS_ONE))
-                gamma_ = gamma_ + splat<W::LANES>(1);
-        }
+        if (call_.weighs_elements) gamma_ = gamma_at(slot);
         return {worker_.live(slot.held), worker_.x(slot.held), gamma_, groups};
     }
 
@@ -182,16 +181,35 @@ template <class W> class Cells {
         return only(in.live, activation_.gradient(z, worker_.dy(slot.held)));
     }
 
-    /* For a pass that has no registers to spare. */
-    template <class In> DEVICE LaneInputs lane_inputs(Slot slot, const In &in, int lane) const {
+    /* Replaces each live lane of f32 that is not finite by careful(its inputs, its dz). */
+    template <class Careful>
+    DEVICE Values mended_gradient(Slot slot, Values pack, Careful careful) {
+        if constexpr (W::LANES != 2) {
+            if (!RARELY(!(magnitude(pack) <= FLT_MAX))) return pack;
+#pragma unroll 1
+            for (int lane = 0; lane < W::LANES; lane++) {
+                float value = take_first(pack.lane);
+                if (worker_.live(slot.held) >> lane & 1 && !(fabsf(value) <= FLT_MAX)) {
+                    LaneInputs one = lane_inputs(slot, lane, first_ + lane % W::CELLS);
+                    value = static_cast<float>(careful(one, dz_of(activation_, one)));
+                }
+                pack[W::LANES - 1] = value;
+            }
+            /* So that they held no registers meanwhile. */
+            load_terms();
+        }
+        return pack;
+    }
+
+    /* All from memory, for a pass that has no registers to spare. */
+    DEVICE LaneInputs lane_inputs(Slot slot, int lane, const Terms *group) const {
         uint32_t bit = opaque(1U << lane);
-        LaneInputs one{picked(bit, in.x), picked(bit, in.gamma), 0, 0, 0, nullptr};
-#pragma unroll
-        for (int i = 0; i < W::LANES; i++) one.terms = bit >> i & 1 ? in.all(i) : one.terms;
-        one.beta =
-            loads_beta() ? picked(bit, worker_.load_parameter(BETA, slot)) : parameters(lane).beta;
+        const Parameters<Real> &own = parameters(lane);
+        LaneInputs one{picked(bit, worker_.x(opaque(slot.held))), own.gamma, own.beta, 0, 0, group};
+        if (call_.weighs_elements) one.gamma = picked(bit, gamma_at(slot));
+        if (loads_beta()) one.beta = picked(bit, worker_.load_parameter(BETA, slot));
         if (call_.has(SKIP)) one.skip = picked(bit, worker_.load(SKIP, slot));
-        one.dy = picked(bit, worker_.dy(slot.held));
+        one.dy = picked(bit, worker_.dy(opaque(slot.held)));
         return one;
     }
 
@@ -201,6 +219,19 @@ template <class W> class Cells {
     Activation<Real> activation_;
     Terms *first_;
     Values gamma_;
+
+    DEVICE void load_terms() {
+        Terms *first = first_ + opaque(0);
+        for (int cell = 0; cell < W::CELLS; cell++)
+            terms[cell] = {first[cell].quick, first_ + cell};
+        for (int lane = 0; lane < W::LANES; lane++)
+            gamma_[lane] = first[lane % W::CELLS].template parameters<Real>().gamma;
+    }
+
+    DEVICE Values gamma_at(Slot slot) const {
+        Values gamma = worker_.load_parameter(GAMMA, slot);
+        return RARELY(call_.op.flags & NORMKIT_GAMMA_PLUS_ONE) ? gamma + splat<W::LANES>(1) : gamma;
+    }
 
     DEVICE bool loads_beta() const { return call_.parameters_vary && call_.has(BETA); }
 

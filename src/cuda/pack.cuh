@@ -44,9 +44,30 @@ template <int LANES> DEVICE RealOf<LANES> picked(uint32_t lanes, const Pack<LANE
     return value;
 }
 
+/* Takes the first of `items` and moves the rest up. A loop that is not unrolled can so go through
+ * an array that stays in registers. */
+template <class Item, int COUNT> DEVICE Item take_first(Item (&items)[COUNT]) {
+    Item first = items[0];
+#pragma unroll
+    for (int i = 1; i < COUNT; i++) items[i - 1] = items[i];
+    return first;
+}
+
 /* `lanes` has a bit for each lane to keep. The others become 0. */
 template <int LANES> DEVICE Pack<LANES> only(uint32_t lanes, Pack<LANES> pack) {
     for (int lane = 0; lane < LANES; lane++) pack[lane] = lanes >> lane & 1 ? pack[lane] : 0;
+    return pack;
+}
+
+/* Puts NaN in each lane that lies below `least`, unless is_zero(lane) says that it is exactly 0. */
+template <int LANES, class IsZero>
+DEVICE Pack<LANES> screened(float least, Pack<LANES> pack, IsZero is_zero) {
+    float smallest = fabsf(pack[0]);
+    for (int lane = 1; lane < LANES; lane++) smallest = fminf(smallest, fabsf(pack[lane]));
+    if (RARELY(smallest < least)) {
+        for (int lane = 0; lane < LANES; lane++)
+            if (fabsf(pack[lane]) < least && !is_zero(lane)) pack[lane] = NAN;
+    }
     return pack;
 }
 

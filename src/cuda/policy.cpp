@@ -5,6 +5,7 @@
 #include "cuda/policy.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace normkit {
 namespace {
@@ -72,10 +73,18 @@ template <class Test> bool any_of(const plan &call, uint32_t roles, Test test) {
     return false;
 }
 
+/* Whether f32 holds each of the activation's slopes as a normal number. */
+bool slopes_fit_f32(const normkit_activation &f) {
+    auto fits = [](double slope) { return slope == 0 || std::isnormal(static_cast<float>(slope)); };
+    if (f.kind == NORMKIT_SELU) return fits(f.a) && fits(f.b) && fits(f.a * f.b);
+    return (f.kind != NORMKIT_LEAKY_RELU && f.kind != NORMKIT_ELU) || fits(f.a);
+}
+
 /* A type that holds every staged operand exactly. */
 normkit_dtype held_type(const plan &call, uint32_t staged) {
     uint32_t exact_inputs = SHARED_WITH_FORWARD | BIT(SUM) | BIT(SKIP);
-    if (any_of(call, exact_inputs, [](const operand &o) { return o.dtype == NORMKIT_F64; }))
+    if (any_of(call, exact_inputs, [](const operand &o) { return o.dtype == NORMKIT_F64; }) ||
+        !slopes_fit_f32(call.op->activation))
         return NORMKIT_F64;
     normkit_dtype type = call.operands[X].dtype;
     bool mixed = any_of(call, staged, [type](const operand &o) { return o.dtype != type; });

@@ -78,13 +78,6 @@ DEVICE Sums sum_in_pairs(const W &worker, Cells<W> &cells, ElementsOf elements_o
     return worker.merge_for_owner([&](int /*cell*/) { return take_first(sums); });
 }
 
-/* Cells::dz, for one lane. */
-OUT_OF_LINE float dz_of(Activation<float> activation, LaneInputs one) {
-    GroupTerms terms[] = {terms_at(one.terms)};
-    Pack<1> z = Elements<1, 1>{1, {one.x}, {one.gamma}, terms}.affine_with({one.beta});
-    return activation.gradient(z + Pack<1>{one.skip}, {one.dy})[0];
-}
-
 /* One of the thread's cells, in f64. */
 template <class W, class ElementsOf>
 DEVICE void sum_carefully(const W &worker, Cells<W> &cells, ElementsOf elements_of, int cell,
@@ -95,8 +88,8 @@ DEVICE void sum_carefully(const W &worker, Cells<W> &cells, ElementsOf elements_
 #pragma unroll 1
         for (int lane = cell; lane < W::LANES; lane += W::CELLS) {
             if (!(worker.live(slot.held) >> lane & 1)) continue;
-            LaneInputs one = cells.lane_inputs(slot, elements_of(slot), lane);
-            double g = activation.is_present() ? dz_of(activation, one) : one.dy;
+            LaneInputs one = cells.lane_inputs(slot, lane, elements_of(slot).picked_terms(lane));
+            double g = dz_of(activation, one);
             if (worker.call.weighs_elements) g *= one.gamma;
             sums.g += g;
             sums.g_xhat += g * xhat_of(one.x, *one.terms);

@@ -305,15 +305,6 @@ template <int LANES_, bool COLUMNS_, normkit_dtype PLAIN_TYPE> class Worker {
     }
 };
 
-/* Takes the first of `items` and moves the rest up. A loop that is not unrolled can so go through
- * an array that stays in registers. */
-template <class Item, int COUNT> DEVICE Item take_first(Item (&items)[COUNT]) {
-    Item first = items[0];
-#pragma unroll
-    for (int i = 1; i < COUNT; i++) items[i - 1] = items[i];
-    return first;
-}
-
 } // namespace normkit
 
 #endif

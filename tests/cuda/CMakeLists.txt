@@ -16,7 +16,6 @@ add_compile_options(
 # Programs of the CPU's suite, which take any backend, then those of this directory.
 set(programs ../cross_product.c ../hard_inputs.c ../reproducible.c ../contained.c ../tails.c
   ../activations.c smallest.c tilings.c records.c interface.cpp)
-set_source_files_properties(../activations.c PROPERTIES COMPILE_DEFINITIONS SLOPES_STAY_IN_F32=1)
 
 # The first source gives the program its name.
 function(normkit_add_cuda_program place source)
