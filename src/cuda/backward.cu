@@ -1,5 +1,4 @@
 /* The backward pass: sum over the cells, write dx, or both from one read of x and dy. */
-#include "cuda/column_sums.cuh"
 #include "cuda/kernels.cuh"
 #include "cuda/sums.cuh"
 
@@ -55,20 +54,14 @@ DEVICE void adopt_sums(const Call &call, const Sums *group_sums, Cell cell, Sums
     complete_terms(call, totals, static_cast<double>(sums.count), owned_terms(call));
 }
 
-/* A block takes one tile, unless it sums columns. */
-DEVICE uint32_t tile_of(uint32_t round) { return blockIdx.x + round * gridDim.x; }
-DEVICE bool is_last(const Call &call, uint32_t round) {
-    return tile_of(round + 1) >= static_cast<uint32_t>(call.tiling.blocks);
-}
-
 template <class W>
-DEVICE void run_tile(const Call &call, const BackwardPass &pass, uint32_t round,
-                     ColumnTotals<W> &column_totals) {
-    W worker(call, tile_of(round), true);
+__global__ void __launch_bounds__(BLOCK, W::RESIDENT_BLOCKS)
+    backward_kernel(GRID_CONSTANT(Call) padded_call, GRID_CONSTANT(BackwardPass) padded_pass) {
+    const Call &call = padded_call.value;
+    const BackwardPass &pass = padded_pass.value;
+    W worker(call, blockIdx.x, true);
     bool owner = worker.owns_cell();
     worker.start();
-    /* The last tile's terms may still be in use. */
-    if (round > 0) __syncthreads();
     if (owner) {
         start_gradient_terms(call, read_statistics(call, worker.owned_cell()), owned_terms(call));
         read_parameters<typename W::Real>(call, worker.owned_cell(), owned_terms(call));
@@ -84,23 +77,8 @@ DEVICE void run_tile(const Call &call, const BackwardPass &pass, uint32_t round,
     }
     if (owner && pass.writes && !call.frozen)
         adopt_sums(call, pass.group_sums, worker.owned_cell(), sums);
-    if constexpr (ColumnTotals<W>::POSSIBLE) {
-        if (pass.column_parts) column_totals.take_tile(worker, round, is_last(call, round));
-    }
     __syncthreads();
     if (pass.writes) write_dx(worker, pass.sums ? LATER_WALK : FIRST_WALK);
-}
-
-template <class W>
-__global__ void __launch_bounds__(BLOCK, W::PLAIN ? 2 : 1)
-    backward_kernel(GRID_CONSTANT(Call) padded_call, GRID_CONSTANT(BackwardPass) padded_pass) {
-    const Call &call = padded_call.value;
-    const BackwardPass &pass = padded_pass.value;
-    ColumnTotals<W> column_totals(call, pass.column_parts);
-    for (uint32_t round = 0;; round++) {
-        run_tile(call, pass, round, column_totals);
-        if (!ColumnTotals<W>::POSSIBLE || is_last(call, round)) return;
-    }
 }
 
 struct BackwardKernels {

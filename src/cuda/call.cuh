@@ -2,7 +2,7 @@
 #ifndef NORMKIT_CUDA_CALL_CUH
 #define NORMKIT_CUDA_CALL_CUH
 
-#include "cuda/policy.h"
+#include "cuda/route.h"
 #include "plan/statistics.h"
 
 #include <cuda_runtime.h>
@@ -13,6 +13,10 @@
 #define RARELY(condition) __builtin_expect(!!(condition), 0)
 
 namespace normkit {
+
+DEVICE int at_most(int most, int64_t count) {
+    return count < most ? static_cast<int>(count) : most;
+}
 
 /* How an operand lies along a pack. Only an IRREGULAR one lacks a stride for each index. */
 enum Access : int32_t { DENSE, BROADCAST, STRIDED, IRREGULAR };
@@ -58,6 +62,12 @@ struct Divisor {
     }
 };
 
+/* For the rows kernels: mean = sum * mean_share, var = squares * var_share, and
+ * rstd = 1 / max(sqrt(var + eps_inside) + eps_outside, eps_floor). */
+template <class Real> struct RowFactors {
+    Real mean_share, var_share, eps_inside, eps_outside, eps_floor;
+};
+
 struct Call {
     normkit_op op;
     float narrow_a, narrow_b; /* The activation's, for f32 arithmetic. ReLU has become a clamp. */
@@ -65,6 +75,7 @@ struct Call {
     bool parameters_vary; /* gamma or beta does, within a cell. */
     bool weighs_elements; /* gamma does. */
     bool plain;           /* See worker.cuh. */
+    bool aligned;         /* In a rows kernel, each pack of each operand is. */
     bool reversed;        /* The last tiles come first. */
     uint32_t accumulate;
     uint32_t present;
@@ -76,9 +87,18 @@ struct Call {
     /* In a plain call, all data but x lie alike, as do gamma and beta. */
     PlainStrides x_strides, data_strides, parameter_strides;
     ParameterForm parameter_form;
+    Rows rows;
+    RowFactors<float> narrow_factors;
+    RowFactors<double> wide_factors;
     Operand operands[ROLE_COUNT];
 
     DEVICE bool has(role which) const { return present >> which & 1; }
+    template <class Real> DEVICE const RowFactors<Real> &factors() const {
+        if constexpr (sizeof(Real) == sizeof(double))
+            return wide_factors;
+        else
+            return narrow_factors;
+    }
     DEVICE bool takes_mean() const {
         return op.method == NORMKIT_MEAN_VARIANCE || op.method == NORMKIT_MEAN_ONLY;
     }

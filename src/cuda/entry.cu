@@ -34,10 +34,10 @@ normkit_status status_of(cudaError_t error, const normkit_context *context) {
 struct Prepared {
     normkit_context context;
     plan call;
-    Schedule schedule;
+    Route route;
 };
 
-normkit_status schedule_call(Prepared &prepared) {
+normkit_status route_call(Prepared &prepared) {
     const plan &call = prepared.call;
     const normkit_context *context = &prepared.context;
     for (int which = 0; which < ROLE_COUNT; which++) {
@@ -54,9 +54,9 @@ normkit_status schedule_call(Prepared &prepared) {
             elements = INT64_MAX;
     if (elements > MOST_ELEMENTS)
         return UNSUPPORTED(context, "x has more than the CUDA library's limit of 2^40 elements");
-    const Schedule &schedule = prepared.schedule = schedule_of(call);
-    int64_t blocks =
-        std::max({schedule.measuring.blocks, schedule.main.blocks, schedule.parameters.blocks});
+    const Route &route = prepared.route = route_of(call);
+    int64_t blocks = std::max(
+        {route.measuring.blocks, route.main.blocks, route.parameters.blocks, route.rows.blocks});
     if (blocks > INT32_MAX)
         return UNSUPPORTED(context, "x needs %lld blocks of threads, but CUDA allows 2^31 - 1",
                            static_cast<long long>(blocks));
@@ -68,7 +68,7 @@ normkit_status prepare(Prepared &prepared, const normkit_op *op, const Args *arg
                        bool check_pointers, const normkit_context *context) {
     normkit_status status = normkit_read_context(&prepared.context, context);
     if (!status) status = plan_call(&prepared.call, op, args, check_pointers, &prepared.context);
-    return status ? status : schedule_call(prepared);
+    return status ? status : route_call(prepared);
 }
 
 template <class Args>
@@ -77,13 +77,13 @@ normkit_status run(const normkit_op *op, const Args *args, cudaStream_t stream,
     Prepared prepared;
     if (normkit_status status = prepare(prepared, op, args, true, callers)) return status;
     const normkit_context *context = &prepared.context;
-    auto needed = static_cast<unsigned long long>(prepared.schedule.workspace.size);
+    auto needed = static_cast<unsigned long long>(prepared.route.workspace.size);
     if (context->workspace_size < needed)
         return INVALID(context,
                        "context.workspace has %llu bytes but this call needs %llu of device memory",
                        static_cast<unsigned long long>(context->workspace_size), needed);
     if (context->check_only) return NORMKIT_OK;
-    return status_of(queue_call(prepared.call, prepared.schedule, context->workspace, stream),
+    return status_of(queue_call(prepared.call, prepared.route, context->workspace, stream),
                      context);
 }
 
@@ -93,7 +93,7 @@ normkit_status query(const normkit_op *op, const Args *args, size_t *bytes,
     Prepared prepared;
     if (normkit_status status = prepare(prepared, op, args, false, callers)) return status;
     if (!bytes) return INVALID(&prepared.context, "bytes is NULL");
-    *bytes = static_cast<size_t>(prepared.schedule.workspace.size);
+    *bytes = static_cast<size_t>(prepared.route.workspace.size);
     return NORMKIT_OK;
 }
 

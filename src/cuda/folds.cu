@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(BLOCK, 2)
 template <class Job>
 cudaError_t launch_fold(const Call &call, const Fold &fold, Job job, cudaStream_t stream) {
     constexpr int SHARED_BYTES = BLOCK / WARP * sizeof(normkit_moments);
-    return launch(fold_kernel<Job>, fold.blocks, SHARED_BYTES, stream, call, fold, job);
+    return launch(fold_kernel<Job>, {fold.blocks, BLOCK, SHARED_BYTES}, stream, call, fold, job);
 }
 
 struct MomentsJob {
@@ -154,10 +154,10 @@ struct Total {
 
 DEVICE Total merged(Total a, Total b) { return {a.value + b.value}; }
 
-/* Four doubles side by side are one sector of the cache. */
-constexpr int FOLDED_COLUMNS = 4;
+/* Sixteen doubles side by side are one cache line. */
+constexpr int FOLDED_COLUMNS = 16;
 
-/* Adds up each column of `parts`, a table of `rows` for each gradient. See column_sums.cuh. */
+/* Adds up each column of `parts`, a table of `rows` for each gradient. */
 __global__ void __launch_bounds__(BLOCK)
     columns_kernel(GRID_CONSTANT(Call) padded_call, const double *parts, int rows) {
     const Call &call = padded_call.value;
@@ -166,7 +166,7 @@ __global__ void __launch_bounds__(BLOCK)
     int table = static_cast<int>(blockIdx.x) / table_blocks;
     int column = (static_cast<int>(blockIdx.x) - table * table_blocks) * FOLDED_COLUMNS +
                  thread_in_block() % FOLDED_COLUMNS;
-    int64_t pitch = call.tiling.steps * call.tiling.lanes;
+    int64_t pitch = width;
     parts += pitch * table * rows + (column < width ? column : 0);
     Total total{};
 #pragma unroll 8
@@ -184,7 +184,7 @@ __global__ void __launch_bounds__(BLOCK)
 }
 
 DEVICE int64_t thread_in_grid() { return int64_t{blockIdx.x} * BLOCK + thread_in_block(); }
-int64_t blocks_for(int64_t threads) { return (threads + BLOCK - 1) / BLOCK; }
+Grid grid_for(int64_t threads) { return {(threads + BLOCK - 1) / BLOCK, BLOCK, 0}; }
 
 __global__ void __launch_bounds__(BLOCK, 1)
     terms_kernel(GRID_CONSTANT(Call) padded_call, Terms *terms, int64_t groups) {
@@ -225,24 +225,24 @@ cudaError_t fold_gradients(const Call &call, const Fold &fold, const Sums *parts
 
 cudaError_t fold_columns(const Call &call, const double *parts, cudaStream_t stream) {
     constexpr int SHARED_BYTES = BLOCK / WARP * FOLDED_COLUMNS * sizeof(Total);
-    const ColumnSums &sums = call.tiling.column_sums;
     int64_t width = call.tiling.extents[SPAN_INNER];
-    int64_t blocks = sums.tables * ((width + FOLDED_COLUMNS - 1) / FOLDED_COLUMNS);
-    return launch(columns_kernel, blocks, SHARED_BYTES, stream, call, parts, sums.rows);
+    int64_t blocks = call.rows.tables * ((width + FOLDED_COLUMNS - 1) / FOLDED_COLUMNS);
+    return launch(columns_kernel, {blocks, BLOCK, SHARED_BYTES}, stream, call, parts,
+                  static_cast<int>(call.rows.blocks));
 }
 
 cudaError_t tabulate_terms(const Call &call, Terms *terms, int64_t groups, cudaStream_t stream) {
-    return launch(terms_kernel, blocks_for(groups), 0, stream, call, terms, groups);
+    return launch(terms_kernel, grid_for(groups), stream, call, terms, groups);
 }
 
 cudaError_t merge_records(normkit_moments *total, const normkit_moments *part, int64_t count,
                           cudaStream_t stream) {
-    return launch(merge_kernel<normkit_moments>, blocks_for(count), 0, stream, total, part, count);
+    return launch(merge_kernel<normkit_moments>, grid_for(count), stream, total, part, count);
 }
 
 cudaError_t merge_records(normkit_sums *total, const normkit_sums *part, int64_t count,
                           cudaStream_t stream) {
-    return launch(merge_kernel<normkit_sums>, blocks_for(count), 0, stream, total, part, count);
+    return launch(merge_kernel<normkit_sums>, grid_for(count), stream, total, part, count);
 }
 
 } // namespace normkit

@@ -26,12 +26,42 @@ DEVICE float quick_reciprocal(float value) {
 #endif
 }
 
+/* Within 2 ulp. */
+DEVICE float quick_reciprocal_root(float value) {
+#ifdef __CUDA_ARCH__
+    asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+#else
+    return 1 / sqrtf(value);
+#endif
+}
+
 /* The value, as one that the optimizer can neither trace back nor move. */
 DEVICE uint32_t opaque(uint32_t value) {
 #ifdef __CUDA_ARCH__
     asm volatile("" : "+r"(value));
 #endif
     return value;
+}
+
+DEVICE float opaque_real(float value) {
+#ifdef __CUDA_ARCH__
+    asm volatile("" : "+f"(value));
+#endif
+    return value;
+}
+
+/* For an address in device memory. */
+DEVICE char *opaque_global(char *address) {
+#ifdef __CUDA_ARCH__
+    asm volatile("" : "+l"(address));
+    __builtin_assume(__isGlobal(address));
+#endif
+    return address;
+}
+
+DEVICE uint4 opaque(uint4 bits) {
+    return {opaque(bits.x), opaque(bits.y), opaque(bits.z), opaque(bits.w)};
 }
 
 /* Starts bringing the address into the L2 cache. */

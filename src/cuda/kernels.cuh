@@ -10,6 +10,12 @@ namespace normkit {
 struct Terms;
 struct Sums;
 
+/* ---- The rows kernels ---- */
+
+cudaError_t launch_rows_forward(const Call &call, cudaStream_t stream);
+/* `parts` receives the tables for dgamma and dbeta, if the call has any. */
+cudaError_t launch_rows_backward(const Call &call, double *parts, cudaStream_t stream);
+
 /* ---- Passes over the data, by the call's tiling ---- */
 
 struct ForwardPass {
@@ -25,7 +31,6 @@ struct BackwardPass {
     Sums *group_parts;      /* If not null, receives them with gamma, for a later merge. */
     Sums *parameter_parts;  /* Likewise, without gamma. */
     const Sums *group_sums; /* If not null, the result of that merge. */
-    double *column_parts;   /* If not null, receives the tiling's column sums. */
     bool writes;            /* dx and dskip. */
 };
 cudaError_t launch_backward(const Call &call, BackwardPass pass, cudaStream_t stream);
@@ -57,21 +62,26 @@ cudaError_t merge_records(normkit_sums *total, const normkit_sums *part, int64_t
 
 /* ---- Launching ---- */
 
+struct Grid {
+    int64_t blocks;
+    int threads, shared_bytes;
+};
+
 template <class... Parameters, class... Arguments>
-cudaError_t launch(void (*kernel)(Parameters...), int64_t blocks, int shared_bytes,
-                   cudaStream_t stream, const Arguments &...arguments) {
+cudaError_t launch(void (*kernel)(Parameters...), Grid grid, cudaStream_t stream,
+                   const Arguments &...arguments) {
     constexpr int SHARED_BYTES_UNASKED = 48 * 1024;
-    if (blocks == 0) return cudaSuccess;
-    if (shared_bytes > SHARED_BYTES_UNASKED) {
+    if (grid.blocks == 0) return cudaSuccess;
+    if (grid.shared_bytes > SHARED_BYTES_UNASKED) {
         /* Always the same limit, so that calls on other threads cannot lower it. */
         cudaError_t error = cudaFuncSetAttribute(
             kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, MOST_SHARED_BYTES);
         if (error != cudaSuccess) return error;
     }
     cudaLaunchConfig_t config{};
-    config.gridDim = dim3(static_cast<unsigned>(blocks));
-    config.blockDim = dim3(BLOCK);
-    config.dynamicSmemBytes = static_cast<size_t>(shared_bytes);
+    config.gridDim = dim3(static_cast<unsigned>(grid.blocks));
+    config.blockDim = dim3(static_cast<unsigned>(grid.threads));
+    config.dynamicSmemBytes = static_cast<size_t>(grid.shared_bytes);
     config.stream = stream;
     return cudaLaunchKernelEx(&config, kernel, arguments...);
 }
@@ -96,8 +106,7 @@ cudaError_t launch_pass(const Call &call, cudaStream_t stream, const Arguments &
     const Tiling &tiling = call.tiling;
     auto kernel =
         tiling.columns ? kernel_for<Kernels, true>(call) : kernel_for<Kernels, false>(call);
-    int64_t blocks = tiling.column_sums.tables ? tiling.column_sums.blocks : tiling.blocks;
-    return launch(kernel, blocks, tiling.shared.size, stream, call, arguments...);
+    return launch(kernel, {tiling.blocks, BLOCK, tiling.shared.size}, stream, call, arguments...);
 }
 
 } // namespace normkit

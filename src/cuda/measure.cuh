@@ -10,6 +10,14 @@
 
 namespace normkit {
 
+/* From here up, whatever underflowed in a sum of squares is too small to matter. */
+constexpr float LEAST_SQUARES = 0x1p-80F;
+
+/* NaN for an infinity, where RMS would otherwise give its other elements 0. */
+DEVICE double wide_difference(float x, float pivot) {
+    return static_cast<double>(x + x * 0) - pivot;
+}
+
 /* Sums about a pivot, which f64's spare digits allow to be any of the data. */
 struct PivotSums {
     double differences, squares;
@@ -46,14 +54,12 @@ template <int LANES> struct RunningSum {
             hi = sum;
         }
     }
+    DEVICE float rounded() const { return LANES == 8 ? hi : hi + lo; }
     DEVICE double value() const { return LANES == 8 ? hi : static_cast<double>(hi) + lo; }
 };
 
 /* What one thread has learnt of one cell. */
 template <int LANES> struct Measure {
-    /* From here up, whatever underflowed in the sum of squares is too small to matter. */
-    static constexpr float LEAST_SQUARES = 0x1p-80F;
-
     float pivot = 0;
     RunningSum<LANES> differences, squares;
 
@@ -137,10 +143,10 @@ template <class W> class Measurer {
     DEVICE void reject_underflow(typename W::Run run) {
         float least = of_[0].squares.hi;
         for (int cell = 1; cell < W::CELLS; cell++) least = fminf(least, of_[cell].squares.hi);
-        if (!RARELY(least < Of::LEAST_SQUARES)) return;
+        if (!RARELY(least < LEAST_SQUARES)) return;
         for_each_element(run, [&](int cell, float x) {
             Of &measure = of_[cell];
-            if (measure.squares.hi < Of::LEAST_SQUARES &&
+            if (measure.squares.hi < LEAST_SQUARES &&
                 (x != measure.pivot || measure.differences.hi != 0))
                 measure.squares.hi = NAN;
         });
@@ -152,8 +158,7 @@ template <class W> class Measurer {
             for_each_element(run, [&](int of, float x) {
                 if (of != cell) return;
                 if (sums.count++ == 0 && takes_mean_) sums.pivot = x;
-                /* NaN for an infinity, where RMS would otherwise give its other elements 0. */
-                double difference = static_cast<double>(x + x * 0) - sums.pivot;
+                double difference = wide_difference(x, sums.pivot);
                 if (takes_mean_) sums.differences += difference;
                 sums.squares = fma(difference, difference, sums.squares);
             });

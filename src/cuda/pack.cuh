@@ -31,6 +31,11 @@ template <int LANES> DEVICE Pack<LANES> operator+(Pack<LANES> a, const Pack<LANE
     return a;
 }
 
+template <int LANES> DEVICE Pack<LANES> operator-(Pack<LANES> a, const Pack<LANES> &b) {
+    for (int lane = 0; lane < LANES; lane++) a[lane] -= b[lane];
+    return a;
+}
+
 template <int LANES> DEVICE Pack<LANES> operator*(Pack<LANES> a, const Pack<LANES> &b) {
     for (int lane = 0; lane < LANES; lane++) a[lane] *= b[lane];
     return a;
@@ -164,6 +169,11 @@ template <int LANES> DEVICE Pack<LANES> from_f32(const uint4 *vectors) {
     uint4 copies[LANES / 4];
     for (int i = 0; i < LANES / 4; i++) copies[i] = vectors[i];
     return same_bits<Pack<LANES>>(copies);
+}
+
+template <int LANES> DEVICE uint4 vector_of(const Pack<LANES> &pack, int vector) {
+    const float *four = pack.lane + 4 * vector;
+    return same_bits<uint4>(Pack<4>{{four[0], four[1], four[2], four[3]}});
 }
 
 /* ---- Packs of an operand -------------------------------------------------------------------- */

@@ -1,4 +1,4 @@
-/* Queues the launches of a planned and scheduled call. */
+/* Queues the launches of a planned and routed call. */
 #include "cuda/sequence.cuh"
 
 #include "cuda/kernels.cuh"
@@ -99,10 +99,31 @@ bool suits_plain_workers(Call &call) {
                      is_parameter);
 }
 
+/* eps_inside is at least FLT_MIN, so that a row of zeros has a finite rstd. Any other var that the
+ * rows kernels keep is 2^32 times that. */
+template <class Real> RowFactors<Real> row_factors(const normkit_op &op, int64_t width) {
+    eps_terms eps = eps_terms_of(op.eps_mode, op.eps);
+    auto share = static_cast<Real>(1 / static_cast<double>(width));
+    return {op.method == NORMKIT_MEAN_VARIANCE ? share : 0, op.method == NORMKIT_L2 ? 1 : share,
+            static_cast<Real>(std::max<double>(eps.inside, FLT_MIN)),
+            static_cast<Real>(eps.outside), static_cast<Real>(eps.floor)};
+}
+
+bool has_aligned_rows(const Call &call) {
+    uintptr_t bits = 0;
+    for (uint32_t roles = call.present & (DATA | PARAMETERS); roles; roles &= roles - 1) {
+        const Operand &operand = call.operands[__builtin_ctz(roles)];
+        bits |= reinterpret_cast<uintptr_t>(operand.data);
+        for (int dim = 0; dim < call.rank; dim++)
+            if (call.kept_dims & BIT(dim)) bits |= static_cast<uintptr_t>(operand.dim_strides[dim]);
+    }
+    return bits % PACK_BYTES == 0;
+}
+
 class Sequence {
   public:
-    Sequence(const plan &source, const Schedule &schedule, void *workspace, cudaStream_t stream)
-        : plan_(source), schedule_(schedule), layout_(schedule.workspace), stream_(stream),
+    Sequence(const plan &source, const Route &route, void *workspace, cudaStream_t stream)
+        : plan_(source), route_(route), layout_(route.workspace), stream_(stream),
           workspace_(static_cast<char *>(workspace)) {
         workspace_ += -reinterpret_cast<uintptr_t>(workspace) % WORKSPACE_ALIGNMENT;
         call_.op = *source.op;
@@ -125,13 +146,13 @@ class Sequence {
 
     cudaError_t forward() {
         bool writes = has_any(&plan_, BIT(OUT) | BIT(SUM));
-        bool fused = schedule_.measures && schedule_.measures_whole;
-        if (schedule_.measures)
+        bool fused = route_.measures && route_.measures_whole;
+        if (route_.measures)
             measure(writes && fused);
         else if (has_any(&plan_, SAVED_STATISTICS))
             queue(fold_moments, fold_of(plan_, call_.kept_dims, call_.kept_dims, 1), nullptr);
         if (writes && !fused)
-            run_pass(launch_forward, schedule_.main, ForwardPass{false, true, nullptr});
+            run_pass(launch_forward, route_.main, ForwardPass{false, true, nullptr});
         if (has_any(&plan_, RUNNING_STATISTICS)) {
             role running = has(&plan_, RUNNING_MEAN) ? RUNNING_MEAN : RUNNING_VAR;
             queue(fold_running, fold_of(plan_, call_.kept_dims, varies(running), 1));
@@ -141,16 +162,20 @@ class Sequence {
 
     /* dx and dskip may overwrite dy, so the pass that writes them is the last to read it. */
     cudaError_t backward() {
-        if (schedule_.measures) measure(false);
+        if (route_.measures) measure(false);
         Sums *parameter_parts = in_workspace<Sums>(layout_.parameter_parts);
-        if (schedule_.parameter_pass) {
+        if (route_.parameter_pass) {
             auto *terms = in_workspace<Terms>(layout_.terms);
             queue(tabulate_terms, terms, plan_.groups);
-            run_pass(launch_parameter_sums, schedule_.parameters, terms, parameter_parts);
+            run_pass(launch_parameter_sums, route_.parameters, terms, parameter_parts);
         }
-        run_main_backward(schedule_.parameter_pass ? nullptr : parameter_parts);
-        if (schedule_.main.column_sums.tables)
-            queue(fold_columns, in_workspace<double>(layout_.column_parts));
+        auto *column_parts = in_workspace<double>(layout_.column_parts);
+        if (route_.loop == Loop::ROWS)
+            run_rows(launch_rows_backward, column_parts);
+        else
+            run_main_backward(route_.parameter_pass ? nullptr : parameter_parts);
+        if (column_parts)
+            queue(fold_columns, column_parts);
         else if (has_any(&plan_, PARAMETER_GRADIENTS))
             write_parameter_gradients(parameter_parts);
         return error_;
@@ -158,7 +183,7 @@ class Sequence {
 
   private:
     const plan &plan_;
-    const Schedule &schedule_;
+    const Route &route_;
     const WorkspaceLayout &layout_;
     cudaStream_t stream_;
     char *workspace_;
@@ -185,20 +210,34 @@ class Sequence {
         if (error_ == cudaSuccess) error_ = launch_kernel(call_, arguments..., stream_);
     }
 
-    template <class Launch, class... Arguments>
-    void run_pass(Launch launch_kernel, const Tiling &tiling, const Arguments &...arguments) {
+    void adopt(const Tiling &tiling) {
         call_.tiling = tiling;
-        call_.parameters_vary = parameters_vary(plan_, tiling.span_dims());
-        call_.weighs_elements = has(&plan_, GAMMA) && varies(GAMMA) & tiling.span_dims();
         for (int which = 0; which < ROLE_COUNT; which++)
             if (call_.present & BIT(which)) fit_to_indices(call_.operands[which], plan_, tiling);
+    }
+
+    template <class Launch, class... Arguments>
+    void run_rows(Launch launch_kernel, const Arguments &...arguments) {
+        adopt(route_.main);
+        call_.rows = route_.rows;
+        call_.aligned = has_aligned_rows(call_);
+        call_.narrow_factors = row_factors<float>(call_.op, plan_.group_size);
+        call_.wide_factors = row_factors<double>(call_.op, plan_.group_size);
+        queue(launch_kernel, arguments...);
+    }
+
+    template <class Launch, class... Arguments>
+    void run_pass(Launch launch_kernel, const Tiling &tiling, const Arguments &...arguments) {
+        adopt(tiling);
+        call_.parameters_vary = parameters_vary(plan_, tiling.span_dims());
+        call_.weighs_elements = has(&plan_, GAMMA) && varies(GAMMA) & tiling.span_dims();
         call_.by_strip_blocks = divisor_for(tiling.blocks / tiling.splits);
         call_.by_inner_strips = divisor_for(tiling.inner_strips);
         call_.by_inner_steps = divisor_for(tiling.inner_steps);
         call_.plain = suits_plain_workers(call_);
         queue(launch_kernel, arguments...);
         /* The next pass starts with what this one leaves in the cache. */
-        call_.reversed = !call_.reversed && !schedule_.main.column_sums.tables;
+        call_.reversed = !call_.reversed;
     }
 
     Fold fold_for(const Tiling &tiling, uint32_t result_dims) const {
@@ -213,36 +252,38 @@ class Sequence {
             bind(SAVED_MOMENTS, records, sizeof(normkit_moments));
         }
         auto *parts =
-            schedule_.measures_whole ? nullptr : in_workspace<normkit_moments>(layout_.group_parts);
-        run_pass(launch_forward, schedule_.measuring, ForwardPass{true, writes, parts});
-        if (!schedule_.measures_whole)
-            queue(fold_moments, fold_for(schedule_.measuring, call_.kept_dims), parts);
+            route_.measures_whole ? nullptr : in_workspace<normkit_moments>(layout_.group_parts);
+        if (writes && route_.loop == Loop::ROWS)
+            run_rows(launch_rows_forward);
+        else
+            run_pass(launch_forward, route_.measuring, ForwardPass{true, writes, parts});
+        if (!route_.measures_whole)
+            queue(fold_moments, fold_for(route_.measuring, call_.kept_dims), parts);
         call_.operands[MOMENTS] = call_.operands[SAVED_MOMENTS];
         call_.present |= BIT(MOMENTS);
     }
 
     void run_main_backward(Sums *parameter_parts) {
         BackwardPass pass{};
-        pass.column_parts = in_workspace<double>(layout_.column_parts);
-        pass.sums = schedule_.sums || parameter_parts || pass.column_parts;
-        pass.sums_whole = schedule_.sums_whole;
+        pass.sums = route_.sums || parameter_parts;
+        pass.sums_whole = route_.sums_whole;
         pass.parameter_parts = parameter_parts;
-        if (schedule_.sums && !schedule_.sums_whole) {
+        if (route_.sums && !route_.sums_whole) {
             auto *totals = in_workspace<Sums>(layout_.sums);
             pass.group_parts = in_workspace<Sums>(layout_.group_parts);
-            run_pass(launch_backward, schedule_.main, pass);
-            queue(fold_group_sums, fold_for(schedule_.main, call_.kept_dims), pass.group_parts,
+            run_pass(launch_backward, route_.main, pass);
+            queue(fold_group_sums, fold_for(route_.main, call_.kept_dims), pass.group_parts,
                   totals);
             pass = BackwardPass{};
             pass.group_sums = totals;
         }
         pass.writes = has_any(&plan_, BIT(OUT) | BIT(DSKIP));
-        if (pass.sums || pass.writes) run_pass(launch_backward, schedule_.main, pass);
+        if (pass.sums || pass.writes) run_pass(launch_backward, route_.main, pass);
     }
 
     /* One fold serves both gradients where they have one shape. */
     void write_parameter_gradients(const Sums *parts) {
-        const Tiling &tiling = schedule_.parameter_pass ? schedule_.parameters : schedule_.main;
+        const Tiling &tiling = route_.parameter_pass ? route_.parameters : route_.main;
         uint32_t wanted = plan_.present & PARAMETER_GRADIENTS;
         if (wanted == PARAMETER_GRADIENTS && varies(DGAMMA) == varies(DBETA)) {
             queue(fold_gradients, fold_for(tiling, varies(DGAMMA)), parts, wanted);
@@ -256,9 +297,8 @@ class Sequence {
 
 } // namespace
 
-cudaError_t queue_call(const plan &call, const Schedule &schedule, void *workspace,
-                       cudaStream_t stream) {
-    Sequence sequence(call, schedule, workspace, stream);
+cudaError_t queue_call(const plan &call, const Route &route, void *workspace, cudaStream_t stream) {
+    Sequence sequence(call, route, workspace, stream);
     return call.backward ? sequence.backward() : sequence.forward();
 }
 

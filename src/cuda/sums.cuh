@@ -20,7 +20,7 @@ struct Sums {
         return {g.scaled(factor), g_xhat.scaled(factor), count};
     }
 };
-static_assert(sizeof(Sums) <= sizeof(normkit_moments), "as the policy reserves");
+static_assert(sizeof(Sums) <= sizeof(normkit_moments), "as the route reserves");
 
 DEVICE Sums merged(Sums a, const Sums &b) {
     a.g.add(b.g);

@@ -15,22 +15,32 @@ template <class Element> DEVICE Element *shared_at(int offset) {
     return reinterpret_cast<Element *>(reinterpret_cast<char *>(shared_memory) + offset);
 }
 
-/* What follows from it is cheap to work out again, and would otherwise hold registers throughout.
- */
+/* What follows from it is cheap to work out again, and would otherwise hold registers. */
 DEVICE int thread_in_block() { return static_cast<int>(opaque(threadIdx.x)); }
+
+template <int LANES> DEVICE Pack<LANES> opaque_real(Pack<LANES> pack) {
+    for (float &lane : pack.lane) lane = opaque_real(lane);
+    return pack;
+}
+
+/* That of the thread whose number differs by `distance`, a bit. The whole warp must call it. */
+template <class Value> DEVICE Value shuffled(Value value, int distance) {
+    struct Words {
+        uint32_t word[sizeof(Value) / sizeof(uint32_t)];
+    };
+    auto words = same_bits<Words>(value);
+    for (uint32_t &word : words.word) word = __shfl_xor_sync(0xffffffff, word, distance);
+    return same_bits<Value>(words);
+}
+
+DEVICE bool any_in_warp(bool holds) { return __any_sync(0xffffffff, holds); }
 
 /* Merges over the warp's threads whose numbers differ only in the bits from `least` up to, but not
  * including, `limit`. The lowest of them has the result. The whole warp must call it. */
 template <class Record> DEVICE Record merged_in_warp(Record record, int least, int limit) {
-    struct Words {
-        uint32_t word[sizeof(Record) / sizeof(uint32_t)];
-    };
 #pragma unroll 1
-    for (int distance = least; distance < limit; distance *= 2) {
-        auto words = same_bits<Words>(record);
-        for (uint32_t &word : words.word) word = __shfl_xor_sync(0xffffffff, word, distance);
-        record = merged(record, same_bits<Record>(words));
-    }
+    for (int distance = least; distance < limit; distance *= 2)
+        record = merged(record, shuffled(record, distance));
     return record;
 }
 

@@ -35,7 +35,7 @@ struct Terms {
             return narrow;
     }
 };
-static_assert(sizeof(Terms) == TERMS_BYTES, "as the policy reserves");
+static_assert(sizeof(Terms) == TERMS_BYTES, "as the route reserves");
 
 /* Those of the cell that this thread owns. */
 DEVICE Terms &owned_terms(const Call &call) {

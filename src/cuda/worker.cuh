@@ -166,9 +166,6 @@ template <int LANES_, bool COLUMNS_, normkit_dtype PLAIN_TYPE> class Worker {
     /* Where the thread's strip starts among the block's cells. */
     DEVICE int first_cell() const { return team() * CELLS; }
 
-    /* Those of the block's teams that have a strip. */
-    DEVICE int busy_teams() const { return at_most(teams(), call.tiling.strips - first_strip_); }
-
     DEVICE bool owns_cell() const {
         return thread_in_block() < cells_in_block() &&
                thread_in_block() % CELLS < strip_of(thread_in_block() / CELLS).width;
@@ -188,7 +185,7 @@ template <int LANES_, bool COLUMNS_, normkit_dtype PLAIN_TYPE> class Worker {
      * thread's cells in turn. The whole block calls it. */
     template <class RecordOf> DEVICE auto merge_for_owner(RecordOf record_of) const {
         using Record = decltype(record_of(0));
-        static_assert(sizeof(Record) == (LANES == 2 ? 40 : 24), "as the policy reserves");
+        static_assert(sizeof(Record) == (LANES == 2 ? 40 : 24), "as the route reserves");
         const Tiling &tiling = call.tiling;
         auto *exchange = shared_at<Record>(tiling.shared.exchange);
         int spacing = COLUMNS ? teams() : 1;
@@ -217,10 +214,6 @@ template <int LANES_, bool COLUMNS_, normkit_dtype PLAIN_TYPE> class Worker {
     Strip strip_;
     int packs_;
     uint32_t x_start_ = 0, data_start_ = 0, parameter_start_ = 0;
-
-    static DEVICE int at_most(int most, int64_t count) {
-        return count < most ? static_cast<int>(count) : most;
-    }
 
     static DEVICE Number quotient(Number number, const Divisor &quick, int64_t divisor) {
         if constexpr (PLAIN)

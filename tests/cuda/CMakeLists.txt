@@ -15,12 +15,17 @@ add_compile_options(
 
 # Programs of the CPU's suite, which take any backend, then those of this directory.
 set(programs ../cross_product.c ../hard_inputs.c ../reproducible.c ../contained.c ../tails.c
-  ../activations.c smallest.c tilings.c records.c interface.cpp)
+  ../activations.c ../long_sums.c ../adversarial.c smallest.c rows.c tilings.c records.c interface.cpp)
+set(more_of_adversarial ../adversarial/groups.c)
+foreach(name rows tilings few_blocks)
+  set(more_of_${name} loops.cpp)
+endforeach()
+set_source_files_properties(loops.cpp PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/src)
 
 # The first source gives the program its name.
 function(normkit_add_cuda_program place source)
   get_filename_component(name ${source} NAME_WE)
-  add_executable(${place}_${name} ${source} ${ARGN})
+  add_executable(${place}_${name} ${source} ${ARGN} ${more_of_${name}})
   target_link_libraries(${place}_${name} PRIVATE normkit_${place}_backend)
   add_dependencies(${place}_tests ${place}_${name})
   if(place STREQUAL harness)
@@ -48,7 +53,7 @@ if(NORMKIT_CUDA_HARNESS)
   target_link_options(normkit_harness_backend INTERFACE ${flags})
 
   add_custom_target(harness_tests)
-  foreach(source ${programs} policy.cpp self_check.cpp)
+  foreach(source ${programs} routes.cpp self_check.cpp)
     normkit_add_cuda_program(harness ${source})
   endforeach()
   normkit_add_cuda_program(harness few_blocks.cpp tilings.c)

@@ -1,5 +1,5 @@
 /* A backend for the harness that uses as few blocks as it may. Each then walks several runs, or
- * sums the columns of many tiles, which the usual policy leaves to tensors too large to test. */
+ * takes many rows, which the usual route leaves to tensors too large to test. */
 #include "cuda/sequence.cuh"
 
 extern "C" {
@@ -14,9 +14,9 @@ template <class Args, auto plan_call>
 normkit_status in_few_blocks(normkit_op op, const Args *args, const normkit_context *context) {
     plan call;
     if (normkit_status status = plan_call(&call, &op, args, true, context)) return status;
-    normkit::Schedule schedule = normkit::schedule_of(call, true);
-    std::vector<char> workspace(schedule.workspace.size, -1);
-    cudaError_t error = normkit::queue_call(call, schedule, workspace.data(), nullptr);
+    normkit::Route route = normkit::route_of(call, true);
+    std::vector<char> workspace(route.workspace.size, -1);
+    cudaError_t error = normkit::queue_call(call, route, workspace.data(), nullptr);
     return error == cudaSuccess ? NORMKIT_OK : NORMKIT_DEVICE_ERROR;
 }
 

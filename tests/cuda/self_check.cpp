@@ -1,6 +1,6 @@
-/* What only the harness can test: that it notices each barrier's removal, that a failed launch is
- * reported, that offsets have 64 bits, and that a wrong index stops a kernel. Its device memory is
- * the host's. */
+/* What only the harness can test: that it notices each barrier's removal, that everyday rows stay
+ * in f32, that a failed launch is reported, that offsets have 64 bits, and that a wrong index stops
+ * a kernel. Its device memory is the host's. */
 #include "cuda/call.cuh"
 #include "grid.h"
 #include "training_call.h"
@@ -41,14 +41,16 @@ struct Step {
     Step(int64_t samples, int64_t size, normkit_op op = normkit_instance_norm())
         : call(op, dense(NORMKIT_F32, {samples, 1, size})), x(random_floats(samples * size, 0)),
           dy(random_floats(x.size(), 1)), gamma(random_floats(size, 2)),
-          outputs(2 * x.size() + size), moments(samples) {
+          outputs(2 * x.size() + 2 * size), moments(samples) {
         call.forward.x.data = call.backward.x.data = x.data();
         call.forward.gamma.data = call.backward.gamma.data = gamma.data();
         call.forward.saved.moments.data = call.backward.saved.moments.data = moments.data();
         call.backward.dy.data = dy.data();
         call.forward.y.data = &outputs[0];
         call.backward.dx.data = &outputs[x.size()];
+        call.backward.dbeta = call.backward.dgamma;
         call.backward.dgamma.data = &outputs[2 * x.size()];
+        call.backward.dbeta.data = &outputs[2 * x.size() + size];
     }
 
     normkit_status run() {
@@ -63,12 +65,17 @@ struct Step {
     }
 };
 
-/* Teams of several warps in the passes, then in a fold; column sums; a parameter pass. */
+/* Teams of several warps in the passes, then in a fold; rows of one warp and of several; a
+ * parameter pass. */
 std::vector<float> outputs_in(Order order) {
     controls.order = order;
     normkit_op activated = normkit_layer_norm();
     activated.activation = normkit_activation_of(NORMKIT_SILU);
-    Step steps[] = {{2, 2048}, {300, 4}, {20, 256, normkit_layer_norm()}, {16, 8, activated}};
+    Step steps[] = {{2, 2048},
+                    {300, 4},
+                    {20, 256, normkit_layer_norm()},
+                    {3, 1024, normkit_layer_norm()},
+                    {16, 8, activated}};
     std::vector<float> outputs;
     for (Step &step : steps) {
         EXPECT(step.run() == NORMKIT_OK);
@@ -85,13 +92,56 @@ bool orders_agree() {
     return true;
 }
 
+/* Runs `succeeds` in a process of its own, which may crash unheard. Gives its wait status. */
+template <class Succeeds> int status_of(Succeeds succeeds) {
+    pid_t child = fork();
+    if (child == 0) {
+        rlimit no_core{};
+        setrlimit(RLIMIT_CORE, &no_core);
+        for (int crash : {SIGABRT, SIGSEGV}) signal(crash, SIG_DFL);
+        close(STDERR_FILENO);
+        _exit(succeeds() ? EXIT_SUCCESS : EXIT_FAILURE);
+    }
+    int status = 0;
+    EXPECT(waitpid(child, &status, 0) == child);
+    return status;
+}
+
+/* Some barriers guard pointers, so without them a kernel crashes. */
 void check_removed_barriers() {
     EXPECT(orders_agree());
     const std::set<std::string> barriers = controls.barriers_met;
+    EXPECT(status_of(orders_agree) == 0);
     EXPECT(barriers.size() == BARRIERS_IN_SOURCES);
     for (const std::string &barrier : barriers) {
         controls.removed_barrier = barrier;
-        if (orders_agree()) fail("removing the barrier at %s went unnoticed", barrier.c_str());
+        if (status_of(orders_agree) == 0)
+            fail("removing the barrier at %s went unnoticed", barrier.c_str());
+    }
+    controls = {};
+}
+
+/* Whether x and dy, scaled by these, leave the rows kernels' loops. A doubtful row is seen by the
+ * barrier that its sums take. */
+bool is_doubtful(normkit_op op, float x_scale, float x_offset, float dy_scale) {
+    auto barriers_of = [](Step &step) {
+        controls = {};
+        EXPECT(step.run() == NORMKIT_OK);
+        return controls.barriers_passed;
+    };
+    Step usual(9, 96, op), changed(9, 96, op);
+    for (float &x : changed.x) x = x * x_scale + x_offset;
+    for (float &dy : changed.dy) dy *= dy_scale;
+    return barriers_of(changed) != barriers_of(usual);
+}
+
+void check_doubts() {
+    for (normkit_op op : {normkit_layer_norm(), normkit_rms_norm()}) {
+        EXPECT(!is_doubtful(op, 0, 0, 1) && !is_doubtful(op, 1, 0, 0));
+        EXPECT(!is_doubtful(op, 0, 0.1F, 1) && !is_doubtful(op, 1, 1e4F, 1));
+        EXPECT(!is_doubtful(op, 1e-8F, 0, 1e-12F) && !is_doubtful(op, 1e8F, 0, 1e12F));
+        EXPECT(is_doubtful(op, 1e30F, 0, 1) && is_doubtful(op, 1e-30F, 0, 1));
+        EXPECT(is_doubtful(op, 1, 0, 1e30F) && is_doubtful(op, 1, 0, 1e-30F));
     }
     controls = {};
 }
@@ -132,19 +182,9 @@ template <int LOG_APART> void check_far_rows() {
     munmap(memory, BYTES);
 }
 
-/* In a process of its own, since the harness aborts at a trap. */
 bool traps(const normkit::Call &call, const int64_t *strides, normkit::Site site) {
-    pid_t child = fork();
-    if (child == 0) {
-        rlimit no_core{};
-        setrlimit(RLIMIT_CORE, &no_core);
-        signal(SIGABRT, SIG_DFL);
-        normkit::offset_of(call, strides, site);
-        _exit(EXIT_SUCCESS);
-    }
-    int status = 0;
-    return waitpid(child, &status, 0) == child && WIFSIGNALED(status) &&
-           WTERMSIG(status) == SIGABRT;
+    int status = status_of([&] { return normkit::offset_of(call, strides, site) >= 0; });
+    return WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT;
 }
 
 void check_wrong_indices() {
@@ -162,8 +202,8 @@ void check_wrong_indices() {
 
 int main(int argc, char **argv) {
     start_tests(argc, argv);
-    for (auto check : {check_removed_barriers, check_failed_launches, check_far_rows<31>,
-                       check_far_rows<33>, check_wrong_indices}) {
+    for (auto check : {check_removed_barriers, check_doubts, check_failed_launches,
+                       check_far_rows<31>, check_far_rows<33>, check_wrong_indices}) {
         if (!next_case()) continue;
         describe_case("the harness itself");
         check();

@@ -10,7 +10,11 @@ static void infer(scenario *s) {
 
 static void train(scenario *s) { (void)s; }
 
-/* An activation sends dgamma and dbeta through a pass of their own. */
+static void train_without_beta(scenario *s) {
+    s->operands[BETA].dtype = s->operands[DBETA].dtype = NORMKIT_ABSENT;
+}
+
+/* An activation sends rows as planes, and dgamma and dbeta through a pass of their own. */
 static void train_with_activation(scenario *s) {
     s->op.activation = normkit_activation_of(NORMKIT_RELU);
 }
@@ -28,6 +32,7 @@ static const struct {
     {BATCH, DENSE, infer},
     {LAYER, DENSE, drop_backward},
     {LAYER, DENSE, train},
+    {RMS, DENSE, train_without_beta},
     {LAYER, DENSE, train_with_activation},
     {LAYER_OVER_CHANNELS, DENSE, train},
     {BATCH, CHANNELS_LAST, train_with_running_statistics},

@@ -1,31 +1,40 @@
-/* Shapes that reach each of the launch policy's outcomes, held to the oracle in each arithmetic. */
+/* Shapes that reach each of the route's outcomes, held to the oracle in each arithmetic. */
 #include "fixture.h"
 #include "harness.h"
+#include "loops.h"
 
 static const struct {
     const char *name;
     layer kind;
     layout order;
     int64_t shape[4];
+    fused_loop loop; /* With no further steps, and in f32. */
 } shapes[] = {
-    {"rows-within-a-warp", LAYER, DENSE, {3, 13, 1, 96}},
-    {"rows-of-several-warps", RMS, DENSE, {1, 3, 1, 4096}},
-    {"rows-in-splits", LAYER, DENSE, {1, 1, 1, 40009}},
-    {"rows-of-vectors-in-splits", LAYER, DENSE, {1, 1, 1, 50000}},
-    {"rows-with-column-sums", LAYER, DENSE, {1, 67, 1, 520}},
-    {"ragged-rows-with-column-sums", LAYER, DENSE, {1, 5, 1, 2501}},
-    {"rows-of-short-planes", BATCH, DENSE, {8, 12, 7, 7}},
-    {"rows-of-planes-in-splits", BATCH, DENSE, {6, 1, 88, 88}},
-    {"rows-of-channels", GROUP, DENSE, {2, 6, 12, 12}},
-    {"rows-with-a-parameter-pass", GROUP, DENSE, {2, 24, 4, 4}},
-    {"columns-of-short-planes", BATCH, DENSE, {33, 8, 3, 3}},
-    {"columns-on-chip", INSTANCE, CHANNELS_LAST, {2, 72, 6, 6}},
-    {"columns-in-splits", BATCH, CHANNELS_LAST, {5, 64, 13, 13}},
-    {"columns-of-an-image", INSTANCE, CHANNELS_LAST, {1, 3, 70, 70}},
-    {"columns-of-channels", GROUP, CHANNELS_LAST, {2, 20, 9, 9}},
-    {"columns-under-gamma", LAYER_OVER_CHANNELS, DENSE, {2, 24, 8, 9}},
-    {"many-groups-to-a-parameter", INSTANCE, DENSE, {600, 2, 1, 5}},
+    {"rows-within-a-warp", LAYER, DENSE, {3, 13, 1, 96}, ROWS_LOOP},
+    {"rows-of-several-warps", RMS, DENSE, {1, 3, 1, 4096}, ROWS_LOOP},
+    {"rows-in-splits", LAYER, DENSE, {1, 1, 1, 40009}, PLANES_LOOP},
+    {"rows-of-vectors-in-splits", LAYER, DENSE, {1, 1, 1, 50000}, PLANES_LOOP},
+    {"rows-in-turn", LAYER, DENSE, {1, 67, 1, 520}, ROWS_LOOP},
+    {"ragged-rows", LAYER, DENSE, {1, 5, 1, 2501}, PLANES_LOOP},
+    {"short-planes", BATCH, DENSE, {8, 12, 7, 7}, PLANES_LOOP},
+    {"planes-in-splits", BATCH, DENSE, {6, 1, 88, 88}, PLANES_LOOP},
+    {"planes-of-channels", GROUP, DENSE, {2, 6, 12, 12}, PLANES_LOOP},
+    {"planes-with-a-parameter-pass", GROUP, DENSE, {2, 24, 4, 4}, PLANES_LOOP},
+    {"columns-of-short-planes", BATCH, DENSE, {33, 8, 3, 3}, COLUMNS_LOOP},
+    {"columns-on-chip", INSTANCE, CHANNELS_LAST, {2, 72, 6, 6}, COLUMNS_LOOP},
+    {"columns-in-splits", BATCH, CHANNELS_LAST, {5, 64, 13, 13}, COLUMNS_LOOP},
+    {"columns-of-an-image", INSTANCE, CHANNELS_LAST, {1, 3, 70, 70}, COLUMNS_LOOP},
+    {"columns-of-channels", GROUP, CHANNELS_LAST, {2, 20, 9, 9}, COLUMNS_LOOP},
+    {"across", LAYER_OVER_CHANNELS, DENSE, {2, 24, 8, 9}, ACROSS_LOOP},
+    {"many-groups-to-a-parameter", INSTANCE, DENSE, {600, 2, 1, 5}, PLANES_LOOP},
 };
+
+static void expect_loop(const scenario *s, fused_loop loop) {
+    fixture *f = fixture_outline(s);
+    EXPECT(forward_loop(s->op, forward_args_of(f)) == (int)loop);
+    EXPECT(backward_loop(s->op, backward_args_of(f)) == (int)loop);
+    fixture_free(f);
+}
 
 /* Everything that a call can read or write besides, and in place. */
 static void fuse_everything(scenario *s) {
@@ -57,6 +66,8 @@ int main(int argc, char **argv) {
                                                shapes[i].shape);
                 s.name = shapes[i].name;
                 s.center = 3;
+                describe_scenario(&s);
+                if (types[type] == NORMKIT_F32) expect_loop(&s, shapes[i].loop);
                 s.mixed = variant == MIXED;
                 if (variant == FUSED) fuse_everything(&s);
                 if (variant == GIVEN) give_statistics(&s);

@@ -4,6 +4,8 @@
 
 #include "narrow.h"
 
+#include <math.h>
+
 /* NOLINTBEGIN(bugprone-reserved-identifier): these are CUDA's names. */
 using __nv_bfloat16 = Narrow<NORMKIT_BF16>;
 inline float __bfloat162float(__nv_bfloat16 value) {
@@ -16,6 +18,13 @@ struct __nv_bfloat162 {
 };
 inline __nv_bfloat162 __floats2bfloat162_rn(float x, float y) {
     return {__double2bfloat16(x), __double2bfloat16(y)};
+}
+inline __nv_bfloat162 __habs2(__nv_bfloat162 pair) {
+    return __floats2bfloat162_rn(fabsf(__bfloat162float(pair.x)), fabsf(__bfloat162float(pair.y)));
+}
+inline __nv_bfloat162 __hmax2(__nv_bfloat162 a, __nv_bfloat162 b) {
+    return __floats2bfloat162_rn(fmaxf(__bfloat162float(a.x), __bfloat162float(b.x)),
+                                 fmaxf(__bfloat162float(a.y), __bfloat162float(b.y)));
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 

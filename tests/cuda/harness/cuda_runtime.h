@@ -22,8 +22,11 @@ inline uint32_t __shfl_xor_sync(uint32_t lanes, uint32_t value, int distance) {
     if (lanes != UINT32_MAX) grid::fault("only whole warps may shuffle");
     return grid::shuffle_xor(value, distance);
 }
+inline bool __any_sync(uint32_t lanes, bool holds) {
+    if (lanes != UINT32_MAX) grid::fault("only whole warps may vote");
+    return grid::vote(holds);
+}
 [[noreturn]] inline void __trap() { grid::fault("a kernel trapped"); }
-inline int __ffs(int bits) { return __builtin_ffs(bits); }
 /* NOLINTEND(bugprone-reserved-identifier) */
 
 using cudaStream_t = struct CUstream_st *;

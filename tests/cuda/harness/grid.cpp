@@ -29,10 +29,10 @@ Controls controls;
 
 namespace {
 
-constexpr unsigned WARP = 32, MOST_THREADS = 256;
+constexpr unsigned WARP = 32, MOST_THREADS = 512;
 constexpr size_t STACK_BYTES = 128 * 1024;
 
-enum class State { READY, AT_SHUFFLE, AT_BARRIER, DONE };
+enum class State { READY, AT_SHUFFLE, AT_VOTE, AT_BARRIER, DONE };
 
 /* For __builtin_setjmp, which unlike swapcontext makes no system call. */
 struct Resumption {
@@ -121,9 +121,15 @@ void advance_warp(unsigned warp, const std::vector<unsigned> &lane_order) {
         for (unsigned lane = 0; lane < WARP; lane++)
             if (!same_stop(lanes[lane], lanes[0]))
                 fault("a warp's threads wait at different places");
-        if (lanes[0].state != State::AT_SHUFFLE) return;
-        for (unsigned lane = 0; lane < WARP; lane++)
-            lanes[lane].received = lanes[(lane ^ lanes[lane].distance) % WARP].offered;
+        if (lanes[0].state == State::AT_SHUFFLE) {
+            for (unsigned lane = 0; lane < WARP; lane++)
+                lanes[lane].received = lanes[(lane ^ lanes[lane].distance) % WARP].offered;
+        } else if (lanes[0].state == State::AT_VOTE) {
+            bool any = std::any_of(lanes, lanes + WARP, [](const Thread &t) { return t.offered; });
+            for (unsigned lane = 0; lane < WARP; lane++) lanes[lane].received = any;
+        } else {
+            return;
+        }
     }
 }
 
@@ -135,6 +141,7 @@ void run_block(unsigned warps, Order order) {
             if (!same_stop(threads[warp * WARP], threads[0]))
                 fault("a block's warps wait at different places");
         if (threads[0].state == State::DONE) return;
+        controls.barriers_passed++;
         controls.barriers_met.insert(threads[0].barrier_file +
                                      (":" + std::to_string(threads[0].barrier_line)));
     }
@@ -147,7 +154,7 @@ bool run(const Launch &launch) {
     if (launch.blocks == 0 || launch.blocks > INT32_MAX || launch.shared_bytes > allowed)
         return false;
     if (launch.threads % WARP || launch.threads > MOST_THREADS)
-        fault("only blocks of up to eight whole warps are modelled");
+        fault("only blocks of up to sixteen whole warps are modelled");
     if (controls.launches_until_failure >= 0 && controls.launches_until_failure-- == 0)
         return false;
 
@@ -187,6 +194,12 @@ uint32_t shuffle_xor(uint32_t value, int distance) {
     self().offered = value;
     self().distance = distance;
     yield(State::AT_SHUFFLE);
+    return self().received;
+}
+
+bool vote(bool holds) {
+    self().offered = holds;
+    yield(State::AT_VOTE);
     return self().received;
 }
 

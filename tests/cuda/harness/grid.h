@@ -1,8 +1,8 @@
 /* Runs a grid of CUDA threads on one CPU thread, a block at a time.
  *
- * Each thread is a coroutine that runs until it meets a barrier or a shuffle. A warp goes as far as
- * the next barrier before another starts, so a missing barrier lets one warp read what a later one
- * has yet to write. Shared memory starts each block as NaN. */
+ * Each thread is a coroutine that runs until it meets a barrier, shuffle or vote. A warp goes as
+ * far as the next barrier before another starts, so a missing barrier lets one warp read what a
+ * later one has yet to write. Shared memory starts each block as NaN. */
 #ifndef NORMKIT_TESTS_GRID_H
 #define NORMKIT_TESTS_GRID_H
 
@@ -39,6 +39,7 @@ struct Controls {
     /* What has happened so far. */
     std::set<std::string> barriers_met;
     int launches = 0;
+    int64_t barriers_passed = 0;
 };
 extern Controls controls;
 
@@ -58,6 +59,8 @@ bool allow_shared_bytes(const void *kernel, int bytes);
 
 void barrier(const char *file, int line);
 uint32_t shuffle_xor(uint32_t value, int distance);
+/* Whether it holds in any of the warp's threads. */
+bool vote(bool holds);
 
 struct Copy {
     uint4 *to;

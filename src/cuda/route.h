@@ -1,15 +1,16 @@
-/* The launch policy: how a plan is cut into work, as pure functions that need no device.
+/* A call's route: which loop runs and how the work is cut, as pure functions that need no device.
  *
- * A pass divides the plan's dims in two. Those of a *cell* are kept, and each cell has a result of
- * its own. Those of the *span* are walked. A cell is a group, a part of one, or the elements that
- * share one parameter.
+ * Elements move in *packs* of 16 bytes along the innermost dim. Rows have kernels of their own.
+ * The other three loops are passes over a tiling, which divides the plan's dims in two. Those of a
+ * *cell* are kept, and each cell has a result of its own. Those of the *span* are walked. A cell is
+ * a group, a part of one, or the elements that share one parameter.
  *
- * Elements move in *packs* of 16 bytes along the innermost dim. In *rows* that dim belongs to the
- * span, so a pack lies in one cell. In *columns* each of its lanes is in another cell. The cells of
- * a pack are a *strip*, and a *team* of threads walks a strip's span, a pack to a *step*. Each
- * thread holds a *run* of packs on chip. A long span is cut into *splits*, a block to each. */
-#ifndef NORMKIT_CUDA_POLICY_H
-#define NORMKIT_CUDA_POLICY_H
+ * In planes the innermost dim belongs to the span, so a pack lies in one cell. In columns and
+ * across each of its lanes is in another cell. The cells of a pack are a *strip*, and a *team* of
+ * threads walks a strip's span, a pack to a *step*. Each thread holds a *run* of packs on chip. A
+ * long span is cut into *splits*, a block to each. */
+#ifndef NORMKIT_CUDA_ROUTE_H
+#define NORMKIT_CUDA_ROUTE_H
 
 extern "C" {
 #include "plan/plan.h"
@@ -35,25 +36,15 @@ enum Index { CELL_OUTER, CELL_INNER, SPAN_OUTER, SPAN_INNER, INDICES };
 /* Where the parts of a block's shared memory start, in bytes. The runs of x come first. */
 struct SharedLayout {
     int dy, lanes, terms, exchange;
-    int totals, has_parts; /* For column sums. */
     int size;
-};
-
-/* Where gamma varies along rows that stay on chip, a block takes several tiles in turn, and adds up
- * their columns for dgamma and dbeta. Each gradient has a table of such sums in the workspace. */
-struct ColumnSums {
-    int tables; /* 0 if the tiling makes none. */
-    int blocks;
-    int threads_across; /* A power of two. Each further set of so many has rows of its own. */
-    int rows;           /* Of a table. */
 };
 
 struct Tiling {
     uint32_t dims[INDICES];
     int64_t extents[INDICES];
-    normkit_dtype held; /* The type of the packs on chip. */
-    int lanes;          /* Elements in a pack. Arithmetic is in f64 if 2, otherwise in f32. */
-    bool columns;
+    normkit_dtype held;   /* The type of the packs on chip. */
+    int lanes;            /* Elements in a pack. Arithmetic is in f64 if 2, otherwise in f32. */
+    bool columns;         /* Or across. */
     int team, team_shift; /* A power of two, and its exponent. */
     int run, buffers;     /* Two buffers, unless a split is one run. */
     int members;          /* A power of two: the team's first threads, which have all the steps. */
@@ -62,11 +53,40 @@ struct Tiling {
     int64_t steps, inner_steps;
     int64_t splits, split_steps;
     int64_t blocks; /* One for each *tile*: a split of as many strips as a block has teams. */
-    ColumnSums column_sums;
     SharedLayout shared;
 
     uint32_t cell_dims() const { return dims[CELL_OUTER] | dims[CELL_INNER]; }
     uint32_t span_dims() const { return dims[SPAN_OUTER] | dims[SPAN_INNER]; }
+};
+
+/* A thread of a rows kernel holds so many packs of a row. Fewer would make its share of the team's
+ * sums large, and more would not leave registers for dgamma and dbeta. */
+constexpr int ROW_PACKS = 4;
+constexpr int MOST_ROW_THREADS = 512;
+/* The threads that a multiprocessor has registers for: 80 each in forward, and 128 in backward. */
+constexpr int FORWARD_ROW_THREADS = 768, BACKWARD_ROW_THREADS = 512;
+/* What a block keeps of each of its rows. Their number bounds the f32 sums down a column. */
+constexpr int ROW_BYTES = 64, MOST_BLOCK_ROWS = 512;
+
+/* A block's shared memory. It starts with the packs of x, dy, the residual and dsum. */
+struct RowsLayout {
+    int staged_operands, wide_parameters;       /* How many there are. */
+    int parameters, exchange, has_doubts, rows; /* Where they start, in bytes. */
+    int size;
+};
+
+/* The launch of a rows kernel. A *set* of rows shares gamma and beta, and a block takes some
+ * neighbouring rows of one set, as many at a time as it has teams. */
+struct Rows {
+    int team; /* A power of two up to a warp, or whole warps. */
+    int teams, threads;
+    int packs;     /* In a row. */
+    uint32_t step; /* The bytes between a thread's packs. */
+    bool centered; /* The call has a mean, beta or dbeta. */
+    int tables;    /* Of parts of dgamma and dbeta in the workspace, with a row for each block. */
+    int block_rows;
+    int64_t set_rows, set_blocks, blocks;
+    RowsLayout shared;
 };
 
 /* Places in the workspace, in bytes from its first aligned one; UNUSED if the call has no need. */
@@ -79,13 +99,18 @@ struct WorkspaceLayout {
     int64_t size = 0;
 };
 
-struct Schedule {
+/* As on the CPU. Across is columns with a gamma or beta that varies down them. */
+enum class Loop { ROWS, PLANES, COLUMNS, ACROSS };
+
+struct Route {
+    Loop loop;
     bool measures; /* The statistics come from x, by the `measuring` tiling. */
     bool sums;     /* Backward needs the groups' sums from this call's dy. */
     /* Whether a block sees whole groups in those two passes, and so needs no merge. */
     bool measures_whole, sums_whole;
     bool parameter_pass; /* dgamma and dbeta cannot come from the main pass. */
     Tiling measuring, main, parameters;
+    Rows rows; /* In that loop, it takes the place of the main pass. */
     WorkspaceLayout workspace;
 };
 
@@ -109,7 +134,7 @@ bool parameters_vary(const plan &call, uint32_t dims);
 operand numbering(const plan &call, uint32_t dims, int64_t size);
 
 /* `few_blocks` gives each block as much work as it may have, as in a tensor too large to test. */
-Schedule schedule_of(const plan &call, bool few_blocks = false);
+Route route_of(const plan &call, bool few_blocks = false);
 /* Cells run over `cell_dims`, with `splits` records each; results over `result_dims`. */
 Fold fold_of(const plan &call, uint32_t cell_dims, uint32_t result_dims, int64_t splits);
 

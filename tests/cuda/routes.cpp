@@ -1,5 +1,5 @@
-/* The launch policy's choices, and what must hold of them at any size. No kernel runs. */
-#include "cuda/policy.h"
+/* The route's choices, and what must hold of them at any size. No kernel runs. */
+#include "cuda/route.h"
 #include "training_call.h"
 
 extern "C" {
@@ -10,22 +10,22 @@ using namespace normkit;
 
 namespace {
 
-struct Schedules {
-    Schedule forward, backward;
+struct Routes {
+    Route forward, backward;
 };
 
-Schedules schedules_of(normkit_op op, normkit_view x) {
+Routes routes_of(normkit_op op, normkit_view x) {
     TrainingCall training(op, x);
     normkit_context context{};
     plan forward, backward;
     if (!EXPECT(!normkit_plan_forward(&forward, &op, &training.forward, false, &context) &&
                 !normkit_plan_backward(&backward, &op, &training.backward, false, &context)))
         return {};
-    return {schedule_of(forward), schedule_of(backward)};
+    return {route_of(forward), route_of(backward)};
 }
 
-Schedules layer_norm_of(normkit_dtype dtype, int64_t rows, int64_t width) {
-    return schedules_of(normkit_layer_norm(), dense(dtype, {rows, width}));
+Routes layer_norm_of(normkit_dtype dtype, int64_t rows, int64_t width) {
+    return routes_of(normkit_layer_norm(), dense(dtype, {rows, width}));
 }
 
 normkit_view nhwc(int64_t n, int64_t side, int64_t c) {
@@ -33,14 +33,28 @@ normkit_view nhwc(int64_t n, int64_t side, int64_t c) {
 }
 
 void check_teams_grow_with_rows() {
-    EXPECT(layer_norm_of(NORMKIT_BF16, 1000, 96).forward.main.team == 4);
-    EXPECT(layer_norm_of(NORMKIT_F32, 1000, 768).forward.main.team == 32);
-    EXPECT(layer_norm_of(NORMKIT_F32, 1000, 8192).forward.main.team == 256);
+    EXPECT(layer_norm_of(NORMKIT_BF16, 1000, 96).forward.rows.team == 4);
+    EXPECT(layer_norm_of(NORMKIT_BF16, 1000, 768).forward.rows.team == 32);
+    EXPECT(layer_norm_of(NORMKIT_BF16, 1000, 5120).backward.rows.team == 160);
+}
+
+/* The limits that docs/cuda.md gives. */
+void check_widest_rows() {
+    auto takes_rows = [](const Route &route) { return route.loop == Loop::ROWS; };
+    EXPECT(takes_rows(layer_norm_of(NORMKIT_BF16, 64, 9216).forward));
+    EXPECT(!takes_rows(layer_norm_of(NORMKIT_BF16, 64, 9224).forward));
+    EXPECT(takes_rows(layer_norm_of(NORMKIT_BF16, 64, 12288).backward));
+    EXPECT(!takes_rows(layer_norm_of(NORMKIT_BF16, 64, 12296).backward));
+    for (int64_t width : {8192, 8196}) {
+        Routes f32 = layer_norm_of(NORMKIT_F32, 64, width);
+        EXPECT(takes_rows(f32.forward) == (width == 8192));
+        EXPECT(takes_rows(f32.backward) == (width == 8192));
+    }
 }
 
 void check_rows_that_stay_on_chip() {
     constexpr int64_t WIDEST = 23 * BLOCK * PACK_BYTES / 2;
-    Schedule widest = layer_norm_of(NORMKIT_BF16, 64, WIDEST).forward;
+    Route widest = layer_norm_of(NORMKIT_BF16, 64, WIDEST).forward;
     EXPECT(widest.measures_whole && widest.workspace.size == 0 && widest.main.buffers == 1);
     EXPECT(!layer_norm_of(NORMKIT_BF16, 64, WIDEST + 1).forward.measures_whole);
     EXPECT(layer_norm_of(NORMKIT_F32, 64, 11264).backward.sums_whole);
@@ -48,29 +62,29 @@ void check_rows_that_stay_on_chip() {
 }
 
 void check_choice_of_loop() {
-    Schedules batch = schedules_of(normkit_batch_norm(), nhwc(32, 56, 64));
+    Routes batch = routes_of(normkit_batch_norm(), nhwc(32, 56, 64));
     EXPECT(batch.forward.main.columns && batch.forward.main.splits > 100);
     EXPECT(!batch.backward.parameter_pass);
 
-    Schedules group = schedules_of(normkit_group_norm(32), nhwc(2, 64, 320));
+    Routes group = routes_of(normkit_group_norm(32), nhwc(2, 64, 320));
     EXPECT(group.forward.main.columns && group.forward.main.extents[CELL_INNER] == 320);
     EXPECT(!group.backward.parameter_pass);
 
-    Schedules planes = schedules_of(normkit_group_norm(32), dense(NORMKIT_F32, {2, 320, 32, 32}));
+    Routes planes = routes_of(normkit_group_norm(32), dense(NORMKIT_F32, {2, 320, 32, 32}));
     EXPECT(!planes.forward.main.columns && planes.forward.measures_whole);
     EXPECT(!planes.backward.parameter_pass);
 
     auto planes_of = [](int64_t batch, int64_t side) {
-        return schedules_of(normkit_batch_norm(), dense(NORMKIT_F32, {batch, 64, side, side}));
+        return routes_of(normkit_batch_norm(), dense(NORMKIT_F32, {batch, 64, side, side}));
     };
     EXPECT(planes_of(64, 7).forward.main.columns);
     EXPECT(!planes_of(8, 7).forward.main.columns && !planes_of(64, 8).forward.main.columns);
 
-    Schedule layer = layer_norm_of(NORMKIT_F32, 4096, 768).backward;
-    EXPECT(layer.main.column_sums.tables == 1 && !layer.parameter_pass);
-    for (const Schedule &apart : {layer_norm_of(NORMKIT_F64, 4096, 768).backward,
-                                  layer_norm_of(NORMKIT_F32, 4096, 16384).backward})
-        EXPECT(apart.parameter_pass && apart.parameters.columns && !apart.main.column_sums.tables);
+    Route layer = layer_norm_of(NORMKIT_F32, 4096, 768).backward;
+    EXPECT(layer.loop == Loop::ROWS && layer.rows.tables == 1 && !layer.parameter_pass);
+    for (const Route &apart : {layer_norm_of(NORMKIT_F64, 4096, 768).backward,
+                               layer_norm_of(NORMKIT_F32, 4096, 16384).backward})
+        EXPECT(apart.loop == Loop::PLANES && apart.parameter_pass && apart.parameters.columns);
 }
 
 void check_more_than_32_bits() {
@@ -95,9 +109,23 @@ void check_sound(const Tiling &tiling) {
     EXPECT((tiling.buffers == 1) == (tiling.split_steps == tiling.run * tiling.team));
 }
 
+void check_sound(const Route &route, int64_t groups) {
+    if (route.loop != Loop::ROWS) return check_sound(route.main);
+    const Rows &rows = route.rows;
+    EXPECT(rows.threads % WARP == 0 && rows.threads <= MOST_ROW_THREADS);
+    EXPECT(rows.team * ROW_PACKS >= rows.packs && rows.shared.size <= MOST_SHARED_BYTES);
+    EXPECT(rows.block_rows % rows.teams == 0 && rows.block_rows <= MOST_BLOCK_ROWS);
+    EXPECT(rows.blocks * rows.block_rows >= groups);
+    EXPECT((rows.blocks - 1) * rows.block_rows < groups);
+}
+
 bool sums_alike(const Tiling &a, const Tiling &b) {
     return a.columns == b.columns && a.team == b.team && a.run == b.run &&
            a.inner_steps == b.inner_steps && a.split_steps == b.split_steps;
+}
+
+bool sums_alike(const Route &a, const Route &b) {
+    return a.loop == b.loop && a.rows.team == b.rows.team && sums_alike(a.main, b.main);
 }
 
 void check_random_shape() {
@@ -109,25 +137,26 @@ void check_random_shape() {
     int kind = random_below(&r, 4);
     normkit_dtype dtype = NORMKIT_F32 + random_below(&r, 4);
     auto view_of = random_chance(&r, 50) ? normkit_contiguous : normkit_channels_last;
-    Schedules batch = schedules_of(ops[kind], view_of(nullptr, dtype, 4, shape));
-    check_sound(batch.forward.main);
-    check_sound(batch.backward.main);
+    Routes batch = routes_of(ops[kind], view_of(nullptr, dtype, 4, shape));
+    int64_t groups = normkit_group_count(ops[kind], view_of(nullptr, dtype, 4, shape));
+    check_sound(batch.forward, groups);
+    check_sound(batch.backward, groups);
     if (batch.backward.parameter_pass) check_sound(batch.backward.parameters);
     if (kind == 0) return;
     shape[0] = 1;
-    Schedules alone = schedules_of(ops[kind], view_of(nullptr, dtype, 4, shape));
-    EXPECT(sums_alike(alone.forward.main, batch.forward.main));
-    EXPECT(sums_alike(alone.backward.main, batch.backward.main));
+    Routes alone = routes_of(ops[kind], view_of(nullptr, dtype, 4, shape));
+    EXPECT(sums_alike(alone.forward, batch.forward));
+    EXPECT(sums_alike(alone.backward, batch.backward));
 }
 
 } // namespace
 
 int main(int argc, char **argv) {
     start_tests(argc, argv);
-    for (auto check : {check_teams_grow_with_rows, check_rows_that_stay_on_chip,
+    for (auto check : {check_teams_grow_with_rows, check_widest_rows, check_rows_that_stay_on_chip,
                        check_choice_of_loop, check_more_than_32_bits}) {
         if (!next_case()) continue;
-        describe_case("the policy's choices");
+        describe_case("the route's choices");
         check();
     }
     for (int i = 0; i < 20000; i++) {

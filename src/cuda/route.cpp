@@ -1,8 +1,8 @@
-/* The launch policy. No threshold here has been timed on a GPU; each gives its reasoning.
+/* Chooses the route. No threshold here has been timed on a GPU; each gives its reasoning.
  *
  * The order in which a group is summed follows from its own span and from x, gamma and beta. The
  * device, the pointers and the batch around a sample play no part, so results repeat. */
-#include "cuda/policy.h"
+#include "cuda/route.h"
 
 #include <algorithm>
 #include <cmath>
@@ -15,16 +15,23 @@ namespace {
 constexpr int USUAL_PACKS = 8;
 /* Likewise for each of the two buffers of a span that does not. */
 constexpr int STREAM_PACKS = 8;
-/* Four packs side by side are half a cache line. Wider teams would leave short rows few packs each.
+/* Four packs side by side are half a cache line. Wider teams would leave short spans few packs
+ * each.
  */
 constexpr int LEAST_TEAM = 4;
 /* Spans are split until there are so many blocks: a few rounds of them on 100 to 150
  * multiprocessors. More only lengthens the merge. */
 constexpr int BATCH_BLOCKS = 1024;
-/* Likewise for each sample, where the policy may not look at the size of the batch. */
+/* Likewise for each sample, where the route may not look at the size of the batch. */
 constexpr int SAMPLE_BLOCKS = 32;
-/* One round, at three blocks on each of an H100's 132 multiprocessors. */
-constexpr int COLUMN_SUM_BLOCKS = 396;
+/* An H100's. The device is not asked, since the bits of dgamma follow from the grid. */
+constexpr int MULTIPROCESSORS = 132, MULTIPROCESSOR_SHARED_BYTES = 228 * 1024;
+constexpr int SHARED_BYTES_RESERVED = 1024; /* By CUDA, for each block. */
+/* The rows that a team takes in forward: enough to pay for widening gamma and beta, and few enough
+ * that blocks even out on a card of any size. */
+constexpr int FORWARD_ROUNDS = 16;
+/* Up to here, eps leaves xhat far from f32's subnormals. */
+constexpr double MOST_ROWS_EPS = 0x1p20;
 /* The records that a thread of a fold merges by itself. */
 constexpr int FOLD_ITEMS = 8;
 /* A thread's f32 sums of 16-bit data then have 512 terms at most, which keeps them accurate. */
@@ -37,7 +44,7 @@ constexpr int MANY_PLANES = 32;
 constexpr int LINE_PACKS = 8;
 /* Bounds the shared memory that a block's terms and exchange take. */
 constexpr int MOST_CELLS_IN_BLOCK = 128;
-/* A group's channels that fill less than this many lanes would waste most of a row's team. */
+/* A group's channels that fill less than this many lanes would waste most of a plane's team. */
 constexpr int64_t SHORT_RUN = 64;
 
 constexpr uint32_t STAGED = BIT(X) | BIT(SUM) | BIT(DY);
@@ -60,7 +67,7 @@ uint32_t batch_dim(const plan &call) {
     return call.rank > 0 && call.dims[0].axis == 0 ? kept_dims(call) & 1 : 0;
 }
 
-/* Whether a span crosses the batch, so that the policy may look at all of it. */
+/* Whether a span crosses the batch, so that the route may look at all of it. */
 bool spans_samples(const plan &call, const Tiling &tiling) {
     for (int dim = 0; dim < call.rank; dim++)
         if (call.dims[dim].axis == 0 && tiling.span_dims() & BIT(dim)) return true;
@@ -128,7 +135,7 @@ void choose_indices(Tiling &tiling, const plan &call, uint32_t cell_dims, uint32
     tiling.steps = extents[SPAN_OUTER] * tiling.inner_steps;
 }
 
-/* Neighbouring threads take neighbouring packs: members of a team in rows, teams in columns. */
+/* Neighbouring threads take neighbouring packs: members of a team in planes, teams in columns. */
 void choose_team(Tiling &tiling, int staged_operands) {
     int64_t wanted = divide_up(tiling.steps * staged_operands, USUAL_PACKS);
     if (tiling.columns) {
@@ -154,7 +161,7 @@ SharedLayout shared_layout(const Tiling &tiling, int64_t packs, int staged_opera
     shared.terms = shared.lanes + static_cast<int>(packs) * BLOCK;
     shared.exchange = shared.terms + cells * TERMS_BYTES;
     int end = shared.exchange + tiling.slices * cells * record_bytes;
-    shared.size = shared.totals = static_cast<int>(divide_up(end, PACK_BYTES)) * PACK_BYTES;
+    shared.size = static_cast<int>(divide_up(end, PACK_BYTES)) * PACK_BYTES;
     return shared;
 }
 
@@ -233,35 +240,111 @@ bool holds_whole_groups(const plan &call, const Tiling &tiling) {
     return tiling.cell_dims() == kept_dims(call) && tiling.splits == 1;
 }
 
-/* Leaves the tiling alone unless dgamma and dbeta are just the sums of its columns. f64 would need
- * pairs, and an activation a second evaluation. */
-void choose_column_sums(Tiling &tiling, const plan &call, bool few_blocks) {
-    uint32_t row = tiling.dims[SPAN_INNER];
-    bool suits =
-        !tiling.columns && holds_whole_groups(call, tiling) && tiling.buffers == 1 &&
-        tiling.span_dims() == row && tiling.steps > 0 && tiling.blocks > 0 &&
-        tiling.held != NORMKIT_F64 && call.op->activation.kind == NORMKIT_NO_ACTIVATION &&
+/* Whether each group is a row that the rows kernels can take. Neither the pointers nor the strides
+ * between rows have a say, so that a sample goes the same way alone and in a batch. */
+bool suits_rows(const plan &call, const Tiling &tiling) {
+    constexpr uint32_t OTHER_STEPS =
+        BIT(SKIP) | BIT(MASK) | BIT(DSKIP) | BIT(PARTIAL_SUMS) | BIT(TOTAL_SUMS);
+    const normkit_op &op = *call.op;
+    bool is_given = call.backward ? call.frozen || call.from_y : has_any(&call, READ_STATISTICS);
+    if (is_given || !has(&call, OUT) || has_any(&call, OTHER_STEPS) ||
+        call.accumulate & NORMKIT_ACCUMULATE_DX || op.activation.kind != NORMKIT_NO_ACTIVATION ||
+        op.method == NORMKIT_MEAN_ONLY || op.eps > MOST_ROWS_EPS)
+        return false;
+    uint32_t row = call.reduced;
+    if (tiling.columns || tiling.dims[SPAN_INNER] != row || tiling.held == NORMKIT_F64 ||
+        tiling.steps == 0 || call.group_size % tiling.lanes != 0 || call.groups == 0)
+        return false;
+
+    operand dense = numbering(call, row, 1);
+    auto has_gaps = [&](const operand &o) {
+        for (int dim = 0; dim < call.rank; dim++)
+            if (row & BIT(dim) && o.strides[dim] != dense.strides[dim]) return true;
+        return false;
+    };
+    auto is_odd_data = [&](const operand &o) { return o.dtype != tiling.held || has_gaps(o); };
+    auto is_odd_parameter = [&](const operand &o) {
+        return (o.dtype != tiling.held && o.dtype != NORMKIT_F32) || has_gaps(o) ||
+               o.varies & ~(row | batch_dim(call));
+    };
+    return !any_of(call, DATA, is_odd_data) &&
+           !any_of(call, call.backward ? BIT(GAMMA) : PARAMETERS, is_odd_parameter);
+}
+
+RowsLayout rows_layout(const plan &call, const Rows &rows, int lanes) {
+    RowsLayout shared{};
+    auto reserve = [&shared](int bytes) { return (shared.size += bytes) - bytes; };
+    shared.staged_operands = 1 + call.backward + has(&call, RESIDUAL) + has(&call, DSUM);
+    shared.wide_parameters = rows.centered && !call.backward ? 2 : 1;
+    reserve(shared.staged_operands * rows.threads * ROW_PACKS * PACK_BYTES);
+    shared.parameters = reserve(shared.wide_parameters * std::max(rows.team, WARP) * ROW_PACKS *
+                                lanes * int{sizeof(float)});
+    shared.exchange = reserve(2 * MOST_ROW_THREADS / WARP * 2 * int{sizeof(double)});
+    shared.has_doubts = reserve(PACK_BYTES);
+    shared.rows = reserve(rows.block_rows * ROW_BYTES);
+    return shared;
+}
+
+/* Gives each block the same number of rows, in whole waves of as many blocks as fit the card. */
+void choose_row_blocks(Rows &rows, const plan &call, int lanes, bool few_blocks) {
+    int most = std::min(MOST_BLOCK_ROWS, (MOST_SHARED_BYTES - rows.shared.size) / ROW_BYTES);
+    /* In backward each further block is a further row of the tables. */
+    if (!call.backward) most = std::min(most / 2, FORWARD_ROUNDS * rows.teams);
+    most = std::max(1, most / rows.teams) * rows.teams;
+    int resident =
+        std::min((call.backward ? BACKWARD_ROW_THREADS : FORWARD_ROW_THREADS) / rows.threads,
+                 MULTIPROCESSOR_SHARED_BYTES /
+                     (rows.shared.size + most * ROW_BYTES + SHARED_BYTES_RESERVED));
+    int64_t wave = few_blocks ? 1 : MULTIPROCESSORS * resident;
+    int64_t blocks = divide_up(call.groups, wave * most) * wave;
+    /* Two rows to a block at least, or the tables would be far larger than the data. */
+    int64_t even = std::max<int64_t>(divide_up(call.groups, blocks), rows.tables ? 2 : 1);
+    rows.block_rows = static_cast<int>(divide_up(even, rows.teams)) * rows.teams;
+    rows.set_blocks = divide_up(rows.set_rows, rows.block_rows);
+    rows.blocks = call.groups / rows.set_rows * rows.set_blocks;
+    rows.shared = rows_layout(call, rows, lanes);
+}
+
+/* It has no team unless the rows kernels take the call. */
+Rows rows_of(const plan &call, const Tiling &tiling, bool few_blocks) {
+    if (!suits_rows(call, tiling) || tiling.steps > MOST_ROW_THREADS * ROW_PACKS) return {};
+    Rows rows{};
+    rows.packs = static_cast<int>(tiling.steps);
+    auto wanted = static_cast<int>(divide_up(rows.packs, ROW_PACKS));
+    rows.team = wanted > WARP
+                    ? static_cast<int>(divide_up(wanted, WARP)) * WARP
+                    : power_of_two_for(wanted, power_of_two_for(rows.packs, 1, LEAST_TEAM), WARP);
+    rows.step = rows.team * PACK_BYTES;
+    /* In forward a team may sum twice, so it cannot share its barriers with another. */
+    int threads = call.backward ? BLOCK : rows.team > WARP ? rows.team : BLOCK / 2;
+    rows.teams = std::max(1, threads / rows.team);
+    rows.threads = rows.teams * rows.team;
+    uint32_t row = call.reduced;
+    bool sums_columns =
         !any_of(call, PARAMETER_GRADIENTS, [row](const operand &o) { return o.varies != row; });
-    if (!suits) return;
-    ColumnSums sums{};
-    sums.tables = has(&call, DGAMMA) + has(&call, DBETA);
-    int64_t most_blocks = few_blocks ? 1 : COLUMN_SUM_BLOCKS;
-    sums.blocks = static_cast<int>(std::min(most_blocks, divide_up(tiling.blocks, 2)));
-    sums.threads_across = power_of_two_for(tiling.steps, 1, BLOCK);
-    sums.rows = sums.blocks * (BLOCK / sums.threads_across);
-    int64_t totals = sums.tables * divide_up(tiling.steps, BLOCK) * BLOCK * tiling.lanes;
-    int64_t size = tiling.shared.totals + totals * int64_t{sizeof(float)} + BLOCK;
-    if (size > MOST_SHARED_BYTES) return;
-    tiling.column_sums = sums;
-    tiling.shared.size = static_cast<int>(size);
-    tiling.shared.has_parts = tiling.shared.size - BLOCK;
+    rows.tables = sums_columns ? has(&call, DGAMMA) + has(&call, DBETA) : 0;
+    rows.centered =
+        call.op->method == NORMKIT_MEAN_VARIANCE || has(&call, call.backward ? DBETA : BETA);
+    rows.shared = rows_layout(call, rows, tiling.lanes);
+    constexpr int LEAST_BLOCK_ROWS = BLOCK / 8;
+    if (rows.shared.size + std::max(rows.teams, LEAST_BLOCK_ROWS) * ROW_BYTES > MOST_SHARED_BYTES)
+        return {};
+    uint32_t sets = parameters_vary(call, batch_dim(call)) ? batch_dim(call) : 0;
+    rows.set_rows = count_of(call, kept_dims(call) & ~sets);
+    choose_row_blocks(rows, call, tiling.lanes, few_blocks);
+    return rows;
+}
+
+Loop loop_of(const plan &call, const Tiling &tiling) {
+    if (!tiling.columns) return Loop::PLANES;
+    return parameters_vary(call, tiling.span_dims()) ? Loop::ACROSS : Loop::COLUMNS;
 }
 
 int64_t parts_of(const plan &call, const Tiling &tiling) {
     return count_of(call, tiling.cell_dims()) * tiling.splits;
 }
 
-WorkspaceLayout workspace_layout(const plan &call, const Schedule &schedule) {
+WorkspaceLayout workspace_layout(const plan &call, const Route &route) {
     WorkspaceLayout layout;
     auto reserve = [&layout](int64_t records, int64_t record_bytes) {
         int64_t start = layout.size;
@@ -270,24 +353,23 @@ WorkspaceLayout workspace_layout(const plan &call, const Schedule &schedule) {
     };
     /* Room for moments, and so for the smaller sums with their count. */
     constexpr int64_t record = sizeof(normkit_moments);
-    bool merges_moments = schedule.measures && !schedule.measures_whole;
-    bool merges_sums = schedule.sums && !schedule.sums_whole;
+    bool merges_moments = route.measures && !route.measures_whole;
+    bool merges_sums = route.sums && !route.sums_whole;
     bool rereads_moments = merges_moments || call.backward || has_any(&call, RUNNING_STATISTICS);
-    if (schedule.measures && rereads_moments && !has(&call, SAVED_MOMENTS))
+    if (route.measures && rereads_moments && !has(&call, SAVED_MOMENTS))
         layout.moments = reserve(call.groups, record);
-    if (schedule.parameter_pass) layout.terms = reserve(call.groups, TERMS_BYTES);
+    if (route.parameter_pass) layout.terms = reserve(call.groups, TERMS_BYTES);
     if (merges_sums) layout.sums = reserve(call.groups, record);
     /* The parts of the moments are merged before those of the sums are written. */
     if (merges_moments || merges_sums)
-        layout.group_parts = reserve(std::max(merges_moments * parts_of(call, schedule.measuring),
-                                              merges_sums * parts_of(call, schedule.main)),
+        layout.group_parts = reserve(std::max(merges_moments * parts_of(call, route.measuring),
+                                              merges_sums * parts_of(call, route.main)),
                                      record);
-    if (const ColumnSums &sums = schedule.main.column_sums; sums.tables)
-        layout.column_parts = reserve(
-            schedule.main.steps * schedule.main.lanes * sums.tables * sums.rows, sizeof(double));
+    if (const Rows &rows = route.rows; rows.tables)
+        layout.column_parts = reserve(rows.tables * rows.blocks * call.group_size, sizeof(double));
     else if (has_any(&call, PARAMETER_GRADIENTS))
-        layout.parameter_parts = reserve(
-            parts_of(call, schedule.parameter_pass ? schedule.parameters : schedule.main), record);
+        layout.parameter_parts =
+            reserve(parts_of(call, route.parameter_pass ? route.parameters : route.main), record);
     if (layout.size) layout.size += WORKSPACE_ALIGNMENT - 1;
     return layout;
 }
@@ -317,32 +399,34 @@ operand numbering(const plan &call, uint32_t dims, int64_t size) {
     return numbers;
 }
 
-Schedule schedule_of(const plan &call, bool few_blocks) {
-    Schedule schedule{};
-    schedule.measures = !has_any(&call, READ_STATISTICS) && !call.from_y;
-    schedule.measuring =
+Route route_of(const plan &call, bool few_blocks) {
+    Route route{};
+    route.measures = !has_any(&call, READ_STATISTICS) && !call.from_y;
+    route.measuring =
         tiling_of(call, statistic_cells(call), STAGED & ~BIT(DY), SHARED_WITH_FORWARD, few_blocks);
-    schedule.measures_whole = holds_whole_groups(call, schedule.measuring);
-    schedule.main = schedule.measuring;
-    if (call.backward) {
-        schedule.main =
-            tiling_of(call, gradient_cells(call), STAGED, SHARED_WITH_FORWARD, few_blocks);
-        schedule.sums = has(&call, PARTIAL_SUMS) ||
-                        (has(&call, OUT) && !call.frozen && !has(&call, TOTAL_SUMS));
-        schedule.sums_whole = holds_whole_groups(call, schedule.main);
-        if (has_any(&call, PARAMETER_GRADIENTS) && call.varies & schedule.main.span_dims()) {
-            choose_column_sums(schedule.main, call, few_blocks);
-            schedule.parameter_pass = !schedule.main.column_sums.tables;
-        }
+    route.main = route.measuring;
+    route.rows = rows_of(call, route.measuring, few_blocks);
+    bool in_rows = route.rows.team;
+    route.loop = in_rows ? Loop::ROWS : loop_of(call, route.measuring);
+    route.measures_whole = (in_rows && !call.backward) || holds_whole_groups(call, route.measuring);
+    if (call.backward && in_rows) {
+        route.parameter_pass = has_any(&call, PARAMETER_GRADIENTS) && !route.rows.tables;
+    } else if (call.backward) {
+        route.main = tiling_of(call, gradient_cells(call), STAGED, SHARED_WITH_FORWARD, few_blocks);
+        route.sums = has(&call, PARTIAL_SUMS) ||
+                     (has(&call, OUT) && !call.frozen && !has(&call, TOTAL_SUMS));
+        route.sums_whole = holds_whole_groups(call, route.main);
+        route.parameter_pass =
+            has_any(&call, PARAMETER_GRADIENTS) && call.varies & route.main.span_dims();
     }
-    if (schedule.parameter_pass) {
+    if (route.parameter_pass) {
         plan numbered = call;
         numbered.operands[GROUP] = numbering(call, kept_dims(call), 1);
-        schedule.parameters =
+        route.parameters =
             tiling_of(numbered, call.varies, STAGED, SHARED_WITH_FORWARD | BIT(GROUP), few_blocks);
     }
-    schedule.workspace = workspace_layout(call, schedule);
-    return schedule;
+    route.workspace = workspace_layout(call, route);
+    return route;
 }
 
 Fold fold_of(const plan &call, uint32_t cell_dims, uint32_t result_dims, int64_t splits) {

@@ -1,0 +1,98 @@
+/* The rows kernels in each type and form, with each size of team, held to the oracle. Every case
+ * must reach them, and keep its bits when its pointers lose their alignment. */
+#include "fixture.h"
+#include "harness.h"
+#include "loops.h"
+
+typedef enum usage {
+    TRAINING,
+    MIXED_ROWS, /* Most are doubtful, or summed twice. */
+    RESIDUAL_IN_PLACE,
+    RESIDUAL_ADDED_AGAIN,
+    OWN_PARAMETERS,
+    NO_PARAMETERS,
+    PARAMETERS_PER_SAMPLE,
+    OTHER_STATISTICS,
+    USAGES
+} usage;
+
+static void adapt(scenario *s, usage use) {
+    operand *o = s->operands;
+    switch (use) {
+    case MIXED_ROWS: s->mixed = true; break;
+    case RESIDUAL_IN_PLACE:
+        o[RESIDUAL] = o[SUM] = o[DSUM] = o[X];
+        s->op.flags |= NORMKIT_GAMMA_PLUS_ONE;
+        s->overwrites[SUM] = RESIDUAL;
+        s->overwrites[Y] = X;
+        s->overwrites[DX] = case_seed() % 2 ? DY : DSUM;
+        s->from_sum = s->mixed = true;
+        break;
+    case RESIDUAL_ADDED_AGAIN:
+        o[RESIDUAL] = o[DSUM] = o[X];
+        o[X].layout = PADDED;
+        break;
+    case OWN_PARAMETERS:
+        o[GAMMA].dtype = o[BETA].dtype = o[DGAMMA].dtype = o[DBETA].dtype = o[X].dtype;
+        s->accumulate = NORMKIT_ACCUMULATE_DGAMMA;
+        s->center = 5;
+        break;
+    case NO_PARAMETERS: drop_parameters(s); break;
+    case PARAMETERS_PER_SAMPLE:
+        o[GAMMA] = o[DGAMMA] = (operand){o[GAMMA].dtype, DENSE, FULL_RANK, 1U << 1};
+        break;
+    case OTHER_STATISTICS:
+        o[SAVED_MEAN].dtype = o[SAVED_VAR].dtype = o[SAVED_RSTD].dtype = NORMKIT_F32;
+        s->recall = (recall)(FROM_VAR + case_seed() % 3);
+        s->op.eps_mode = (normkit_eps_mode)(case_seed() / 3 % 3);
+        s->op.eps = 0.25;
+        break;
+    default: break;
+    }
+}
+
+static void check_rows(layer kind, normkit_dtype dtype, int64_t rows, int64_t packs, usage use) {
+    int64_t width = packs * 16 / (int64_t)normkit_dtype_size(dtype);
+    scenario s = training_scenario(kind, dtype, DENSE, 3, (const int64_t[]){2, rows, width});
+    if (kind != LAYER) s.operands[BETA].dtype = s.operands[DBETA].dtype = NORMKIT_ABSENT;
+    adapt(&s, use);
+    s.placement = ALIGNED;
+    describe_scenario(&s);
+    fixture *f = fixture_make(&s);
+    EXPECT(forward_loop(s.op, forward_args_of(f)) == ROWS_LOOP);
+    EXPECT(backward_loop(s.op, backward_args_of(f)) == ROWS_LOOP);
+    check_fixture(&tested_backend, f);
+
+    s.placement = UNALIGNED;
+    fixture *loose = fixture_make(&s);
+    run_fixture(&tested_backend, loose);
+    expect_same_outputs(f, loose, "unaligned");
+    fixture_free(loose);
+    fixture_free(f);
+}
+
+int main(int argc, char **argv) {
+    start_tests(argc, argv);
+    const normkit_dtype types[] = {NORMKIT_F32, NORMKIT_F16, NORMKIT_BF16};
+    const layer kinds[] = {LAYER, RMS, L2};
+    /* The rows of a sample, and their packs: teams of 1 to 32 threads, then of 2 to 6 warps. */
+    const int64_t sizes[][2] = {{70, 1}, {9, 2},   {41, 3},  {37, 13}, {21, 24}, {9, 50},
+                                {7, 96}, {5, 128}, {5, 129}, {2, 300}, {3, 448}, {2, 641}};
+    int turn = 0;
+    for (int type = 0; type < COUNT_OF(types); type++) {
+        for (int kind = 0; kind < COUNT_OF(kinds); kind++, turn++) {
+            for (int size = 0; size < COUNT_OF(sizes); size++) {
+                for (usage use = TRAINING; use < USAGES; use++) {
+                    /* At any effort, each kernel meets four sizes, and each usage some kernels. */
+                    bool always = (size + turn) % 3 == 0 && (size / 3 + turn) % USAGES == (int)use;
+                    if (always ? next_case() : next_sampled_case())
+                        check_rows(kinds[kind], types[type], sizes[size][0], sizes[size][1], use);
+                }
+            }
+        }
+        /* The most warps that a team has, and teams that take several rows in turn. */
+        if (next_case()) check_rows(RMS, types[type], 1, type ? 1100 : 2048, TRAINING);
+        if (next_sampled_case()) check_rows(LAYER, types[type], 700, 129, MIXED_ROWS);
+    }
+    return finish_tests();
+}
