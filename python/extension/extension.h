@@ -10,6 +10,7 @@
 #include "aten/pytorch.h"
 #include "dlpack_abi.h"
 #include "normkit/normkit.h"
+#include "pages.h"
 
 /* Python 3.12's take no reference even under the limited API, which is fatal on 3.11. */
 #undef Py_RETURN_NONE

@@ -161,6 +161,7 @@ static PyObject *new_tensor_like(const host *torch, const normkit_view *x, normk
     Py_XDECREF(shape);
     Py_XDECREF(strides);
     if (tensor && !view_of_tensor(tensor, "", torch->exchange, view)) Py_CLEAR(tensor);
+    if (tensor) prefer_huge_pages(view);
     return tensor;
 }
 

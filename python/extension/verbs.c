@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <string.h>
 
-enum { OUTPUT = 1 << 0, RECORDS = 1 << 1 };
+enum { OUTPUT = 1 << 0, RECORDS = 1 << 1, DATA = 1 << 2 };
 
 typedef struct view_field {
     const char *name;
@@ -18,7 +18,7 @@ typedef struct view_field {
 #define FORWARD(member) offsetof(normkit_forward_args, member)
 static const view_field forward_fields[] = {
     {"x", FORWARD(x), 0},
-    {"out", FORWARD(y), OUTPUT},
+    {"out", FORWARD(y), OUTPUT | DATA},
     {"gamma", FORWARD(gamma), 0},
     {"beta", FORWARD(beta), 0},
     {"given_mean", FORWARD(given.mean), 0},
@@ -41,7 +41,7 @@ static const view_field forward_fields[] = {
 static const view_field backward_fields[] = {
     {"x", BACKWARD(x), 0},
     {"dy", BACKWARD(dy), 0},
-    {"dx", BACKWARD(dx), OUTPUT},
+    {"dx", BACKWARD(dx), OUTPUT | DATA},
     {"gamma", BACKWARD(gamma), 0},
     {"beta", BACKWARD(beta), 0},
     {"dgamma", BACKWARD(dgamma), OUTPUT},
@@ -57,7 +57,7 @@ static const view_field backward_fields[] = {
     {"residual", BACKWARD(residual), 0},
     {"dsum", BACKWARD(dsum), 0},
     {"skip", BACKWARD(skip), 0},
-    {"dskip", BACKWARD(dskip), OUTPUT},
+    {"dskip", BACKWARD(dskip), OUTPUT | DATA},
     {"mask", BACKWARD(mask), 0},
     {"y", BACKWARD(y), 0},
     {"partial_sums", BACKWARD(partial_sums), OUTPUT | RECORDS},
@@ -185,6 +185,9 @@ static bool read_views(call_state *call) {
                    !realign(view_in(call, i), field->roles & OUTPUT, &call->realigned[i])) {
             return false;
         }
+        /* normkit.torch passes only results that it has just made. */
+        if (exchange && !cuda && field->roles == (OUTPUT | DATA))
+            prefer_huge_pages(view_in(call, i));
     }
     return true;
 }

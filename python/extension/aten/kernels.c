@@ -1,6 +1,7 @@
 /* PyTorch's norm operators on normkit, with the types, shapes and strides of PyTorch's results.
  *
  * Each takes only calls that are plainly right. Whatever is odd or wrong is PyTorch's to answer. */
+#include "../pages.h"
 #include "aten.h"
 
 #include <float.h>
@@ -73,7 +74,9 @@ static normkit_view data_in(aten_call *call, const problem *sizes, tensor source
 
 static normkit_view data_out(aten_call *call, const problem *sizes, tensor x) {
     call->results[0] = new_tensor(call, x.dtype, x.rank, x.shape, sizes->order);
-    return data_view(sizes, mutable_data_of(call->results[0]), x.dtype);
+    normkit_view view = data_view(sizes, mutable_data_of(call->results[0]), x.dtype);
+    prefer_huge_pages(&view);
+    return view;
 }
 
 static normkit_view vector_in(aten_call *call, tensor source) {

@@ -76,9 +76,9 @@ static bool are_too_coarse(const normkit_statistics *saved, int64_t groups, doub
     for (int64_t group = 0; group < groups; group++) {
         double rstd = element(&saved->rstd, group), mean = element(&saved->mean, group) * rstd;
         /* In units of 1 / rstd. Rounding in rstd hides a variance that is small beside eps. */
-        double variance = fmax(1 - known_eps * rstd * rstd - 4 * FLT_EPSILON, 0);
-        if (mean * mean > MODEST_MEAN * MODEST_MEAN * variance || rstd < least || isinf(rstd))
-            return true;
+        double variance = 1 - known_eps * rstd * rstd - 4 * FLT_EPSILON;
+        bool is_modest = mean == 0 || !(mean * mean > MODEST_MEAN * MODEST_MEAN * variance);
+        if (!is_modest || rstd < least || isinf(rstd)) return true;
     }
     return false;
 }
