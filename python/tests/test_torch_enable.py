@@ -6,17 +6,22 @@ import itertools
 import subprocess
 import sys
 
+import bounds
 import pytest
 import torch
 import torch.nn.functional as F
+from bounds import assert_within
 from hypothesis import given
 from hypothesis import strategies as st
 from support import library_calls
-from test_torch_functional import LAYERS, SHAPE, each_layer, leaves, with_gradients
+from test_torch_functional import LAYERS, SHAPE, each_layer, leaves, statistics, with_gradients
 from torch import nn
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
+import normkit
 from normkit.torch import disable, enable
 
 aten = torch.ops.aten
@@ -104,14 +109,12 @@ def test_types_strides_saved_tensors_and_errors_are_pytorchs(name, data):
         whole = torch.empty_permuted((*shape[:-1], 4 * step), order, dtype=dtype).normal_()
         return whole[..., ::step]
 
-    x, dy = laid_out(), laid_out()
-    # The bound on dx grows with rstd, so a checkerboard gives every group a spread near 1.
-    parity = sum(torch.meshgrid(*map(torch.arange, shape), indexing="ij")) % 2
-    x.div_(4).add_(2 * parity - 1)
-    inputs = (x.requires_grad_(), w, b)
+    inputs, dy = (laid_out().requires_grad_(), w, b), laid_out()
     theirs, their_saved = observe(LAYERS[name], inputs, dy)
+    calls = normkit.call_count()
     with enable():
         ours, our_saved = observe(LAYERS[name], inputs, dy)
+    is_composed = name == "rms" and normkit.call_count() == calls
     if isinstance(theirs, str):
         assert ours == theirs
         return
@@ -119,11 +122,22 @@ def test_types_strides_saved_tensors_and_errors_are_pytorchs(name, data):
     compared = 1 if name == "rms" else len(theirs)
     assert list(map(form, ours[:compared])) == list(map(form, theirs[:compared]))
     assert name == "rms" or list(map(form, our_saved)) == list(map(form, their_saved))
-    # PyTorch's own instance norm of one sample has a wrong gradient for a channels-last dy.
-    plain = [t.double().clone(memory_format=torch.contiguous_format) for t in (*inputs, dy)]
-    exact, _ = observe(LAYERS[name], plain[:3], plain[3])
-    tolerance = 16 * max(torch.finfo(dtype).eps, 1e-13)
-    assert_close(ours, exact, check_dtype=False, rtol=tolerance, atol=tolerance)
+    if is_composed:
+        assert_close(ours, theirs, rtol=0, atol=0)
+    else:
+        expected = expectations(name, *inputs, dy)
+        assert_within(ours[: len(expected)], expected)
+
+
+def expectations(name, x, w, b, dy):
+    """Of y, dx, dgamma and dbeta from one of LAYERS."""
+    layer, _, is_eval = name.partition("_")
+    eps, given = 1e-5, statistics(x) if is_eval else None
+    if name == "instance_eval":  # PyTorch converts these before it calls the operator.
+        given = [statistic.to(w.dtype) for statistic in given]
+    if layer == "rms":
+        eps, b = torch.finfo(torch.promote_types(x.dtype, torch.float32)).eps, None
+    return bounds.of_layer(layer, x, w, b, dy, eps, given=given, groups=2)
 
 
 @each_layer
@@ -168,28 +182,10 @@ def test_the_accuracy_bounds_hold(name, dtype, offset, spread, eps):
         y = ON_ROWS[name](x, ones, eps)
         dx, dgamma = torch.autograd.grad(y, (x, *gammas), dy)
 
-    def mean(values):
-        return values.mean(1, keepdim=True)
-
-    def per_gamma(values):
-        if name == "layer":
-            return values.sum(0)
-        return values.sum(1).view(-1, len(dgamma)).sum(0)
-
-    shifted, g = x.detach().double() - x.detach()[:, :1].double(), dy.double()
-    rstd = (shifted.var(1, correction=0, keepdim=True) + eps).rsqrt()
-    xhat = (shifted - mean(shifted)) * rstd
-    h = xhat.abs() + mean(xhat.square()).sqrt()
-    u = {torch.float64: 2**-53, torch.float32: 2**-24}.get(dtype, 2**-18)
-    exact_dx = rstd * (g - mean(g) - xhat * mean(g * xhat))
-    for result, exact, bound in [
-        (y, xhat, 8 * u * h),
-        (dx, exact_dx, 32 * u * rstd * (g.abs() + mean(g.abs()) + h * mean(g.abs() * h))),
-        (dgamma, per_gamma(g * xhat), 32 * u * per_gamma(g.abs() * h)),
-    ]:
-        limits = torch.finfo(dtype)
-        rounding = exact.abs().clamp(min=limits.tiny) * limits.eps / 2
-        assert ((result - exact).abs() <= bound + rounding).all()
+    # The same groups, as each layer's own input.
+    shape = {"layer": (6, 64), "group": (3, 2, 64)}.get(name, (1, 6, 64))
+    expected = bounds.of_layer(name, x.view(shape), *gammas, None, dy.view(shape), eps, groups=2)
+    assert_within([y.reshape(shape), dx.reshape(shape), dgamma], expected[:3])
 
 
 def test_the_mean_is_measured_again_though_the_saved_tensors_were_copied():
@@ -298,6 +294,35 @@ def test_tools_behave_as_they_did(run):
             y = run(model, x)
             results.append((y, torch.autograd.grad(y.cos().sum(), x), model.state_dict()))
     assert_close(*results)
+
+
+def traced(model, x):
+    return make_fx(model)(x)
+
+
+def decomposed(model, x):
+    return torch.export.export(model, (x,)).run_decompositions()
+
+
+@pytest.mark.parametrize("capture", [traced, decomposed])
+def test_graphs_hold_the_operators_that_they_held(capture):
+    """Exporters know only the steps of RMS norm, and not the operator that normkit serves."""
+    model, (x,) = model_of_every_layer().eval(), leaves(SHAPE)
+    expected = [node.target for node in capture(model, x).graph.nodes]
+    with enable():
+        assert [node.target for node in capture(model, x).graph.nodes] == expected
+
+
+@pytest.mark.parametrize("device", ["meta", "cuda"])
+def test_rms_norm_on_another_device_is_traced_as_it_was(device):
+    if device == "cuda" and not torch.backends.cuda.is_built():
+        pytest.skip("this PyTorch cannot fake a GPU")
+    with FakeTensorMode():
+        x = torch.empty(3, 8, device=device)
+    trace = make_fx(lambda x: F.rms_norm(x, [8]), tracing_mode="fake")
+    expected = trace(x).code
+    with enable():
+        assert trace(x).code == expected
 
 
 def test_opacus_still_finds_a_batch_norm_and_the_gradient_of_each_sample():

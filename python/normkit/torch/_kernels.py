@@ -3,12 +3,15 @@
 import os
 import warnings
 from contextlib import AbstractContextManager, ExitStack
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import _native
+from ._private import fused_rms_norm
 
 # The extension also borrows PyTorch's threads through this library, whether enabled or not.
 _missing = _native.find_pytorch(os.fsencode(Path(torch.__file__).parent / "lib/libtorch_cpu.so"))
@@ -42,6 +45,26 @@ def _register_quietly() -> str | None:
     return missing[0]
 
 
+@cache
+def _keep_rms_norm_in_steps() -> torch.library.Library:
+    """Tracers go on seeing RMS norm as PyTorch's steps, which exporters know.
+
+    They would not once its operator has a CPU kernel. A call passes these two keys, one before
+    autograd and one after, only while a mode or a tensor subclass watches operators.
+    """
+    library = torch.library.Library("aten", "IMPL")
+
+    def run(displaced: Any, keys: object, input: Tensor, *others: object) -> Any:
+        if is_enabled and input.is_cpu:
+            return fused_rms_norm.decompose(input, *others)
+        return displaced.call_boxed(keys, input, *others)
+
+    for key in ("PythonTLSSnapshot", "Python"):
+        kernel = partial(run, torch.library.get_kernel(fused_rms_norm, key))
+        library.impl(fused_rms_norm, kernel, key, with_keyset=True)
+    return library
+
+
 def enable() -> AbstractContextManager[object]:
     """Runs PyTorch's batch, instance, group, layer and RMS norm on normkit, for CPU tensors.
 
@@ -53,6 +76,7 @@ def enable() -> AbstractContextManager[object]:
     if not is_enabled:
         if missing := _missing or _register_quietly():
             raise RuntimeError(f"normkit cannot find {missing} in PyTorch {torch.__version__}")
+        _keep_rms_norm_in_steps()
         is_enabled = True
         restore.callback(disable)
     else:

@@ -65,6 +65,9 @@ def has_only_device_modes() -> bool:
     )
 
 
+# If this is missing, `enable` fails earlier and says so.
+fused_rms_norm = getattr(getattr(torch.ops.aten, "_fused_rms_norm", None), "default", None)
+
 # ---- Tensors ----
 
 PLAIN_TYPES = (Tensor, nn.Parameter)
