@@ -97,6 +97,12 @@ def test_an_exported_backward_runs():
     torch.testing.assert_close(results, (y, *torch.autograd.grad(y, (x, gamma), dy)))
 
 
+def test_a_pickled_report_prints_and_compares():
+    report = pickle.loads((RELEASED / "report.pickle").read_bytes())
+    assert report == normkit.torch.convert(nn.Sequential(nn.LayerNorm(4), nn.LazyBatchNorm1d()))
+    assert "it is lazy" in str(report)
+
+
 @pytest.mark.parametrize("package", [normkit, normkit.torch])
 def test_pickles_name_no_private_module(package):
     for name in package.__all__:

@@ -225,6 +225,18 @@ def test_empty_batch(layer):
     assert not dw.any()
 
 
+@pytest.mark.parametrize("f", [F, N], ids=["pytorch", "normkit"])
+@pytest.mark.parametrize("x", [torch.eye(4)[None], torch.eye(4)[None].mT], ids=["dense", "strided"])
+def test_autograd_notices_updated_running_statistics_just_where_it_does_in_pytorch(f, x):
+    mean, var = torch.zeros(4), torch.ones(4)
+    loss = (var * torch.ones(4, requires_grad=True)).sum()
+    f.batch_norm(x, mean, var, training=True)
+    loss.backward(retain_graph=True)
+    f.instance_norm(x, mean, var)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
 def test_a_training_step_between_forward_and_backward_changes_no_gradient():
     (x,), mean, var = leaves((5, 4)), torch.zeros(4).double(), torch.ones(4).double()
     y = N.batch_norm(x, mean, var, eps=0)

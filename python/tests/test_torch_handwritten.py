@@ -1,5 +1,6 @@
 """Norms that are not PyTorch's classes: which the probe takes, which it refuses, and `register`."""
 
+import collections
 import copy
 import importlib
 import pickle
@@ -153,6 +154,15 @@ NEAR_MISSES = {
         variant(var=lambda m, x: dist.all_reduce(total := var(m, x)) or total),
         "communicates",
     ),
+    "squeezed": (variant(forward=lambda m, x: forward(m, x).squeeze(0)), "on a single sample"),
+    "in place at inference": (
+        variant(
+            forward=lambda m, x: (
+                forward(m, x) if torch.is_grad_enabled() else x.copy_(forward(m, x))
+            )
+        ),
+        "its input",
+    ),
     "returns a pair": (variant(forward=lambda m, x: (forward(m, x), x)), "not a tensor"),
 }
 
@@ -165,6 +175,18 @@ def test_a_near_miss_is_skipped_with_the_reason_and_the_probe_leaves_no_trace(ki
     assert reason in convert(module).skipped[""]
     assert (set(vars(module)), torch.get_rng_state().tolist()) == before
     assert (type(module), module.history) == (kind, [])
+
+
+@pytest.mark.parametrize(
+    "use", [lambda m: m.log.append(1), lambda m: m.callback(1), lambda m: m.held[0].append(1)]
+)
+def test_the_probe_reaches_no_object_that_the_module_holds(use):
+    module, log = variant(forward=lambda m, x: use(m) or forward(m, x))(4), collections.deque()
+    module.log, module.callback, module.held = log, log.append, [log]
+    assert "uses an attribute" in convert(module).skipped[""]
+    assert not log
+    module.__class__ = Written  # Which ignores them.
+    assert convert(module).changed
 
 
 def test_modules_without_the_make_of_a_norm_are_never_run():

@@ -33,13 +33,16 @@ class Report:
     """The activation that each fused norm also computes."""
     skipped: dict[str, str] = field(default_factory=dict)
     """Why each other norm was left alone."""
-    skipped_classes: dict[str, str] = field(default_factory=dict)
-    """The class of each of those."""
+
+    def _class_of(self, name: str) -> str:
+        """Kept outside the fields, so that reports compare and unpickle as version 0.1.0's did."""
+        classes: dict[str, str] = vars(self).get("_classes", {})
+        return classes.get(name, "norm")
 
     def __str__(self) -> str:
         groups = defaultdict(list)
         for name, why in self.skipped.items():
-            groups[self.skipped_classes.get(name, "norm"), why].append(name or "the model")
+            groups[self._class_of(name), why].append(name or "the model")
         lines = [
             f"{len(self.changed)} changed, {len(self.fused)} fused, {len(self.skipped)} skipped"
         ]
@@ -155,10 +158,11 @@ def convert(
     choices = {name: choose(name, module) for name, module in modules.items()}
     common = {"_normkit_left_to_compiler": True} if leave_to_compiler else {}
     report = Report()
+    classes = vars(report)["_classes"] = {}
     for name, module in modules.items():
         choice = choices[name]
         if isinstance(choice, str):
-            report.skipped[name], report.skipped_classes[name] = choice, type(module).__name__
+            report.skipped[name], classes[name] = choice, type(module).__name__
         elif choice is not None:
             report.changed[name] = type(module).__name__
             become(module, choice.kind, **choice.attributes, **common)

@@ -156,6 +156,16 @@ def _takes_operator(op: Op, shape: Shape, tensors: Tensors) -> bool:
     )
 
 
+def _note_update(tensors: Tensors) -> None:
+    """PyTorch's instance norm tells autograd of the write to running statistics.
+
+    Its batch norm does not, and cannot: it saves them, so a second call would spoil the first.
+    """
+    for running in (tensors.running_mean, tensors.running_var):
+        if isinstance(running, Tensor):
+            torch.autograd.graph.increment_version(running)
+
+
 def _may_ignore_modes(*tensors: object) -> bool:
     """A default device is a function mode, but it concerns only the making of tensors."""
     return (
@@ -180,6 +190,8 @@ def normalize(
     is_doubtful = shape is None and _pytorch_may_refuse(op, unnamed)
     is_direct = is_plain and not is_doubtful
     done = dense_forward(unnamed, shape, op, residual, False) if is_direct else None
+    if is_direct and op["layer"] == "instance":
+        _note_update(Tensors(*unnamed))
     if type(done) is Tensor:
         return done
     if done is not None:

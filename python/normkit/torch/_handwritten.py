@@ -18,17 +18,17 @@ from ._recipes import Recipe
 forwards: dict[type, Callable[..., Any]] = {}
 
 
-def register(kind: type[nn.Module], forward: Callable[..., Any]) -> None:
+def register(module_class: type[nn.Module], forward: Callable[..., Any]) -> None:
     """Makes `convert` give modules of exactly this class another `forward`, without a probe.
 
     `forward` takes the module and then the call's arguments. Write it with
     `normkit.torch.functional`. A later registration of the class replaces this one.
     """
-    if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
-        raise TypeError(f"kind must be a subclass of torch.nn.Module, but is {kind!r}")
+    if not (isinstance(module_class, type) and issubclass(module_class, nn.Module)):
+        raise TypeError(f"module_class must be a subclass of nn.Module, but is {module_class!r}")
     if not callable(forward):
         raise TypeError(f"forward must be a function, but is {forward!r}")
-    forwards[kind] = forward
+    forwards[module_class] = forward
 
 
 class Registered(Override, Converted):

@@ -133,7 +133,7 @@ def forward(
     given_moments: Tensor | None = None,
     check_only: bool | None = None,
 ) -> None:
-    """As in PyTorch, autograd is not told of the write to running statistics."""
+    """Autograd is not told of the write to running statistics."""
     x, gamma, beta, given_mean, given_var, running_mean, running_var, skip, mask = tensors
     (_cuda.forward if x.is_cuda else _native.forward)(
         op,

@@ -6,13 +6,14 @@ state all agree, in training and in evaluation, on ordinary and on extreme input
 """
 
 import contextlib
-import copy
 import math
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from enum import Enum
 from functools import partial
 from itertools import permutations, product
-from typing import Any, NamedTuple
+from numbers import Number
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor, bfloat16, float16, float32, float64, nn
@@ -29,6 +30,7 @@ _TYPE_PAIRS = (
     *((float32, dtype) for dtype in (bfloat16, float16)),
 )
 _SETTING_TYPES = (bool, int, float, str, tuple, torch.Size, torch.dtype, type(None))
+_IMMUTABLE_TYPES = (Number, str, Enum, torch.Size, torch.dtype, torch.device, type(None))
 _LARGEST_EPS = 0.1
 _ANY_WIDTH = 37
 
@@ -59,11 +61,13 @@ class _Trial(NamedTuple):
     scale: float = 1.0  # Of x and of the statistics.
     gain: float = 1.0  # Of gamma.
     has_outlier: bool = False
+    has_one_sample: bool = False
     order: tuple[int, ...] | None = None  # Of x's axes in memory.
     x_type: torch.dtype = float32
     tensor_type: torch.dtype = float32
     changes: Mapping[str, object] = {}  # To the module's attributes.
     has_gradients: bool = False
+    is_grad_enabled: bool = True
     has_real_children: bool = False
 
 
@@ -97,6 +101,27 @@ class _Watch(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
+class _Sealed:
+    """Stands in for an object that a copy would share with the module, and so could change."""
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise _Mismatch("it uses an attribute that is not a number, a tensor or a child")
+
+    __getattr__ = __setattr__ = __call__ = __bool__ = __getitem__ = __setitem__ = _refuse
+
+
+_SEALED = _Sealed()
+
+
+def _unshared(value: object) -> object:
+    """It has its own containers, in case `forward` adds to one."""
+    if type(value) is dict:
+        return {key: _unshared(item) for key, item in value.items()}
+    if isinstance(value, list | set | tuple) and type(value) in (list, set, tuple):
+        return type(value)(map(_unshared, value))
+    return value if isinstance(value, _IMMUTABLE_TYPES) else _SEALED
+
+
 _COMMON_ATTRIBUTES = frozenset(vars(nn.Module()))
 
 
@@ -106,11 +131,11 @@ def _attributes(module: nn.Module) -> dict[str, Any]:
 
 
 def _bare_copy(kind: type[nn.Module], attributes: dict[str, Any], training: bool) -> nn.Module:
-    """It has no hooks, and its own containers in case `forward` adds to one."""
+    """It has no hooks. The tensors among `attributes` must be the probe's own."""
     module = object.__new__(kind)
     nn.Module.__init__(module)
     for name, value in attributes.items():
-        vars(module)[name] = copy.copy(value) if isinstance(value, list | dict | set) else value
+        vars(module)[name] = value if isinstance(value, Tensor) else _unshared(value)
     module.training = training
     return module
 
@@ -193,6 +218,8 @@ class _Subject:
     def _input(self, axis: int, trial: _Trial, draw: Callable[..., Tensor]) -> Tensor:
         width = self.width or _ANY_WIDTH
         shape = list((7, 4, 6, 4) if width in (2, 3, 5) else (5, 2, 3, 2))[: trial.rank - 1]
+        if trial.has_one_sample:
+            shape[0] = 1
         shape.insert(axis % trial.rank, width)
         values = draw(shape) + 0.5
         if trial.has_outlier:
@@ -258,7 +285,8 @@ class _Subject:
     ) -> _Outcome:
         module, x, dy = self._prepare(form.axis, form.roles, trial, training)
         sources = [t for t in (x, *form.tensors_of(module)) if t is not None and t.requires_grad]
-        y = run(module, x)
+        with torch.set_grad_enabled(trial.is_grad_enabled):
+            y = run(module, x)
         found = torch.autograd.grad(y, sources, dy, allow_unused=True) if sources else ()
         return _Outcome(y, found, {"": x, **_attributes(module)})
 
@@ -342,6 +370,9 @@ class _Subject:
         self.compare(form, plain._replace(scale=1e12), " on large inputs")
         self.compare(form, plain._replace(gain=1e6), " for large weights")
         self.compare(form, plain._replace(has_outlier=True), " at an outlier")
+        self.compare(form, plain._replace(is_grad_enabled=False), " under no_grad")
+        if rank > (2 if form.layer == "batch" else 1):
+            self.compare(form, plain._replace(has_one_sample=True), " on a single sample")
         for name, value in _changeable(form):
             self.compare(form, plain._replace(changes={name: value}), f" once {name} is {value}")
         if self.children:
