@@ -43,7 +43,8 @@ typedef struct view_owner {
 } view_owner;
 
 bool prepare_views(void);
-/* Reads a NumPy array, an object with __dlpack__, a number, or a Quantized. Never copies. */
+/* Reads a NumPy array, an object with __dlpack__, a number, a Quantized, or a list or tuple. Only
+ * a list or tuple is copied. */
 bool view_of_array(PyObject *object, const char *name, bool output, view_owner *owner,
                    normkit_view *view);
 /* Reads a tensor through its type's exchange functions, which is several times quicker. */

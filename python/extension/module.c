@@ -123,6 +123,7 @@ PyMODINIT_FUNC PyInit__native(void) { // NOLINT(bugprone-reserved-identifier): P
     if (module &&
         (PyModule_AddStringConstant(module, "VERSION", normkit_version()) < 0 ||
          PyModule_AddIntConstant(module, "WITH_CUDA", NORMKIT_WITH_CUDA) < 0 ||
+         PyModule_AddIntConstant(module, "MAX_RANK", NORMKIT_MAX_RANK) < 0 ||
          PyModule_AddIntConstant(module, "MOMENTS_WIDTH",
                                  sizeof(normkit_moments) / sizeof(double)) < 0 ||
          PyModule_AddIntConstant(module, "SUMS_WIDTH", sizeof(normkit_sums) / sizeof(double)) < 0))

@@ -205,13 +205,25 @@ static bool view_of_memory(PyObject *object, const char *name, bool output, view
     return owner->capsule && view_of_capsule(object, owner->capsule, name, output, view);
 }
 
-/* The class is imported at first use, since its module imports this one. NULL if that fails. */
-static PyTypeObject *quantized_class(void) {
-    static PyObject *_Atomic found;
-    PyObject *module = found ? NULL : PyImport_ImportModule("normkit._arrays");
-    if (module) found = PyObject_GetAttrString(module, "Quantized");
+/* A member of normkit._arrays, which imports this module and so is imported at first use. NULL if
+ * that fails. */
+static PyObject *from_arrays(const char *member, PyObject *_Atomic *found) {
+    PyObject *module = *found ? NULL : PyImport_ImportModule("normkit._arrays");
+    if (module) *found = PyObject_GetAttrString(module, member);
     Py_XDECREF(module);
-    return (PyTypeObject *)(PyObject *)found;
+    return *found;
+}
+
+static bool view_of_list(PyObject *object, const char *name, bool output, view_owner *owner,
+                         normkit_view *view) {
+    if (output) return refuse(PyExc_TypeError, name, "is written to, so it cannot be a list");
+    static PyObject *_Atomic found;
+    PyObject *from_list = from_arrays("from_list", &found);
+    PyObject *array = from_list ? PyObject_CallFunction(from_list, "Os", object, name) : NULL;
+    /* The owner's capsule keeps the array alive. */
+    bool ok = array && view_of_memory(array, name, false, owner, view);
+    Py_XDECREF(array);
+    return ok;
 }
 
 static bool view_of_quantized(PyObject *object, const char *name, bool output, view_owner *owner,
@@ -242,7 +254,10 @@ bool view_of_array(PyObject *object, const char *name, bool output, view_owner *
         *view = normkit_scalar(&owner->number, NORMKIT_F64);
         return !PyErr_Occurred();
     }
-    PyTypeObject *quantized = quantized_class();
+    if (PyList_Check(object) || PyTuple_Check(object))
+        return view_of_list(object, name, output, owner, view);
+    static PyObject *_Atomic found;
+    PyTypeObject *quantized = (PyTypeObject *)from_arrays("Quantized", &found);
     if (!quantized) return false;
     if (PyObject_TypeCheck(object, quantized))
         return view_of_quantized(object, name, output, owner, view);

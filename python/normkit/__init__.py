@@ -18,13 +18,24 @@ from ._layers import (
 from ._native import VERSION as _VERSION
 from ._native import call_count, default_threads, isa
 from ._options import Activation, Op, Options
-from ._passes import Gradients, backward, empty_moments, forward, measure, merge_moments, merge_sums
+from ._passes import (
+    Gradients,
+    Moments,
+    backward,
+    empty_moments,
+    forward,
+    measure,
+    merge_moments,
+    merge_sums,
+)
 from ._public import claim as _claim
+from ._zscore import zscore
 
 __version__ = _VERSION
 __all__ = [
     "Activation",
     "Gradients",
+    "Moments",
     "Op",
     "Options",
     "Quantized",
@@ -46,5 +57,6 @@ __all__ = [
     "mvn",
     "normalize",
     "rms_norm",
+    "zscore",
 ]
 _claim(globals())

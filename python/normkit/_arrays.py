@@ -26,13 +26,24 @@ class Quantized:
         return self.array, self.scale, self.zero_point
 
 
-Array: TypeAlias = NDArray[Any] | SupportsDLPack
+Array: TypeAlias = NDArray[Any] | SupportsDLPack | list[Any] | tuple[Any, ...]
 Data: TypeAlias = Array | Quantized
 Parameter: TypeAlias = Data | np.floating[Any] | float
 # A new NumPy array, unless the caller gave the destination: then that very object.
 Result: TypeAlias = NDArray[Any] | Any
 
 _NUMPY_TYPES = {"f16": np.float16, "f64": np.float64}
+
+
+def from_list(values: list[Any] | tuple[Any, ...], name: str) -> NDArray[Any]:
+    """For the extension. Numbers become float64, and truth values stay as they are for a mask."""
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise ValueError(f"{name} is a list whose rows have different lengths") from None
+    if not np.can_cast(array.dtype, np.float64):
+        raise TypeError(f"{name} is a list of {array.dtype}, not of real numbers")
+    return array if name == "mask" else array.astype(np.float64)
 
 
 def _result_type(type_name: str) -> DTypeLike:

@@ -187,6 +187,8 @@ def fold_batch_norm(
     """
     folded_weights = empty_like(weights, "weights")
     folded_bias = empty_like(mean, "mean") if bias is None else empty_like(bias, "bias")
+    if isinstance(mean if bias is None else bias, list | tuple):  # It has no type of its own.
+        folded_bias = folded_bias.astype(folded_weights.dtype)
     _native.fold(
         {"layer": "batch", "eps": eps, "channel_axis": channel_axis},
         weights=weights,

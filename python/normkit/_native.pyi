@@ -3,6 +3,7 @@ from typing import Any
 
 VERSION: str
 WITH_CUDA: int
+MAX_RANK: int
 MOMENTS_WIDTH: int
 SUMS_WIDTH: int
 

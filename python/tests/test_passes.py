@@ -90,3 +90,43 @@ def test_separate_passes_over_any_split_equal_one_pass(cuts, offset):
     whole = normkit.backward(op, x, dy, gamma)
     assert_close(np.concatenate(dx), whole.dx, 1e-12)
     assert_close(sum(share.dgamma for share in shares), whole.dgamma, 1e-12)
+
+
+def test_moments_by_name(rng):
+    x, op = rng.standard_normal((9, 4)), normkit.Op("batch")
+    scales = np.array([1, 1, 2.0**500, 2.0**-530])
+    mask = np.ones(x.shape, bool)
+    mask[:, 0], mask[:3, 1] = False, False
+    parts = [normkit.measure(op, x[rows] * scales, mask=mask[rows]) for rows in np.s_[:4, 4:]]
+    moments, kept = normkit.Moments(normkit.merge_moments(parts)), np.ma.MaskedArray(x, ~mask)
+    assert moments.count.tolist() == [0, 6, 9, 9]
+    assert moments.records[:, -1].any()  # The exponent.
+    assert_close(moments.mean / scales, kept.mean(0).filled(0), 1e-15)
+    np.testing.assert_allclose(moments.var, kept.var(0).filled(0) * scales**2, 1e-15, 2.0**-1073)
+    assert normkit.Moments(parts).count.tolist() == [[0, 1, 4, 4], [0, 5, 5, 5]]
+    with pytest.raises(ValueError, match=r"rows of 6, not the shape \(9, 4\)"):
+        normkit.Moments(x)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, v: normkit.batch_norm(x, v, v, v, v),
+        lambda x, v: normkit.instance_norm(x, v, v),
+        lambda x, v: normkit.group_norm(x, 1, v, v),
+        lambda x, v: normkit.layer_norm(x, v, v, mask=[[[True, False, True]]]),
+        lambda x, v: normkit.rms_norm(x, v),
+        lambda x, v: normkit.l2_norm(x, v),
+        lambda x, v: normkit.normalize(x, 1, v, v),
+        lambda x, v: normkit.forward(normkit.Op("batch"), x, v, given_mean=v, given_rstd=v),
+        lambda x, v: normkit.backward(normkit.Op("layer"), x, x, v, v).dgamma.astype(x.dtype),
+        lambda x, v: normkit.fold_batch_norm(x, None, v, v, v, v)[1],
+        lambda x, v: normkit.fold_batch_norm(x, v, v, v)[1],
+    ],
+)
+@pytest.mark.parametrize("values", [[1, 2, 3], (0.5, 2, 3)], ids=["list", "tuple"])
+def test_lists_as_parameters(call, values, rng):
+    x = rng.standard_normal((3, 3, 3), np.float32)
+    found = call(x, values)
+    assert found.dtype == np.float32
+    assert_close(found, call(x, np.float32(values)))

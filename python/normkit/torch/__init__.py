@@ -16,12 +16,14 @@ from ._modules import (
     LayerNorm,
     RMSNorm,
 )
+from ._renorm import BatchRenorm
 from ._sync import SyncBatchNorm
 
 __all__ = [
     "BatchNorm1d",
     "BatchNorm2d",
     "BatchNorm3d",
+    "BatchRenorm",
     "GroupNorm",
     "InstanceNorm1d",
     "InstanceNorm2d",

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from .._native import MAX_RANK
 from . import _cuda, _fallback, _operators, _passes
 from ._operators import is_transformed
 from ._passes import Op, Shape, Tensors, Unnamed, dense_forward, differentiable
@@ -30,7 +31,6 @@ from ._private import (
 )
 
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
-_MAX_RANK = 8
 
 
 def is_plain_eager() -> bool:
@@ -90,7 +90,7 @@ def _fits_operator(op: Op, shape: Shape, tensors: Tensors) -> bool:
             and not tensor.is_nested
         ):
             return False
-    if x.dtype not in _FLOATS or x.dim() > _MAX_RANK:
+    if x.dtype not in _FLOATS or x.dim() > MAX_RANK:
         return False
     # On a GPU autocast widens some norms, and which ones is for PyTorch to say.
     if x.is_cuda and torch.is_autocast_enabled("cuda") and op["layer"] not in ("batch", "instance"):

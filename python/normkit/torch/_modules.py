@@ -38,14 +38,18 @@ class Norm(Converted):
             return _kernels.is_enabled and self._is_enable_enough and not fused and input.is_cpu
         return isinstance(input, Proxy)
 
+    def _as_node(self, input: Proxy, fused: Fused) -> Tensor | None:
+        """FX keeps PyTorch's norms whole, so that the graph follows train() and eval()."""
+        tracer: Any = input.tracer
+        # The node repeats the whole call, so hooks or a subclass's code must not be traced too.
+        is_ours = type(self).forward.__module__.startswith("normkit.")
+        if is_ours and not has_hooks(self) and (path := tracer.path_of_module(self)):
+            return tracer.create_proxy("call_module", path, (input,), fused)  # type: ignore[no-any-return]
+        return None
+
     def _as_pytorch(self, input: Any, fused: Fused) -> Tensor:
-        # FX keeps PyTorch's norms whole, so that the graph follows train() and eval().
-        if isinstance(input, Proxy):
-            tracer: Any = input.tracer
-            # The node repeats the whole call, so hooks or a subclass's code must not be traced too.
-            is_ours = type(self).forward.__module__.startswith("normkit.")
-            if is_ours and not has_hooks(self) and (path := tracer.path_of_module(self)):
-                return tracer.create_proxy("call_module", path, (input,), fused)  # type: ignore[no-any-return]
+        if isinstance(input, Proxy) and (node := self._as_node(input, fused)) is not None:
+            return node
         return super().forward(input, **fused)  # type: ignore[no-any-return]
 
 

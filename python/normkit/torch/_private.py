@@ -66,7 +66,7 @@ def has_only_device_modes() -> bool:
 
 
 # If this is missing, `enable` fails earlier and says so.
-fused_rms_norm = getattr(getattr(torch.ops.aten, "_fused_rms_norm", None), "default", None)
+fused_rms_norm: Any = getattr(getattr(torch.ops.aten, "_fused_rms_norm", None), "default", None)
 
 # ---- Tensors ----
 
