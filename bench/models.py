@@ -1,11 +1,13 @@
 """Times layers and whole models on PyTorch, with normkit.torch.enable, convert, and both.
 
-The four take turns, so that drift reaches all alike. A time is the median of the rounds, and a
-speed-up is the median of the rounds' ratios, followed by their middle half. Weights are random.
+The ways share their random weights, and take turns in random order so that drift reaches all alike.
+A time is the median of the rounds. A speed-up is the median of the rounds' ratios, followed by its
+95% confidence interval. The control is PyTorch a second time, so it shows the noise.
 """
 
 import argparse
 import copy
+import math
 import random
 import statistics
 import time
@@ -53,7 +55,7 @@ def before_and_after_convert(case: Case) -> list[Call]:
     original, x = case.build().train(case.mode != "inference"), case.x()
     if x.dim() == 4 and not x.is_contiguous():
         original.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    converted = copy.deepcopy(original)
+    converted = copy.deepcopy(original, {id(p): p for p in original.parameters()})
     if not normkit.torch.convert(converted, leave_to_compiler=case.leave_to_compiler).changed:
         raise RuntimeError("the model has no norm that convert knows")
     return [call_of(model, x, case) for model in (original, converted)]
@@ -195,21 +197,26 @@ def seconds_per_call(call: Call, is_enabled: bool, repeats: int) -> float:
         return (time.perf_counter() - start) / repeats
 
 
+def speed_up(theirs: list[float], ours: list[float]) -> str:
+    ratios = sorted(a / b for a, b in zip(theirs, ours, strict=True))
+    # The number of ratios below the true median is binomial, with a deviation of sqrt(n) / 2.
+    outside = max(0, round(len(ratios) / 2 - 0.98 * math.sqrt(len(ratios))) - 1)
+    return f"{statistics.median(ratios):.2f} ({ratios[outside]:.2f}-{ratios[-1 - outside]:.2f})"
+
+
 def compare(case: Case, seconds: float) -> str:
     sides = [(call, on) for call in before_and_after_convert(case) for on in (False, True)]
-    warm = min(seconds_per_call(*side, 1) for side in sides * 2)
+    warm = min(seconds_per_call(*side, 1) for side in sides + sides[::2])
+    sides.insert(1, sides[0])
     repeats = max(1, int(5e-3 / warm))
     times: list[list[float]] = [[] for _ in sides]
     end = time.perf_counter() + seconds
-    while len(times[0]) < 5 or time.perf_counter() < end:
+    while len(times[0]) < 6 or time.perf_counter() < end:
         for place in random.sample(range(len(sides)), len(sides)):
             times[place].append(seconds_per_call(*sides[place], repeats))
     scale, unit = (1e6, "us") if warm < 1e-3 else (1e3, "ms")
-    columns = [f"{statistics.median(times[0]) * scale:.1f} {unit}"]
-    for ours in times[1:]:
-        low, middle, high = statistics.quantiles(a / b for a, b in zip(times[0], ours, strict=True))
-        columns.append(f"{middle:.2f}x ({low:.2f} to {high:.2f})")
-    return " | ".join(columns)
+    columns = [f"{statistics.median(times[0]) * scale:.1f} {unit}", str(len(times[0]))]
+    return " | ".join([*columns, *(speed_up(times[0], other) for other in times[1:])])
 
 
 def main() -> None:
@@ -227,7 +234,8 @@ def main() -> None:
     torch.manual_seed(0)
     random.seed(0)
     print(f"PyTorch {torch.__version__}, normkit on {normkit.isa()}, {options.threads} threads\n")
-    print("| case | PyTorch | `enable()` | `convert` | both |\n|---|--:|---|---|---|")
+    print("| case | PyTorch | rounds | control | `enable()` | `convert` | both |")
+    print("|---|--:|--:|---|---|---|---|")
     for name in chosen:
         kind, label = name.split(" ", 1)
         seconds = options.seconds / 20 if kind == "call" else options.seconds
