@@ -48,6 +48,13 @@ class OnTheGpu(unittest.TestCase):
         graph.replay()
         self.expect_right(outputs)
 
+    def test_adds_a_residual_in_the_kernel(self):
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            y, total = N.add_rms_norm(self.x, self.dy, [56])
+        self.assertNotIn("aten::add", [event.name for event in profile.events()])
+        self.assertTrue(torch.equal(total, self.x + self.dy))
+        self.assertTrue(torch.equal(y, N.rms_norm(total, [56])))
+
     def test_more_than_2_to_the_31_elements(self):
         x = torch.randn(2**21 + 1, 1024, dtype=torch.bfloat16, device="cuda")
         calls = normkit.call_count()

@@ -148,6 +148,27 @@ def _eager(op: Op, shape: Shape, tensors: Tensors, keeps_strides: bool) -> Tenso
     return record(op, tensors, y, moments, keeps_strides) if records else y
 
 
+def _fuse_on_gpu(
+    op: Op, shape: Shape, tensors: Tensors, residual: Tensor, keeps_sum: bool
+) -> tuple[Tensor, Tensor | None] | None:
+    """y and the sum, in the cases in which `dense_forward` adds a residual on the CPU."""
+    x = tensors.x
+    if not (
+        _cuda.are_plain((*tensors, residual))
+        and _fits_operator(op, shape, tensors)
+        and (residual.device, residual.dtype, residual.layout) == (x.device, x.dtype, x.layout)
+        and not residual.is_nested
+        and (residual.shape, residual.stride()) == (x.shape, x.stride())
+    ) or (torch.is_grad_enabled() and _any_needs_gradient(*tensors, residual)):
+        return None
+    y, total = _passes.empty_output(op, x), torch.empty_like(x) if keeps_sum else None
+    try:
+        _passes.forward(op, tensors, y, residual=residual, total=total)
+    except ValueError:
+        return None
+    return y, total
+
+
 def _takes_operator(op: Op, shape: Shape, tensors: Tensors) -> bool:
     return (
         not (needs_pytorchs_operators() or (tensors.given_mean is not None and is_compiling()))
@@ -199,6 +220,8 @@ def normalize(
         return record(op, Tensors(*unnamed), y, moments, keeps_strides)
     tensors = Tensors(*unnamed)
     if residual is not None:
+        if is_direct and (fused := _fuse_on_gpu(op, shape, tensors, residual, False)):
+            return fused[0]
         return normalize(op, shape, tensors._replace(x=tensors.x + residual))
     if is_direct and (done := _eager(op, shape, tensors, keeps_strides)) is not None:
         return done
@@ -219,6 +242,8 @@ def add_and_normalize(
         pair: tuple[Tensor, Tensor] | None = dense_forward(unnamed, shape, op, residual, True)
         if pair is not None:
             return pair
+        if fused := _fuse_on_gpu(op, shape, Tensors(*unnamed), residual, True):
+            return fused  # type: ignore[return-value]
     x, *others = unnamed
     total = x + residual
     return normalize(op, shape, (total, *others)), total

@@ -132,6 +132,8 @@ def forward(
     saved_moments: Tensor | None = None,
     given_moments: Tensor | None = None,
     check_only: bool | None = None,
+    residual: Tensor | None = None,
+    total: Tensor | None = None,
 ) -> None:
     """Autograd is not told of the write to running statistics."""
     x, gamma, beta, given_mean, given_var, running_mean, running_var, skip, mask = tensors
@@ -150,6 +152,8 @@ def forward(
         running_mean=running_mean,
         running_var=running_var,
         check_only=check_only,
+        residual=residual,
+        sum_out=total,
         skip=skip,
         mask=mask,
     )
