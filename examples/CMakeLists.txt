@@ -1,7 +1,7 @@
 # Short programs that check their own results, and the demo.
 find_package(Threads REQUIRED)
 
-foreach(name instance_norm batch_norm_training transformer_block masked_sequences
+foreach(name instance_norm batch_norm_training transformer_block decoder masked_sequences
              own_threads_and_memory fold_batch_norm tile_by_tile)
   add_executable(example_${name} ${name}.c)
   target_link_libraries(example_${name} PRIVATE normkit::normkit m)

@@ -39,7 +39,7 @@ function(normkit_objects name)
 endfunction()
 
 normkit_objects(normkit_plan
-  plan/operands.c plan/operation.c plan/plan.c plan/report.c plan/rules.c)
+  plan/operands.c plan/operation.c plan/packed.c plan/plan.c plan/report.c plan/rules.c)
 if(NOT NORMKIT_WITH_OS)
   target_sources(normkit_plan PRIVATE plan/format.c)
 endif()
@@ -145,7 +145,8 @@ endif()
 
 function(normkit_library name kind)
   add_library(${name} ${kind} ${objects}
-    api/build.c api/fold.c api/layers.c api/merge.c api/names.c api/verbs.c api/views.c)
+    api/build.c api/fold.c api/layers.c api/merge.c api/names.c api/prepared.c api/verbs.c
+    api/views.c)
   target_include_directories(${name}
     PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${name} PRIVATE m $<BUILD_INTERFACE:${openmp}>)

@@ -3,7 +3,8 @@
 add_library(normkit_test_support STATIC
   support/activation.c support/apart.c support/draw.c support/element.c support/estimate.c
   support/fixture.c support/geometry.c support/harness.c support/oracle.c support/oracle_check.c
-  support/random.c support/records.c support/run.c support/scenario.c support/tensor.c)
+  support/prepared.c support/random.c support/records.c support/run.c support/scenario.c
+  support/tensor.c)
 target_include_directories(normkit_test_support PUBLIC support)
 target_compile_definitions(normkit_test_support PUBLIC _DEFAULT_SOURCE)
 target_link_libraries(normkit_test_support PUBLIC normkit::normkit m)
@@ -35,7 +36,7 @@ function(normkit_add_test name)
 endfunction()
 
 foreach(name cross_product schedules hard_inputs reproducible contained tails activations
-             conversions folding wide_layers long_sums rounding_modes adversarial)
+             conversions folding wide_layers long_sums rounding_modes adversarial prepared lone_rows)
   normkit_add_test(${name} ${instruction_sets})
 endforeach()
 target_sources(test_adversarial PRIVATE adversarial/groups.c)
@@ -47,10 +48,11 @@ if(avx512 IN_LIST instruction_sets)
     normkit_register(${name} avx512bf16 --effort 0.15)
   endforeach()
   normkit_register(adversarial avx512bf16 --effort 0.4)
+  normkit_register(lone_rows avx512bf16)
 endif()
 
 # These run no kernel, or none that the others miss.
-foreach(name oracle_itself interface refusals)
+foreach(name oracle_itself interface refusals prepared_refusals)
   normkit_add_test(${name} portable)
 endforeach()
 target_sources(test_refusals PRIVATE
@@ -58,7 +60,7 @@ target_sources(test_refusals PRIVATE
 
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   find_package(Threads REQUIRED)
-  foreach(name allocation concurrent guest)
+  foreach(name allocation concurrent guest prepared_guest)
     normkit_add_test(${name} portable)
     target_link_libraries(test_${name} PRIVATE Threads::Threads)
     # So that there are threads to race with and to lose in a fork, even on one core.
@@ -78,8 +80,9 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   target_sources(test_routes PRIVATE routes/probe.c)
   target_include_directories(test_routes PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_options(test_routes PRIVATE LINKER:--wrap=normkit_kernels,--wrap=normkit_write_chunks)
-  set_property(TARGET test_allocation test_routes test_streaming PROPERTY LINK_LIBRARIES
-    normkit::static normkit_test_cpu_backend)
+  set_property(TARGET test_allocation test_prepared_guest test_routes test_streaming
+    PROPERTY LINK_LIBRARIES normkit::static normkit_test_cpu_backend)
+  target_link_options(test_prepared_guest PRIVATE LINKER:--wrap=malloc)
   target_link_options(test_streaming PRIVATE LINKER:--wrap=normkit_last_cache_bytes)
   target_link_options(test_allocation PRIVATE
     LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=free)

@@ -1,8 +1,9 @@
-/* Calls made at once, from threads and from inside a parallel region, and tasks run by an executor
- * of plain pthreads, give the bits of a call made alone. ThreadSanitizer finds the races that do
- * not. */
+/* Calls made at once, from threads and from inside a parallel region, tasks run by an executor of
+ * plain pthreads, and the parts of a prepared call, give the bits of a call made alone.
+ * ThreadSanitizer finds the races that do not. */
 #include "fixture.h"
 #include "harness.h"
+#include "prepared.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -138,6 +139,43 @@ static int64_t check_executor(const scenario *s, int threads) {
     return c.tasks;
 }
 
+typedef struct part_taker {
+    const prepared_call *call;
+    int32_t part;
+    normkit_status status;
+} part_taker;
+
+static void *take_part(void *argument) {
+    part_taker *taker = argument;
+    taker->status = run_call(taker->call, taker->part, WORKERS, NULL);
+    return NULL;
+}
+
+/* Threads share one prepared value and its pointers, and each runs a part. */
+static normkit_status call_in_parts(normkit_op op, const normkit_forward_args *forward,
+                                    const normkit_backward_args *backward) {
+    const prepared_call call = prepare_call(op, forward, backward);
+    if (!call.splits)
+        return forward ? normkit_forward(op, forward, NULL) : normkit_backward(op, backward, NULL);
+    part_taker takers[WORKERS];
+    for (int32_t i = 0; i < WORKERS; i++) takers[i] = (part_taker){.call = &call, .part = i};
+    on_threads(WORKERS, take_part, takers, sizeof *takers);
+    normkit_status status = NORMKIT_OK;
+    for (int i = 0; i < WORKERS; i++) status |= takers[i].status;
+    return status;
+}
+
+static void check_parts(const scenario *s) {
+    describe_scenario(s);
+    caller c;
+    make_callers(&c, 1, s);
+    normkit_forward_args forward = forward_args_of(c.own);
+    normkit_backward_args backward = backward_args_of(c.own);
+    c.status = call_in_parts(s->op, &forward, NULL);
+    if (!c.status && backward.dy.dtype) c.status = call_in_parts(s->op, NULL, &backward);
+    judge_callers(&c, 1, s, "in parts at once");
+}
+
 /* Many groups, which are dealt out to tasks, or a few long ones, which tasks share. */
 static scenario threaded_scenario(layer kind, layout order, bool long_groups) {
     scenario s = scenario_with_groups(kind, NORMKIT_F32, order, long_groups ? 2 : 300,
@@ -168,6 +206,9 @@ int main(int argc, char **argv) {
         if (!next_case()) continue;
         scenario s = threaded_scenario(kinds[i / 4], i & 1 ? CHANNELS_LAST : DENSE, i & 2);
         EXPECT(check_executor(&s, WORKERS) > 1);
+        s.operands[RUNNING_MEAN].dtype = s.operands[RUNNING_VAR].dtype = NORMKIT_ABSENT;
+        s.operands[DGAMMA].dtype = s.operands[DBETA].dtype = NORMKIT_ABSENT;
+        check_parts(&s);
     }
     for (int64_t number = 0; number < scaled(60); number++) {
         if (!next_case()) continue;
@@ -178,6 +219,7 @@ int main(int argc, char **argv) {
             check_in_parallel_region(&s);
         else
             check_executor(&s, 2 + (int)(number % 7));
+        if (number % 6 == 2) check_parts(&s);
     }
     return finish_tests();
 }

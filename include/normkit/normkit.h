@@ -436,6 +436,96 @@ NORMKIT_API normkit_status normkit_backward_workspace(normkit_op op,
                                                       size_t *bytes,
                                                       const normkit_context *context);
 
+/* ---- Prepared calls ------------------------------------------------------------------------- *
+ *
+ * A verb checks and plans at each call, which outweighs the work on a few rows. Preparation does
+ * that once, and a run then takes only the pointers. docs/prepared.md has an example. */
+
+/* One prepared call. It holds no pointer to a tensor or to itself, and there is nothing to release.
+ * It may be copied, and run by many threads at once. It means nothing to another process, other
+ * than a forked child, so it cannot be stored. Zeroed, it is a call that every run refuses. */
+typedef struct normkit_prepared {
+    union {
+        unsigned char bytes[4096];
+        int64_t alignment;
+    } opaque;
+} normkit_prepared;
+
+/* Bits of a preparation's flags. */
+enum {
+    /* Runs may be split into parts. NORMKIT_UNSUPPORTED where an output is collected after all
+     * groups are done: dgamma, dbeta, or a running statistic that groups share. */
+    NORMKIT_IN_PARTS = 1 << 0
+};
+
+/* Refuses what the verb would, except that the views' data pointers are ignored and may be NULL.
+ * The extent of x's axis 0 is the most *rows* that a run may have. The context serves only for its
+ * message. After a refusal, *prepared is a call that every run refuses. */
+NORMKIT_API normkit_status normkit_prepare_forward(normkit_prepared *prepared, normkit_op op,
+                                                   const normkit_forward_args *args, uint32_t flags,
+                                                   const normkit_context *context);
+NORMKIT_API normkit_status normkit_prepare_backward(normkit_prepared *prepared, normkit_op op,
+                                                    const normkit_backward_args *args,
+                                                    uint32_t flags, const normkit_context *context);
+
+/* The bytes of workspace that serve every run, whatever its rows; 0 for a refused preparation. A
+ * call that could not be prepared with NORMKIT_IN_PARTS needs them. Any other runs without a
+ * workspace, though large groups and wide channels-last rows are faster with one. */
+NORMKIT_API size_t normkit_prepared_workspace(const normkit_prepared *prepared);
+
+/* The `data` of each view that was prepared, under the view's name. All others must be NULL. These
+ * structs carry their size, and grow, as the argument structs do. */
+typedef struct normkit_statistics_pointers {
+    const void *mean, *var, *rstd, *moments; /* Written where the view is an output. */
+} normkit_statistics_pointers;
+
+typedef struct normkit_forward_pointers {
+    size_t size; /* sizeof(normkit_forward_pointers) */
+    const void *x;
+    void *y;
+    const void *gamma, *beta;
+    normkit_statistics_pointers given, saved;
+    void *running_mean, *running_var;
+    const void *residual;
+    void *sum;
+    const void *skip, *mask;
+} normkit_forward_pointers;
+
+typedef struct normkit_backward_pointers {
+    size_t size; /* sizeof(normkit_backward_pointers) */
+    const void *x, *dy;
+    void *dx;
+    const void *gamma, *beta;
+    void *dgamma, *dbeta;
+    normkit_statistics_pointers given, saved;
+    const void *residual, *dsum, *skip;
+    void *dskip;
+    const void *mask, *y;
+    void *partial_sums;
+    const void *total_sums;
+} normkit_backward_pointers;
+
+/* Gives the bits of the verb, called with each view cut to its first `rows` along x's axis 0.
+ * `rows` may be less than was prepared, even 0, if axis 0 is kept, or in forward with a given mean,
+ * var or rstd. With 0 rows only dgamma and dbeta need pointers.
+ *
+ * It does part number `part` of `parts`, so 0 of 1 is the whole call. Parts that are given the same
+ * pointers and rows may run at once or in any order, never wait, and together do the whole call.
+ * One of several parts runs on the calling thread, and uses no workspace.
+ *
+ * A run never allocates. It stays on the calling thread unless the context has an executor, or
+ * `threads` above 1. It refuses a missing, misaligned or unexpected pointer, but does not look for
+ * overlap: an output may be exactly the same view as an input where the verb allows that, and other
+ * overlap is undefined. */
+NORMKIT_API normkit_status normkit_run_forward(const normkit_prepared *prepared,
+                                               const normkit_forward_pointers *pointers,
+                                               int64_t rows, int32_t part, int32_t parts,
+                                               const normkit_context *context);
+NORMKIT_API normkit_status normkit_run_backward(const normkit_prepared *prepared,
+                                                const normkit_backward_pointers *pointers,
+                                                int64_t rows, int32_t part, int32_t parts,
+                                                const normkit_context *context);
+
 /* ---- Folding -------------------------------------------------------------------------------- */
 
 /* A convolution or linear layer with C output channels, and the inference batch norm after it.

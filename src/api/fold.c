@@ -8,7 +8,7 @@
 
 #define FOLD(member) #member, offsetof(normkit_fold_args, member)
 
-enum { WEIGHTS, FOLDED_WEIGHTS, BIAS, FOLDED_BIAS };
+enum { OLD_WEIGHTS, FOLDED_WEIGHTS, OLD_BIAS, FOLDED_BIAS };
 
 /* Each output follows the one input that it may be. */
 static const struct field fields[] = {
@@ -113,8 +113,8 @@ normkit_status normkit_fold_batch_norm(normkit_op op, const normkit_fold_args *a
     normkit_fold_args whole = {0};
     normkit_status status = normkit_read_context(&settings, context);
     if (!status)
-        status = normkit_check_args_size(args, offsetof(normkit_fold_args, weights), sizeof whole,
-                                         &settings);
+        status = normkit_check_size("args", args, offsetof(normkit_fold_args, weights),
+                                    sizeof(normkit_view), sizeof whole, &settings);
     if (status) return status;
     memcpy(&whole, args, args->size < sizeof whole ? args->size : sizeof whole);
     status = check_request(&op, &whole, &settings);

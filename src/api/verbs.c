@@ -1,6 +1,5 @@
 /* Forward, backward and their workspace queries: plan, then hand the plan to the CPU. */
 #include "cpu/cpu.h"
-#include "plan/features.h"
 #include "plan/report.h"
 
 enum direction { FORWARD, BACKWARD };
@@ -11,17 +10,13 @@ static normkit_status call(enum direction direction, enum request request, const
     normkit_context context;
     normkit_status status = normkit_read_context(&context, callers);
     if (status) return status;
-    if (!NORMKIT_WITH_BACKWARD && direction == BACKWARD)
-        return UNSUPPORTED(&context, "this build leaves out the backward passes");
-
     struct plan plan;
     bool runs = request == RUN;
-    status = direction == FORWARD ? normkit_plan_forward(&plan, op, args, runs, &context)
-                                  : normkit_plan_backward(&plan, op, args, runs, &context);
+    status = normkit_plan_call(&plan, direction == BACKWARD, op, args, runs, &context);
     if (status) return status;
     if (runs) return normkit_cpu_run(&plan, &context);
     if (!bytes) return INVALID(&context, "bytes is NULL");
-    return normkit_cpu_workspace(&plan, bytes, &context);
+    return normkit_cpu_workspace(&plan, false, bytes, &context);
 }
 
 normkit_status normkit_forward(normkit_op op, const normkit_forward_args *args,

@@ -34,8 +34,8 @@ static uint64_t total_bytes(const struct job *job) {
 
 static uint64_t row_part_bytes(const struct job *job, int64_t tasks) {
     const struct route *route = &job->route;
-    if (!job->plan->backward || !has(job->plan, TOTAL_INDEX) || !route->by_row || !route->crossed ||
-        route->spaces[ALONG].dims != job->plan->reduced || route->chunks > 1)
+    if (!job->plan->backward || !has(job->plan, TOTAL_INDEX) || !route->crossed ||
+        !rows_are_groups(route, job->plan))
         return 0;
     tasks = least(tasks, normkit_independent_ranges(route));
     return (uint64_t)(row_parts_before(route, most(tasks, 1) - 1) + row_part_floats(route)) *
@@ -49,20 +49,42 @@ static uint64_t workspace_bytes(const struct job *job) {
         row_part_bytes(job, MAX_PARTS), (uint64_t)normkit_wide_allowance(job)});
 }
 
-static void describe(struct job *job, const struct plan *plan, const normkit_context *context) {
-    job->plan = plan;
-    job->context = context;
-    normkit_find_route(&job->route, plan, normkit_kernels());
+void normkit_cpu_prepare(struct preparation *preparation, const struct plan *plan,
+                         bool only_whole) {
+    normkit_find_route(&preparation->route, plan, normkit_kernels());
+    normkit_prepare_lone_rows(&preparation->lone, &preparation->route, plan,
+                              only_whole ? plan->groups : 0);
 }
 
-normkit_status normkit_cpu_workspace(const struct plan *plan, size_t *bytes,
+static void describe(struct job *job, const struct plan *plan, const struct route *route,
+                     const normkit_context *context) {
+    job->plan = plan;
+    job->context = context;
+    if (route)
+        job->route = *route;
+    else
+        normkit_find_route(&job->route, plan, normkit_kernels());
+}
+
+normkit_status normkit_cpu_workspace(const struct plan *plan, bool or_fewer_rows, size_t *bytes,
                                      const normkit_context *context) {
     struct job job;
-    describe(&job, plan, context);
+    describe(&job, plan, NULL, context);
+    /* Rows do not change the layout, and all but the slots only shrinks with them. */
+    if (or_fewer_rows && plan->backward && has(plan, TOTAL_INDEX))
+        job.route.slots = normkit_most_slots(&job.route, plan);
     uint64_t needed = workspace_bytes(&job);
     if (needed > PTRDIFF_MAX) return INVALID(context, "the workspace's size overflows an address");
     *bytes = (size_t)needed;
     return NORMKIT_OK;
+}
+
+const char *normkit_cpu_shared_output(const struct plan *plan) {
+    if (plan->backward) return has(plan, DGAMMA) ? "dgamma" : has(plan, DBETA) ? "dbeta" : NULL;
+    struct job job;
+    job.plan = plan;
+    if (!normkit_running_doubles(&job)) return NULL;
+    return has(plan, RUNNING_MEAN) ? "running_mean" : "running_var";
 }
 
 /* Other data needs some of the cache too. */
@@ -100,20 +122,23 @@ static bool should_stream(const struct job *job, int64_t bytes) {
     return true;
 }
 
-/* Fits the job to its threads, and returns the workspace that it then takes. */
-static struct workspace fit(struct job *job) {
+/* Fits the job to its threads, and returns the workspace that it then takes. Where there is none
+ * `to_spare`, that is only what shared outputs need. */
+static struct workspace fit(struct job *job, const struct portion *only, bool to_spare) {
     const struct plan *plan = job->plan;
     const struct route *route = &job->route;
-    int64_t x_bytes = plan->groups * plan->group_size * size_of(plan->operands[X].dtype);
-    int64_t bytes = x_bytes * count_bits(plan->present & DATA_ROLES);
-    int threads = normkit_threads_for(job->context, bytes);
+    int64_t x_bytes = bytes_of_x(plan), bytes = x_bytes * count_bits(plan->present & DATA_ROLES);
+    int threads =
+        only ? (int)least(only->parts, INT32_MAX) : normkit_threads_for(job->context, bytes);
     job->stream = should_stream(job, bytes);
     job->far = is_far(job, bytes, x_bytes, threads);
     job->overlaps = route->overlaps && !job->stream;
     job->dealing = normkit_choose_dealing(job, threads);
+    if (job->dealing == CHUNKS_OF_ONE_BLOCK && !to_spare) job->dealing = WHOLE_BLOCKS;
     int64_t ranges =
         job->dealing == WHOLE_BLOCKS ? normkit_independent_ranges(route) : route->chunks;
-    job->crew = normkit_crew_for(job->context, threads, bytes);
+    job->crew = normkit_crew_for(job->context, only ? 1 : threads, bytes);
+    job->crew.only = only;
     job->crew.tasks = (int)most(1, least(job->crew.tasks, ranges));
     /* A piece that ends inside a block narrows its columns, or breaks the overlap of two blocks. */
     if (job->crew.pieces > 1 && job->dealing == WHOLE_BLOCKS && (!route->by_row || job->overlaps))
@@ -123,7 +148,7 @@ static struct workspace fit(struct job *job) {
     struct workspace pieces = {.totals = total_bytes(job)};
     if (job->dealing == CHUNKS_OF_ONE_BLOCK)
         pieces.shared_block = (uint64_t)normkit_shared_block_doubles(job) * sizeof(double);
-    int64_t allowance = normkit_wide_allowance(job);
+    int64_t allowance = to_spare ? normkit_wide_allowance(job) : 0;
     if (allowance || (route->loop == ROWS && pieces.totals))
         job->crew.tasks = (int)least(job->crew.tasks, MAX_PARTS);
     if (route->loop == ROWS) pieces.row_parts = row_part_bytes(job, job->crew.tasks);
@@ -154,17 +179,14 @@ static void *take(char **memory, uint64_t bytes) {
 }
 
 /* Sets *allocated to what must be freed, if the context brings no workspace. */
-static normkit_status start(struct job *job, void **allocated) {
+static normkit_status start(struct job *job, const struct portion *only, bool may_allocate,
+                            void **allocated) {
     const normkit_context *context = job->context;
-    if (context->workspace && context->workspace_size < workspace_bytes(job))
-        return INVALID(context, "the workspace has %llu bytes but this call needs %llu",
-                       (unsigned long long)context->workspace_size,
-                       (unsigned long long)workspace_bytes(job));
-    if (context->check_only) return NORMKIT_OK;
-
-    struct workspace pieces = fit(job);
+    struct workspace pieces = fit(job, only, !only && (may_allocate || context->workspace));
     char *memory = context->workspace;
     if (bytes_of(pieces)) {
+        /* A bound for fewer rows rests on how routes are chosen, so it is not taken on trust. */
+        if (memory && check_workspace_size(context, bytes_of(pieces))) return NORMKIT_INVALID;
         if (!memory) memory = *allocated = allocate(bytes_of(pieces));
         if (!memory) {
             normkit_explain(context, "a workspace of %llu bytes " NO_MEMORY,
@@ -193,14 +215,63 @@ static void run(struct job *job) {
     if (job->totals) normkit_update_shared_running(job);
 }
 
-normkit_status normkit_cpu_run(const struct plan *plan, const normkit_context *context) {
+normkit_status normkit_cpu_run_portion(const struct plan *plan, const struct route *route,
+                                       struct portion portion, bool may_allocate,
+                                       const normkit_context *context) {
     struct job job;
     struct merging merging;
     job.merging = &merging;
+    describe(&job, plan, route, context);
     void *allocated = NULL;
-    describe(&job, plan, context);
-    normkit_status status = start(&job, &allocated);
-    if (!status && !context->check_only) run(&job);
+    bool whole = portion.parts == 1 && !portion.first_is_begun;
+    normkit_status status = start(&job, whole ? NULL : &portion, may_allocate, &allocated);
+    if (status) return status;
+    job.sum_is_stored = portion.first_is_begun;
+    if (portion.first_is_begun) {
+        int64_t end = portion.end;
+        portion.end = portion.first + 1;
+        run(&job);
+        portion = (struct portion){portion.end, end, portion.parts, false};
+        job.sum_is_stored = false;
+    }
+    run(&job);
     if (allocated) release(allocated);
-    return status;
+    return NORMKIT_OK;
+}
+
+static void *data_of(const struct plan *plan, enum role role) {
+    return has(plan, role) ? plan->operands[role].data : NULL;
+}
+
+static bool run_plan_as_lone_rows(const struct lone_rows *lone, const struct plan *plan,
+                                  struct portion *portion) {
+    if (plan->groups > lone->most_rows) return false;
+    /* Lone rows read no others. */
+    normkit_forward_pointers pointers;
+    pointers.x = data_of(plan, X);
+    pointers.y = data_of(plan, OUT);
+    pointers.gamma = data_of(plan, GAMMA);
+    pointers.beta = data_of(plan, BETA);
+    pointers.residual = data_of(plan, RESIDUAL);
+    pointers.sum = data_of(plan, SUM);
+    return normkit_run_lone_rows(lone, &pointers, plan->groups, portion);
+}
+
+static __attribute__((noinline)) normkit_status check_workspace(const struct plan *plan,
+                                                                const struct route *route,
+                                                                const normkit_context *context) {
+    struct job job;
+    describe(&job, plan, route, context);
+    return check_workspace_size(context, workspace_bytes(&job));
+}
+
+normkit_status normkit_cpu_run(const struct plan *plan, const normkit_context *context) {
+    struct preparation preparation;
+    normkit_cpu_prepare(&preparation, plan, true);
+    normkit_status status =
+        context->workspace ? check_workspace(plan, &preparation.route, context) : NORMKIT_OK;
+    if (status || context->check_only) return status;
+    struct portion portion = {0, 1, 1, false};
+    if (run_plan_as_lone_rows(&preparation.lone, plan, &portion)) return NORMKIT_OK;
+    return normkit_cpu_run_portion(plan, &preparation.route, portion, true, context);
 }

@@ -106,10 +106,10 @@ static bool suits_rows(const struct route *route, const struct plan *plan) {
     const normkit_op *op = plan->op;
     const uint32_t others = BIT(SKIP) | BIT(MASK) | BIT(DSKIP) | BIT(PARTIAL_SUMS) |
                             BIT(TOTAL_SUMS) | RUNNING_STATISTICS;
-    if (route->spaces[ALONG].dims != plan->reduced || !route->by_row || route->chunks > 1 ||
-        !route->positions || route->precision || has_any(plan, others) || !has(plan, OUT) ||
-        op->activation.kind != NORMKIT_NO_ACTIVATION || op->method == NORMKIT_MEAN_ONLY ||
-        op->eps > 1 || !route->kernels->typed[route->narrow_type]->rows)
+    if (!rows_are_groups(route, plan) || !route->positions || route->precision ||
+        has_any(plan, others) || !has(plan, OUT) || op->activation.kind != NORMKIT_NO_ACTIVATION ||
+        op->method == NORMKIT_MEAN_ONLY || op->eps > 1 ||
+        !route->kernels->typed[route->narrow_type]->rows)
         return false;
     uint32_t addends = addends_of(plan);
     if (plan->backward ? plan->frozen || has(plan, RESIDUAL) || addends & (addends - 1)
@@ -179,6 +179,12 @@ static int64_t groups_in_a_block(const struct route *route, const struct plan *p
     return least(groups, room);
 }
 
+int64_t normkit_most_slots(const struct route *route, const struct plan *plan) {
+    int64_t depth = extent_of(plan, (BIT(plan->rank) - 1) & ~plan->varies) / route->chunk_slots;
+    int64_t affordable = most(depth / FULL_SLOT_DEPTH, least(depth / LEAST_SLOT_DEPTH, FAIR_SLOTS));
+    return most(1, least(affordable, MAX_PARTS));
+}
+
 static void cut_slots(struct route *route, const struct plan *plan) {
     route->slots = route->chunk_slots = 1;
     if (!plan->backward || !has(plan, TOTAL_INDEX)) return;
@@ -190,9 +196,7 @@ static void cut_slots(struct route *route, const struct plan *plan) {
     else
         own *= parts_of(spaces[KEPT].extent, route->block_groups);
     if (shared < 2 || !own) return;
-    int64_t depth = extent_of(plan, (BIT(plan->rank) - 1) & ~plan->varies) / route->chunk_slots;
-    int64_t affordable = most(depth / FULL_SLOT_DEPTH, least(depth / LEAST_SLOT_DEPTH, FAIR_SLOTS));
-    int64_t slots = most(1, least(least(parts_of(MAX_PARTS, own), affordable), shared));
+    int64_t slots = least(least(parts_of(MAX_PARTS, own), normkit_most_slots(route, plan)), shared);
     route->slots = slots > 2 && slots < shared ? slots & ~INT64_C(1) : slots;
 }
 

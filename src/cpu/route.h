@@ -86,10 +86,18 @@ struct route {
 void normkit_find_route(struct route *route, const struct plan *plan,
                         const struct kernels *kernels);
 
+/* No fewer than the slots of this plan, or of the same with fewer rows. */
+int64_t normkit_most_slots(const struct route *route, const struct plan *plan);
+
 /* Sets the layout. */
 void normkit_find_layout(struct route *route, const struct plan *plan);
 /* Where a chunk begins, among the positions. */
 int64_t normkit_chunk_start(const struct route *route, int64_t chunk);
+
+/* What the rows loop needs of the layout, which is the same for every instruction set. */
+static inline bool rows_are_groups(const struct route *route, const struct plan *plan) {
+    return route->by_row && route->spaces[ALONG].dims == plan->reduced && route->chunks == 1;
+}
 
 /* Moments come with a spread that their mean can be weighed against; a given mean does not. */
 static inline bool has_given_mean(const struct plan *plan) {

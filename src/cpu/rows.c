@@ -7,6 +7,63 @@
 #include "plan/features.h"
 #include "plan/rules.h"
 
+enum {
+    /* The pipeline takes longer to start, but then overlaps rows. */
+    MOST_LONE_ROWS = 16,
+    MOST_LONE_BYTES = 32 * 1024
+};
+
+static bool has_stored_parameters(const struct route *route, const struct plan *plan) {
+    return plan->present & (plan->backward ? BIT(GAMMA) : CROSSED_ROLES) &
+           ~route->of_type[NORMKIT_F32];
+}
+
+static int64_t row_bytes(const struct route *route, const struct plan *plan, enum role role) {
+    if (!has(plan, role)) return 0;
+    return step_of(plan, &route->spaces[KEPT], role) * size_of(route->narrow_type);
+}
+
+void normkit_prepare_lone_rows(struct lone_rows *lone, const struct route *route,
+                               const struct plan *plan, int64_t fewest_rows) {
+    lone->most_rows = -1;
+    if (!route->keeps_nothing || route->spaces[OWN].dims || fewest_rows > MOST_LONE_ROWS) return;
+    lone->length = plan->group_size;
+    int64_t bytes =
+        lone->length * size_of(route->narrow_type) * count_bits(plan->present & DATA_ROLES);
+    lone->most_rows = bytes * MOST_LONE_ROWS <= MOST_LONE_BYTES ? MOST_LONE_ROWS
+                                                                : most(1, MOST_LONE_BYTES / bytes);
+    lone->x_step = row_bytes(route, plan, X);
+    lone->y_step = row_bytes(route, plan, OUT);
+    lone->residual_step = row_bytes(route, plan, RESIDUAL);
+    lone->sum_step = row_bytes(route, plan, SUM);
+    lone->stored_parameters = has_stored_parameters(route, plan);
+    route->kernels->typed[route->narrow_type]->rows->prepare_lone(lone, plan->op, plan->present);
+}
+
+static void *moved(const void *pointer, int64_t bytes) {
+    return pointer ? (char *)pointer + bytes : NULL;
+}
+
+bool normkit_run_lone_rows(const struct lone_rows *lone, const normkit_forward_pointers *pointers,
+                           int64_t rows, struct portion *portion) {
+    int64_t row = part_start(rows, portion->parts, portion->first);
+    int64_t end = part_start(rows, portion->parts, portion->end);
+    if (end - row > lone->most_rows) return false;
+    normkit_forward_pointers at;
+    at.gamma = pointers->gamma;
+    at.beta = pointers->beta;
+    for (; row < end; row++) {
+        at.x = moved(pointers->x, row * lone->x_step);
+        at.y = moved(pointers->y, row * lone->y_step);
+        at.residual = moved(pointers->residual, row * lone->residual_step);
+        at.sum = moved(pointers->sum, row * lone->sum_step);
+        if (lone->run(lone, &at)) continue;
+        *portion = (struct portion){row, end, rows, .first_is_begun = true};
+        return false;
+    }
+    return true;
+}
+
 static inline struct strip rows_of(const struct block *block, enum role role) {
     const struct job *job = block->job;
     if (!has(job->plan, role)) return (struct strip){NULL, 0};
@@ -21,6 +78,10 @@ static void add_forward_operands(const struct block *block, struct rows *rows) {
     rows->beta = rows_of(block, BETA).data;
     rows->addend = rows_of(block, RESIDUAL);
     if (rows->addend.data) rows->sum = rows_of(block, block->job->route.value);
+    if (rows->addend.data && block->job->sum_is_stored) {
+        rows->x = rows->sum;
+        rows->addend.data = NULL;
+    }
     if (block->job->route.keeps_nothing) rows->groups.data = NULL;
 }
 
@@ -76,8 +137,7 @@ void normkit_run_rows(const struct block *block, block_pass *general) {
     rows.x = rows_of(block, X);
     rows.out = rows_of(block, OUT);
     rows.gamma = rows_of(block, GAMMA).data;
-    rows.stored_parameters =
-        plan->present & (backward ? BIT(GAMMA) : CROSSED_ROLES) & ~job->route.of_type[NORMKIT_F32];
+    rows.stored_parameters = has_stored_parameters(&job->route, plan);
     rows.stream =
         job->stream ? normkit_streaming(job, rows.out, block->groups.count, rows.length) : CACHED;
     rows.far = job->far;

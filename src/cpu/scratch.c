@@ -17,9 +17,8 @@ int64_t normkit_wide_allowance(const struct job *job) {
     const struct route *route = &job->route;
     int64_t lines = route->block_groups * route->inner_step;
     if (!NORMKIT_WITH_OS || route->by_row || lines <= STACK_COLUMNS) return 0;
-    const struct plan *plan = job->plan;
-    int64_t x_bytes = plan->groups * plan->group_size * size_of(plan->operands[X].dtype);
-    int64_t bytes = least(x_bytes / SHARE_OF_TENSOR, MAX_PARTS * MOST_LINE_BYTES * lines);
+    int64_t bytes =
+        least(bytes_of_x(job->plan) / SHARE_OF_TENSOR, MAX_PARTS * MOST_LINE_BYTES * lines);
     return bytes > STACK_SCRATCH_BYTES ? bytes : 0;
 }
 

@@ -129,6 +129,12 @@ static void run_on_openmp(struct ranges *ranges, int threads) {
 
 void normkit_parallel(const normkit_context *context, struct crew crew, int64_t count,
                       range_task *task, const void *work) {
+    if (crew.only) {
+        int64_t first = part_start(count, crew.only->parts, crew.only->first);
+        int64_t end = part_start(count, crew.only->parts, crew.only->end);
+        if (first < end) task(work, 0, first, end);
+        return;
+    }
     if (crew.tasks < 2 || count < 2) {
         task(work, 0, 0, count);
         return;

@@ -14,11 +14,18 @@ int normkit_openmp_threads(void);
 /* How many threads are worth waking for a pass over this many bytes. */
 int normkit_threads_for(const normkit_context *context, int64_t bytes);
 
+/* Those from `first` to `end` of so many even parts of a call. */
+struct portion {
+    int64_t first, end, parts;
+    bool first_is_begun; /* That part is one row, whose sum with the residual is stored. */
+};
+
 /* How a loop is shared. No two tasks with one index run at once. */
 struct crew {
     int tasks;
     int pieces; /* Of each task's range. On OpenMP, one that is done takes over pieces of others. */
-    bool last_first; /* The order of a task's pieces. */
+    bool last_first;            /* The order of a task's pieces. */
+    const struct portion *only; /* Unless NULL, there is one task, and it does just this. */
 };
 
 /* The crew for a pass over this many bytes. */

@@ -232,24 +232,47 @@ normkit_status normkit_bind(struct plan *plan, const struct frame *frame, const 
     operand->dtype = view->dtype;
     operand->scale = view->scale;
     operand->zero_point = view->zero_point;
-    operand->varies = 0;
     operand->strides[MAX_DIMS] = 0;
 
-    bool counts_runs =
-        field->rule > AS_PARAMETER ||
-        (field->rule == AS_PARAMETER && plan->op->flags & NORMKIT_PARAMETERS_PER_GROUP);
-    bool empty = false;
-    for (int axis = 0; axis < view->rank; axis++) empty |= view->shape[axis] == 0;
-    for (int index = 0; index < plan->rank; index++) {
+    bool is_statistic = field->rule > AS_PARAMETER;
+    bool counts_runs = is_statistic || (field->rule == AS_PARAMETER &&
+                                        plan->op->flags & NORMKIT_PARAMETERS_PER_GROUP);
+    /* Along these axes, it has one value for a whole group. */
+    uint32_t by_group = is_statistic ? UINT32_MAX : counts_runs ? BIT(1) : 0, varies = 0;
+    /* The strides of an empty view are unchecked, and lead nowhere. */
+    bool empty = (!plan->groups || !plan->group_size) && is_empty(view);
+    for (int index = plan->rank - 1; index >= 0; index--) {
         const struct dim *dim = &plan->dims[index];
-        bool within_group = plan->reduced & BIT(index) &&
-                            (field->rule > AS_PARAMETER || (counts_runs && dim->axis == 1));
-        bool spans = placement.axes & BIT(dim->axis) && !within_group;
-        /* The strides of an empty view are unchecked, and lead nowhere. */
-        int64_t stride = spans && !empty ? placement.strides[dim->axis] : 0;
-        if (dim->part == ACROSS_RUNS && !counts_runs) stride *= frame->x->shape[1] / dim->extent;
+        int64_t stride = 0;
+        if ((placement.axes & ~(plan->reduced >> index & 1 ? by_group : 0)) >> dim->axis & 1) {
+            if (!empty) stride = placement.strides[dim->axis];
+            if (dim->part == ACROSS_RUNS && !counts_runs)
+                stride *= frame->x->shape[1] / dim->extent;
+            if (stride || empty) varies |= BIT(index);
+        }
         operand->strides[index] = stride;
-        if (stride || (spans && empty)) operand->varies |= BIT(index);
     }
+    operand->varies = varies;
     return NORMKIT_OK;
+}
+
+bool normkit_bind_like(struct plan *plan, struct argument *argument, const struct argument *model) {
+    const normkit_view *view = argument->view, *like = model->view;
+    if (!model->footprint.solid || view->dtype != like->dtype || !is_float(view->dtype) ||
+        view->rank != like->rank || view->reserved[0] | view->reserved[1] | view->reserved[2] ||
+        !view->data || (uintptr_t)view->data & (uintptr_t)(size_of(view->dtype) - 1))
+        return false;
+    for (int axis = 0; axis < view->rank; axis++)
+        if (view->shape[axis] != like->shape[axis] || view->strides[axis] != like->strides[axis])
+            return false;
+    if (argument->field->access == WRITTEN && repeats_a_stride(view)) return false;
+
+    uintptr_t distance = (uintptr_t)view->data - (uintptr_t)like->data;
+    argument->footprint = (struct footprint){model->footprint.begin + distance,
+                                             model->footprint.end + distance, true};
+    struct operand *operand = &plan->operands[argument->field->role];
+    *operand = plan->operands[model->field->role];
+    operand->data = view->data;
+    plan->present |= BIT(argument->field->role);
+    return true;
 }

@@ -27,6 +27,22 @@ struct field {
     uint32_t aliases; /* The roles that an output may be exactly the same view as. */
 };
 
+/* Those of the direction's argument struct, in its order. */
+const struct field *normkit_fields(bool backward);
+
+/* NULL if the view is absent, or lies past the end of an older struct. */
+static inline const normkit_view *present_view(const void *args, const struct field *field) {
+    if (field->offset >= *(const size_t *)args) return NULL;
+    const normkit_view *view = (const void *)((const char *)args + field->offset);
+    return view->dtype == NORMKIT_ABSENT ? NULL : view;
+}
+
+static inline bool is_empty(const normkit_view *view) {
+    bool empty = false;
+    for (int axis = 0; axis < view->rank; axis++) empty |= view->shape[axis] == 0;
+    return empty;
+}
+
 /* The bytes that a view reaches. */
 struct footprint {
     uintptr_t begin, end;
@@ -41,6 +57,17 @@ normkit_status normkit_check_view(struct footprint *footprint, const struct fiel
 /* Checks the view's shape by its field's rule, and adds it to the plan, whose dims are set. */
 normkit_status normkit_bind(struct plan *plan, const struct frame *frame, const struct field *field,
                             const normkit_view *view, const normkit_context *context);
+
+/* A view that is present. */
+struct argument {
+    const struct field *field;
+    const normkit_view *view;
+    struct footprint footprint;
+};
+
+/* Most views differ only in their pointer from an earlier one with the same rule, as y does from x.
+ * If this one is such, and sound, does the work of both functions above and returns true. */
+bool normkit_bind_like(struct plan *plan, struct argument *argument, const struct argument *model);
 
 /* Sharing a first element, or bytes of two views with no gaps: the overlap that is cheap to see. */
 static inline bool collide(const struct footprint *a, const struct footprint *b) {

@@ -1,6 +1,7 @@
 /* Reads an argument struct into a plan, from a table of its views. */
 #include "plan/plan.h"
 
+#include "plan/features.h"
 #include "plan/operands.h"
 #include "plan/report.h"
 #include "plan/rules.h"
@@ -58,25 +59,26 @@ static const struct field backward_fields[] = {
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
 
-struct argument {
-    const struct field *field;
-    const normkit_view *view;
-    struct footprint footprint;
-};
+const struct field *normkit_fields(bool backward) {
+    return backward ? backward_fields : forward_fields;
+}
 
 struct arguments {
     int count;
     struct argument list[COUNT_OF(backward_fields)];
 };
 
-static void list_present(struct arguments *arguments, const void *args, const struct field *fields,
-                         int field_count) {
-    while (fields[field_count - 1].offset >= *(const size_t *)args) field_count--;
+/* Inlined and unrolled, this spends four instructions on a view that is absent. */
+static inline __attribute__((always_inline)) void list_present(struct arguments *arguments,
+                                                               const void *args,
+                                                               const struct field *fields,
+                                                               int field_count) {
     int count = 0;
-    for (const struct field *field = fields; field < fields + field_count; field++) {
-        const normkit_view *view = (const void *)((const char *)args + field->offset);
-        if (view->dtype == NORMKIT_ABSENT) continue;
-        arguments->list[count].field = field;
+#pragma GCC unroll 32
+    for (int i = 0; i < field_count; i++) {
+        const normkit_view *view = present_view(args, &fields[i]);
+        if (__builtin_expect(!view, 1)) continue;
+        arguments->list[count].field = &fields[i];
         arguments->list[count++].view = view;
     }
     arguments->count = count;
@@ -106,9 +108,10 @@ static void add_dim(struct plan *plan, struct dim dim, bool reduced) {
 
 static void sort_dims(struct plan *plan, const struct frame *frame) {
     const normkit_view *x = frame->x;
-    int order[NORMKIT_MAX_RANK];
+    int order[NORMKIT_MAX_RANK], count = 0;
     for (int axis = 0; axis < x->rank; axis++) {
-        int place = axis;
+        if (x->shape[axis] == 1) continue;
+        int place = count++;
         for (; place && sort_key(frame, order[place - 1]) < sort_key(frame, axis); place--)
             order[place] = order[place - 1];
         order[place] = axis;
@@ -116,7 +119,7 @@ static void sort_dims(struct plan *plan, const struct frame *frame) {
     plan->rank = 0;
     plan->reduced = 0;
     plan->groups = plan->group_size = 1;
-    for (int place = 0; place < x->rank; place++) {
+    for (int place = 0; place < count; place++) {
         int axis = order[place];
         int64_t runs = plan->op->groups;
         if (axis == 1 && runs > 1) {
@@ -150,7 +153,10 @@ static normkit_status check_overlap(const struct plan *plan, const struct argume
     return NORMKIT_OK;
 }
 
-static void number_totals(struct plan *plan, uint32_t dims) {
+void normkit_number_totals(struct plan *plan) {
+    plan->totals = 0;
+    if (!has_any(plan, PARAMETER_GRADIENTS | RUNNING_STATISTICS)) return;
+    uint32_t dims = plan->backward ? plan->varies : ~plan->reduced & (BIT(plan->rank) - 1);
     struct operand *index = &plan->operands[TOTAL_INDEX];
     *index = (struct operand){.dtype = NORMKIT_F64, .varies = dims};
     plan->present |= BIT(TOTAL_INDEX);
@@ -174,27 +180,29 @@ static normkit_status read_views(struct plan *plan, struct arguments *arguments,
     sort_dims(plan, &frame);
 
     plan->present = plan->varies = 0;
-    plan->totals = 0;
+    plan->rows = x->shape[0];
+    plan->per_sample = frame.kept & BIT(0);
     for (int i = 0; i < arguments->count; i++) {
         struct argument *argument = &arguments->list[i];
         const struct field *field = argument->field;
+        if (i && field->rule == argument[-1].field->rule &&
+            normkit_bind_like(plan, argument, argument - 1))
+            continue;
         status = normkit_check_view(&argument->footprint, field, argument->view, check_pointers,
                                     context);
         if (!status) status = normkit_bind(plan, &frame, field, argument->view, context);
         if (status) return status;
         if (field->rule == AS_PARAMETER) plan->varies |= plan->operands[field->role].varies;
     }
-    if (has_any(plan, PARAMETER_GRADIENTS)) number_totals(plan, plan->varies);
-    if (has_any(plan, RUNNING_STATISTICS))
-        number_totals(plan, ~plan->reduced & (BIT(plan->rank) - 1));
+    normkit_number_totals(plan);
     return NORMKIT_OK;
 }
 
 normkit_status normkit_plan_forward(struct plan *plan, const normkit_op *op,
                                     const normkit_forward_args *args, bool check_pointers,
                                     const normkit_context *context) {
-    normkit_status status =
-        normkit_check_args_size(args, offsetof(normkit_forward_args, x), sizeof *args, context);
+    normkit_status status = normkit_check_size("args", args, offsetof(normkit_forward_args, x),
+                                               sizeof(normkit_view), sizeof *args, context);
     if (status) return status;
     struct arguments arguments;
     list_present(&arguments, args, forward_fields, COUNT_OF(forward_fields));
@@ -205,15 +213,17 @@ normkit_status normkit_plan_forward(struct plan *plan, const normkit_op *op,
     status = read_views(plan, &arguments, &args->x, check_pointers, context);
     if (status) return status;
     plan->given = has_any(plan, READ_STATISTICS & ~BIT(MOMENTS));
+    plan->per_sample |= plan->given;
     status = normkit_check_forward_rules(plan, context);
     return status ? status : check_overlap(plan, &arguments, context);
 }
 
-normkit_status normkit_plan_backward(struct plan *plan, const normkit_op *op,
-                                     const normkit_backward_args *args, bool check_pointers,
-                                     const normkit_context *context) {
-    normkit_status status =
-        normkit_check_args_size(args, offsetof(normkit_backward_args, x), sizeof *args, context);
+/* Not inlined below, where forward would pay for its frame. */
+__attribute__((noinline)) normkit_status
+normkit_plan_backward(struct plan *plan, const normkit_op *op, const normkit_backward_args *args,
+                      bool check_pointers, const normkit_context *context) {
+    normkit_status status = normkit_check_size("args", args, offsetof(normkit_backward_args, x),
+                                               sizeof(normkit_view), sizeof *args, context);
     if (status) return status;
     if (args->reserved || args->accumulate >= 2 * NORMKIT_ACCUMULATE_DSKIP)
         return UNSUPPORTED(context, "args.reserved, and unknown bits of accumulate, must be 0");
@@ -236,4 +246,13 @@ normkit_status normkit_plan_backward(struct plan *plan, const normkit_op *op,
         read_views(plan, &arguments, plan->from_y ? &args->y : &args->x, check_pointers, context);
     if (!status) status = normkit_check_backward_rules(plan, args, context);
     return status ? status : check_overlap(plan, &arguments, context);
+}
+
+normkit_status normkit_plan_call(struct plan *plan, bool backward, const normkit_op *op,
+                                 const void *args, bool check_pointers,
+                                 const normkit_context *context) {
+    if (!backward) return normkit_plan_forward(plan, op, args, check_pointers, context);
+    if (!NORMKIT_WITH_BACKWARD)
+        return UNSUPPORTED(context, "this build leaves out the backward passes");
+    return normkit_plan_backward(plan, op, args, check_pointers, context);
 }

@@ -76,6 +76,8 @@ struct plan {
     bool given;  /* The statistics are constants, which need not describe x. */
     bool frozen; /* Backward leaves out the statistics' own gradient. */
     uint32_t accumulate;
+    int64_t rows;    /* The extent of x's axis 0. */
+    bool per_sample; /* No result depends on x at another index along that axis. */
 
     /* Outermost first. A kept axis 0 is outermost whatever its stride, so that a sample is treated
      * alike alone and in a batch. */
@@ -116,6 +118,13 @@ static inline int size_of(normkit_dtype type) {
     return sizes[type];
 }
 
+static inline int64_t bytes_of_x(const struct plan *plan) {
+    return plan->groups * plan->group_size * size_of(plan->operands[X].dtype);
+}
+
+/* Adds TOTAL_INDEX, if an output needs it, to a plan whose other operands are set. */
+void normkit_number_totals(struct plan *plan);
+
 /* A workspace query passes `check_pointers` false. The plan points to `op` but not into `args`. */
 normkit_status normkit_plan_forward(struct plan *plan, const normkit_op *op,
                                     const normkit_forward_args *args, bool check_pointers,
@@ -123,5 +132,9 @@ normkit_status normkit_plan_forward(struct plan *plan, const normkit_op *op,
 normkit_status normkit_plan_backward(struct plan *plan, const normkit_op *op,
                                      const normkit_backward_args *args, bool check_pointers,
                                      const normkit_context *context);
+/* Either of those, if this build has it. */
+normkit_status normkit_plan_call(struct plan *plan, bool backward, const normkit_op *op,
+                                 const void *args, bool check_pointers,
+                                 const normkit_context *context);
 
 #endif

@@ -69,14 +69,13 @@ normkit_status normkit_read_context(normkit_context *context, const normkit_cont
     return check_newer_fields("context", callers, callers->size, sizeof *context, context);
 }
 
-normkit_status normkit_check_args_size(const void *args, size_t header, size_t full,
-                                       const normkit_context *context) {
-    if (!args) return INVALID(context, "args is NULL");
-    size_t size = *(const size_t *)args;
-    bool ends_on_a_view =
-        size >= header + 2 * sizeof(normkit_view) && (size - header) % sizeof(normkit_view) == 0;
-    if (size < full && !ends_on_a_view)
-        return INVALID(context, "args.size is %llu; set it to the struct's sizeof, %llu",
+normkit_status normkit_check_size(const char *name, const void *sized, size_t header, size_t member,
+                                  size_t full, const normkit_context *context) {
+    if (!sized) return INVALID(context, "%s is NULL", name);
+    size_t size = *(const size_t *)sized;
+    if (size == full) return NORMKIT_OK;
+    if (size < full && (size < header + 2 * member || (size - header) % member))
+        return INVALID(context, "%s.size is %llu; set it to the struct's sizeof, %llu", name,
                        (unsigned long long)size, (unsigned long long)full);
-    return check_newer_fields("args", args, size, full, context);
+    return check_newer_fields(name, sized, size, full, context);
 }

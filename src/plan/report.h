@@ -21,9 +21,16 @@ const char *normkit_shape_text(struct shape_text *buffer, int rank, const int64_
 /* Copies the caller's context, of any version or NULL, into one of this version. */
 normkit_status normkit_read_context(normkit_context *context, const normkit_context *callers);
 
-/* Checks the `size` that `args` starts with. This version's struct has `full` bytes: `header` of
- * them, then views, the first two of which are required. */
-normkit_status normkit_check_args_size(const void *args, size_t header, size_t full,
-                                       const normkit_context *context);
+static inline normkit_status check_workspace_size(const normkit_context *context, uint64_t needed) {
+    size_t bytes = context->workspace ? context->workspace_size : 0;
+    if (bytes >= needed) return NORMKIT_OK;
+    return INVALID(context, "the workspace has %llu bytes but this call needs %llu",
+                   (unsigned long long)bytes, (unsigned long long)needed);
+}
+
+/* Checks the `size` that a struct of views or pointers starts with. This version's has `full`
+ * bytes: `header` of them, then members of `member` bytes, the first two of which are required. */
+normkit_status normkit_check_size(const char *name, const void *sized, size_t header, size_t member,
+                                  size_t full, const normkit_context *context);
 
 #endif

@@ -135,6 +135,50 @@ FIELD(backward_args, y, BACKWARD_VIEWS + 20 * VIEW, VIEW);
 FIELD(backward_args, partial_sums, BACKWARD_VIEWS + 21 * VIEW, VIEW);
 FIELD(backward_args, total_sums, BACKWARD_VIEWS + 22 * VIEW, VIEW);
 
+SIZE(prepared, 4096);
+_Static_assert(_Alignof(normkit_prepared) == _Alignof(normkit_view), "prepared");
+
+SIZE(statistics_pointers, 4 * WORD);
+FIELD(statistics_pointers, mean, 0 * WORD, WORD);
+FIELD(statistics_pointers, var, 1 * WORD, WORD);
+FIELD(statistics_pointers, rstd, 2 * WORD, WORD);
+FIELD(statistics_pointers, moments, 3 * WORD, WORD);
+
+SIZE(forward_pointers, 19 * WORD);
+FIELD(forward_pointers, size, 0, WORD);
+FIELD(forward_pointers, x, 1 * WORD, WORD);
+FIELD(forward_pointers, y, 2 * WORD, WORD);
+FIELD(forward_pointers, gamma, 3 * WORD, WORD);
+FIELD(forward_pointers, beta, 4 * WORD, WORD);
+FIELD(forward_pointers, given, 5 * WORD, 4 * WORD);
+FIELD(forward_pointers, saved, 9 * WORD, 4 * WORD);
+FIELD(forward_pointers, running_mean, 13 * WORD, WORD);
+FIELD(forward_pointers, running_var, 14 * WORD, WORD);
+FIELD(forward_pointers, residual, 15 * WORD, WORD);
+FIELD(forward_pointers, sum, 16 * WORD, WORD);
+FIELD(forward_pointers, skip, 17 * WORD, WORD);
+FIELD(forward_pointers, mask, 18 * WORD, WORD);
+
+SIZE(backward_pointers, 24 * WORD);
+FIELD(backward_pointers, size, 0, WORD);
+FIELD(backward_pointers, x, 1 * WORD, WORD);
+FIELD(backward_pointers, dy, 2 * WORD, WORD);
+FIELD(backward_pointers, dx, 3 * WORD, WORD);
+FIELD(backward_pointers, gamma, 4 * WORD, WORD);
+FIELD(backward_pointers, beta, 5 * WORD, WORD);
+FIELD(backward_pointers, dgamma, 6 * WORD, WORD);
+FIELD(backward_pointers, dbeta, 7 * WORD, WORD);
+FIELD(backward_pointers, given, 8 * WORD, 4 * WORD);
+FIELD(backward_pointers, saved, 12 * WORD, 4 * WORD);
+FIELD(backward_pointers, residual, 16 * WORD, WORD);
+FIELD(backward_pointers, dsum, 17 * WORD, WORD);
+FIELD(backward_pointers, skip, 18 * WORD, WORD);
+FIELD(backward_pointers, dskip, 19 * WORD, WORD);
+FIELD(backward_pointers, mask, 20 * WORD, WORD);
+FIELD(backward_pointers, y, 21 * WORD, WORD);
+FIELD(backward_pointers, partial_sums, 22 * WORD, WORD);
+FIELD(backward_pointers, total_sums, 23 * WORD, WORD);
+
 SIZE(fold_args, FOLD_VIEWS + 10 * VIEW);
 FIELD(fold_args, size, 0, WORD);
 FIELD(fold_args, channel_axis, WORD, 4);
@@ -199,3 +243,5 @@ VALUE(ACCUMULATE_DX, 1);
 VALUE(ACCUMULATE_DGAMMA, 2);
 VALUE(ACCUMULATE_DBETA, 4);
 VALUE(ACCUMULATE_DSKIP, 8);
+
+VALUE(IN_PARTS, 1);

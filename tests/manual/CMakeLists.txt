@@ -18,6 +18,10 @@ add_executable(test_readme readme.c)
 target_link_libraries(test_readme PRIVATE normkit_manual)
 add_test(NAME manual.readme COMMAND test_readme)
 
+add_executable(test_prepared_page prepared.c)
+target_link_libraries(test_prepared_page PRIVATE normkit_manual)
+add_test(NAME manual.prepared COMMAND test_prepared_page)
+
 # Running it would take a GPU.
 add_library(normkit_manual_cuda OBJECT cuda.c)
 target_link_libraries(normkit_manual_cuda PRIVATE normkit_manual)

@@ -1,21 +1,24 @@
 /* Holds random calls to NORMKIT_STACK_BYTES, and prints the most that each verb used. */
 #include "fixture.h"
 #include "harness.h"
+#include "prepared.h"
 
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { STACK_SIZE = NORMKIT_STACK_BYTES + 192 * 1024, PAINT = 0x5a };
 
 static _Alignas(4096) char stack[STACK_SIZE];
-static ptrdiff_t most_forward, most_backward, most_fold;
+static ptrdiff_t most_forward, most_backward, most_fold, most_run;
 
 typedef struct probe {
     normkit_op op;
     const normkit_forward_args *forward;
     const normkit_backward_args *backward;
     const normkit_fold_args *fold;
+    const prepared_call *prepared;
     const normkit_context *context;
     normkit_status status;
     const char *entry;
@@ -27,6 +30,7 @@ static void *call(void *argument) {
     if (p->forward) p->status = normkit_forward(p->op, p->forward, p->context);
     if (p->backward) p->status = normkit_backward(p->op, p->backward, p->context);
     if (p->fold) p->status = normkit_fold_batch_norm(p->op, p->fold, p->context);
+    if (p->prepared) p->status = run_call(p->prepared, 0, 1, p->context);
     return NULL;
 }
 
@@ -56,6 +60,24 @@ static normkit_status forward(normkit_op op, const normkit_forward_args *args,
 static normkit_status backward(normkit_op op, const normkit_backward_args *args,
                                const normkit_context *context) {
     return measure((probe){.op = op, .backward = args, .context = context}, &most_backward);
+}
+
+static normkit_status measure_run(prepared_call call, normkit_context context) {
+    context.workspace_size = normkit_prepared_workspace(&call.prepared);
+    context.workspace = allocate((int64_t)context.workspace_size, 1);
+    normkit_status status = measure((probe){.prepared = &call, .context = &context}, &most_run);
+    free(context.workspace);
+    return status;
+}
+
+static normkit_status run_forward(normkit_op op, const normkit_forward_args *args,
+                                  const normkit_context *context) {
+    return measure_run(prepare_call(op, args, NULL), *context);
+}
+
+static normkit_status run_backward(normkit_op op, const normkit_backward_args *args,
+                                   const normkit_context *context) {
+    return measure_run(prepare_call(op, NULL, args), *context);
 }
 
 /* Outputs of another type and layout are staged, which goes deepest. */
@@ -90,9 +112,10 @@ int main(int argc, char **argv) {
         describe_scenario(&s);
         fixture *f = fixture_make(&s);
         run_fixture(&measured, f);
+        run_fixture(&(backend){.forward = run_forward, .backward = run_backward}, f);
         fixture_free(f);
     }
-    printf("Of %d bytes, forward used %td, backward %td and folding %td\n", NORMKIT_STACK_BYTES,
-           most_forward, most_backward, most_fold);
+    printf("Of %d bytes, forward used %td, backward %td, folding %td and prepared runs %td\n",
+           NORMKIT_STACK_BYTES, most_forward, most_backward, most_fold, most_run);
     return finish_tests();
 }

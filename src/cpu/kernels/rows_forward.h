@@ -23,6 +23,7 @@ struct forward_form {
     bool summing, writing;
     enum row_sums sums;
     enum row_form form;
+    bool fetches; /* Far data at each step, rather than a row at once. */
 };
 
 INLINE bool is_any(struct forward_form form) { return form.form == ANY_ROWS; }
@@ -54,13 +55,16 @@ struct forward_rows {
     uint32_t nonzero;
 };
 
+INLINE void fetch_ahead(const struct rows *rows, const struct forward_rows *row,
+                        struct forward_form form, int64_t column) {
+    seldom_read_ahead(row->x + column, AHEAD_BYTES);
+    if (is_any(form) && row->addend) seldom_read_ahead(row->addend + column, AHEAD_BYTES);
+    if (!(is_any(form) && rows->stream)) seldom_read_ahead(row->y + column, OUT_AHEAD_BYTES);
+}
+
 INLINE void forward_step(struct run *run, const struct rows *rows, struct forward_rows *row,
                          struct forward_form form, int64_t column, int count) {
-    if (form.summing && form.writing && __builtin_expect(rows->far, 0)) {
-        seldom_read_ahead(row->x + column, AHEAD_BYTES);
-        if (is_any(form) && row->addend) seldom_read_ahead(row->addend + column, AHEAD_BYTES);
-        if (!(is_any(form) && rows->stream)) seldom_read_ahead(row->y + column, OUT_AHEAD_BYTES);
-    }
+    if (form.fetches && __builtin_expect(rows->far, 0)) fetch_ahead(rows, row, form, column);
     if (form.summing) {
         const stored *from = row->x + column;
         if (is_any(form) && row->addend) {
@@ -79,14 +83,15 @@ INLINE void forward_step(struct run *run, const struct rows *rows, struct forwar
     vec y = vec_read(row->written + column, count);
     if (is_centered(form) && is_any(form)) y = vec_sub(y, row->pivot);
     y = is_centered(form) ? vec_fma(y, row->slope, row->offset) : vec_mul(y, row->slope);
-    vec gamma = vec_splat(1), beta = vec_splat(-0.0F);
+    vec gamma = vec_splat(1);
     if (!is_any(form) || rows->gamma) {
         gamma = parameter_from(rows, rows->gamma, form.form, column, count);
         if (is_any(form)) gamma = vec_add(gamma, row->gamma_addend);
     }
     if (is_any(form) ? rows->beta != NULL : is_centered(form))
-        beta = parameter_from(rows, rows->beta, form.form, column, count);
-    y = is_any(form) || is_centered(form) ? vec_fma(y, gamma, beta) : vec_mul(y, gamma);
+        y = vec_fma(y, gamma, parameter_from(rows, rows->beta, form.form, column, count));
+    else
+        y = vec_mul(y, gamma);
 #if REG_HAS_BF16
     if (__builtin_expect(row->hasty, 1) && !is_masked(count)) {
         reg_store(row->y + column, reg_pack_bf16_flushing(y.low, y.high, &row->nonzero));
@@ -123,14 +128,70 @@ INLINE struct row_total forward_row(const struct rows *rows, struct forward_rows
     return total;
 }
 
+/* Writes a row that is summed already, and returns true. So many arguments stay in registers, where
+ * a struct would not, and a lone row can jump here. ANY_ROWS alone reads the options, the pivot and
+ * the addend. */
+enum { WITH_STORED_PARAMETERS = 1, WITH_STREAMING = 2 };
+typedef bool row_writer(const stored *x, stored *y, const void *gamma, const void *beta,
+                        int64_t length, unsigned options, float slope, float offset, float pivot,
+                        float addend);
+
+/* From the end, which the sums read last, and so is likeliest to be still in the first cache. */
+INLINE void write_row(const struct rows *rows, struct forward_rows row, struct forward_form form) {
+    int rest = (int)((uint64_t)rows->length % LANES);
+    int64_t column = rows->length - rest;
+    if (rest) forward_step(NULL, rows, &row, form, column, rest);
+    while ((column -= LANES) >= 0) forward_step(NULL, rows, &row, form, column, LANES);
+}
+
+#define WRITER(name, sums, form)                                                                   \
+    static __attribute__((unused)) bool name(                                                      \
+        const stored *x, stored *y, const void *gamma, const void *beta, int64_t length,           \
+        unsigned options, float slope, float offset, float pivot, float addend) {                  \
+        const struct rows rows = {.length = length,                                                \
+                                  .gamma = gamma,                                                  \
+                                  .beta = beta,                                                    \
+                                  .stored_parameters = options & WITH_STORED_PARAMETERS,           \
+                                  .stream = options & WITH_STREAMING ? STREAM_16 : CACHED};        \
+        write_row(&rows,                                                                           \
+                  (struct forward_rows){vec_splat(pivot), vec_splat(slope), vec_splat(offset),     \
+                                        vec_splat(addend), .written = x, .y = y},                  \
+                  (struct forward_form){false, true, sums, form, false});                          \
+        return true;                                                                               \
+    }
+#define WRITER_FORMS(name, sums)                                                                   \
+    WRITER(name, sums, F32_PARAMETERS)                                                             \
+    WRITER(name##_stored, sums, STORED_PARAMETERS)                                                 \
+    WRITER(name##_any, sums, ANY_ROWS)
+
+WRITER_FORMS(write_rms, SQUARES_ALONE)
+WRITER_FORMS(write_centered, CENTERED_SUMS)
+
+/* By whether a mean is taken. */
+static row_writer *const row_writers[2][ROW_FORMS] = {FORMS(write_rms), FORMS(write_centered)};
+
+ROW_LOOP(write_rows) {
+    const struct rows *rows = &pipeline->rows;
+    row_writer *write = row_writers[pipeline->centered][pipeline->form];
+    unsigned options = (rows->stored_parameters ? WITH_STORED_PARAMETERS : 0) |
+                       (rows->stream ? WITH_STREAMING : 0);
+    float addend = gamma_addend(rows);
+    for (int i = 0; i < turn->count; i++) {
+        int place = turn->place + i;
+        write(row_of(pipeline->written, turn->written + i), row_of(rows->out, turn->written + i),
+              rows->gamma, rows->beta, rows->length, options, pipeline->coefficients[SLOPE][place],
+              pipeline->coefficients[OFFSET][place], pipeline->coefficients[PIVOT][place], addend);
+    }
+    return turn->summed;
+}
+
 INLINE struct forward_rows rows_at(const struct pipeline *pipeline, const struct rows *rows,
                                    struct turn_of_rows turn, struct forward_form form) {
     struct forward_rows row = {.gamma_addend = vec_splat(gamma_addend(rows)),
-                               .hasty =
-                                   REG_HAS_BF16 && form.summing && !is_any(form) && pipeline->hasty,
+                               .x = row_of(rows->x, turn.summed),
+                               .hasty = REG_HAS_BF16 && !is_any(form) && pipeline->hasty,
                                .nonzero = UINT32_MAX};
-    if (form.summing) row.x = row_of(rows->x, turn.summed);
-    if (form.summing && is_any(form) && rows->addend.data) {
+    if (is_any(form) && rows->addend.data) {
         row.addend = row_of(rows->addend, turn.summed);
         row.sum = row_of(rows->sum, turn.summed);
     }
@@ -173,8 +234,7 @@ INLINE void mend_haste(struct pipeline *pipeline, struct forward_rows *row, int6
     if (!REG_HAS_BF16 || __builtin_expect(row->nonzero == UINT32_MAX, 1)) return;
     row->nonzero = UINT32_MAX;
     row->hasty = pipeline->hasty = false;
-    pipeline->rows.loops->write[pipeline->centered][pipeline->form](
-        pipeline, &(struct turn_of_rows){-1, first, 0, count});
+    write_rows(pipeline, &(struct turn_of_rows){-1, first, 0, count});
 }
 
 /* `rows` is a private copy, which the compiler knows that no store can change. */
@@ -182,12 +242,16 @@ INLINE void sweep_forward(struct pipeline *pipeline, const struct rows *rows,
                           struct turn_of_rows turn, struct forward_form form) {
     const bool brief = (STORED_16 ? !is_exact_form(form) : !is_centered(form)) && pipeline->brief;
     struct forward_rows row = rows_at(pipeline, rows, turn, form);
+    /* Asking at each step costs short rows a tenth, but streamed ones gain by the even pace. */
+    form.fetches = form.writing && is_any(form);
     for (int i = 0; i < turn.count; i++, step_down(&row, pipeline, rows, form)) {
+        if (form.writing && !form.fetches && __builtin_expect(rows->far, 0))
+            for (int64_t column = 0; column < rows->length; column += LANES)
+                fetch_ahead(rows, &row, form, column);
         if (form.writing) use_line(&row, line_in(pipeline, turn.place + i));
         struct row_total total = forward_row(rows, &row, form, form.writing);
-        if (form.summing) keep_sum(pipeline, i, &total, PRODUCTS, brief, is_exact_form(form));
-        if (form.summing && is_centered(form))
-            keep_sum(pipeline, i, &total, TERMS, brief, is_exact_form(form));
+        keep_sum(pipeline, i, &total, PRODUCTS, brief, is_exact_form(form));
+        if (is_centered(form)) keep_sum(pipeline, i, &total, TERMS, brief, is_exact_form(form));
     }
     mend_haste(pipeline, &row, turn.written, turn.count);
 }
@@ -203,6 +267,7 @@ INLINE int64_t sweep_row_by_row(struct pipeline *pipeline, const struct rows *ro
     struct forward_rows row = rows_at(pipeline, rows, turn, form);
     struct row_line line = line_in(pipeline, 0);
     int64_t summed = turn.summed;
+    form.fetches = true;
     bool flagged;
     do {
         use_line(&row, line);
@@ -225,7 +290,7 @@ INLINE int64_t sweep_row_by_row(struct pipeline *pipeline, const struct rows *ro
 INLINE int64_t forward_loop(struct pipeline *pipeline, struct turn_of_rows turn,
                             struct forward_form form) {
     const struct rows rows = pipeline->rows;
-    if (!form.summing || !form.writing) {
+    if (!form.writing) {
         sweep_forward(pipeline, &rows, turn, form);
         return turn.summed;
     }
@@ -244,7 +309,9 @@ INLINE int64_t forward_loop(struct pipeline *pipeline, struct turn_of_rows turn,
 }
 
 #define FORWARD(name, ...)                                                                         \
-    ROW_LOOP(name) { return forward_loop(pipeline, *turn, (struct forward_form){__VA_ARGS__}); }
+    ROW_LOOP(name) {                                                                               \
+        return forward_loop(pipeline, *turn, (struct forward_form){__VA_ARGS__, false});           \
+    }
 #define FORWARD_FORMS(name, ...)                                                                   \
     FORWARD(name, __VA_ARGS__, F32_PARAMETERS)                                                     \
     FORWARD(name##_stored, __VA_ARGS__, STORED_PARAMETERS)                                         \
@@ -256,8 +323,6 @@ FORWARD(sum_exactly, true, false, EXACT_SUMS, ANY_ROWS)
 FORWARD_FORMS(sweep_rms, true, true, SQUARES_ALONE)
 FORWARD_FORMS(sweep_centered, true, true, CENTERED_SUMS)
 FORWARD_FORMS(sweep_exactly, true, true, EXACT_SUMS)
-FORWARD_FORMS(write_rms, false, true, SQUARES_ALONE)
-FORWARD_FORMS(write_centered, false, true, CENTERED_SUMS)
 
 #define FORWARD_LOOPS                                                                              \
     .sum = {sum_rms, sum_centered, sum_exactly},                                                   \
@@ -265,6 +330,6 @@ FORWARD_FORMS(write_centered, false, true, CENTERED_SUMS)
               FORMS(sweep_centered),                                                               \
               {STORED_16 ? sweep_exactly_any : sweep_exactly, sweep_exactly_any,                   \
                sweep_exactly_any}},                                                                \
-    .write = {FORMS(write_rms), FORMS(write_centered)}
+    .write = {{write_rows, write_rows, write_rows}, {write_rows, write_rows, write_rows}}
 
 #endif

@@ -1,0 +1,149 @@
+/* Forward for a few rows, each summed, settled and written before the next begins. A decoder's one
+ * row takes less time so than the pipeline takes to start.
+ *
+ * A row gets the bits that settle_forward.h would give it in a batch, which tests/lone_rows.c holds
+ * it to. One that needs a pivot or a closer look is left to the pipeline. */
+#ifndef NORMKIT_CPU_KERNELS_ROWS_LONE_H
+#define NORMKIT_CPU_KERNELS_ROWS_LONE_H
+
+#include "cpu/kernels/rows_forward.h"
+#include "plan/operation.h"
+
+INLINE float first_lane(reg v) {
+    float lanes[REG_LANES];
+    reg_store(lanes, v);
+    return lanes[0];
+}
+
+INLINE float fma_as_in_lanes(float a, float b, float c) {
+    return first_lane(reg_fma(reg_splat(a), reg_splat(b), reg_splat(c)));
+}
+
+INLINE double wide_fma_as_in_lanes(double a, double b, double c) {
+    double lanes[DREG_LANES];
+    dreg_store(lanes, dreg_fma(dreg_splat(a), dreg_splat(b), dreg_splat(c)));
+    return lanes[0];
+}
+
+/* A batch of equal rows, of which the compiler keeps one step for each level of the tree. */
+INLINE float brief_sum(const struct row_total *total, int sum) {
+    reg batch[REG_LANES];
+#pragma GCC unroll 16
+    for (int i = 0; i < REG_LANES; i++)
+        batch[i] = reg_add(total->run.sums[sum].low, total->run.sums[sum].high);
+    return first_lane(reg_sums(batch));
+}
+
+/* Returns whether the line can be used. */
+INLINE bool settle_lone_row(const struct lone_rows *lone, const struct row_total *total,
+                            enum row_sums sums, bool batched, struct row_line *line) {
+    bool centered = sums != SQUARES_ALONE, exact = sums == EXACT_SUMS;
+    double squares, sum = 0;
+    if (batched && (STORED_16 || (!centered && lone->settling != BATCH_IN_F64))) {
+        float narrow = brief_sum(total, PRODUCTS);
+        if (!centered && lone->settling == BRIEF_IN_F32) {
+            float var = narrow * lone->narrow_share;
+            line->slope = 1 / sqrtf(fma_as_in_lanes(narrow, lone->narrow_share, lone->narrow_eps));
+            return var > (float)LEAST_VAR && var < (float)MOST_VAR;
+        }
+        squares = narrow;
+        if (centered) sum = brief_sum(total, TERMS);
+    } else {
+        squares = dreg_sum(lanes_of(total, PRODUCTS, exact));
+        if (centered) sum = dreg_sum(lanes_of(total, TERMS, exact));
+    }
+    double mean = centered ? sum * lone->share : 0;
+    double spread = centered ? squares - sum * mean : squares, var = spread * lone->share;
+    if (!(var > LEAST_VAR && var < MOST_VAR)) return false;
+    if (centered && !(mean * mean < lone->most_offset * var)) return false;
+    double root = sqrt(batched ? wide_fma_as_in_lanes(spread, lone->var_share, lone->eps.inside)
+                               : spread * lone->var_share + lone->eps.inside);
+    if (__builtin_expect(!lone->is_usual, 0)) {
+        root += lone->eps.outside;
+        root = root < lone->eps.floor ? lone->eps.floor : root;
+    }
+    double rstd = 1 / root;
+    line->slope = (float)rstd;
+    /* The two differ in the sign of a zero. */
+    if (centered) line->offset = (float)(batched ? (0 - mean) * rstd : -mean * rstd);
+    return true;
+}
+
+INLINE stored *sum_of(const normkit_forward_pointers *at) { return at->sum ? at->sum : at->y; }
+
+INLINE bool lone_row(const struct lone_rows *lone, const normkit_forward_pointers *at,
+                     enum row_sums sums, bool batched, bool adds) {
+    const struct rows rows = {.length = lone->length};
+    struct forward_rows row = {.x = at->x};
+    if (adds) {
+        row.addend = at->residual;
+        row.sum = sum_of(at);
+        if (!row.addend) __builtin_unreachable();
+    }
+    struct row_total total = forward_row(
+        &rows, &row, (struct forward_form){true, false, sums, ANY_ROWS, false}, batched && !adds);
+    struct row_line line = {0};
+    if (!settle_lone_row(lone, &total, sums, batched, &line)) return false;
+    return row_writers[sums != SQUARES_ALONE][lone->form](
+        adds ? row.sum : row.x, at->y, at->gamma, at->beta, rows.length,
+        lone->stored_parameters ? WITH_STORED_PARAMETERS : 0, line.slope, line.offset, 0,
+        lone->gamma_addend);
+}
+
+#define LONE(name, ...)                                                                            \
+    static __attribute__((noinline)) bool name(const struct lone_rows *lone,                       \
+                                               const normkit_forward_pointers *at) {               \
+        return lone_row(lone, at, __VA_ARGS__);                                                    \
+    }
+
+LONE(lone_short_rms, SQUARES_ALONE, true, false)
+LONE(lone_long_rms, SQUARES_ALONE, false, false)
+LONE(lone_added_rms, SQUARES_ALONE, lone->settling != ROW_BY_ROW, true)
+LONE(lone_short_centered, STORED_16 ? CENTERED_SUMS : EXACT_SUMS, true, false)
+LONE(lone_long_centered, CENTERED_SUMS, false, false)
+
+static elementwise add; /* typed.c's. */
+
+/* Fused, this would be as much code again for a pass over the first cache. */
+static bool lone_added_centered(const struct lone_rows *lone, const normkit_forward_pointers *at) {
+    add(NULL, at->x, at->residual, sum_of(at), lone->length);
+    normkit_forward_pointers added;
+    added.x = sum_of(at);
+    added.y = at->y;
+    added.gamma = at->gamma;
+    added.beta = at->beta;
+    return (lone->settling == ROW_BY_ROW ? lone_long_centered : lone_short_centered)(lone, &added);
+}
+
+static void prepare_lone(struct lone_rows *lone, const normkit_op *op, uint32_t present) {
+    bool centered = takes_mean(op), plus_one = op->flags & NORMKIT_GAMMA_PLUS_ONE;
+    int64_t length = lone->length;
+    bool may_cancel = centered && !STORED_16;
+    bool batched = length <= (may_cancel ? BATCHED_LENGTH : forward_run_steps(!STORED_16) * LANES);
+    bool brief = STORED_16 ? batched : !centered && length <= 5 * LANES;
+    bool has_room = STORED_16 || (length <= 3 * LANES && !plus_one);
+    lone->is_usual = op->method != NORMKIT_L2 && op->eps_mode == NORMKIT_EPS_INSIDE;
+    lone->settling = !batched                                  ? ROW_BY_ROW
+                     : !brief                                  ? BATCH_IN_F64
+                     : !centered && lone->is_usual && has_room ? BRIEF_IN_F32
+                                                               : BRIEF_IN_F64;
+    if (present & BIT(RESIDUAL))
+        lone->run = centered ? lone_added_centered : lone_added_rms;
+    else if (centered)
+        lone->run = batched ? lone_short_centered : lone_long_centered;
+    else
+        lone->run = batched ? lone_short_rms : lone_long_rms;
+    uint32_t parameters = present & (BIT(GAMMA) | BIT(BETA));
+    bool plain = parameters == (BIT(GAMMA) | (centered ? BIT(BETA) : 0)) && !plus_one;
+    lone->form = !plain ? ANY_ROWS : lone->stored_parameters ? STORED_PARAMETERS : F32_PARAMETERS;
+    lone->gamma_addend = gamma_addend(&(struct rows){.op = op});
+
+    lone->eps = eps_terms_of(op->eps_mode, op->eps);
+    lone->share = 1 / (double)length;
+    lone->var_share = op->method == NORMKIT_L2 ? 1 : lone->share;
+    lone->narrow_share = (float)lone->share;
+    lone->narrow_eps = lone->eps.inside > 0x1p-120 ? (float)lone->eps.inside : 0x1p-120F;
+    lone->most_offset = STORED_16 ? 9 : batched ? slack_for(true, false) : plus_one ? 1. / 3 : .5;
+}
+
+#endif
