@@ -37,7 +37,9 @@ void normkit_prepare_lone_rows(struct lone_rows *lone, const struct route *route
     lone->residual_step = row_bytes(route, plan, RESIDUAL);
     lone->sum_step = row_bytes(route, plan, SUM);
     lone->stored_parameters = has_stored_parameters(route, plan);
-    route->kernels->typed[route->narrow_type]->rows->prepare_lone(lone, plan->op, plan->present);
+    lone->is_f32 = route->narrow_type == NORMKIT_F32;
+    lone->loops = route->kernels->typed[route->narrow_type]->rows;
+    route->kernels->common->prepare_lone(lone, plan->op, plan->present);
 }
 
 static void *moved(const void *pointer, int64_t bytes) {

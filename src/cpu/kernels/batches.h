@@ -14,18 +14,16 @@ enum {
 INLINE int64_t stored_size(const struct rows *rows) { return rows->is_f32 ? 4 : 2; }
 
 INLINE void start_pipeline(struct pipeline *pipeline, const struct rows *rows, int64_t first,
-                           int inputs, int brief_steps, int batched_length) {
+                           int inputs, bool brief, bool batched) {
     pipeline->rows = *rows;
     pipeline->centered = takes_mean(rows->op);
     bool any = rows->addend.data || rows->stream || !rows->gamma ||
                rows->op->flags & NORMKIT_GAMMA_PLUS_ONE;
     pipeline->form = any ? ANY_ROWS : rows->stored_parameters ? STORED_PARAMETERS : F32_PARAMETERS;
-    pipeline->brief = rows->length <= brief_steps * LANES;
+    pipeline->brief = brief;
     int at_once = pipeline->brief ? REG_LANES : DREG_LANES;
     bool small = MAX_BATCH * inputs * rows->length * stored_size(rows) <= BATCH_BYTES;
-    pipeline->batch = rows->length > batched_length   ? 1
-                      : small || at_once == MAX_BATCH ? MAX_BATCH
-                                                      : MAX_BATCH / 2;
+    pipeline->batch = !batched ? 1 : small || at_once == MAX_BATCH ? MAX_BATCH : MAX_BATCH / 2;
     /* Lanes that no row fills are settled too. */
     if (rows->groups.count - first >= pipeline->batch) return;
     for (int i = (int)(rows->groups.count - first); i & (at_once - 1); i++)

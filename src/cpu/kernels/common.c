@@ -24,6 +24,7 @@ const struct common_kernels TABLE_NAME(NORMKIT_ISA, common) = {
     .all_fit_f32 = FOR_BACKWARD(all_fit_f32),
     .average_gradients = FOR_BACKWARD(average_gradients),
 #if NORMKIT_TUNED
+    .prepare_lone = prepare_lone,
     .normalize_rows = normalize_rows,
     .differentiate_rows = FOR_BACKWARD(differentiate_rows),
 #endif

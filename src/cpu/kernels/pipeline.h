@@ -55,6 +55,11 @@ struct pipeline {
     int64_t emptied;  /* The parts hold the rows from this one on. */
 };
 
+/* What is added to gamma. Adding -0 changes nothing, not even a zero's sign. */
+INLINE float gamma_addend(const normkit_op *op) {
+    return op->flags & NORMKIT_GAMMA_PLUS_ONE ? 1 : -0.0F;
+}
+
 /* These limits on var keep the squares, rstd and xhat within f32's normal range, as eps <= 1. */
 #define LEAST_VAR 0x1p-60
 #define MOST_VAR 0x1p80

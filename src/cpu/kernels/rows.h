@@ -48,11 +48,6 @@ INLINE vec parameter_from(const struct rows *rows, const void *values, enum row_
     return vec_load((const float *)values + column, count);
 }
 
-/* What is added to gamma. Adding -0 changes nothing, not even a zero's sign. */
-INLINE float gamma_addend(const struct rows *rows) {
-    return rows->op->flags & NORMKIT_GAMMA_PLUS_ONE ? 1 : -0.0F;
-}
-
 #define ROW_LOOP(name)                                                                             \
     static __attribute__((unused)) int64_t name(struct pipeline *pipeline,                         \
                                                 const struct turn_of_rows *turn)

@@ -82,7 +82,7 @@ INLINE struct row_total backward_row(const struct rows *rows, const struct backw
 /* `rows` is a private copy, which the compiler knows that no store can change. */
 INLINE void sweep_backward(struct pipeline *pipeline, const struct rows *rows,
                            struct turn_of_rows turn, struct backward_form form) {
-    struct backward_rows row = {.gamma_addend = vec_splat(gamma_addend(rows))};
+    struct backward_rows row = {.gamma_addend = vec_splat(gamma_addend(rows->op))};
     const bool brief = pipeline->brief;
     for (int i = 0; i < turn.count; i++) {
         int64_t summed = turn.summed + i, written = turn.written + i;

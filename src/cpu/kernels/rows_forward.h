@@ -175,7 +175,7 @@ ROW_LOOP(write_rows) {
     row_writer *write = row_writers[pipeline->centered][pipeline->form];
     unsigned options = (rows->stored_parameters ? WITH_STORED_PARAMETERS : 0) |
                        (rows->stream ? WITH_STREAMING : 0);
-    float addend = gamma_addend(rows);
+    float addend = gamma_addend(rows->op);
     for (int i = 0; i < turn->count; i++) {
         int place = turn->place + i;
         write(row_of(pipeline->written, turn->written + i), row_of(rows->out, turn->written + i),
@@ -187,7 +187,7 @@ ROW_LOOP(write_rows) {
 
 INLINE struct forward_rows rows_at(const struct pipeline *pipeline, const struct rows *rows,
                                    struct turn_of_rows turn, struct forward_form form) {
-    struct forward_rows row = {.gamma_addend = vec_splat(gamma_addend(rows)),
+    struct forward_rows row = {.gamma_addend = vec_splat(gamma_addend(rows->op)),
                                .x = row_of(rows->x, turn.summed),
                                .hasty = REG_HAS_BF16 && !is_any(form) && pipeline->hasty,
                                .nonzero = UINT32_MAX};

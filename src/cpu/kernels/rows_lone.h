@@ -7,7 +7,6 @@
 #define NORMKIT_CPU_KERNELS_ROWS_LONE_H
 
 #include "cpu/kernels/rows_forward.h"
-#include "plan/operation.h"
 
 INLINE float first_lane(reg v) {
     float lanes[REG_LANES];
@@ -115,35 +114,8 @@ static bool lone_added_centered(const struct lone_rows *lone, const normkit_forw
     return (lone->settling == ROW_BY_ROW ? lone_long_centered : lone_short_centered)(lone, &added);
 }
 
-static void prepare_lone(struct lone_rows *lone, const normkit_op *op, uint32_t present) {
-    bool centered = takes_mean(op), plus_one = op->flags & NORMKIT_GAMMA_PLUS_ONE;
-    int64_t length = lone->length;
-    bool may_cancel = centered && !STORED_16;
-    bool batched = length <= (may_cancel ? BATCHED_LENGTH : forward_run_steps(!STORED_16) * LANES);
-    bool brief = STORED_16 ? batched : !centered && length <= 5 * LANES;
-    bool has_room = STORED_16 || (length <= 3 * LANES && !plus_one);
-    lone->is_usual = op->method != NORMKIT_L2 && op->eps_mode == NORMKIT_EPS_INSIDE;
-    lone->settling = !batched                                  ? ROW_BY_ROW
-                     : !brief                                  ? BATCH_IN_F64
-                     : !centered && lone->is_usual && has_room ? BRIEF_IN_F32
-                                                               : BRIEF_IN_F64;
-    if (present & BIT(RESIDUAL))
-        lone->run = centered ? lone_added_centered : lone_added_rms;
-    else if (centered)
-        lone->run = batched ? lone_short_centered : lone_long_centered;
-    else
-        lone->run = batched ? lone_short_rms : lone_long_rms;
-    uint32_t parameters = present & (BIT(GAMMA) | BIT(BETA));
-    bool plain = parameters == (BIT(GAMMA) | (centered ? BIT(BETA) : 0)) && !plus_one;
-    lone->form = !plain ? ANY_ROWS : lone->stored_parameters ? STORED_PARAMETERS : F32_PARAMETERS;
-    lone->gamma_addend = gamma_addend(&(struct rows){.op = op});
-
-    lone->eps = eps_terms_of(op->eps_mode, op->eps);
-    lone->share = 1 / (double)length;
-    lone->var_share = op->method == NORMKIT_L2 ? 1 : lone->share;
-    lone->narrow_share = (float)lone->share;
-    lone->narrow_eps = lone->eps.inside > 0x1p-120 ? (float)lone->eps.inside : 0x1p-120F;
-    lone->most_offset = STORED_16 ? 9 : batched ? slack_for(true, false) : plus_one ? 1. / 3 : .5;
-}
+#define LONE_LOOPS                                                                                 \
+    .lone = {{lone_short_rms, lone_long_rms, lone_added_rms},                                      \
+             {lone_short_centered, lone_long_centered, lone_added_centered}}
 
 #endif

@@ -110,7 +110,8 @@ static bool is_backward_in_doubt(struct pipeline *pipeline, int64_t row, int pla
 
 static struct progress differentiate_rows(const struct rows *rows, int64_t first) {
     struct pipeline pipeline;
-    start_pipeline(&pipeline, rows, first, 2, 8, BATCHED_LENGTH);
+    start_pipeline(&pipeline, rows, first, 2, rows->length <= 8 * LANES,
+                   rows->length <= BATCHED_LENGTH);
     if ((rows->pivoted && !rows->is_f32) || rows->totals.arrays != 1 + pipeline.centered)
         pipeline.form = ANY_ROWS;
     pipeline.settle = settle_backward;

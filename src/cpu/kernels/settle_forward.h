@@ -49,10 +49,14 @@ static bool settle_alone(struct pipeline *pipeline, int64_t row, int place) {
     return flagged;
 }
 
+/* A row of zeros may have any rstd that is finite, and the others have a far larger var. */
+INLINE float narrow_eps(struct eps_terms eps) {
+    return eps.inside > 0x1p-120 ? (float)eps.inside : 0x1p-120F;
+}
+
 /* Brief rows of RMS norm, where the bounds have room for settling in f32. */
 static void settle_in_f32(struct pipeline *pipeline, int64_t first, int count) {
-    /* A row of zeros may have any rstd that is finite, and the others have a far larger var. */
-    reg eps = reg_splat(pipeline->eps.inside > 0x1p-120 ? (float)pipeline->eps.inside : 0x1p-120F);
+    reg eps = reg_splat(narrow_eps(pipeline->eps));
     reg share = reg_splat((float)pipeline->share);
     const struct groups *groups = &pipeline->rows.groups;
     uint32_t sure = 0;
@@ -119,36 +123,67 @@ static bool is_forward_in_doubt(struct pipeline *pipeline, int64_t row, int plac
     return sum_again(pipeline, row, place, EXACT_SUMS);
 }
 
-/* rows_forward.h has the reasons for these limits. */
+INLINE bool has_usual_rstd(const normkit_op *op) {
+    return op->method != NORMKIT_L2 && op->eps_mode == NORMKIT_EPS_INSIDE;
+}
+
+/* rows_forward.h has the reasons for the limits in these two. */
+INLINE enum settling settling_for(const normkit_op *op, int64_t length, bool is_f32) {
+    if (is_f32 && takes_mean(op)) return length > BATCHED_LENGTH ? ROW_BY_ROW : BATCH_IN_F64;
+    if (length > forward_run_steps(is_f32) * LANES) return ROW_BY_ROW;
+    if (is_f32 && length > 5 * LANES) return BATCH_IN_F64;
+    bool has_room = !is_f32 || (length <= 3 * LANES && !(op->flags & NORMKIT_GAMMA_PLUS_ONE));
+    return !takes_mean(op) && has_usual_rstd(op) && has_room ? BRIEF_IN_F32 : BRIEF_IN_F64;
+}
+
+INLINE double most_offset_in_f32(const normkit_op *op, bool is_f32) {
+    return !is_f32 ? 9 : op->flags & NORMKIT_GAMMA_PLUS_ONE ? 1. / 3 : 1. / 2;
+}
+
 static struct progress normalize_rows(const struct rows *rows, int64_t first) {
     const normkit_op *op = rows->op;
     struct pipeline pipeline;
-    bool may_cancel = rows->is_f32 && takes_mean(op);
-    int run = forward_run_steps(rows->is_f32);
-    start_pipeline(&pipeline, rows, first, 1,
-                   may_cancel     ? 0
-                   : rows->is_f32 ? 5
-                                  : run,
-                   may_cancel ? BATCHED_LENGTH : run * LANES);
+    enum settling settling = settling_for(op, rows->length, rows->is_f32);
+    start_pipeline(&pipeline, rows, first, 1, settling == BRIEF_IN_F32 || settling == BRIEF_IN_F64,
+                   settling != ROW_BY_ROW);
     if ((rows->beta != NULL) != pipeline.centered) pipeline.form = ANY_ROWS;
     pipeline.written = rows->addend.data ? rows->sum : rows->x;
     pipeline.hasty = rows->out.data != rows->x.data;
-    pipeline.is_usual = op->method != NORMKIT_L2 && op->eps_mode == NORMKIT_EPS_INSIDE;
-    bool has_room =
-        !rows->is_f32 || (rows->length <= 3 * LANES && !(op->flags & NORMKIT_GAMMA_PLUS_ONE));
-    bool in_f32 = pipeline.brief && !pipeline.centered && pipeline.is_usual && has_room;
-    pipeline.settle = in_f32 ? settle_in_f32 : settle_forward;
+    pipeline.is_usual = has_usual_rstd(op);
+    pipeline.settle = settling == BRIEF_IN_F32 ? settle_in_f32 : settle_forward;
     pipeline.eps = eps_terms_of(op->eps_mode, op->eps);
     /* Only a row of zeros is kept with a smaller deviation, and it may have any rstd. */
     if (pipeline.eps.floor < 0x1p-60) pipeline.eps.floor = 0x1p-60;
     pipeline.share = 1 / (double)rows->length;
     pipeline.var_share = op->method == NORMKIT_L2 ? 1 : pipeline.share;
     pipeline.slack = slack_for(rows->is_f32, false);
-    pipeline.most_in_f32 = !rows->is_f32 ? 9 : op->flags & NORMKIT_GAMMA_PLUS_ONE ? 1. / 3 : 1. / 2;
-    pipeline.always_exact = may_cancel && pipeline.batch > 1;
+    pipeline.most_in_f32 = most_offset_in_f32(op, rows->is_f32);
+    pipeline.always_exact = rows->is_f32 && pipeline.centered && settling != ROW_BY_ROW;
     pipeline.next_exact = false;
     pipeline.last_off_center = -2;
     return run_batches(&pipeline, (struct direction){run_forward, is_forward_in_doubt}, first);
+}
+
+/* Makes the same choices for rows_lone.h, which takes no row that needs a pivot or a second sum. */
+static void prepare_lone(struct lone_rows *lone, const normkit_op *op, uint32_t present) {
+    bool centered = takes_mean(op), plus_one = op->flags & NORMKIT_GAMMA_PLUS_ONE;
+    lone->settling = settling_for(op, lone->length, lone->is_f32);
+    bool batched = lone->settling != ROW_BY_ROW;
+    enum lone_form form = present & BIT(RESIDUAL) ? LONE_ADDED : batched ? LONE_SHORT : LONE_LONG;
+    lone->run = lone->loops->lone[centered][form];
+    uint32_t parameters = present & (BIT(GAMMA) | BIT(BETA));
+    bool plain = parameters == (BIT(GAMMA) | (centered ? BIT(BETA) : 0)) && !plus_one;
+    lone->form = !plain ? ANY_ROWS : lone->stored_parameters ? STORED_PARAMETERS : F32_PARAMETERS;
+    lone->gamma_addend = gamma_addend(op);
+
+    lone->is_usual = has_usual_rstd(op);
+    lone->eps = eps_terms_of(op->eps_mode, op->eps);
+    lone->share = 1 / (double)lone->length;
+    lone->var_share = op->method == NORMKIT_L2 ? 1 : lone->share;
+    lone->narrow_share = (float)lone->share;
+    lone->narrow_eps = narrow_eps(lone->eps);
+    lone->most_offset =
+        lone->is_f32 && batched ? slack_for(true, false) : most_offset_in_f32(op, lone->is_f32);
 }
 
 #endif

@@ -155,8 +155,15 @@ typedef int64_t row_loop(struct pipeline *pipeline, const struct turn_of_rows *t
 enum row_form { F32_PARAMETERS, STORED_PARAMETERS, ANY_ROWS, ROW_FORMS };
 enum row_sums { SQUARES_ALONE, CENTERED_SUMS, EXACT_SUMS, ROW_SUMS };
 
-/* How the pipeline would turn a row's sums into coefficients, which decides their last bits. */
+/* How forward turns a row's sums into coefficients, which decides their last bits. */
 enum settling { BRIEF_IN_F32, BRIEF_IN_F64, BATCH_IN_F64, ROW_BY_ROW };
+
+struct lone_rows;
+
+/* Does one row, and reads only the pointers that rows can have. Returns false if it gives up, after
+ * storing the sum with the residual. */
+typedef bool lone_loop(const struct lone_rows *lone, const normkit_forward_pointers *row);
+enum lone_form { LONE_SHORT, LONE_LONG, LONE_ADDED, LONE_FORMS };
 
 /* Forward for a few evenly spaced rows that leave no statistics, with all but the pointers worked
  * out. The caller sets the fields down to `stored_parameters`, and prepare_lone the rest. */
@@ -164,7 +171,8 @@ struct lone_rows {
     int64_t most_rows; /* That are worth taking so. If -1, nothing else is set. */
     int64_t length;
     int64_t x_step, y_step, residual_step, sum_step; /* In bytes, from row to row. */
-    bool stored_parameters;
+    const struct row_loops *loops;
+    bool is_f32, stored_parameters;
 
     bool is_usual; /* rstd is 1 / sqrt(var + eps). */
     enum row_form form;
@@ -173,14 +181,11 @@ struct lone_rows {
     double share, var_share;
     double most_offset; /* Of mean^2 / var. */
     struct eps_terms eps;
-    /* Does one row, and reads only the pointers that rows can have. Returns false if it gives up,
-     * after storing the sum with the residual. */
-    bool (*run)(const struct lone_rows *lone, const normkit_forward_pointers *row);
+    lone_loop *run;
 };
 
 struct row_loops {
-    /* `present` is the plan's. */
-    void (*prepare_lone)(struct lone_rows *lone, const normkit_op *op, uint32_t present);
+    lone_loop *lone[2][LONE_FORMS];
     row_loop *sum[ROW_SUMS], *sweep[ROW_SUMS][ROW_FORMS];
     row_loop *write[2][ROW_FORMS], *backward[2][ROW_FORMS]; /* By whether a mean is taken. */
 };
@@ -329,7 +334,9 @@ struct common_kernels {
     void (*average_gradients)(const struct groups *groups, const struct totals *totals,
                               const normkit_op *op, bool frozen);
     rows_kernel *normalize_rows, *differentiate_rows; /* Where there are loops for them. */
-    void (*fence)(void);                              /* Ends a task that streamed. */
+    /* Likewise. `present` is the plan's. */
+    void (*prepare_lone)(struct lone_rows *lone, const normkit_op *op, uint32_t present);
+    void (*fence)(void); /* Ends a task that streamed. */
 };
 
 struct kernels {

@@ -60,8 +60,7 @@ static void normalize(const struct tile *tile) {
 #include "cpu/kernels/rows_forward.h"
 #include "cpu/kernels/rows_lone.h"
 
-static const struct row_loops row_loops = {
-    .prepare_lone = prepare_lone, FORWARD_LOOPS, BACKWARD_LOOPS};
+static const struct row_loops row_loops = {LONE_LOOPS, FORWARD_LOOPS, BACKWARD_LOOPS};
 
 static void normalize_and_sum(const struct tile *tile, int64_t distance,
                               const struct totals *totals) {
