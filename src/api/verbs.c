@@ -5,8 +5,9 @@
 enum direction { FORWARD, BACKWARD };
 enum request { RUN, SIZE_WORKSPACE };
 
-static normkit_status call(enum direction direction, enum request request, const normkit_op *op,
-                           const void *args, size_t *bytes, const normkit_context *callers) {
+static inline __attribute__((always_inline)) normkit_status
+call(enum direction direction, enum request request, const normkit_op *op, const void *args,
+     size_t *bytes, const normkit_context *callers) {
     normkit_context context;
     normkit_status status = normkit_read_context(&context, callers);
     if (status) return status;

@@ -46,20 +46,26 @@ static void *moved(const void *pointer, int64_t bytes) {
     return pointer ? (char *)pointer + bytes : NULL;
 }
 
+/* Sets only what a lone row reads. */
+static const normkit_forward_pointers *at_row(normkit_forward_pointers *at,
+                                              const struct lone_rows *lone,
+                                              const normkit_forward_pointers *first, int64_t row) {
+    at->x = moved(first->x, row * lone->x_step);
+    at->y = moved(first->y, row * lone->y_step);
+    at->residual = moved(first->residual, row * lone->residual_step);
+    at->sum = moved(first->sum, row * lone->sum_step);
+    at->gamma = first->gamma;
+    at->beta = first->beta;
+    return at;
+}
+
 bool normkit_run_lone_rows(const struct lone_rows *lone, const normkit_forward_pointers *pointers,
                            int64_t rows, struct portion *portion) {
     int64_t row = part_start(rows, portion->parts, portion->first);
     int64_t end = part_start(rows, portion->parts, portion->end);
     if (end - row > lone->most_rows) return false;
-    normkit_forward_pointers at;
-    at.gamma = pointers->gamma;
-    at.beta = pointers->beta;
-    for (; row < end; row++) {
-        at.x = moved(pointers->x, row * lone->x_step);
-        at.y = moved(pointers->y, row * lone->y_step);
-        at.residual = moved(pointers->residual, row * lone->residual_step);
-        at.sum = moved(pointers->sum, row * lone->sum_step);
-        if (lone->run(lone, &at)) continue;
+    for (normkit_forward_pointers at; row < end; row++) {
+        if (lone->run(lone, row ? at_row(&at, lone, pointers, row) : pointers)) continue;
         *portion = (struct portion){row, end, rows, .first_is_begun = true};
         return false;
     }

@@ -220,8 +220,9 @@ static normkit_status place(struct placement *placement, const struct plan *plan
     return fits ? NORMKIT_OK : refuse_shape(frame, field, view, context);
 }
 
-normkit_status normkit_bind(struct plan *plan, const struct frame *frame, const struct field *field,
-                            const normkit_view *view, const normkit_context *context) {
+static normkit_status bind_view(struct plan *plan, const struct frame *frame,
+                                const struct field *field, const normkit_view *view,
+                                const normkit_context *context) {
     struct placement placement;
     normkit_status status = place(&placement, plan, frame, field, view, context);
     if (status) return status;
@@ -256,7 +257,9 @@ normkit_status normkit_bind(struct plan *plan, const struct frame *frame, const 
     return NORMKIT_OK;
 }
 
-bool normkit_bind_like(struct plan *plan, struct argument *argument, const struct argument *model) {
+/* Most views differ only in their pointer from an earlier one with the same rule, as y does from x.
+ * If this one is such, and sound, it is checked and bound by that, and the result is true. */
+static bool bind_like(struct plan *plan, struct argument *argument, const struct argument *model) {
     const normkit_view *view = argument->view, *like = model->view;
     if (!model->footprint.solid || view->dtype != like->dtype || !is_float(view->dtype) ||
         view->rank != like->rank || view->reserved[0] | view->reserved[1] | view->reserved[2] ||
@@ -275,4 +278,23 @@ bool normkit_bind_like(struct plan *plan, struct argument *argument, const struc
     operand->data = view->data;
     plan->present |= BIT(argument->field->role);
     return true;
+}
+
+/* Flattened, since entering and leaving these steps would cost a small call a twentieth. */
+__attribute__((flatten)) normkit_status
+normkit_bind_all(struct plan *plan, const struct frame *frame, struct argument *arguments,
+                 int count, bool check_pointers, const normkit_context *context) {
+    plan->present = plan->varies = 0;
+    for (struct argument *argument = arguments; argument < arguments + count; argument++) {
+        const struct field *field = argument->field;
+        if (argument > arguments && field->rule == argument[-1].field->rule &&
+            bind_like(plan, argument, argument - 1))
+            continue;
+        normkit_status status = normkit_check_view(&argument->footprint, field, argument->view,
+                                                   check_pointers, context);
+        if (!status) status = bind_view(plan, frame, field, argument->view, context);
+        if (status) return status;
+        if (field->rule == AS_PARAMETER) plan->varies |= plan->operands[field->role].varies;
+    }
+    return NORMKIT_OK;
 }

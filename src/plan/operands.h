@@ -30,11 +30,14 @@ struct field {
 /* Those of the direction's argument struct, in its order. */
 const struct field *normkit_fields(bool backward);
 
+static inline const normkit_view *view_at(const void *args, const struct field *field) {
+    return (const normkit_view *)((const char *)args + field->offset);
+}
+
 /* NULL if the view is absent, or lies past the end of an older struct. */
 static inline const normkit_view *present_view(const void *args, const struct field *field) {
     if (field->offset >= *(const size_t *)args) return NULL;
-    const normkit_view *view = (const void *)((const char *)args + field->offset);
-    return view->dtype == NORMKIT_ABSENT ? NULL : view;
+    return view_at(args, field)->dtype == NORMKIT_ABSENT ? NULL : view_at(args, field);
 }
 
 static inline bool is_empty(const normkit_view *view) {
@@ -54,10 +57,6 @@ normkit_status normkit_check_view(struct footprint *footprint, const struct fiel
                                   const normkit_view *view, bool check_pointers,
                                   const normkit_context *context);
 
-/* Checks the view's shape by its field's rule, and adds it to the plan, whose dims are set. */
-normkit_status normkit_bind(struct plan *plan, const struct frame *frame, const struct field *field,
-                            const normkit_view *view, const normkit_context *context);
-
 /* A view that is present. */
 struct argument {
     const struct field *field;
@@ -65,9 +64,11 @@ struct argument {
     struct footprint footprint;
 };
 
-/* Most views differ only in their pointer from an earlier one with the same rule, as y does from x.
- * If this one is such, and sound, does the work of both functions above and returns true. */
-bool normkit_bind_like(struct plan *plan, struct argument *argument, const struct argument *model);
+/* Checks each view, and its shape by its field's rule. Sets the footprints, and the operands of a
+ * plan whose dims are set. */
+normkit_status normkit_bind_all(struct plan *plan, const struct frame *frame,
+                                struct argument *arguments, int count, bool check_pointers,
+                                const normkit_context *context);
 
 /* Sharing a first element, or bytes of two views with no gaps: the overlap that is cheap to see. */
 static inline bool collide(const struct footprint *a, const struct footprint *b) {

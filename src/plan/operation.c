@@ -73,8 +73,8 @@ static normkit_status check_shape(const normkit_view *x, const char *name, int64
     return NORMKIT_OK;
 }
 
-static normkit_status resolve_axes(uint32_t *set, const normkit_axes *axes, int rank,
-                                   const char *name, const normkit_context *context) {
+static inline normkit_status resolve_axes(uint32_t *set, const normkit_axes *axes, int rank,
+                                          const char *name, const normkit_context *context) {
     if (axes->count < 0 || axes->count > NORMKIT_MAX_RANK)
         return INVALID(context, "%s lists %d axes but must list 0 to %d", name, (int)axes->count,
                        NORMKIT_MAX_RANK);

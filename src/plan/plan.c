@@ -68,20 +68,29 @@ struct arguments {
     struct argument list[COUNT_OF(backward_fields)];
 };
 
-/* Inlined and unrolled, this spends four instructions on a view that is absent. */
+/* Inlined and unrolled, this spends two instructions on a view that is absent. */
 static inline __attribute__((always_inline)) void list_present(struct arguments *arguments,
                                                                const void *args,
                                                                const struct field *fields,
                                                                int field_count) {
-    int count = 0;
+    struct argument *next = arguments->list;
 #pragma GCC unroll 32
     for (int i = 0; i < field_count; i++) {
-        const normkit_view *view = present_view(args, &fields[i]);
-        if (__builtin_expect(!view, 1)) continue;
-        arguments->list[count].field = &fields[i];
-        arguments->list[count++].view = view;
+        const normkit_view *view = view_at(args, &fields[i]);
+        if (__builtin_expect(view->dtype == NORMKIT_ABSENT, 1)) continue;
+        next->field = &fields[i];
+        next++->view = view;
     }
-    arguments->count = count;
+    arguments->count = (int)(next - arguments->list);
+}
+
+static __attribute__((noinline)) void
+list_present_in_older(struct arguments *arguments, const void *args, const struct field *field) {
+    arguments->count = 0;
+    for (; field->offset < *(const size_t *)args; field++)
+        if (present_view(args, field))
+            arguments->list[arguments->count++] =
+                (struct argument){.field = field, .view = view_at(args, field)};
 }
 
 static bool lists(const struct arguments *arguments, size_t offset, size_t size) {
@@ -132,8 +141,9 @@ static void sort_dims(struct plan *plan, const struct frame *frame) {
     }
 }
 
-static normkit_status check_overlap(const struct plan *plan, const struct arguments *arguments,
-                                    const normkit_context *context) {
+static inline normkit_status check_overlap(const struct plan *plan,
+                                           const struct arguments *arguments,
+                                           const normkit_context *context) {
     const struct argument *end = arguments->list + arguments->count;
     for (const struct argument *output = arguments->list; output < end; output++) {
         if (output->field->access != WRITTEN) continue;
@@ -168,9 +178,9 @@ void normkit_number_totals(struct plan *plan) {
     }
 }
 
-static normkit_status read_views(struct plan *plan, struct arguments *arguments,
-                                 const normkit_view *x, bool check_pointers,
-                                 const normkit_context *context) {
+static inline normkit_status read_views(struct plan *plan, struct arguments *arguments,
+                                        const normkit_view *x, bool check_pointers,
+                                        const normkit_context *context) {
     if (check_pointers && !context->workspace && context->workspace_size)
         return INVALID(context, "context.workspace is NULL but workspace_size is %llu",
                        (unsigned long long)context->workspace_size);
@@ -179,23 +189,12 @@ static normkit_status read_views(struct plan *plan, struct arguments *arguments,
     if (status) return status;
     sort_dims(plan, &frame);
 
-    plan->present = plan->varies = 0;
     plan->rows = x->shape[0];
     plan->per_sample = frame.kept & BIT(0);
-    for (int i = 0; i < arguments->count; i++) {
-        struct argument *argument = &arguments->list[i];
-        const struct field *field = argument->field;
-        if (i && field->rule == argument[-1].field->rule &&
-            normkit_bind_like(plan, argument, argument - 1))
-            continue;
-        status = normkit_check_view(&argument->footprint, field, argument->view, check_pointers,
-                                    context);
-        if (!status) status = normkit_bind(plan, &frame, field, argument->view, context);
-        if (status) return status;
-        if (field->rule == AS_PARAMETER) plan->varies |= plan->operands[field->role].varies;
-    }
-    normkit_number_totals(plan);
-    return NORMKIT_OK;
+    status =
+        normkit_bind_all(plan, &frame, arguments->list, arguments->count, check_pointers, context);
+    if (!status) normkit_number_totals(plan);
+    return status;
 }
 
 normkit_status normkit_plan_forward(struct plan *plan, const normkit_op *op,
@@ -205,7 +204,10 @@ normkit_status normkit_plan_forward(struct plan *plan, const normkit_op *op,
                                                sizeof(normkit_view), sizeof *args, context);
     if (status) return status;
     struct arguments arguments;
-    list_present(&arguments, args, forward_fields, COUNT_OF(forward_fields));
+    if (args->size < sizeof *args)
+        list_present_in_older(&arguments, args, forward_fields);
+    else
+        list_present(&arguments, args, forward_fields, COUNT_OF(forward_fields));
 
     plan->op = op;
     plan->backward = plan->from_y = plan->frozen = false;
@@ -228,7 +230,10 @@ normkit_plan_backward(struct plan *plan, const normkit_op *op, const normkit_bac
     if (args->reserved || args->accumulate >= 2 * NORMKIT_ACCUMULATE_DSKIP)
         return UNSUPPORTED(context, "args.reserved, and unknown bits of accumulate, must be 0");
     struct arguments arguments;
-    list_present(&arguments, args, backward_fields, COUNT_OF(backward_fields));
+    if (args->size < sizeof *args)
+        list_present_in_older(&arguments, args, backward_fields);
+    else
+        list_present(&arguments, args, backward_fields, COUNT_OF(backward_fields));
 
     plan->op = op;
     plan->backward = true;
