@@ -161,11 +161,14 @@ def test_sequential_fuses(activation, forbid_unfused):
     assert not converted_copy(model, fuse=False)[1].fused
 
 
-@pytest.mark.parametrize(("after", "node"), [(nn.ReLU6, "_Normalize"), (nn.SiLU, "Silu")])
-def test_channels_last_training_fuses_only_a_clamp(after, node):
-    model, _ = converted_copy(nn.Sequential(nn.BatchNorm2d(4), after()))
-    x = torch.randn(2, 4, 3, 3).double().contiguous(memory_format=torch.channels_last)
-    assert type(model(x).grad_fn).__name__.startswith(node)
+@pytest.mark.parametrize(
+    ("after", "node"), [(nn.ReLU6, "_Normalize"), (nn.SiLU, "_Normalize"), (nn.Sigmoid, "Sigmoid")]
+)
+@pytest.mark.parametrize("form", [{"memory_format": torch.channels_last}, {"dtype": torch.half}])
+def test_channels_last_and_16_bit_training_fuse_only_a_clamp_or_silu(after, node, form):
+    model = nn.Sequential(nn.BatchNorm2d(4), after())
+    convert(model)
+    assert type(model(torch.randn(2, 4, 3, 3).to(**form)).grad_fn).__name__.startswith(node)
 
 
 def test_fusion_hides_nothing_from_slices_or_later_hooks():

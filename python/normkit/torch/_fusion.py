@@ -60,11 +60,12 @@ def gains_by_fusing(norm: Converted, input: Any, activation: Activation) -> bool
         return False
     if not torch.is_grad_enabled():
         return True
-    # On channels-last data, which Inductor chooses too, backward is quick only through a clamp.
-    # Through SiLU it takes over three times as long as the two layers apart.
-    is_clamp = activation == "relu" or activation[0] == "clamp"
-    if not is_clamp and input.dim() > 2 and (is_compiling() or not input.is_contiguous()):
-        return False
+    # Backward is quick through a clamp or SiLU. Through the rest it takes up to twice as long as
+    # the two layers apart, on 16-bit data or on channels-last data, which Inductor chooses too.
+    if not (activation in ("relu", "silu") or activation[0] == "clamp"):
+        may_be_channels_last = input.dim() > 2 and (is_compiling() or not input.is_contiguous())
+        if may_be_channels_last or input.dtype.itemsize < 4:
+            return False
     return not is_reached_by_enable(input) or input.numel() >= _WORTH_RECORDING
 
 
