@@ -186,10 +186,9 @@ def models() -> Iterator[tuple[str, Case]]:
         yield f"{name}, `leave_to_compiler`", case._replace(leave_to_compiler=True)
 
 
-def seconds_per_call(call: Call, is_enabled: bool, repeats: int) -> float:
+def seconds_per_call(call: Call, is_enabled: bool, repeats: int = 1, untimed: int = 0) -> float:
     with normkit.torch.enable() if is_enabled else nullcontext():
-        # Changing kernels leaves the dispatcher cold, which only a short call would notice.
-        for _ in range(repeats // 4):
+        for _ in range(untimed):
             call()
         start = time.perf_counter()
         for _ in range(repeats):
@@ -206,14 +205,16 @@ def speed_up(theirs: list[float], ours: list[float]) -> str:
 
 def compare(case: Case, seconds: float) -> str:
     sides = [(call, on) for call in before_and_after_convert(case) for on in (False, True)]
-    warm = min(seconds_per_call(*side, 1) for side in sides + sides[::2])
+    warm = min(seconds_per_call(*side) for side in sides + sides[::2])
     sides.insert(1, sides[0])
     repeats = max(1, int(5e-3 / warm))
+    # A change of way leaves the caches and the dispatcher cold, which only a short call notices.
+    untimed = math.ceil(repeats / 4) if warm < 0.02 else 0
     times: list[list[float]] = [[] for _ in sides]
     end = time.perf_counter() + seconds
     while len(times[0]) < 6 or time.perf_counter() < end:
         for place in random.sample(range(len(sides)), len(sides)):
-            times[place].append(seconds_per_call(*sides[place], repeats))
+            times[place].append(seconds_per_call(*sides[place], repeats, untimed))
     scale, unit = (1e6, "us") if warm < 1e-3 else (1e3, "ms")
     columns = [f"{statistics.median(times[0]) * scale:.1f} {unit}", str(len(times[0]))]
     return " | ".join([*columns, *(speed_up(times[0], other) for other in times[1:])])
