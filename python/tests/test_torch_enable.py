@@ -3,8 +3,10 @@
 import contextlib
 import copy
 import itertools
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import bounds
 import pytest
@@ -344,3 +346,17 @@ def test_it_reaches_the_fast_path_of_transformer_encoder_layer():
     expected = layer(x)
     with enable(), library_calls(2):
         assert_close(layer(x), expected)
+
+
+@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="it has none")
+@pytest.mark.parametrize("package", [F, normkit.torch.functional])
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_a_large_result_asks_for_huge_pages(package, order):
+    with enable():
+        y = package.layer_norm(torch.empty_permuted((65536, 128), order).zero_(), [128])
+    middle = y.data_ptr() + y.nbytes // 2
+    mappings = re.findall(
+        r"^(\w+)-(\w+) .*?VmFlags:(.*?)$", Path("/proc/self/smaps").read_text(), re.M | re.S
+    )
+    (flags,) = [flags for start, end, flags in mappings if int(start, 16) <= middle < int(end, 16)]
+    assert "hg" in flags.split()
