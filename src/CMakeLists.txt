@@ -46,6 +46,7 @@ endif()
 # Its loops are over a few axes, so vector prologues would only slow small calls.
 target_compile_options(normkit_plan PRIVATE -fno-tree-vectorize)
 normkit_objects(normkit_engine
+  cpu/buffered.c cpu/derived.c cpu/gate.c cpu/scales.c
   cpu/cpu.c cpu/forward.c cpu/layout.c cpu/lines.c cpu/machine.c cpu/measure.c cpu/route.c
   cpu/rows.c cpu/running.c cpu/scratch.c cpu/space.c cpu/statistics.c cpu/tasks.c cpu/threads.c
   cpu/tiles.c cpu/totals.c cpu/transfer.c)

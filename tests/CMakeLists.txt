@@ -36,7 +36,8 @@ function(normkit_add_test name)
 endfunction()
 
 foreach(name cross_product schedules hard_inputs reproducible contained tails activations
-             conversions folding wide_layers long_sums rounding_modes adversarial prepared lone_rows)
+             conversions folding wide_layers long_sums rounding_modes adversarial prepared lone_rows
+             buffered_rows)
   normkit_add_test(${name} ${instruction_sets})
 endforeach()
 target_sources(test_adversarial PRIVATE adversarial/groups.c)
@@ -49,6 +50,7 @@ if(avx512 IN_LIST instruction_sets)
   endforeach()
   normkit_register(adversarial avx512bf16 --effort 0.4)
   normkit_register(lone_rows avx512bf16)
+  normkit_register(buffered_rows avx512bf16 --effort 0.4)
 endif()
 
 # These run no kernel, or none that the others miss.

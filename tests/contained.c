@@ -18,7 +18,10 @@ typedef struct trial {
     bool given;
 } trial;
 
-static bool is_reached(const trial *t, const cursor *c) {
+static bool is_reached(const trial *t, const cursor *c, role r) {
+    /* A group shares its scale, whatever its statistics and its mask. */
+    if (t->clean->scenario.operands[Y_SCALE].dtype && (r == Y || r == Y_SCALE))
+        return stretched_offset(&t->groups, c->index) == t->group;
     if (stretched_load(&t->mask, c->index, 1) == 0) return false;
     return t->given ? c->number == t->element : stretched_offset(&t->groups, c->index) == t->group;
 }
@@ -29,12 +32,12 @@ static stretched numbers_of(const trial *t, role r) {
     normkit_view view = *view_of(t->clean, r);
     if (r == SAVED_MOMENTS || r == SUMS) return t->groups;
     if (r == DGAMMA || r == DBETA) view = parameter_at_rank(g, view);
-    if (r >= SAVED_MEAN && r <= RUNNING_VAR) view = statistic_at_rank(g, view);
+    if (r >= Y_SCALE && r <= RUNNING_VAR) view = statistic_at_rank(g, view);
     return stretch_numbers(&g->x, view);
 }
 
 static bool must_be_nan(const trial *t, role r) {
-    if (r == Y) return !t->given || isnan(t->poison);
+    if (r == Y || r == Y_SCALE) return !t->given || isnan(t->poison);
     return r == DX && !t->given && t->clean->scenario.op.method != NORMKIT_MEAN_ONLY;
 }
 
@@ -44,12 +47,13 @@ static void check_output(const trial *t, role r) {
     stretched numbers = numbers_of(t, r);
     bool *fed = allocate(element_count(clean), sizeof *fed);
     for (cursor c = first_of(view_of(t->clean, X)); !c.done; advance(&c)) {
-        if (is_reached(t, &c)) fed[stretched_offset(&numbers, c.index)] = true;
+        if (is_reached(t, &c, r)) fed[stretched_offset(&numbers, c.index)] = true;
     }
     int64_t record = r == SAVED_MOMENTS || r == SUMS ? clean->shape[1] : 1;
     for (cursor c = first_of(clean); !c.done; advance(&c)) {
         wide value = load(spoiled, c.offset);
-        bool is_nan = is_quantized(spoiled->dtype) ? value == 0 : isnan(value);
+        bool is_nan =
+            is_quantized(spoiled->dtype) && !is_f8(spoiled->dtype) ? value == 0 : isnan(value);
         bool same = memcmp(element_at(clean, c.offset), element_at(spoiled, c.offset),
                            element_size(clean->dtype)) == 0;
         if (fed[c.number / record] ? is_nan || !must_be_nan(t, r) : same) continue;

@@ -148,6 +148,42 @@ static void check_quantized_store(normkit_dtype from_type, normkit_view model, r
     tensor_free(&from);
 }
 
+static double f8_value(const normkit_view *model, int bits) {
+    uint8_t pattern = (uint8_t)bits;
+    normkit_view view = *model;
+    view.data = &pattern;
+    return (double)load(&view, 0);
+}
+
+/* Every finite value, the tie above it and both sides of that tie, with either sign. Past the
+ * largest value all saturates. */
+static void check_f8_store(normkit_dtype from_type, normkit_view model, route way) {
+    describe("values, ties and saturation", from_type, model.dtype, way);
+    const double extremes[] = {NAN, 3e38, -3e38, 1e-40, INFINITY, -INFINITY};
+    int last = model.dtype == NORMKIT_F8_E4M3FN ? 0x7E : 0x7B, ties = 8 * (last + 1);
+    const int extreme_bits[] = {0x7F, last, last | 0x80, 0, last, last | 0x80};
+    int count = ties + COUNT_OF(extremes) - (way == THROUGH_GAMMA ? 2 : 0);
+    tensor from = vector_for(way, of_type(from_type), count);
+    tensor to = vector_for(way, model, count);
+    for (int i = 0; i < ties; i++) {
+        double value = f8_value(&model, i / 8);
+        double tie = value + (double)half_ulp(model.dtype, value / model.scale) * model.scale;
+        if (i / 2 % 4) value = beside(from_type, tie, i / 2 % 4 - 2);
+        put(&from, i, i % 2 ? -value : value);
+    }
+    for (int i = ties; i < count; i++) put(&from, i, extremes[i - ties]);
+    convert(way, &from.view, &to.view);
+    for (int i = 0; i < count; i++) {
+        int side = i / 2 % 4 - 2, bits = i / 8;
+        bits += bits < last && (side > 0 || (side == 0 && bits % 2));
+        bits = i < ties ? bits | (i % 2) << 7 : extreme_bits[i - ties];
+        if (!expect_value(&from, &to, i, f8_value(&model, bits))) break;
+    }
+    EXPECT(padding_intact(&to));
+    tensor_free(&to);
+    tensor_free(&from);
+}
+
 static void check_route(route way) {
     static const normkit_view quantized[] = {
         {.dtype = NORMKIT_S8, .scale = 0.25, .zero_point = 0},
@@ -161,6 +197,11 @@ static void check_route(route way) {
         }
         if (next_sampled_case()) check_float_ties(NORMKIT_F32, narrow, way);
         if (next_sampled_case()) check_float_ties(NORMKIT_F64, narrow, way);
+    }
+    for (int i = 0; i < 8; i++) {
+        normkit_view model = {.dtype = NORMKIT_F8_E4M3FN + i % 2, .scale = i / 2 % 2 ? 0.25 : 1};
+        if (next_case()) check_every_value(model, NORMKIT_F32 + i / 4, way);
+        if (next_case()) check_f8_store(NORMKIT_F32 + i / 4, model, way);
     }
     for (int i = 0; i < COUNT_OF(quantized); i++) {
         for (normkit_dtype dtype = NORMKIT_F32; dtype <= NORMKIT_F64; dtype++) {

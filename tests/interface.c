@@ -16,13 +16,14 @@ static bool is(const char *name, const char *expected) {
 
 static void check_names(void) {
     describe_case("names");
-    const char *const types[] = {"f32", "f64", "f16", "bf16", "s8", "u8", "s16", "bool"};
+    const char *const types[] = {"f32", "f64", "f16",  "bf16",      "s8",
+                                 "u8",  "s16", "bool", "f8_e4m3fn", "f8_e5m2"};
     for (int i = 0; i < COUNT_OF(types); i++) {
         EXPECT(is(normkit_dtype_name(i + 1), types[i]));
         EXPECT(normkit_dtype_size(i + 1) == element_size(i + 1));
     }
-    EXPECT(!normkit_dtype_name(0) && !normkit_dtype_name(9) && !normkit_dtype_name(-1));
-    EXPECT(normkit_dtype_size(0) == 0 && normkit_dtype_size(9) == 0);
+    EXPECT(!normkit_dtype_name(0) && !normkit_dtype_name(11) && !normkit_dtype_name(-1));
+    EXPECT(normkit_dtype_size(0) == 0 && normkit_dtype_size(11) == 0);
     const char *const kinds[] = {"none", "relu", "clamp",     "leaky_relu",
                                  "elu",  "selu", "tanh",      "sigmoid",
                                  "silu", "gelu", "gelu_tanh", "hard_swish"};

@@ -56,8 +56,8 @@ static scenario differentiable_scenario(void) {
     s.op.flags &= ~(uint32_t)NORMKIT_FROZEN_STATISTICS;
     s.recall = MEASURE_AGAIN;
     operand *o = s.operands;
-    const role copied[] = {RESIDUAL,   SKIP,      MASK,       GAMMA,        BETA,
-                           GIVEN_MEAN, GIVEN_VAR, GIVEN_RSTD, GIVEN_MOMENTS};
+    const role copied[] = {GATE, RESIDUAL,   SKIP,      MASK,       GAMMA,
+                           BETA, GIVEN_MEAN, GIVEN_VAR, GIVEN_RSTD, GIVEN_MOMENTS};
     for (int i = 0; i < COUNT_OF(copied); i++) {
         operand *copy = &o[copied[i]];
         *copy = drawn.operands[copied[i]];
@@ -66,6 +66,7 @@ static scenario differentiable_scenario(void) {
     }
     o[SUM] = o[DSUM] = o[RESIDUAL];
     o[DSKIP] = o[SKIP];
+    o[DGATE] = o[GATE];
     o[DGAMMA] = o[GAMMA];
     o[DBETA] = o[BETA];
     return s;
@@ -89,6 +90,7 @@ static void check_differences(void) {
     check_gradient(f, X, result.dx);
     check_gradient(f, RESIDUAL, result.dx);
     check_gradient(f, SKIP, result.dskip);
+    check_gradient(f, GATE, result.dgate);
     check_gradient(f, GAMMA, result.dgamma);
     check_gradient(f, BETA, result.dbeta);
     free_backward_result(&result);

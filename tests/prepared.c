@@ -40,7 +40,8 @@ static void cut_statistics(const geometry *g, normkit_statistics *given, normkit
 static normkit_forward_args cut_forward(normkit_op op, normkit_forward_args a, int64_t rows) {
     geometry g = geometry_of(op, a.x);
     if (rows == a.x.shape[0]) return a;
-    cut_all((normkit_view *[]){&a.x, &a.y, &a.residual, &a.sum, &a.skip, NULL}, rows);
+    cut_all((normkit_view *[]){&a.x, &a.y, &a.residual, &a.sum, &a.skip, &a.gate, &a.y_scale, NULL},
+            rows);
     cut_parameters(&g, (normkit_view *[]){&a.gamma, &a.beta, &a.mask, NULL}, rows);
     cut_shared_statistics(&g, (normkit_view *[]){&a.running_mean, &a.running_var, NULL}, rows);
     cut_statistics(&g, &a.given, &a.saved, rows);
@@ -50,9 +51,9 @@ static normkit_forward_args cut_forward(normkit_op op, normkit_forward_args a, i
 static normkit_backward_args cut_backward(normkit_op op, normkit_backward_args a, int64_t rows) {
     geometry g = geometry_of(op, a.dy);
     if (rows == a.dy.shape[0]) return a;
-    cut_all(
-        (normkit_view *[]){&a.x, &a.dy, &a.dx, &a.residual, &a.dsum, &a.skip, &a.dskip, &a.y, NULL},
-        rows);
+    cut_all((normkit_view *[]){&a.x, &a.dy, &a.dx, &a.residual, &a.dsum, &a.skip, &a.dskip, &a.y,
+                               &a.gate, &a.dgate, NULL},
+            rows);
     cut_parameters(&g, (normkit_view *[]){&a.gamma, &a.beta, &a.dgamma, &a.dbeta, &a.mask, NULL},
                    rows);
     cut_statistics(&g, &a.given, &a.saved, rows);
@@ -62,8 +63,8 @@ static normkit_backward_args cut_backward(normkit_op op, normkit_backward_args a
 
 static bool takes_fewer_rows(normkit_op op, const normkit_forward_args *forward, normkit_view x) {
     const normkit_statistics *given = forward ? &forward->given : &(normkit_statistics){0};
-    return geometry_of(op, x).kept & 1 || given->mean.dtype || given->var.dtype ||
-           given->rstd.dtype;
+    bool constants = given->mean.dtype || given->var.dtype || given->rstd.dtype;
+    return geometry_of(op, x).kept & 1 || (constants && !forward->y_scale.dtype);
 }
 
 /* The same in both directions. Passes that are called apart merge the records of all rows. */

@@ -66,8 +66,10 @@ static void check_sample_alone(scenario s) {
     normkit_forward_args whole_forward = forward_args_of(alone);
     normkit_forward_args forward = forward_part(s.op, &whole_forward, 0, sample, sample + 1);
     forward.saved.moments = slice(forward.saved.moments, 0, 0, groups);
+    forward.y_scale = slice(forward.y_scale, 0, sample, sample + 1);
     EXPECT(tested_backend.forward(s.op, &forward, NULL) == NORMKIT_OK);
     expect_same_sample(batch, Y, &forward.y, sample);
+    expect_same_sample(batch, Y_SCALE, &forward.y_scale, sample);
     if (s.operands[DX].dtype) {
         normkit_backward_args whole_backward = backward_args_of(alone);
         normkit_backward_args backward =
@@ -75,6 +77,7 @@ static void check_sample_alone(scenario s) {
         backward.saved.moments = forward.saved.moments;
         EXPECT(tested_backend.backward(s.op, &backward, NULL) == NORMKIT_OK);
         expect_same_sample(batch, DX, &backward.dx, sample);
+        expect_same_sample(batch, DGATE, &backward.dgate, sample);
     }
     fixture_free(alone);
     fixture_free(batch);

@@ -219,6 +219,26 @@ static void check_usage(census *counts, everyday_layer subject, normkit_dtype ty
     check_scenario(&tested_backend, &s);
 }
 
+/* Mamba-2's groups have parameters of their own. */
+static void check_buffered_rows(normkit_dtype type, int64_t groups, int fused) {
+    scenario s = training_scenario(RMS, type, DENSE, 2, (const int64_t[]){512, 4096});
+    operand *o = s.operands;
+    s.op.groups = groups;
+    s.from_y = fused == 0;
+    if (fused & 1) o[GATE] = o[DGATE] = o[X];
+    if (fused & 2) {
+        o[Y].dtype = NORMKIT_F8_E4M3FN;
+        o[Y_SCALE].dtype = NORMKIT_F32;
+        o[RESIDUAL] = o[SUM] = o[X];
+        drop_backward(&s);
+    }
+    describe_scenario(&s);
+    fixture *f = fixture_outline(&s);
+    for (int direction = 0; direction < directions_of(&s); direction++)
+        EXPECT(strcmp(checked_route(f, direction).loop, loop_names[ROWS_LOOP]) == 0);
+    fixture_free(f);
+}
+
 static void check_everyday_calls(void) {
     census counts = {0};
     int judged = 0;
@@ -285,6 +305,8 @@ int main(int argc, char **argv) {
     check_everyday_calls();
     for (int type = 0; type < FLOAT_TYPES; type++) {
         if (!has_rows_kernels(float_types[type])) continue;
+        for (int i = 0; i < 8; i++)
+            if (next_case()) check_buffered_rows(float_types[type], i < 4 ? 1 : 8, i % 4);
         for (data values = CENTERED; values < DATA; values++)
             for (int i = 0; i < 4; i++)
                 if (next_sampled_case())

@@ -115,10 +115,20 @@ static void check_layer(everyday_layer subject, normkit_dtype dtype) {
     }
 }
 
+static void check_buffered_rows(normkit_dtype dtype, int fused, bool ragged) {
+    scenario s = scenario_of(everyday_layers[case_seed() % 3], dtype, NO_STEP, ragged);
+    s.from_y = fused == 0;
+    if (!s.from_y) s.operands[GATE] = s.operands[DGATE] = s.operands[X];
+    if (fused == 2) s.op.flags |= NORMKIT_GATE_FIRST;
+    check_streamed(&s, strncmp(normkit_isa(), "avx", 3) == 0 && dtype != NORMKIT_F64);
+}
+
 int main(int argc, char **argv) {
     start_tests(argc, argv);
     for (int i = 0; i < EVERYDAY_LAYERS; i++)
         for (int type = 0; type < FLOAT_TYPES; type++)
             check_layer(everyday_layers[i], float_types[type]);
+    for (int i = 0; i < 6 * FLOAT_TYPES; i++)
+        if (next_case()) check_buffered_rows(float_types[i / 6], i % 3, i % 2);
     return finish_tests();
 }

@@ -4,8 +4,9 @@
  *
  *     y = activation((x + residual - mean) * rstd * gamma + beta + skip)
  *
- * where a *group* is the set of elements that share one mean and one rstd. Describe the tensors as
- * views, make an operation, and call a verb. This is instance norm with a clamp, in place:
+ * where a *group* is the set of elements that share one mean and one rstd. A gate may multiply y,
+ * or what is normalized. Describe the tensors as views, make an operation, and call a verb. This is
+ * instance norm with a clamp, in place:
  *
  *     normkit_view x = normkit_nhwc(pixels, NORMKIT_F32, n, h, w, c);
  *     normkit_op op = normkit_instance_norm();
@@ -78,7 +79,10 @@ enum {
     NORMKIT_S8 = 5, /* The integer types are quantized data, for forward only. */
     NORMKIT_U8 = 6,
     NORMKIT_S16 = 7,
-    NORMKIT_BOOL = 8 /* One byte, true unless 0. For masks only. */
+    NORMKIT_BOOL = 8, /* One byte, true unless 0. For masks only. */
+    /* The 8-bit floats are quantized data too, with a scale and a zero point of 0. */
+    NORMKIT_F8_E4M3FN = 9, /* Up to 448, with no infinities. */
+    NORMKIT_F8_E5M2 = 10   /* Up to 57,344. */
 };
 
 /* "f32", "bf16" and so on. Types count up from 1; any other value gives NULL. */
@@ -94,7 +98,7 @@ typedef struct normkit_view {
     int32_t rank;                      /* 0, a scalar, to NORMKIT_MAX_RANK. */
     int64_t shape[NORMKIT_MAX_RANK];   /* Entries past the rank are ignored. */
     int64_t strides[NORMKIT_MAX_RANK]; /* In elements, of either sign; inputs may use 0. */
-    double scale;                      /* Integer types: q is (q - zero_point) * scale, in f64. */
+    double scale;                      /* If quantized: q is (q - zero_point) * scale, in f64. */
     int32_t zero_point;
     int32_t reserved[3]; /* Must be 0. */
 } normkit_view;
@@ -123,7 +127,8 @@ NORMKIT_VIEW_API normkit_view normkit_nhwc(const void *data, normkit_dtype dtype
                                            int64_t h, int64_t w, int64_t c);
 /* `view`, of an integer type, with its scale (positive and finite) and zero point (in the type's
  * range). A store rounds value / scale to the nearest, ties to even, adds the zero point and
- * saturates. NaN is stored as the zero point. */
+ * saturates. NaN is stored as the zero point. An 8-bit float rounds and saturates likewise, even an
+ * infinity, but keeps NaN. */
 NORMKIT_API normkit_view normkit_quantized(normkit_view view, double scale, int32_t zero_point);
 
 /* ---- Operations ----------------------------------------------------------------------------- */
@@ -195,7 +200,9 @@ enum {
     NORMKIT_BIASED_RUNNING_VAR = 1 << 2,   /* Leave out the factor n / (n - 1). */
     NORMKIT_SKIP_NONFINITE = 1 << 3,       /* Keep a running mean and var if either new one is NaN
                                               or infinite. */
-    NORMKIT_FROZEN_STATISTICS = 1 << 4     /* Backward treats measured statistics as constants. */
+    NORMKIT_FROZEN_STATISTICS = 1 << 4,    /* Backward treats measured statistics as constants. */
+    NORMKIT_GATE_FIRST = 1 << 5,           /* norm(x * silu(gate)), not norm(x) * silu(gate). */
+    NORMKIT_GATE_SIGMOID = 1 << 6          /* sigmoid(gate), not silu(gate). */
 };
 
 /* A layer's description. Make one with a constructor below, then adjust it. */
@@ -338,7 +345,7 @@ typedef struct normkit_context {
  *     also (N).
  *
  * Parameters and statistics have any strides and floating-point type. In forward, x, y, residual,
- * skip, gamma, beta and a given mean, var or rstd may be quantized instead.
+ * skip, gate, gamma, beta and a given mean, var or rstd may be quantized instead.
  *
  * An output may be exactly the same view as an input where its comment says so. Other overlap is
  * refused where it is cheap to see, and otherwise undefined. docs/layers.md lists every refusal. */
@@ -346,7 +353,7 @@ typedef struct normkit_context {
 typedef struct normkit_forward_args {
     size_t size;    /* sizeof(normkit_forward_args) */
     normkit_view x; /* Data, of rank 1 or more. */
-    /* Data out; may be x, residual or skip. Absent, the call only measures, for `saved` or a
+    /* Data out; may be x, residual, skip or gate. Absent, the call only measures, for `saved` or a
      * running statistic. */
     normkit_view y;
     normkit_view gamma; /* Parameter. Absent, the scale is 1. */
@@ -370,6 +377,14 @@ typedef struct normkit_forward_args {
     /* NORMKIT_BOOL, of x's rank with each extent 1 or x's. Where it is false, an element stays out
      * of the statistics and its y is 0, whatever the other inputs hold there. */
     normkit_view mask;
+
+    /* Data. silu(gate) multiplies y, after the activation. With NORMKIT_GATE_FIRST it multiplies
+     * x + residual instead, in f32 (f64 if either is), and the product is what is normalized. */
+    normkit_view gate;
+    /* Statistic out, in f32: each group's largest |y| over the largest value of y's type, so that
+     * y is q * y_scale. y must be s8 or an 8-bit float, with a scale of 1 and a zero point of 0.
+     * A group of zeros has the scale 0, and one with a NaN or an infinity the scale NaN. */
+    normkit_view y_scale;
 } normkit_forward_args;
 
 /* Bits of normkit_backward_args.accumulate. */
@@ -377,7 +392,8 @@ enum {
     NORMKIT_ACCUMULATE_DX = 1 << 0,
     NORMKIT_ACCUMULATE_DGAMMA = 1 << 1,
     NORMKIT_ACCUMULATE_DBETA = 1 << 2,
-    NORMKIT_ACCUMULATE_DSKIP = 1 << 3
+    NORMKIT_ACCUMULATE_DSKIP = 1 << 3,
+    NORMKIT_ACCUMULATE_DGATE = 1 << 4
 };
 
 /* Pass the operation and inputs that forward had, dy, and the gradients that you want. */
@@ -390,7 +406,7 @@ typedef struct normkit_backward_args {
     /* Data out, the residual's gradient too. Unless accumulated, may be dy or dsum. */
     normkit_view dx;
     normkit_view gamma;  /* Parameters, as in forward. */
-    normkit_view beta;   /* Matters only with an activation. */
+    normkit_view beta;   /* Matters only with an activation, for dgate, and from y. */
     normkit_view dgamma; /* Parameters out. Either may be asked for without its parameter. */
     normkit_view dbeta;
 
@@ -401,15 +417,15 @@ typedef struct normkit_backward_args {
 
     normkit_view residual; /* Data, as in forward, unless x is the stored sum. */
     normkit_view dsum;     /* Data: the gradient of the stored `sum`, added to dx, masked or not. */
-    normkit_view skip;     /* Matters only with an activation. */
-    /* Data out: dy back through activation and mask. Unless accumulated, may be dy if dx
+    normkit_view skip;     /* Matters only with an activation, and for dgate. */
+    /* Data out: dy back through gate, activation and mask. Unless accumulated, may be dy if dx
      * is not. */
     normkit_view dskip;
     normkit_view mask; /* As in forward. Where it is false, dy is ignored and dx gets only dsum. */
 
-    /* Data, in place of x, for a forward that ran in place. It needs `saved` unless it is
-     * mean-only, though the mean may be left out, and an operation with no gamma, beta, residual,
-     * skip or activation. */
+    /* Data, in place of x, which then need not be kept: xhat is (y - beta) / gamma, and 0 where
+     * gamma is 0. It needs `saved` unless it is mean-only, though the mean may be left out, and a
+     * call with no residual, skip, gate or activation. */
     normkit_view y;
 
     /* For groups that span several calls, each with the merged saved.moments. First ask each part
@@ -417,6 +433,9 @@ typedef struct normkit_backward_args {
      * `total_sums` when asking each part for dx; without them, dx sees only that part's dy. */
     normkit_view partial_sums; /* Out, from normkit_sums_view. */
     normkit_view total_sums;   /* In, likewise. */
+
+    normkit_view gate;  /* Data, as in forward. */
+    normkit_view dgate; /* Data out. Needs gate. */
 } normkit_backward_args;
 
 NORMKIT_API normkit_status normkit_forward(normkit_op op, const normkit_forward_args *args,
@@ -488,7 +507,8 @@ typedef struct normkit_forward_pointers {
     void *running_mean, *running_var;
     const void *residual;
     void *sum;
-    const void *skip, *mask;
+    const void *skip, *mask, *gate;
+    void *y_scale;
 } normkit_forward_pointers;
 
 typedef struct normkit_backward_pointers {
@@ -502,12 +522,13 @@ typedef struct normkit_backward_pointers {
     void *dskip;
     const void *mask, *y;
     void *partial_sums;
-    const void *total_sums;
+    const void *total_sums, *gate;
+    void *dgate;
 } normkit_backward_pointers;
 
 /* Gives the bits of the verb, called with each view cut to its first `rows` along x's axis 0.
  * `rows` may be less than was prepared, even 0, if axis 0 is kept, or in forward with a given mean,
- * var or rstd. With 0 rows only dgamma and dbeta need pointers.
+ * var or rstd and no y_scale. With 0 rows only dgamma and dbeta need pointers.
  *
  * It does part number `part` of `parts`, so 0 of 1 is the whole call. Parts that are given the same
  * pointers and rows may run at once or in any order, never wait, and together do the whole call.

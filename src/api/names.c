@@ -8,7 +8,7 @@ const char *normkit_status_name(normkit_status status) {
 }
 
 const char *normkit_dtype_name(normkit_dtype dtype) {
-    return dtype >= NORMKIT_F32 && dtype <= NORMKIT_BOOL ? name_of(dtype) : NULL;
+    return dtype >= NORMKIT_F32 && dtype <= LAST_TYPE ? name_of(dtype) : NULL;
 }
 
 size_t normkit_dtype_size(normkit_dtype dtype) {

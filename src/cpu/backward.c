@@ -3,6 +3,7 @@
  * With folded parameters the lines' sums are also the terms of dgamma and dbeta. With crossed ones
  * those are summed across the lines instead, while dx is being written. */
 #include "cpu/dy.h"
+#include "cpu/gate.h"
 #include "cpu/gradient_sums.h"
 #include "cpu/passes.h"
 #include "cpu/rows.h"
@@ -20,16 +21,34 @@ static struct strip read_addends(const struct walk *walk, normkit_dtype type, ui
     return both;
 }
 
+/* From the gradient of what a gate made, in dgate's buffer, to dx and dgate. */
+static void write_through_gate(struct walk *walk, normkit_dtype type) {
+    const struct plan *plan = walk->job->plan;
+    struct strip gradient = strip_of(walk, DGATE_BUFFER), dx = strip_of(walk, X_BUFFER);
+    if (has(plan, OUT) && !addends_of(plan)) dx = normkit_target(walk, OUT, type, X_BUFFER);
+    if (has(plan, DGATE))
+        normkit_gate_backward(walk, type, read_input(walk, type), gradient, dx);
+    else
+        normkit_gate(walk, type, gradient, dx);
+    apply_mask(walk, type, dx);
+    if (addends_of(plan))
+        add_strips(walk, type, dx, read_addends(walk, type, addends_of(plan)), dx);
+    if (has(plan, OUT)) normkit_write(walk, OUT, type, dx);
+}
+
 static void write_gradients(struct walk *walk, normkit_dtype type) {
     const struct plan *plan = walk->job->plan;
     struct tile *tile = &walk->tile;
-    if (addends_of(plan)) tile->addend = read_addends(walk, type, addends_of(plan));
-    if (has(plan, OUT)) aim_at_output(walk, type);
+    bool gates = gates_first(plan), writes_dx = has(plan, OUT) && !gates;
+    if (gates) tile->out = strip_of(walk, DGATE_BUFFER);
+    if (writes_dx && addends_of(plan)) tile->addend = read_addends(walk, type, addends_of(plan));
+    if (writes_dx) aim_at_output(walk, type);
     if (has(plan, DSKIP))
         tile->dskip = accumulates_dskip(plan) ? strip_of(walk, SKIP_BUFFER)
                                               : normkit_target(walk, DSKIP, type, SKIP_BUFFER);
     typed_of(walk->job, type)->input_gradient(tile);
-    if (has(plan, OUT)) normkit_write(walk, OUT, type, tile->out);
+    if (writes_dx) normkit_write(walk, OUT, type, tile->out);
+    if (gates) write_through_gate(walk, type);
     if (accumulates_dskip(plan))
         add_strips(walk, type, tile->dskip, normkit_read(walk, DSKIP, type, SPARE_BUFFER),
                    tile->dskip);
@@ -39,16 +58,19 @@ static void write_gradients(struct walk *walk, normkit_dtype type) {
 static struct demand demand_of_outputs(const struct job *job, normkit_dtype type) {
     const struct route *route = &job->route;
     uint32_t addends = addends_of(job->plan);
-    struct demand demand = {.roles = BIT(OUT) | BIT(DSKIP) | addends};
+    struct demand demand = {.roles = DATA_GRADIENTS | addends};
     if (addends & ~(route->direct & route->of_type[type])) demand.buffers = BIT(ADDEND_BUFFER);
     if (addends & (addends - 1)) demand.buffers = BIT(ADDEND_BUFFER) | BIT(SPARE_BUFFER);
     if (accumulates_dskip(job->plan)) demand.buffers |= BIT(SKIP_BUFFER) | BIT(SPARE_BUFFER);
+    if (has(job->plan, DGATE)) demand.buffers |= BIT(GATE_BUFFER) | BIT(DGATE_BUFFER);
     return demand;
 }
 
 static void write_tiles(const struct part *piece, unsigned precision) {
     const struct job *job = piece->block->job;
     normkit_dtype type = kernel_type(&job->route, precision & WIDE_GRADIENT);
+    /* Reading dy gives the dgate of a gate that comes last. */
+    uint32_t unwritten = DATA_GRADIENTS & ~(gates_first(job->plan) ? 0 : BIT(DGATE));
     struct reader reader;
     struct walk *walk = &reader.walk;
     normkit_start_reading(&reader, piece, precision, demand_of_outputs(job, type));
@@ -59,7 +81,7 @@ static void write_tiles(const struct part *piece, unsigned precision) {
                             outer_offset(job, TOTAL_INDEX, walk->at) + walk->at[ALONG]);
             typed_of(job, type)->sum_across(&walk->tile, &slot);
         }
-        if (has_any(job->plan, BIT(OUT) | BIT(DSKIP))) write_gradients(walk, type);
+        if (has_any(job->plan, unwritten)) write_gradients(walk, type);
     }
 }
 
@@ -92,7 +114,7 @@ static void start_groups(const struct block *block) {
         for (int64_t i = 0; i < count; i++)
             weights[i] = spread_weight(vars[i], op->method, op->eps_mode, op->eps * scales[i]);
     memcpy(gains, rstds, (size_t)count * sizeof *gains);
-    /* y is xhat already. */
+    /* From y, the value that is read is xhat already. */
     for (int64_t i = 0; plan->from_y && i < count; i++) {
         gains[i] *= scales[i];
         field_of(groups, MEAN_HI)[i] = field_of(groups, MEAN_LO)[i] = 0;
@@ -140,7 +162,7 @@ static void differentiate(struct block *block) {
     else
         zeroed_totals(job, block->totals.data, block->groups.count, block->totals.arrays);
     finish_groups(block);
-    if (has_any(job->plan, BIT(OUT) | BIT(DSKIP)) || sums_across(job))
+    if (has_any(job->plan, DATA_GRADIENTS) || sums_across(job))
         normkit_write_chunks(block, write_outputs);
 }
 
@@ -148,7 +170,7 @@ void normkit_backward_block(struct block *block) {
     normkit_find_statistics(block);
     start_groups(block);
     if (block->job->route.loop == ROWS)
-        normkit_run_rows(block, differentiate);
+        run_rows(block, differentiate);
     else
         differentiate(block);
 }

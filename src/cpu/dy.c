@@ -1,12 +1,18 @@
 /* Reads backward's tiles: x, and dy on its way back through the activation. */
 #include "cpu/dy.h"
 
+#include "cpu/gate.h"
+
 static bool activates(const struct job *job) {
     return job->plan->op->activation.kind != NORMKIT_NO_ACTIVATION;
 }
 
+static bool needs_z(const struct job *job, bool writes) {
+    return activates(job) || (writes && has(job->plan, DGATE) && gates_last(job->plan));
+}
+
 bool normkit_prepare_reading(const struct part *piece, unsigned precision, bool with_dx) {
-    bool misfits = activates(piece->block->job) && normkit_prepare_z(piece, precision);
+    bool misfits = needs_z(piece->block->job, with_dx) && normkit_prepare_z(piece, precision);
     return normkit_prepare_gradient(piece, precision, with_dx) || misfits;
 }
 
@@ -17,9 +23,9 @@ void normkit_start_reading(struct reader *reader, const struct part *piece, unsi
     reader->z_type = working_type(precision & WIDE_Z);
     /* z is formed in forward's precision, so that the two agree at a kink. */
     bool widens_z = precision == WIDE_GRADIENT;
-    reader->activates_apart = activates(job) && (widens_z || activates_apart(job, precision));
-    demand.roles |= BIT(job->route.value) | BIT(DY) | BIT(MASK) | BIT(GAMMA);
-    if (activates(job)) demand.roles |= BIT(SKIP) | BIT(BETA);
+    reader->activates_apart = (activates(job) && widens_z) || activates_apart(job, precision);
+    demand.roles |= BIT(job->route.value) | BIT(DY) | BIT(MASK) | BIT(GAMMA) | BIT(GATE);
+    if (needs_z(job, !demand.sums)) demand.roles |= BIT(SKIP) | BIT(BETA);
     if (reader->activates_apart)
         demand.buffers |= BIT(SKIP_BUFFER) | BIT(DY_BUFFER) | (widens_z ? BIT(SPARE_BUFFER) : 0);
     normkit_start_walk(&reader->walk, piece, demand);
@@ -27,20 +33,38 @@ void normkit_start_reading(struct reader *reader, const struct part *piece, unsi
     if (!reader->activates_apart) use_activation(&reader->walk.tile, &job->plan->op->activation);
 }
 
+static void take_dy_through_gate(struct walk *walk, normkit_dtype type, struct strip z) {
+    struct strip dy = walk->tile.dy, gated = z;
+    walk->tile.dy = strip_of(walk, DY_BUFFER);
+    if (!(walk->roles & BIT(DGATE))) {
+        normkit_gate(walk, type, dy, walk->tile.dy);
+        return;
+    }
+    if (activates(walk->job)) {
+        gated = strip_of(walk, DGATE_BUFFER);
+        normkit_combine(walk, typed_of(walk->job, type)->activate, type, z, type, z, gated);
+    }
+    normkit_gate_backward(walk, type, gated, dy, walk->tile.dy);
+}
+
 static void take_dy_back(struct reader *reader) {
     struct walk *walk = &reader->walk;
     struct tile *tile = &walk->tile;
     normkit_dtype type = reader->type;
-    struct strip z = normkit_form_z(walk, reader->z_type), dz = strip_of(walk, DY_BUFFER);
-    if (reader->z_type != type) {
+    bool forms_z = needs_z(walk->job, walk->roles & BIT(DGATE));
+    struct strip z = {NULL, 0}, dz = strip_of(walk, DY_BUFFER);
+    if (forms_z) z = normkit_form_z(walk, reader->z_type);
+    if (forms_z && reader->z_type != type) {
         convert_array(walk->job, walk->buffers[SPARE_BUFFER], type, z.data, reader->z_type,
                       tile->rows * tile->columns);
         z = strip_of(walk, SPARE_BUFFER);
     }
-    normkit_combine(walk, typed_of(walk->job, type)->activate_backward, type, z, type, tile->dy,
-                    dz);
+    if (gates_last(walk->job->plan)) take_dy_through_gate(walk, type, z);
+    if (activates(walk->job))
+        normkit_combine(walk, typed_of(walk->job, type)->activate_backward, type, z, type, tile->dy,
+                        dz);
     tile->dy = dz;
-    if (reader->z_type != type) tile->x = read_value(walk, type);
+    if (!forms_z || reader->z_type != type) tile->x = read_value(walk, type);
 }
 
 bool normkit_read_next(struct reader *reader) {

@@ -11,7 +11,7 @@ bool normkit_prepare_reading(const struct part *piece, unsigned precision, bool 
 struct reader {
     struct walk walk;
     normkit_dtype type, z_type; /* Of the kernels, and of the steps that form z. */
-    bool activates_apart;       /* Otherwise the kernels take dy back, if there is a clamp. */
+    bool activates_apart; /* And gates. Otherwise the kernels take dy back, if there is a clamp. */
 };
 
 /* Starts a walk that meets `demand` as well as the needs of reading, which set its type. */

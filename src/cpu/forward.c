@@ -1,14 +1,16 @@
 /* Forward: store the sum, find the statistics, and normalize. */
+#include "cpu/gate.h"
 #include "cpu/lines.h"
 #include "cpu/measure.h"
 #include "cpu/passes.h"
 #include "cpu/rows.h"
+#include "cpu/scales.h"
 #include "cpu/statistics.h"
 #include "cpu/tasks.h"
 
 static void store_sum(const struct part *part) {
     const struct route *route = &part->block->job->route;
-    normkit_dtype type = route->value_type;
+    normkit_dtype type = route->sum_type;
     uint32_t buffers = route->adder == type ? 0 : BIT(X_BUFFER) | BIT(SPARE_BUFFER);
     struct walk walk;
     normkit_start_walk(&walk, part,
@@ -48,18 +50,23 @@ static void normalize_in_one_kernel(const struct part *piece, normkit_dtype type
 
 static void normalize_and_activate(const struct part *piece, normkit_dtype type) {
     const struct job *job = piece->block->job;
-    const struct typed_kernels *kernels = typed_of(job, type);
+    bool gates = gates_last(job->plan), scales = finds_scales(job->plan);
     struct walk walk;
     normkit_start_walk(&walk, piece,
-                       (struct demand){type, roles_of_y(&job->route), BIT(SKIP_BUFFER), false});
+                       (struct demand){type, roles_of_y(&job->route) | BIT(GATE),
+                                       BIT(SKIP_BUFFER) | (scales ? BIT(ADDEND_BUFFER) : 0),
+                                       false});
     while (normkit_next_tile(&walk)) {
         struct strip z = normkit_form_z(&walk, type);
-        struct strip y = normkit_target(&walk, OUT, type, X_BUFFER);
-        normkit_combine(&walk, kernels->activate, type, z, type, z, y);
-        if (walk.tile.mask)
-            normkit_combine(&walk, kernels->keep, type, y, NORMKIT_BOOL,
-                            strip_of(&walk, MASK_BUFFER), y);
-        normkit_write(&walk, OUT, type, y);
+        struct strip y = scales ? z : normkit_target(&walk, OUT, type, X_BUFFER);
+        if (job->plan->op->activation.kind)
+            normkit_combine(&walk, typed_of(job, type)->activate, type, z, type, z, gates ? z : y);
+        if (gates) normkit_gate(&walk, type, z, y);
+        apply_mask(&walk, type, y);
+        if (scales)
+            normkit_scale_tile(&walk, type);
+        else
+            normkit_write(&walk, OUT, type, y);
     }
 }
 
@@ -106,6 +113,7 @@ static void write_and_measure(const struct part *part, const struct totals *tota
 
 static void normalize(struct block *block) {
     normkit_find_statistics(block);
+    if (finds_scales(block->job->plan)) normkit_find_scales(block, write_output);
     if (block->followed && block->job->overlaps) {
         normkit_sum_chunks(block, write_and_measure);
         block->summed = true;
@@ -116,7 +124,7 @@ static void normalize(struct block *block) {
 
 void normkit_forward_block(struct block *block) {
     if (block->job->route.loop == ROWS) {
-        normkit_run_rows(block, normalize);
+        run_rows(block, normalize);
         return;
     }
     if (has(block->job->plan, SUM)) normkit_write_chunks(block, store_sum);

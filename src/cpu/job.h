@@ -68,6 +68,7 @@ struct block {
     bool scaled;   /* Some group's GROUP_SCALE is not 1. */
     bool pivoted;  /* Some group's MEAN_HI is not 0. */
     bool followed; /* The task's next block is like this one, and just after it. */
+    bool unscaled; /* y is formed only to find its largest magnitudes. */
     bool summed;   /* `totals` holds the first measuring pass already. */
 };
 

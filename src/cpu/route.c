@@ -1,8 +1,6 @@
 /* Chooses a call's kernels, and the sizes of its blocks and slots. */
 #include "cpu/route.h"
 
-#include "plan/rules.h"
-
 #include <string.h>
 
 enum {
@@ -34,6 +32,9 @@ static bool is_within(double value, double lowest, double highest) {
 
 static bool is_clamp(const struct plan *plan) { return plan->op->activation.kind <= NORMKIT_CLAMP; }
 
+/* Whether backward multiplies dy by anything but 0 and 1. */
+static bool has_slopes(const struct plan *plan) { return !is_clamp(plan) || gates_last(plan); }
+
 static bool slopes_fit_f32(const normkit_activation *activation) {
     if (activation->kind < NORMKIT_LEAKY_RELU || activation->kind > NORMKIT_SELU) return true;
     double lambda = activation->kind == NORMKIT_SELU ? activation->b : 1;
@@ -48,7 +49,7 @@ static bool needs_wide_z(const struct route *route, const struct plan *plan) {
     bool crossed = (has(plan, GAMMA) && plan->operands[GAMMA].varies & along) ||
                    (has(plan, BETA) && plan->operands[BETA].varies & along);
     return (crossed && (has_given_mean(plan) || any_is_f64(route, CROSSED_ROLES))) ||
-           any_is_f64(route, BIT(SKIP) | BIT(plan->backward ? DY : OUT)) ||
+           any_is_f64(route, BIT(SKIP) | BIT(GATE) | BIT(plan->backward ? DY : OUT)) ||
            !slopes_fit_f32(&plan->op->activation);
 }
 
@@ -56,7 +57,7 @@ static bool needs_wide_z(const struct route *route, const struct plan *plan) {
 static bool stays_in_steps(const struct route *route, const struct plan *plan) {
     const struct operand *x = &plan->operands[X], *y = has(plan, OUT) ? &plan->operands[OUT] : x;
     return route->kernels->typed[x->dtype] && y->dtype == x->dtype && !route->activates_apart &&
-           !has(plan, SKIP) && is_within(x->scale, 0x1p-40, 0x1p40) &&
+           !has_any(plan, BIT(SKIP) | BIT(GATE)) && is_within(x->scale, 0x1p-40, 0x1p40) &&
            is_within(y->scale, 0x1p-40, 0x1p40) && !needs_wide_z(route, plan);
 }
 
@@ -81,15 +82,23 @@ static void choose_value(struct route *route, const struct plan *plan) {
                          : working_type(any_is_f64(route, BIT(X) | BIT(RESIDUAL)));
 }
 
+static void derive_value(struct route *route, const struct plan *plan) {
+    route->sum_type = route->value_type;
+    route->derived = gates_first(plan) || undoes_parameters(plan);
+    if (route->derived)
+        route->value_type = working_type(
+            is_paired(route) || any_is_f64(route, plan->from_y ? CROSSED_ROLES : BIT(GATE)));
+}
+
 static unsigned choose_precision(const struct route *route, const struct plan *plan) {
     if (is_paired(route) || needs_wide_z(route, plan)) return WIDE_Z | WIDE_GRADIENT;
     if (!plan->backward) return 0;
     /* Only sums can show that dy's product with a crossed gamma or a slope leaves f32's range. But
      * a NaN in x spoils them, and with constant statistics it must not change its neighbours' dx,
      * nor the parameter gradients that only they feed. */
-    bool isolates = (plan->frozen && (route->crossed || !is_clamp(plan))) ||
+    bool isolates = (plan->frozen && (route->crossed || has_slopes(plan))) ||
                     (plan->given && plan->varies & plan->reduced);
-    return isolates || any_is_f64(route, BIT(OUT) | BIT(DSUM) | BIT(DSKIP)) ? WIDE_GRADIENT : 0;
+    return isolates || any_is_f64(route, DATA_GRADIENTS | BIT(DSUM)) ? WIDE_GRADIENT : 0;
 }
 
 static void choose_passes(struct route *route, const struct plan *plan) {
@@ -99,24 +108,27 @@ static void choose_passes(struct route *route, const struct plan *plan) {
     route->sums_gradients =
         plan->backward &&
         (has(plan, PARTIAL_SUMS) || (has_any(plan, PARAMETER_GRADIENTS) && !route->crossed) ||
-         (!plan->frozen && (!has(plan, TOTAL_SUMS) || route->crossed || !is_clamp(plan))));
+         (!plan->frozen && (!has(plan, TOTAL_SUMS) || route->crossed || has_slopes(plan))));
 }
 
-static bool suits_rows(const struct route *route, const struct plan *plan) {
+static bool suits_rows(const struct route *route, const struct plan *plan, bool buffered) {
+    normkit_dtype type = buffered ? plan->operands[X].dtype : route->narrow_type;
     const normkit_op *op = plan->op;
     const uint32_t others = BIT(SKIP) | BIT(MASK) | BIT(DSKIP) | BIT(PARTIAL_SUMS) |
                             BIT(TOTAL_SUMS) | RUNNING_STATISTICS;
     if (!rows_are_groups(route, plan) || !route->positions || route->precision ||
         has_any(plan, others) || !has(plan, OUT) || op->activation.kind != NORMKIT_NO_ACTIVATION ||
-        op->method == NORMKIT_MEAN_ONLY || op->eps > 1 ||
-        !route->kernels->typed[route->narrow_type]->rows)
+        op->method == NORMKIT_MEAN_ONLY || op->eps > 1 || !route->kernels->typed[type] ||
+        !route->kernels->typed[type]->rows)
         return false;
     uint32_t addends = addends_of(plan);
-    if (plan->backward ? plan->frozen || has(plan, RESIDUAL) || addends & (addends - 1)
+    if (plan->backward ? plan->frozen || has(plan, RESIDUAL) || addends & (addends - 1) ||
+                             plan->accumulate & NORMKIT_ACCUMULATE_DGATE
                        : !route->measures)
         return false;
-    uint32_t stored = route->direct & route->of_type[route->narrow_type];
-    uint32_t parameters = plan->present & (plan->backward ? BIT(GAMMA) : CROSSED_ROLES);
+    uint32_t stored = route->direct & (route->of_type[type] | (finds_scales(plan) ? BIT(OUT) : 0));
+    uint32_t parameters =
+        plan->present & (plan->backward && !buffered ? BIT(GAMMA) : CROSSED_ROLES);
     return !(plan->present & DATA_ROLES & ~stored) &&
            (route->crossed || !has_any(plan, CROSSED_ROLES | PARAMETER_GRADIENTS)) &&
            (!(parameters & ~stored) ||
@@ -129,7 +141,9 @@ static void choose_kernels(struct route *route, const struct plan *plan) {
         route->of_type[plan->operands[__builtin_ctz(roles)].dtype] |= roles & -roles;
     route->activates_apart = !is_clamp(plan) && (plan->op->activation.kind != NORMKIT_SILU ||
                                                  !route->kernels->typed[NORMKIT_F32]->has_silu);
+    route->activates_apart |= follows_activation(plan);
     choose_value(route, plan);
+    derive_value(route, plan);
     route->precision = choose_precision(route, plan);
     choose_passes(route, plan);
 
@@ -141,13 +155,15 @@ static void choose_kernels(struct route *route, const struct plan *plan) {
     route->narrow_type = alike && !apart && !is_paired(route) ? route->measured_type : NORMKIT_F32;
 
     route->loop = route->by_row ? PLANES : route->crossed ? ACROSS : COLUMNS;
-    if (suits_rows(route, plan)) route->loop = ROWS;
+    bool buffered = route->derived || follows_activation(plan);
+    if (suits_rows(route, plan, buffered)) route->loop = ROWS;
+    route->buffers_rows = route->loop == ROWS && buffered;
+    bool pipelined = route->loop == ROWS && !buffered;
     /* With nowhere else to keep the sum, the rows kernel keeps it in y. */
-    if (route->loop == ROWS && route->value == RESIDUAL) route->value = OUT;
-    route->keeps_nothing =
-        route->loop == ROWS && !plan->backward && !has_any(plan, SAVED_STATISTICS);
+    if (pipelined && route->value == RESIDUAL) route->value = OUT;
+    route->keeps_nothing = pipelined && !plan->backward && !has_any(plan, SAVED_STATISTICS);
     normkit_dtype type = kernel_type(route, route->precision);
-    route->staged = apart || route->value == RESIDUAL || has(plan, MASK) ||
+    route->staged = apart || route->derived || route->value == RESIDUAL || has(plan, MASK) ||
                     data & ~(route->direct & route->of_type[type]);
     route->overlaps = route->loop == PLANES && !plan->backward && route->measures &&
                       route->value == X && has(plan, OUT) && !route->staged && !route->crossed &&
@@ -157,7 +173,7 @@ static void choose_kernels(struct route *route, const struct plan *plan) {
 
 static int64_t groups_in_a_block(const struct route *route, const struct plan *plan) {
     if (route->inner_ranges > 1) return 1;
-    if (route->keeps_nothing) return MAX_BATCH;
+    if (route->keeps_nothing || route->buffers_rows) return MAX_BATCH;
     if (route->join > 1) return route->spaces[KEPT].extent;
     int64_t room = (route->by_row ? MOST_ROWS : MOST_COLUMNS / least(route->inner_step, 2)) /
                    route->inner_step;

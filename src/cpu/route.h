@@ -14,6 +14,7 @@
 
 #include "cpu/kernels/table.h"
 #include "cpu/space.h"
+#include "plan/rules.h"
 
 /* Enough tasks for 64 cores, and few enough partial sums to add up quickly. */
 enum { MAX_PARTS = 64 };
@@ -64,16 +65,19 @@ struct route {
     /* The kernels. */
     const struct kernels *kernels;
     enum loop loop;
-    bool staged;                        /* Even ordinary groups go through buffers. */
-    uint32_t of_type[NORMKIT_BOOL + 1]; /* The roles that have each type. */
-    /* What is normalized: x, a stored sum, or x + RESIDUAL formed anew in `adder`'s type. */
+    bool staged;                     /* Even ordinary groups go through buffers. */
+    uint32_t of_type[LAST_TYPE + 1]; /* The roles that have each type. */
+    /* What is normalized: x, a stored sum, or x + RESIDUAL formed anew in `adder`'s type and
+     * rounded to `sum_type`. It is `derived` if it is then gated, or is y and must become xhat. */
     enum role value;
-    normkit_dtype value_type, adder;
+    normkit_dtype value_type, adder, sum_type;
+    bool derived;
     normkit_dtype measured_type, narrow_type; /* Of the kernels that measure, and the f32 ones. */
     unsigned precision; /* The least that the call needs; extreme groups raise it. */
     bool measures, sums_gradients;
-    bool activates_apart; /* The f32 kernels lack the activation. */
+    bool activates_apart; /* The f32 kernels lack the activation, or a step that follows it. */
     bool keeps_nothing;   /* Rows leave no statistics behind, so a block may have any number. */
+    bool buffers_rows;    /* The rows loop is that of buffered.c. */
     bool overlaps;        /* A block can be measured in the loop that writes the one before. */
 
     /* The work. */
@@ -122,6 +126,11 @@ static inline bool is_paired(const struct route *route) { return route->value_ty
 static inline uint32_t addends_of(const struct plan *plan) {
     bool accumulates = plan->accumulate & NORMKIT_ACCUMULATE_DX;
     return has(plan, OUT) ? (plan->present & BIT(DSUM)) | (accumulates ? BIT(OUT) : 0) : 0;
+}
+
+/* Whether some step lies between the activation and y. */
+static inline bool follows_activation(const struct plan *plan) {
+    return gates_last(plan) || finds_scales(plan);
 }
 
 static inline bool accumulates_dskip(const struct plan *plan) {

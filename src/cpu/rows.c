@@ -72,16 +72,6 @@ bool normkit_run_lone_rows(const struct lone_rows *lone, const normkit_forward_p
     return true;
 }
 
-static inline struct strip rows_of(const struct block *block, enum role role) {
-    const struct job *job = block->job;
-    if (!has(job->plan, role)) return (struct strip){NULL, 0};
-    const struct operand *operand = &job->plan->operands[role];
-    int64_t stride = step_of(job->plan, &job->route.spaces[KEPT], role);
-    int64_t offset = block->at[KEPT] * stride;
-    if (block->at[OWN] | block->at[SHARED]) offset += outer_offset(job, role, block->at);
-    return (struct strip){operand->data + offset * size_of(operand->dtype), stride};
-}
-
 static void add_forward_operands(const struct block *block, struct rows *rows) {
     rows->beta = rows_of(block, BETA).data;
     rows->addend = rows_of(block, RESIDUAL);
@@ -114,8 +104,7 @@ static struct block some_rows(const struct block *block, int64_t first, int64_t 
     return some;
 }
 
-/* What is saved for a row in doubt is overwritten later. */
-static void save_statistics(struct block some) {
+void normkit_save_row_statistics(struct block some) {
     some.scaled = false;
     fill(field_of(&some.groups, MEAN_LO), some.groups.count, 0);
     fill(field_of(&some.groups, GROUP_SCALE), some.groups.count, 1);
@@ -123,7 +112,7 @@ static void save_statistics(struct block some) {
     normkit_use_moments(&some);
 }
 
-static void redo_doubts(const struct block *block, struct progress done, block_pass *general) {
+void normkit_redo_doubts(const struct block *block, struct progress done, block_pass *general) {
     for (int64_t first = done.end - done.count; done.doubts;) {
         int sure = __builtin_ctz(done.doubts), count = __builtin_ctz(~(done.doubts >> sure));
         struct block some = some_rows(block, first + sure, count);
@@ -156,8 +145,8 @@ void normkit_run_rows(const struct block *block, block_pass *general) {
         struct progress done =
             (backward ? kernels->differentiate_rows : kernels->normalize_rows)(&rows, first);
         if (!backward && rows.groups.data)
-            save_statistics(some_rows(block, first, done.end - first));
-        redo_doubts(block, done, general);
+            normkit_save_row_statistics(some_rows(block, first, done.end - first));
+        normkit_redo_doubts(block, done, general);
         first = done.end;
     }
 }

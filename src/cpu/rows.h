@@ -15,5 +15,29 @@ bool normkit_run_lone_rows(const struct lone_rows *lone, const normkit_forward_p
 
 /* The rows that the kernel leaves in doubt then go through `general`, as blocks of their own. */
 void normkit_run_rows(const struct block *block, block_pass *general);
+/* Likewise, in buffered.c. */
+void normkit_run_buffered_rows(const struct block *block, block_pass *general);
+
+static inline void run_rows(const struct block *block, block_pass *general) {
+    bool may_buffer = NORMKIT_WITH_GATE || NORMKIT_WITH_Y_SCALE || NORMKIT_WITH_BACKWARD;
+    (may_buffer && block->job->route.buffers_rows ? normkit_run_buffered_rows
+                                                  : normkit_run_rows)(block, general);
+}
+
+/* What those two share. */
+
+static inline struct strip rows_of(const struct block *block, enum role role) {
+    const struct job *job = block->job;
+    if (!has(job->plan, role)) return (struct strip){NULL, 0};
+    const struct operand *operand = &job->plan->operands[role];
+    int64_t stride = step_of(job->plan, &job->route.spaces[KEPT], role);
+    int64_t offset = block->at[KEPT] * stride;
+    if (block->at[OWN] | block->at[SHARED]) offset += outer_offset(job, role, block->at);
+    return (struct strip){operand->data + offset * size_of(operand->dtype), stride};
+}
+
+/* From MEAN_HI and SPREAD. What is saved for a row in doubt is overwritten later. */
+void normkit_save_row_statistics(struct block some);
+void normkit_redo_doubts(const struct block *block, struct progress done, block_pass *general);
 
 #endif

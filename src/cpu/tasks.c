@@ -36,7 +36,7 @@ int64_t normkit_whole_blocks(const struct route *route) {
 
 enum dealing normkit_choose_dealing(const struct job *job, int threads) {
     const struct route *route = &job->route;
-    if (threads == 1 || route->chunks == 1) return WHOLE_BLOCKS;
+    if (threads == 1 || route->chunks == 1 || finds_scales(job->plan)) return WHOLE_BLOCKS;
     double by_blocks = occupancy(normkit_independent_ranges(route), threads);
     if (!route->by_row && !route->kept_shared) {
         /* Threads with neighbouring columns of the same rows prefetch each other's cache lines. */
@@ -50,7 +50,7 @@ enum dealing normkit_choose_dealing(const struct job *job, int threads) {
 int64_t normkit_shared_block_doubles(const struct job *job) {
     const struct route *route = &job->route;
     if (route->chunks == 1 || sums_nothing(job)) return 0;
-    bool may_pair = size_of(job->plan->operands[X].dtype) != 4 || has(job->plan, SUM);
+    bool may_pair = size_of(job->plan->operands[X].dtype) != 4 || is_paired(route);
     int arrays = may_pair ? MOST_ARRAYS : group_arrays(job->plan);
     return (field_count(job->plan) + route->chunks * arrays) * pitch_for(route->block_groups);
 }
@@ -162,8 +162,8 @@ static void run_task(const void *work, int64_t task, int64_t first, int64_t end)
 void normkit_run_blocks(const struct job *job, block_pass *pass) {
     const struct route *route = &job->route;
     /* Groups of no elements may be countless. */
-    if (!route->positions &&
-        !has_any(job->plan, SAVED_STATISTICS | RUNNING_STATISTICS | BIT(PARTIAL_SUMS)))
+    if (!route->positions && !has_any(job->plan, SAVED_STATISTICS | RUNNING_STATISTICS |
+                                                     BIT(PARTIAL_SUMS) | BIT(Y_SCALE)))
         return;
     int64_t ranges = normkit_independent_ranges(route);
     if (job->dealing == CHUNKS_OF_ONE_BLOCK)

@@ -37,9 +37,11 @@ static uint32_t buffers_for(const struct job *job, struct demand demand) {
         [X] = X_BUFFER,         [OUT] = X_BUFFER,       [RESIDUAL] = SPARE_BUFFER,
         [SUM] = X_BUFFER,       [SKIP] = SKIP_BUFFER,   [MASK] = MASK_BUFFER,
         [DY] = DY_BUFFER,       [DSUM] = ADDEND_BUFFER, [DSKIP] = SKIP_BUFFER,
-        [GAMMA] = GAMMA_BUFFER, [BETA] = BETA_BUFFER};
+        [GAMMA] = GAMMA_BUFFER, [BETA] = BETA_BUFFER,   [GATE] = GATE_BUFFER,
+        [DGATE] = DGATE_BUFFER};
     uint32_t buffers = demand.buffers;
     if (job->route.value == RESIDUAL) buffers |= BIT(X_BUFFER) | BIT(SPARE_BUFFER);
+    if (job->route.derived) buffers |= BIT(X_BUFFER) | BIT(GATE_BUFFER) | BIT(DGATE_BUFFER);
     for (uint32_t roles = demand.roles; roles; roles &= roles - 1) {
         enum role role = __builtin_ctz(roles);
         normkit_dtype type = role < GAMMA ? demand.type : working_type(demand.type == NORMKIT_F64);
@@ -159,15 +161,6 @@ static bool next_lines(struct walk *walk) {
     return true;
 }
 
-static struct region region_of(const struct walk *walk, enum role role) {
-    const struct route *route = &walk->job->route;
-    struct range lines = {&route->spaces[LINES], walk->at[LINES], walk->lines};
-    struct range along = {&route->spaces[ALONG], walk->at[ALONG], walk->along};
-    int64_t offset = outer_offset(walk->job, role, walk->at);
-    return route->by_row ? (struct region){offset, lines, along}
-                         : (struct region){offset, along, lines};
-}
-
 static void read_mask(struct walk *walk) {
     struct region region = region_of(walk, MASK);
     uint8_t *mask = walk->buffers[MASK_BUFFER];
@@ -244,18 +237,18 @@ void normkit_combine(const struct walk *walk, elementwise *kernel, normkit_dtype
 
 struct strip normkit_read_sum(const struct walk *walk, normkit_dtype type, struct strip sum) {
     const struct job *job = walk->job;
-    normkit_dtype adder = job->route.adder, value_type = job->route.value_type;
+    normkit_dtype adder = job->route.adder, sum_type = job->route.sum_type;
     struct strip x = normkit_read(walk, X, adder, X_BUFFER);
     struct strip residual = normkit_read(walk, RESIDUAL, adder, SPARE_BUFFER);
-    if (adder == type && value_type == type) {
+    if (adder == type && sum_type == type) {
         add_strips(walk, type, x, residual, sum);
         return sum;
     }
     int64_t count = walk->tile.rows * walk->tile.columns;
     void *values = walk->buffers[X_BUFFER], *rounded = walk->buffers[SPARE_BUFFER];
     add_strips(walk, adder, x, residual, strip_of(walk, X_BUFFER));
-    convert_array(job, rounded, value_type, values, adder, count);
-    convert_array(job, values, type, rounded, value_type, count);
+    convert_array(job, rounded, sum_type, values, adder, count);
+    convert_array(job, values, type, rounded, sum_type, count);
     return strip_of(walk, X_BUFFER);
 }
 

@@ -12,6 +12,8 @@ enum buffer {
     SKIP_BUFFER, /* And z, or dskip. */
     ADDEND_BUFFER,
     SPARE_BUFFER,
+    GATE_BUFFER, /* Backward from y has gamma and beta in these two. */
+    DGATE_BUFFER,
     GAMMA_BUFFER,
     BETA_BUFFER,
     MASK_BUFFER,
@@ -75,11 +77,37 @@ static inline struct strip strip_of(const struct walk *walk, enum buffer buffer)
     return (struct strip){walk->buffers[buffer], walk->tile.columns};
 }
 
-/* The tile of what is normalized. */
-static inline struct strip read_value(const struct walk *walk, normkit_dtype type) {
+/* Where an operand has the tile. A buffer holds it densely, though its rows may be joined. */
+static inline struct region region_of(const struct walk *walk, enum role role) {
+    const struct route *route = &walk->job->route;
+    struct range lines = {&route->spaces[LINES], walk->at[LINES], walk->lines};
+    struct range along = {&route->spaces[ALONG], walk->at[ALONG], walk->along};
+    int64_t offset = outer_offset(walk->job, role, walk->at);
+    return route->by_row ? (struct region){offset, lines, along}
+                         : (struct region){offset, along, lines};
+}
+
+/* The tile of x, with its residual. */
+static inline struct strip read_input(const struct walk *walk, normkit_dtype type) {
     enum role value = walk->job->route.value;
     return value == RESIDUAL ? normkit_read_sum(walk, type, strip_of(walk, X_BUFFER))
                              : normkit_read(walk, value, type, X_BUFFER);
+}
+
+/* derived.c: the input times the gate, or xhat from y. It uses the gate's two buffers. */
+struct strip normkit_derive_value(const struct walk *walk, normkit_dtype type);
+
+/* The tile of what is normalized. */
+static inline struct strip read_value(const struct walk *walk, normkit_dtype type) {
+    return (NORMKIT_WITH_GATE || NORMKIT_WITH_BACKWARD) && walk->job->route.derived
+               ? normkit_derive_value(walk, type)
+               : read_input(walk, type);
+}
+
+static inline void apply_mask(const struct walk *walk, normkit_dtype type, struct strip strip) {
+    if (walk->tile.mask)
+        normkit_combine(walk, typed_of(walk->job, type)->keep, type, strip, NORMKIT_BOOL,
+                        strip_of(walk, MASK_BUFFER), strip);
 }
 
 static inline void add_strips(const struct walk *walk, normkit_dtype type, struct strip a,
@@ -106,8 +134,9 @@ static inline void aim_at_output(struct walk *walk, normkit_dtype type) {
 
 /* The f64 kernels have only a clamp. */
 static inline bool activates_apart(const struct job *job, unsigned precision) {
-    return precision & WIDE_Z ? job->plan->op->activation.kind > NORMKIT_CLAMP
-                              : job->route.activates_apart;
+    return precision & WIDE_Z
+               ? job->plan->op->activation.kind > NORMKIT_CLAMP || follows_activation(job->plan)
+               : job->route.activates_apart;
 }
 
 static inline void use_activation(struct tile *tile, const normkit_activation *activation) {

@@ -44,6 +44,29 @@ struct Operand {
     }
 };
 
+#ifdef __CUDACC__
+#define ANYWHERE __host__ __device__ __forceinline__
+#else
+#define ANYWHERE
+#endif
+
+/* By role. A kernel's parameters have no room for all, so three roles of each direction share. */
+class Operands {
+  public:
+    ANYWHERE Operand &operator[](int which) { return slots_[slot_of(which)]; }
+    ANYWHERE const Operand &operator[](int which) const { return slots_[slot_of(which)]; }
+
+  private:
+    static constexpr int SHARED = 3;
+    static_assert(PARTIAL_SUMS - SHARED == RUNNING_MEAN && TOTAL_SUMS - SHARED == RUNNING_VAR &&
+                      TOTAL_INDEX - SHARED == Y_SCALE,
+                  "the roles' order");
+    static ANYWHERE int slot_of(int which) {
+        return which < Y_SCALE ? which : which == Y_SCALE ? DGATE : which - SHARED;
+    }
+    Operand slots_[ROLE_COUNT - SHARED];
+};
+
 /* A plain call's strides, modulo 2^32: in packs for data, and in bytes for parameters. A step moves
  * by `step`, and by `wrap` as well where it starts a new SPAN_OUTER. */
 struct PlainStrides {
@@ -90,7 +113,7 @@ struct Call {
     Rows rows;
     RowFactors<float> narrow_factors;
     RowFactors<double> wide_factors;
-    Operand operands[ROLE_COUNT];
+    Operands operands;
 
     DEVICE bool has(role which) const { return present >> which & 1; }
     template <class Real> DEVICE const RowFactors<Real> &factors() const {

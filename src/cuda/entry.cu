@@ -46,6 +46,10 @@ normkit_status route_call(Prepared &prepared) {
                                "a view is %s, but the CUDA library takes no quantized data",
                                normkit_dtype_name(call.operands[which].dtype));
     }
+    if (has(&call, GATE)) return UNSUPPORTED(context, "the CUDA library takes no gate");
+    if (call.from_y && has_any(&call, BIT(GAMMA) | BIT(BETA)))
+        return UNSUPPORTED(context, "the CUDA library's backward from y cannot undo a gamma or "
+                                    "beta; pass x");
     /* An empty tensor may still have a great many groups, or parameters. */
     int64_t elements = 1;
     for (int dim = 0; dim < call.rank && elements <= MOST_ELEMENTS; dim++)

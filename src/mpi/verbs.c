@@ -169,6 +169,7 @@ static normkit_status lay_out_forward(call *c) {
                                           .x = x,
                                           .residual = p->second.residual,
                                           .mask = p->second.mask,
+                                          .gate = p->second.gate,
                                           .saved.moments = p->second.given.moments};
         /* The moments must be those of the sum as rounded, but the caller's may not change yet. */
         if (present(sum) && sum.dtype != x.dtype) {
@@ -237,7 +238,7 @@ static void split_backward(call *c, backward_passes *p) {
     p->old_dgamma = take_copy(&c->memory, &p->whole.dgamma);
     p->old_dbeta = take_copy(&c->memory, &p->whole.dbeta);
 
-    p->first.dx = p->first.dsum = p->first.dskip = absent;
+    p->first.dx = p->first.dsum = p->first.dskip = p->first.dgate = absent;
     p->first.accumulate &= parameters;
     p->first.partial_sums = normkit_sums_view(c->share.records, c->share.groups);
     p->second.dgamma = p->second.dbeta = absent;
@@ -261,7 +262,8 @@ static normkit_status lay_out_backward(call *c) {
     p->first = p->second = p->whole;
     c->share.groups = normkit_group_count(c->op, p->whole.dy);
     p->split = !given && !(c->op.flags & NORMKIT_FROZEN_STATISTICS);
-    p->has_second = !p->split || present(p->whole.dx) || present(p->whole.dskip);
+    p->has_second =
+        !p->split || present(p->whole.dx) || present(p->whole.dskip) || present(p->whole.dgate);
     if (p->split) {
         split_backward(c, p);
         status = normkit_backward_workspace(c->op, &p->first, &first_bytes, c->asked);

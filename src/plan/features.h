@@ -14,6 +14,15 @@
 #ifndef NORMKIT_WITH_QUANTIZED
 #define NORMKIT_WITH_QUANTIZED 1
 #endif
+#ifndef NORMKIT_WITH_F8
+#define NORMKIT_WITH_F8 1
+#endif
+#ifndef NORMKIT_WITH_GATE
+#define NORMKIT_WITH_GATE 1
+#endif
+#ifndef NORMKIT_WITH_Y_SCALE
+#define NORMKIT_WITH_Y_SCALE 1
+#endif
 #ifndef NORMKIT_WITH_BACKWARD
 #define NORMKIT_WITH_BACKWARD 1
 #endif
@@ -30,6 +39,7 @@ static inline bool is_built(normkit_dtype type) {
     if (type == NORMKIT_F16) return NORMKIT_WITH_F16;
     if (type == NORMKIT_BF16) return NORMKIT_WITH_BF16;
     if (type >= NORMKIT_S8 && type <= NORMKIT_S16) return NORMKIT_WITH_QUANTIZED;
+    if (type >= NORMKIT_F8_E4M3FN) return NORMKIT_WITH_F8;
     return true;
 }
 

@@ -11,6 +11,9 @@ static normkit_status check_quantization(const char *name, const normkit_view *v
     if (!(view->scale > 0 && isfinite(view->scale)))
         return INVALID(context, "%s has the scale %g, which must be positive and finite", name,
                        view->scale);
+    if (is_f8(view->dtype) && view->zero_point)
+        return INVALID(context, "%s has the zero point %ld, but an 8-bit float's must be 0", name,
+                       (long)view->zero_point);
     long steps = 1L << (8 * size_of(view->dtype));
     long lowest = view->dtype == NORMKIT_U8 ? 0 : -steps / 2;
     if (view->zero_point < lowest || view->zero_point >= lowest + steps)
@@ -22,7 +25,7 @@ static normkit_status check_quantization(const char *name, const normkit_view *v
 static normkit_status check_type(const struct field *field, const normkit_view *view,
                                  const normkit_context *context) {
     const char *name = field->name;
-    if (view->dtype < NORMKIT_F32 || view->dtype > NORMKIT_BOOL)
+    if (view->dtype < NORMKIT_F32 || view->dtype > LAST_TYPE)
         return INVALID(context, "%s has dtype %d, which is no type", name, (int)view->dtype);
     if (field->rule == AS_MASK)
         return view->dtype == NORMKIT_BOOL ? NORMKIT_OK

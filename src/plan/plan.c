@@ -12,7 +12,7 @@
 /* In the order of the structs, so that a shorter struct ends the table early. */
 static const struct field forward_fields[] = {
     {FORWARD(x), X, AS_DATA, READ, true, 0},
-    {FORWARD(y), OUT, AS_DATA, WRITTEN, true, BIT(X) | BIT(RESIDUAL) | BIT(SKIP)},
+    {FORWARD(y), OUT, AS_DATA, WRITTEN, true, BIT(X) | BIT(RESIDUAL) | BIT(SKIP) | BIT(GATE)},
     {FORWARD(gamma), GAMMA, AS_PARAMETER, READ, true, 0},
     {FORWARD(beta), BETA, AS_PARAMETER, READ, true, 0},
     {FORWARD(given.mean), MEAN, AS_SHARED_STATISTIC, READ, true, 0},
@@ -29,6 +29,8 @@ static const struct field forward_fields[] = {
     {FORWARD(sum), SUM, AS_DATA, WRITTEN, false, BIT(X) | BIT(RESIDUAL)},
     {FORWARD(skip), SKIP, AS_DATA, READ, true, 0},
     {FORWARD(mask), MASK, AS_MASK, READ, false, 0},
+    {FORWARD(gate), GATE, AS_DATA, READ, true, 0},
+    {FORWARD(y_scale), Y_SCALE, AS_STATISTIC, WRITTEN, false, 0},
 };
 
 static const struct field backward_fields[] = {
@@ -55,6 +57,8 @@ static const struct field backward_fields[] = {
     {BACKWARD(y), X, AS_DATA, READ, false, 0},
     {BACKWARD(partial_sums), PARTIAL_SUMS, AS_SUMS, WRITTEN, false, 0},
     {BACKWARD(total_sums), TOTAL_SUMS, AS_SUMS, READ, false, 0},
+    {BACKWARD(gate), GATE, AS_DATA, READ, false, 0},
+    {BACKWARD(dgate), DGATE, AS_DATA, WRITTEN, false, 0},
 };
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
@@ -215,7 +219,7 @@ normkit_status normkit_plan_forward(struct plan *plan, const normkit_op *op,
     status = read_views(plan, &arguments, &args->x, check_pointers, context);
     if (status) return status;
     plan->given = has_any(plan, READ_STATISTICS & ~BIT(MOMENTS));
-    plan->per_sample |= plan->given;
+    plan->per_sample |= plan->given && !has(plan, Y_SCALE);
     status = normkit_check_forward_rules(plan, context);
     return status ? status : check_overlap(plan, &arguments, context);
 }
@@ -227,7 +231,7 @@ normkit_plan_backward(struct plan *plan, const normkit_op *op, const normkit_bac
     normkit_status status = normkit_check_size("args", args, offsetof(normkit_backward_args, x),
                                                sizeof(normkit_view), sizeof *args, context);
     if (status) return status;
-    if (args->reserved || args->accumulate >= 2 * NORMKIT_ACCUMULATE_DSKIP)
+    if (args->reserved || args->accumulate >= 2 * NORMKIT_ACCUMULATE_DGATE)
         return UNSUPPORTED(context, "args.reserved, and unknown bits of accumulate, must be 0");
     struct arguments arguments;
     if (args->size < sizeof *args)

@@ -9,7 +9,7 @@
 #include <normkit/normkit.h>
 #include <stdbool.h>
 
-enum { MAX_DIMS = NORMKIT_MAX_RANK + 1 };
+enum { MAX_DIMS = NORMKIT_MAX_RANK + 1, LAST_TYPE = NORMKIT_F8_E5M2 };
 /* Keeps every product of a count and a record's size within 64 bits. */
 #define MAX_ELEMENTS (INT64_C(1) << 54)
 
@@ -20,9 +20,11 @@ enum role {
     RESIDUAL,
     SUM,
     SKIP,
+    GATE,
     MASK,
     DY,
     DSUM,
+    DGATE,
     DSKIP,
     /* Parameters. */
     GAMMA,
@@ -41,6 +43,7 @@ enum role {
     SAVED_MOMENTS,
     RUNNING_MEAN,
     RUNNING_VAR,
+    Y_SCALE,
     PARTIAL_SUMS,
     TOTAL_SUMS,
     /* No argument: a dense numbering of the parameter gradients' elements in backward, and of the
@@ -104,17 +107,20 @@ static inline bool is_float(normkit_dtype type) {
 }
 
 static inline bool is_quantized(normkit_dtype type) {
-    return type >= NORMKIT_S8 && type <= NORMKIT_S16;
+    return type >= NORMKIT_S8 && type != NORMKIT_BOOL;
 }
+
+static inline bool is_f8(normkit_dtype type) { return type >= NORMKIT_F8_E4M3FN; }
 
 /* For both, `type` must be one of the header's. */
 static inline const char *name_of(normkit_dtype type) {
-    static const char names[][5] = {"", "f32", "f64", "f16", "bf16", "s8", "u8", "s16", "bool"};
+    static const char names[][10] = {"",   "f32", "f64",  "f16",       "bf16",   "s8",
+                                     "u8", "s16", "bool", "f8_e4m3fn", "f8_e5m2"};
     return names[type];
 }
 
 static inline int size_of(normkit_dtype type) {
-    static const uint8_t sizes[] = {0, 4, 8, 2, 2, 1, 1, 2, 1};
+    static const uint8_t sizes[] = {0, 4, 8, 2, 2, 1, 1, 2, 1, 1, 1};
     return sizes[type];
 }
 

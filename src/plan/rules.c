@@ -22,6 +22,32 @@ static normkit_status check_read_statistics(const struct plan *plan, const char 
                         : INVALID(context, "%s needs exactly one of var and rstd", name);
 }
 
+static normkit_status check_gate(const struct plan *plan, const normkit_context *context) {
+    if (!NORMKIT_WITH_GATE && has(plan, GATE))
+        return UNSUPPORTED(context, "this build leaves out the gate");
+    if (has(plan, DGATE) && !has(plan, GATE))
+        return INVALID(context, "dgate is present but gate is absent");
+    return NORMKIT_OK;
+}
+
+static normkit_status check_y_scale(const struct plan *plan, const normkit_context *context) {
+    if (!has(plan, Y_SCALE)) return NORMKIT_OK;
+    if (!NORMKIT_WITH_Y_SCALE) return UNSUPPORTED(context, "this build leaves out y_scale");
+    if (!has(plan, OUT)) return INVALID(context, "y_scale is present but y is absent");
+    const struct operand *y = &plan->operands[OUT];
+    if (y->dtype != NORMKIT_S8 && !is_f8(y->dtype))
+        return INVALID(context, "y has the type %s, but y_scale needs s8, f8_e4m3fn or f8_e5m2",
+                       name_of(y->dtype));
+    if (y->scale != 1 || y->zero_point)
+        return INVALID(context,
+                       "y has the scale %g and the zero point %ld, but y_scale needs 1 and 0",
+                       y->scale, (long)y->zero_point);
+    if (plan->operands[Y_SCALE].dtype != NORMKIT_F32)
+        return INVALID(context, "y_scale has the type %s but must have f32",
+                       name_of(plan->operands[Y_SCALE].dtype));
+    return NORMKIT_OK;
+}
+
 normkit_status normkit_check_forward_rules(const struct plan *plan,
                                            const normkit_context *context) {
     if (!has_any(plan, BIT(OUT) | SAVED_STATISTICS | RUNNING_STATISTICS))
@@ -29,6 +55,8 @@ normkit_status normkit_check_forward_rules(const struct plan *plan,
     if (has(plan, SUM) && !has(plan, RESIDUAL))
         return INVALID(context, "sum is present but residual is absent");
     normkit_status status = check_read_statistics(plan, "given", context);
+    if (!status) status = check_gate(plan, context);
+    if (!status) status = check_y_scale(plan, context);
     if (status) return status;
     if (plan->given && has_any(plan, SAVED_STATISTICS | RUNNING_STATISTICS))
         return INVALID(context, "saved and running statistics cannot go with a given mean, var or "
@@ -50,9 +78,9 @@ static normkit_status check_gradient_shape(const char *name, const normkit_view 
 }
 
 static normkit_status check_from_y(const struct plan *plan, const normkit_context *context) {
-    if (has_any(plan, BIT(GAMMA) | BIT(BETA) | BIT(RESIDUAL) | BIT(SKIP)) ||
+    if (has_any(plan, BIT(RESIDUAL) | BIT(SKIP) | BIT(GATE)) ||
         plan->op->activation.kind != NORMKIT_NO_ACTIVATION)
-        return UNSUPPORTED(context, "backward from y cannot undo a gamma, beta, residual, skip or "
+        return UNSUPPORTED(context, "backward from y cannot undo a residual, skip, gate or "
                                     "activation; pass x");
     bool needs_rstd = plan->op->method != NORMKIT_MEAN_ONLY;
     if (plan->given || (needs_rstd && !has_any(plan, READ_STATISTICS)))
@@ -64,9 +92,10 @@ normkit_status normkit_check_backward_rules(const struct plan *plan,
                                             const normkit_backward_args *args,
                                             const normkit_context *context) {
     if (!has(plan, DY)) return INVALID(context, "dy is absent");
-    if (!has_any(plan, BIT(OUT) | BIT(DSKIP) | BIT(PARTIAL_SUMS) | PARAMETER_GRADIENTS))
+    if (!has_any(plan, DATA_GRADIENTS | BIT(PARTIAL_SUMS) | PARAMETER_GRADIENTS))
         return INVALID(context, "no gradient is asked for");
     normkit_status status = check_read_statistics(plan, plan->given ? "given" : "saved", context);
+    if (!status) status = check_gate(plan, context);
     if (!status && plan->from_y) status = check_from_y(plan, context);
     if (!status && has(plan, GAMMA) && has(plan, DGAMMA))
         status = check_gradient_shape("gamma", &args->gamma, &args->dgamma, context);

@@ -98,7 +98,7 @@ FIELD(context, workspace_size, 8 + 4 * WORD, WORD);
 FIELD(context, message, 8 + 5 * WORD, WORD);
 FIELD(context, message_size, 8 + 6 * WORD, WORD);
 
-SIZE(forward_args, FORWARD_VIEWS + 18 * VIEW);
+SIZE(forward_args, FORWARD_VIEWS + 20 * VIEW);
 FIELD(forward_args, size, 0, WORD);
 FIELD(forward_args, x, FORWARD_VIEWS + 0 * VIEW, VIEW);
 FIELD(forward_args, y, FORWARD_VIEWS + 1 * VIEW, VIEW);
@@ -112,8 +112,10 @@ FIELD(forward_args, residual, FORWARD_VIEWS + 14 * VIEW, VIEW);
 FIELD(forward_args, sum, FORWARD_VIEWS + 15 * VIEW, VIEW);
 FIELD(forward_args, skip, FORWARD_VIEWS + 16 * VIEW, VIEW);
 FIELD(forward_args, mask, FORWARD_VIEWS + 17 * VIEW, VIEW);
+FIELD(forward_args, gate, FORWARD_VIEWS + 18 * VIEW, VIEW);
+FIELD(forward_args, y_scale, FORWARD_VIEWS + 19 * VIEW, VIEW);
 
-SIZE(backward_args, BACKWARD_VIEWS + 23 * VIEW);
+SIZE(backward_args, BACKWARD_VIEWS + 25 * VIEW);
 FIELD(backward_args, size, 0, WORD);
 FIELD(backward_args, accumulate, WORD, 4);
 FIELD(backward_args, reserved, WORD + 4, 4);
@@ -134,6 +136,8 @@ FIELD(backward_args, mask, BACKWARD_VIEWS + 19 * VIEW, VIEW);
 FIELD(backward_args, y, BACKWARD_VIEWS + 20 * VIEW, VIEW);
 FIELD(backward_args, partial_sums, BACKWARD_VIEWS + 21 * VIEW, VIEW);
 FIELD(backward_args, total_sums, BACKWARD_VIEWS + 22 * VIEW, VIEW);
+FIELD(backward_args, gate, BACKWARD_VIEWS + 23 * VIEW, VIEW);
+FIELD(backward_args, dgate, BACKWARD_VIEWS + 24 * VIEW, VIEW);
 
 SIZE(prepared, 4096);
 _Static_assert(_Alignof(normkit_prepared) == _Alignof(normkit_view), "prepared");
@@ -144,7 +148,7 @@ FIELD(statistics_pointers, var, 1 * WORD, WORD);
 FIELD(statistics_pointers, rstd, 2 * WORD, WORD);
 FIELD(statistics_pointers, moments, 3 * WORD, WORD);
 
-SIZE(forward_pointers, 19 * WORD);
+SIZE(forward_pointers, 21 * WORD);
 FIELD(forward_pointers, size, 0, WORD);
 FIELD(forward_pointers, x, 1 * WORD, WORD);
 FIELD(forward_pointers, y, 2 * WORD, WORD);
@@ -158,8 +162,10 @@ FIELD(forward_pointers, residual, 15 * WORD, WORD);
 FIELD(forward_pointers, sum, 16 * WORD, WORD);
 FIELD(forward_pointers, skip, 17 * WORD, WORD);
 FIELD(forward_pointers, mask, 18 * WORD, WORD);
+FIELD(forward_pointers, gate, 19 * WORD, WORD);
+FIELD(forward_pointers, y_scale, 20 * WORD, WORD);
 
-SIZE(backward_pointers, 24 * WORD);
+SIZE(backward_pointers, 26 * WORD);
 FIELD(backward_pointers, size, 0, WORD);
 FIELD(backward_pointers, x, 1 * WORD, WORD);
 FIELD(backward_pointers, dy, 2 * WORD, WORD);
@@ -178,6 +184,8 @@ FIELD(backward_pointers, mask, 20 * WORD, WORD);
 FIELD(backward_pointers, y, 21 * WORD, WORD);
 FIELD(backward_pointers, partial_sums, 22 * WORD, WORD);
 FIELD(backward_pointers, total_sums, 23 * WORD, WORD);
+FIELD(backward_pointers, gate, 24 * WORD, WORD);
+FIELD(backward_pointers, dgate, 25 * WORD, WORD);
 
 SIZE(fold_args, FOLD_VIEWS + 10 * VIEW);
 FIELD(fold_args, size, 0, WORD);
@@ -210,6 +218,8 @@ VALUE(S8, 5);
 VALUE(U8, 6);
 VALUE(S16, 7);
 VALUE(BOOL, 8);
+VALUE(F8_E4M3FN, 9);
+VALUE(F8_E5M2, 10);
 
 VALUE(MEAN_VARIANCE, 0);
 VALUE(MEAN_ONLY, 1);
@@ -238,10 +248,13 @@ VALUE(PARAMETERS_PER_GROUP, 2);
 VALUE(BIASED_RUNNING_VAR, 4);
 VALUE(SKIP_NONFINITE, 8);
 VALUE(FROZEN_STATISTICS, 16);
+VALUE(GATE_FIRST, 32);
+VALUE(GATE_SIGMOID, 64);
 
 VALUE(ACCUMULATE_DX, 1);
 VALUE(ACCUMULATE_DGAMMA, 2);
 VALUE(ACCUMULATE_DBETA, 4);
 VALUE(ACCUMULATE_DSKIP, 8);
+VALUE(ACCUMULATE_DGATE, 16);
 
 VALUE(IN_PARTS, 1);

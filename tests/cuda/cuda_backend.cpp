@@ -78,6 +78,12 @@ template <class Args> struct Verb {
     normkit_status (*on_cpu)(normkit_op, const Args *, const normkit_context *);
 };
 
+bool is_lacking(const normkit_forward_args &args) { return args.gate.dtype != NORMKIT_ABSENT; }
+
+bool is_lacking(const normkit_backward_args &args) {
+    return args.gate.dtype || (args.y.dtype && (args.gamma.dtype || args.beta.dtype));
+}
+
 template <class Args>
 normkit_status call(const Verb<Args> &verb, normkit_op op, const Args *host_args,
                     const normkit_context *host_context) {
@@ -96,9 +102,9 @@ normkit_status call(const Verb<Args> &verb, normkit_op op, const Args *host_args
     context.size = sizeof context;
     size_t size = 0;
     normkit_status status = verb.workspace(op, &args, &size, &context);
-    if (quantized) {
+    if (quantized || is_lacking(args)) {
         EXPECT(status == NORMKIT_UNSUPPORTED);
-        skip_case("a call with quantized data was refused, and left to the CPU library");
+        skip_case("a call that the CUDA library lacks was refused, and left to the CPU library");
         return verb.on_cpu(op, host_args, host_context);
     }
     if (status != NORMKIT_OK) return status;

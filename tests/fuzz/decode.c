@@ -72,8 +72,8 @@ static void take_strides(reader *r, normkit_view *view) {
 
 /* A letter for each view of a verb's struct, a capital for an output: data, parameter, statistic,
  * moments, gradient sums (g) or mask (k). */
-static const char *const letters[VERBS] = {[FORWARD] = "dDppsssmSSSMSSdDdk",
-                                           [BACKWARD] = "ddDppPPsssmsssmdddDkdGg",
+static const char *const letters[VERBS] = {[FORWARD] = "dDppsssmSSSMSSdDdkdS",
+                                           [BACKWARD] = "ddDppPPsssmsssmdddDkdGgdD",
                                            [FOLD] = "dpDPppsssm"};
 
 static normkit_view usual_view(char letter, normkit_op op, normkit_view x) {
@@ -91,7 +91,7 @@ static void take_view(reader *r, call *c, int index, normkit_view x) {
     normkit_view *view = &c->views[index];
     *view = usual_view(letters[c->verb][index], c->op, x);
     int changes = take(r, 32);
-    if (changes & 1) view->dtype = NORMKIT_F32 + take(r, NORMKIT_BOOL);
+    if (changes & 1) view->dtype = NORMKIT_F32 + take(r, NORMKIT_F8_E5M2);
     if (changes & 2) {
         int ones = take(r, 256);
         for (int axis = 0; axis < x.rank; axis++)
@@ -145,7 +145,7 @@ void decode(call *c, const uint8_t *bytes, size_t size) {
     c->view_count = (int)strlen(letters[c->verb]);
     c->full_size = headers[c->verb] + (size_t)c->view_count * sizeof(normkit_view);
     c->args.forward.size = c->full_size;
-    if (c->verb == BACKWARD) c->args.backward.accumulate = (uint32_t)take(r, 16);
+    if (c->verb == BACKWARD) c->args.backward.accumulate = (uint32_t)take(r, 32);
     if (c->verb == FOLD) c->args.fold.channel_axis = 1;
 
     int64_t shape[NORMKIT_MAX_RANK];

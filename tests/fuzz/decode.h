@@ -6,7 +6,7 @@
 #include <stdbool.h>
 
 enum verb { FORWARD, BACKWARD, FOLD, VERBS };
-enum { MOST_VIEWS = 23 }; /* As backward has. */
+enum { MOST_VIEWS = 25 }; /* As backward has. */
 
 enum memory {
     OWN_MEMORY,

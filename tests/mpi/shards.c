@@ -96,6 +96,7 @@ static normkit_status backward(normkit_op op, const normkit_backward_args *whole
     normkit_status status = normkit_mpi_backward(op, &shard, MPI_COMM_WORLD, context);
     gather_shards(whole->dx);
     gather_shards(whole->dskip);
+    gather_shards(whole->dgate);
     for (int i = 0; i < COUNT_OF(gradients); i++) {
         if (gradients[i].dtype && gradients[i].shape[cut_axis] == 1)
             add_up_shares(gradients[i]);
@@ -130,7 +131,8 @@ static void check_cut(scenario s, int axis, double step_height) {
     if (s.operands[DGAMMA].dtype) s.operands[DGAMMA].dtype = NORMKIT_F64;
     if (s.operands[DBETA].dtype) s.operands[DBETA].dtype = NORMKIT_F64;
     s.apart = false;
-    s.operands[SUMS].dtype = NORMKIT_ABSENT;
+    /* Each rank would have scales of its own. */
+    s.operands[SUMS].dtype = s.operands[Y_SCALE].dtype = NORMKIT_ABSENT;
     cut_at_random(axis, s.shape[axis]);
     describe_scenario(&s);
     fixture *f = fixture_make(&s);

@@ -11,11 +11,10 @@ static const normkit_context context = {
     .size = sizeof context, .message = message, .message_size = sizeof message};
 
 static bool is_kept(normkit_dtype type) {
-    static const bool left_out[NORMKIT_BOOL + 1] = {[NORMKIT_F16] = !HAS_F16,
-                                                    [NORMKIT_BF16] = !HAS_BF16,
-                                                    [NORMKIT_S8] = !HAS_QUANTIZED,
-                                                    [NORMKIT_U8] = !HAS_QUANTIZED,
-                                                    [NORMKIT_S16] = !HAS_QUANTIZED};
+    static const bool left_out[] = {[NORMKIT_F16] = !HAS_F16,       [NORMKIT_BF16] = !HAS_BF16,
+                                    [NORMKIT_S8] = !HAS_QUANTIZED,  [NORMKIT_U8] = !HAS_QUANTIZED,
+                                    [NORMKIT_S16] = !HAS_QUANTIZED, [NORMKIT_F8_E4M3FN] = !HAS_F8,
+                                    [NORMKIT_F8_E5M2] = !HAS_F8};
     return !left_out[type];
 }
 
@@ -62,6 +61,33 @@ static void check_backward(void) {
     EXPECT((dx[0] != 7) == HAS_BACKWARD);
 }
 
+static void check_gate(void) {
+    describe_case("the gate");
+    float x[] = {1, 2, 4}, y[] = {7, 7, 7};
+    normkit_forward_args args = {.size = sizeof args,
+                                 .x = normkit_vector(x, NORMKIT_F32, 3),
+                                 .y = normkit_vector(y, NORMKIT_F32, 3),
+                                 .gate = normkit_vector(x, NORMKIT_F32, 3)};
+    expect_outcome(normkit_forward(normkit_rms_norm(), &args, &context), HAS_GATE,
+                   NORMKIT_UNSUPPORTED, "this build leaves out the gate");
+    EXPECT((y[0] != 7) == HAS_GATE);
+}
+
+static void check_y_scale(void) {
+    describe_case("y_scale");
+    float x[] = {1, 2, 4}, scale = 7;
+    int8_t y[3];
+    normkit_forward_args args = {.size = sizeof args,
+                                 .x = normkit_vector(x, NORMKIT_F32, 3),
+                                 .y = normkit_vector(y, NORMKIT_S8, 3),
+                                 .y_scale = normkit_scalar(&scale, NORMKIT_F32)};
+    bool kept = HAS_Y_SCALE && is_kept(NORMKIT_S8);
+    expect_outcome(normkit_forward(normkit_rms_norm(), &args, &context), kept, NORMKIT_UNSUPPORTED,
+                   HAS_QUANTIZED ? "this build leaves out y_scale"
+                                 : "y has the type s8, which this build leaves out");
+    EXPECT((scale != 7) == kept);
+}
+
 static void check_heap(void) {
     describe_case("a call that needs a workspace and has none");
     /* Two samples share the running mean. */
@@ -85,15 +111,21 @@ static void check_what_is_kept(void) {
     if (!HAS_OS) s.workspace = true, s.apart = false;
     for (role r = X; r < ROLES; r++)
         if (!is_kept(s.operands[r].dtype)) s.operands[r].dtype = NORMKIT_F32;
+    if (!HAS_Y_SCALE || !is_quantized(s.operands[Y].dtype))
+        s.operands[Y_SCALE].dtype = NORMKIT_ABSENT;
+    if (!HAS_GATE) s.operands[GATE].dtype = s.operands[DGATE].dtype = NORMKIT_ABSENT;
+    if (!HAS_GATE && s.overwrites[Y] == GATE) s.overwrites[Y] = NO_ROLE;
     check_scenario(&tested_backend, &s);
 }
 
 int main(int argc, char **argv) {
     start_tests(argc, argv);
-    for (normkit_dtype type = NORMKIT_F32; type <= NORMKIT_S16; type++)
-        for (int place = 0; place < 3; place++)
+    for (normkit_dtype type = NORMKIT_F32; type <= NORMKIT_F8_E5M2; type++)
+        for (int place = 0; place < 3 && type != NORMKIT_BOOL; place++)
             if (next_case()) check_type(type, place);
     if (next_case()) check_backward();
+    if (next_case()) check_gate();
+    if (next_case()) check_y_scale();
     if (next_case()) check_heap();
     for (int64_t i = 0; i < scaled(300); i++)
         if (next_case()) check_what_is_kept();

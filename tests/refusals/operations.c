@@ -131,10 +131,54 @@ static void check_combinations(void) {
     invalid(BACKWARD, "backward from y needs the saved statistics");
     use_y();
     backward->gamma = vector(C);
+    accepted(BACKWARD);
+    use_y();
+    backward->gate = data();
     unsupported(BACKWARD, "backward from y cannot undo");
     use_y();
     op.activation.kind = NORMKIT_RELU;
     unsupported(BACKWARD, "backward from y cannot undo");
+}
+
+static void ask_for_scales(normkit_dtype y_type) {
+    forward->y = retyped(data(), y_type);
+    forward->y_scale = vector(C);
+}
+
+static void check_gate_and_scales(void) {
+    forward->gate = backward->gate = tensor(N, C, 4);
+    invalid(BOTH, "gate has shape (2, 6, 4) but x has (2, 6, 5)");
+    backward->dgate = data();
+    invalid(BACKWARD, "dgate is present but gate is absent");
+    backward->dgate = backward->gate = data();
+    invalid(BACKWARD, "dgate overlaps gate");
+    ask_for_scales(NORMKIT_F8_E4M3FN);
+    accepted(FORWARD);
+    ask_for_scales(NORMKIT_S8);
+    forward->y_scale = vector(5);
+    invalid(FORWARD, "y_scale has 5 elements but x has 6 channels");
+    ask_for_scales(NORMKIT_S8);
+    forward->y_scale = normkit_scalar(slot(), NORMKIT_F32);
+    invalid(FORWARD, "y_scale has shape () but x's kept axes have (6)");
+    ask_for_scales(NORMKIT_S8);
+    forward->y_scale.dtype = NORMKIT_F16;
+    invalid(FORWARD, "y_scale has the type f16 but must have f32");
+    ask_for_scales(NORMKIT_S8);
+    forward->y.zero_point = 3;
+    invalid(FORWARD, "y has the scale 1 and the zero point 3, but y_scale needs 1 and 0");
+    ask_for_scales(NORMKIT_F8_E5M2);
+    forward->y.scale = 0.5;
+    invalid(FORWARD, "y has the scale 0.5");
+    ask_for_scales(NORMKIT_U8);
+    invalid(FORWARD, "y has the type u8, but y_scale needs s8");
+    ask_for_scales(NORMKIT_F32);
+    invalid(FORWARD, "y has the type f32, but y_scale needs s8");
+    ask_for_scales(NORMKIT_ABSENT);
+    invalid(FORWARD, "y_scale is present but y is absent");
+    forward->y = normkit_quantized(retyped(data(), NORMKIT_F8_E5M2), 1, 2);
+    invalid(FORWARD, "y has the zero point 2, but an 8-bit float's must be 0");
+    backward->gate = retyped(data(), NORMKIT_F8_E4M3FN);
+    unsupported(BACKWARD, "gate is quantized");
 }
 
 static void check_folding(void) {
@@ -163,5 +207,6 @@ void check_operation_refusals(void) {
     check_axes();
     check_statistics();
     check_combinations();
+    check_gate_and_scales();
     check_folding();
 }

@@ -20,7 +20,7 @@ static void check_struct_sizes(void) {
     accepted(BOTH);
     backward->reserved = 1;
     unsupported(BACKWARD, "args.reserved");
-    backward->accumulate = 1U << 4;
+    backward->accumulate = 1U << 5;
     unsupported(BACKWARD, "unknown bits of accumulate");
 }
 

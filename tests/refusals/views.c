@@ -46,7 +46,9 @@ static void fill_call(void) {
     forward->sum = backward->dskip = data();
     forward->skip = backward->skip = data();
     forward->mask = backward->mask = retyped(data(), NORMKIT_BOOL);
+    forward->gate = backward->gate = data();
     backward->dsum = data();
+    backward->dgate = data();
     backward->saved.moments = forward->saved.moments;
     backward->partial_sums = sums(C);
 }
@@ -60,8 +62,8 @@ static void invalid_view(int verb, const char *name, const char *words) {
 
 static void check_view(int verb, const char *name, normkit_view *view) {
     fill_call();
-    view->dtype = 9;
-    invalid_view(verb, name, "has dtype 9");
+    view->dtype = 11;
+    invalid_view(verb, name, "has dtype 11");
     view->rank = -1;
     invalid_view(verb, view == &fold->weights ? "for weights" : name,
                  view == &fold->weights ? "of rank -1" : "has rank -1");
@@ -104,6 +106,7 @@ static void check_views(void) {
                  {FORWARD, MEMBER(forward, sum)},
                  {FORWARD, MEMBER(forward, skip)},
                  {FORWARD, MEMBER(forward, mask)},
+                 {FORWARD, MEMBER(forward, gate)},
                  {BACKWARD, MEMBER(backward, x)},
                  {BACKWARD, MEMBER(backward, dy)},
                  {BACKWARD, MEMBER(backward, dx)},
@@ -118,6 +121,8 @@ static void check_views(void) {
                  {BACKWARD, MEMBER(backward, dskip)},
                  {BACKWARD, MEMBER(backward, mask)},
                  {BACKWARD, MEMBER(backward, partial_sums)},
+                 {BACKWARD, MEMBER(backward, gate)},
+                 {BACKWARD, MEMBER(backward, dgate)},
                  {FOLD, MEMBER(fold, weights)},
                  {FOLD, MEMBER(fold, bias)},
                  {FOLD, MEMBER(fold, folded_weights)},

@@ -145,3 +145,19 @@ estimate activation_slope(normkit_activation activation, estimate z, normkit_dty
     if (is_smooth(activation)) slope.bound += 16 * unit_of(compute) * steepness(activation);
     return slope;
 }
+
+static point evaluate_gate(uint32_t flags, wide gate) {
+    normkit_activation_kind kind = flags & NORMKIT_GATE_SIGMOID ? NORMKIT_SIGMOID : NORMKIT_SILU;
+    return evaluate((normkit_activation){.kind = kind}, gate);
+}
+
+estimate gate_value(uint32_t flags, wide gate, normkit_dtype compute) {
+    wide value = evaluate_gate(flags, gate).value;
+    bool vanishes = gate < (compute == NORMKIT_F64 ? -708 : -87);
+    wide share = vanishes ? 1 : 8 * unit_of(compute);
+    return (estimate){value, share * fabsl(value) + half_ulp(compute, 0)};
+}
+
+estimate gate_slope(uint32_t flags, wide gate, normkit_dtype compute) {
+    return (estimate){evaluate_gate(flags, gate).slope, 16 * unit_of(compute)};
+}

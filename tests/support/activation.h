@@ -12,4 +12,8 @@ estimate activate(normkit_activation activation, estimate z, normkit_dtype compu
 estimate activation_slope(normkit_activation activation, estimate z, normkit_dtype compute, wide y,
                           normkit_dtype y_type);
 
+/* The gate's function, and its derivative, as `flags` choose them. */
+estimate gate_value(uint32_t flags, wide gate, normkit_dtype compute);
+estimate gate_slope(uint32_t flags, wide gate, normkit_dtype compute);
+
 #endif

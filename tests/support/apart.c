@@ -23,7 +23,8 @@ normkit_forward_args forward_part(normkit_op op, const normkit_forward_args *who
                                   int64_t begin, int64_t end) {
     geometry g = geometry_of(op, whole->x);
     normkit_forward_args part = *whole;
-    normkit_view *data[] = {&part.x, &part.y, &part.residual, &part.sum, &part.skip, NULL};
+    normkit_view *data[] = {&part.x,    &part.y, &part.residual, &part.sum, &part.skip,
+                            &part.gate, NULL};
     normkit_view *parameters[] = {&part.gamma, &part.beta, &part.mask, NULL};
     slice_all(&g, data, parameters, axis, begin, end);
     return part;
@@ -33,8 +34,9 @@ normkit_backward_args backward_part(normkit_op op, const normkit_backward_args *
                                     int64_t begin, int64_t end) {
     geometry g = geometry_of(op, whole->dy);
     normkit_backward_args part = *whole;
-    normkit_view *data[] = {&part.x,     &part.dy, &part.dx, &part.residual, &part.dsum, &part.skip,
-                            &part.dskip, &part.y,  NULL};
+    normkit_view *data[] = {&part.x,    &part.dy,    &part.dx,    &part.residual,
+                            &part.dsum, &part.skip,  &part.dskip, &part.y,
+                            &part.gate, &part.dgate, NULL};
     normkit_view *parameters[] = {&part.gamma, &part.beta, &part.dgamma,
                                   &part.dbeta, &part.mask, NULL};
     slice_all(&g, data, parameters, axis, begin, end);
@@ -54,6 +56,7 @@ normkit_status forward_apart(const backend *b, normkit_op op, const normkit_forw
                                           .x = part.x,
                                           .residual = part.residual,
                                           .mask = part.mask,
+                                          .gate = part.gate,
                                           .saved.moments = normkit_moments_view(measured, groups)};
         status = b->forward(op, &measuring, context);
         normkit_merge_moments(total, measured, groups);
@@ -84,7 +87,9 @@ normkit_status backward_apart(const backend *b, normkit_op op, const normkit_bac
     normkit_sums *total = allocate(g.group_count, sizeof *total);
     normkit_sums *summed = allocate(g.group_count, sizeof *summed);
     normkit_view total_view = normkit_sums_view(total, g.group_count);
-    uint32_t with_dx = whole->dx.dtype ? NORMKIT_ACCUMULATE_DX | NORMKIT_ACCUMULATE_DSKIP : 0;
+    uint32_t with_dx = whole->dx.dtype ? NORMKIT_ACCUMULATE_DX | NORMKIT_ACCUMULATE_DSKIP |
+                                             NORMKIT_ACCUMULATE_DGATE
+                                       : 0;
     uint32_t shared = if_shared(&g, whole->dgamma, cut->axis, NORMKIT_ACCUMULATE_DGAMMA) |
                       if_shared(&g, whole->dbeta, cut->axis, NORMKIT_ACCUMULATE_DBETA);
     normkit_status status = NORMKIT_OK;
@@ -93,7 +98,7 @@ normkit_status backward_apart(const backend *b, normkit_op op, const normkit_bac
             backward_part(op, whole, cut->axis, cut->edges[i], cut->edges[i + 1]);
         part.dx = part.dsum = (normkit_view){0};
         /* dskip may overwrite dy, so it waits for the last call that reads that. */
-        if (whole->dx.dtype) part.dskip = (normkit_view){0};
+        if (whole->dx.dtype) part.dskip = part.dgate = (normkit_view){0};
         part.accumulate = (part.accumulate & ~with_dx) | (i > 0 ? shared : 0);
         part.partial_sums = normkit_sums_view(summed, g.group_count);
         status = b->backward(op, &part, context);

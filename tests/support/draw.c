@@ -28,6 +28,10 @@ static normkit_dtype any_float(draw *d) {
     return types[below(d, COUNT_OF(types))];
 }
 
+static normkit_dtype any_quantized(draw *d) {
+    return chance(d, 80) ? NORMKIT_S8 + below(d, 3) : NORMKIT_F8_E4M3FN + below(d, 2);
+}
+
 static int64_t draw_extent(draw *d, int64_t limit) {
     static const int64_t common[] = {1,  2,  3,  3,  4,  7,   8,   10,  14,
                                      16, 32, 49, 64, 96, 128, 768, 2048};
@@ -118,9 +122,9 @@ static void draw_op(draw *d, layer kind) {
 /* Mostly like x. Gradients are never quantized, and outputs never broadcast. */
 static operand draw_data(draw *d, role r) {
     operand o = d->s.operands[X];
-    bool may_quantize = r == X || r == Y || r == RESIDUAL || r == SKIP;
+    bool may_quantize = r == X || r == Y || r == RESIDUAL || r == SKIP || r == GATE;
     if (odds(d, 0, 30) || (is_quantized(o.dtype) && !may_quantize)) o.dtype = any_float(d);
-    if (may_quantize && odds(d, 0, 10)) o.dtype = NORMKIT_S8 + below(d, 3);
+    if (may_quantize && odds(d, 0, 10)) o.dtype = any_quantized(d);
     if (odds(d, 0, r == X ? 75 : 30)) o.layout = (layout)below(d, LAYOUTS);
     if (r >= Y && o.layout == BROADCAST) o.layout = DENSE;
     return o;
@@ -130,7 +134,7 @@ static operand draw_small(draw *d, role r) {
     normkit_dtype dtype = d->s.operands[X].dtype;
     operand o = {.dtype = is_quantized(dtype) || chance(d, 70) ? parameter_type(dtype) : dtype};
     if (odds(d, 0, 40)) o.dtype = any_float(d);
-    if (r < Y && odds(d, 0, 4)) o.dtype = NORMKIT_S8 + below(d, 3);
+    if (r < Y && odds(d, 0, 4)) o.dtype = any_quantized(d);
     if (odds(d, 0, 30)) o.layout = (layout)below(d, r >= Y ? BROADCAST : LAYOUTS);
     if (odds(d, 5, 40)) o.form = FULL_RANK;
     if (r >= SAVED_MEAN && r <= SAVED_RSTD) return o;
@@ -177,7 +181,21 @@ static void draw_statistics(draw *d, layer kind) {
     }
 }
 
-static void draw_forward(draw *d) {
+static void draw_gate(draw *d) {
+    d->s.operands[GATE] = draw_data(d, GATE);
+    if (chance(d, 50)) d->s.op.flags |= NORMKIT_GATE_FIRST;
+    if (chance(d, 25)) d->s.op.flags |= NORMKIT_GATE_SIGMOID;
+    if (chance(d, 20)) d->s.gate_spread = 40;
+}
+
+static void draw_y_scale(draw *d) {
+    operand *o = d->s.operands;
+    o[Y].dtype = chance(d, 40) ? NORMKIT_S8 : NORMKIT_F8_E4M3FN + below(d, 2);
+    o[Y_SCALE] = draw_small(d, SAVED_MEAN);
+    o[Y_SCALE].dtype = NORMKIT_F32;
+}
+
+static void draw_forward(draw *d, layer kind) {
     operand *o = d->s.operands;
     o[X] = draw_data(d, X);
     o[Y] = draw_data(d, Y);
@@ -188,6 +206,8 @@ static void draw_forward(draw *d) {
     if (odds(d, 12, 25)) o[RESIDUAL] = draw_data(d, RESIDUAL);
     if (has(d, RESIDUAL) && chance(d, 60)) o[SUM] = draw_data(d, SUM);
     if (odds(d, 8, 25)) o[SKIP] = draw_data(d, SKIP);
+    if (odds(d, kind >= LAYER ? 30 : 4, 15)) draw_gate(d);
+    if (odds(d, kind >= LAYER ? 15 : 2, 8)) draw_y_scale(d);
     if (odds(d, 5, 25)) {
         o[MASK] = (operand){NORMKIT_BOOL, DENSE, FULL_RANK, 1U << 1};
         if (odds(d, 0, 70)) o[MASK].shared_axes = any_axes(d);
@@ -221,9 +241,9 @@ static void draw_recall(draw *d) {
         o[SAVED_MEAN].dtype = exact ? NORMKIT_F64 : parameter_type(o[X].dtype);
         o[s->recall == FROM_VAR ? SAVED_VAR : SAVED_RSTD].dtype = parameter_type(o[X].dtype);
     }
-    bool bare = !has(d, GAMMA) && !has(d, BETA) && !has(d, RESIDUAL) && !has(d, SKIP) &&
-                !s->op.activation.kind && !is_quantized(o[Y].dtype);
-    s->from_y = bare && s->recall != MEASURE_AGAIN && chance(d, 60);
+    bool bare = !has(d, RESIDUAL) && !has(d, SKIP) && !has(d, GATE) && !s->op.activation.kind &&
+                !is_quantized(o[Y].dtype);
+    s->from_y = bare && s->recall != MEASURE_AGAIN && odds(d, 25, 60);
 }
 
 static void draw_backward(draw *d) {
@@ -236,16 +256,17 @@ static void draw_backward(draw *d) {
     if (chance(d, 20)) return;
     o[DY] = draw_data(d, DY);
     draw_recall(d);
-    if (!s->from_y) draw_gradient(d, DGAMMA, GAMMA);
-    if (!s->from_y) draw_gradient(d, DBETA, BETA);
+    draw_gradient(d, DGAMMA, GAMMA);
+    draw_gradient(d, DBETA, BETA);
     if (chance(d, 90) || (!has(d, DGAMMA) && !has(d, DBETA))) o[DX] = draw_data(d, DX);
     if (has(d, RESIDUAL) && has(d, DX) && chance(d, 60)) o[DSUM] = draw_data(d, DSUM);
     if (has(d, SKIP) && chance(d, 80)) o[DSKIP] = draw_data(d, DSKIP);
+    if (has(d, GATE) && chance(d, 85)) o[DGATE] = draw_data(d, DGATE);
     if (s->recall == FROM_MOMENTS && !is_given(d) && !(s->op.flags & NORMKIT_FROZEN_STATISTICS) &&
         odds(d, 0, 20)) {
         o[SUMS].dtype = NORMKIT_F64;
     }
-    const role accumulated[] = {DX, DGAMMA, DBETA, DSKIP}; /* In the order of their bits. */
+    const role accumulated[] = {DX, DGAMMA, DBETA, DSKIP, DGATE}; /* In the order of their bits. */
     for (int bit = 0; bit < COUNT_OF(accumulated); bit++) {
         if (has(d, accumulated[bit]) && odds(d, 8, 25)) s->accumulate |= 1U << bit;
     }
@@ -266,6 +287,7 @@ static void draw_overwrite(draw *d, role output, role input) {
     scenario *s = &d->s;
     operand o = s->operands[input];
     bool retypes = o.dtype != s->operands[output].dtype && (output == SUM || s->from_y);
+    if (output == Y && has(d, Y_SCALE)) return;
     if (!has(d, output) || !o.dtype || o.layout == BROADCAST || retypes) return;
     if (s->overwrites[SUM] == input || s->overwrites[DSKIP] == input || !chance(d, 25)) return;
     s->operands[output] = o;
@@ -277,6 +299,8 @@ static void draw_apart(draw *d) {
     int axis = below(d, s->rank);
     if (scenario_geometry(s).kept >> axis & 1 || is_given(d) || !has(d, SAVED_MOMENTS)) return;
     if (has(d, SUM) && s->operands[SUM].dtype != s->operands[X].dtype) return;
+    /* Each part would have scales of its own, and a dgate is taken with dx. */
+    if (has(d, Y_SCALE) || (has(d, DGATE) && !has(d, DX))) return;
     if (s->recall != FROM_MOMENTS || s->op.flags & NORMKIT_FROZEN_STATISTICS || !odds(d, 15, 50))
         return;
     s->apart = true;
@@ -288,7 +312,7 @@ static void draw_apart(draw *d) {
 
 static void draw_calls(draw *d) {
     static const int threads[] = {0, 0, 1, 2, 3, 64};
-    static const role under_y[] = {X, X, RESIDUAL, SKIP};
+    static const role under_y[] = {X, X, RESIDUAL, SKIP, GATE};
     scenario *s = &d->s;
     draw_overwrite(d, SUM, chance(d, 50) ? X : RESIDUAL);
     draw_overwrite(d, Y, under_y[below(d, COUNT_OF(under_y))]);
@@ -299,7 +323,7 @@ static void draw_calls(draw *d) {
     bool only_measures =
         has(d, SAVED_MOMENTS) && !has(d, DY) && !is_given(d) && !s->apart && chance(d, 15);
     if (only_measures) {
-        const role unused[] = {Y, GAMMA, BETA, SKIP};
+        const role unused[] = {Y, Y_SCALE, GAMMA, BETA, SKIP};
         for (int i = 0; i < COUNT_OF(unused); i++) drop(d, unused[i]);
         s->overwrites[Y] = NO_ROLE;
     }
@@ -341,7 +365,7 @@ scenario random_scenario(int64_t elements) {
     d.s =
         training_scenario(kind, any_float(&d), channels_last ? CHANNELS_LAST : DENSE, rank, shape);
     draw_op(&d, kind);
-    draw_forward(&d);
+    draw_forward(&d, kind);
     draw_statistics(&d, kind);
     draw_values(&d);
     draw_backward(&d);

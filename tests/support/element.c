@@ -17,10 +17,14 @@ static const struct {
     [NORMKIT_U8] = {1, 0, UINT8_MAX, 0, 0},
     [NORMKIT_S16] = {2, INT16_MIN, INT16_MAX, 0, 0},
     [NORMKIT_BOOL] = {1, 0, UINT8_MAX, 0, 0},
+    [NORMKIT_F8_E4M3FN] = {1, -448, 448, 0x1p-6, 0x1p-4},
+    [NORMKIT_F8_E5M2] = {1, -57344, 57344, 0x1p-14, 0x1p-3},
 };
 
+bool is_f8(normkit_dtype dtype) { return dtype == NORMKIT_F8_E4M3FN || dtype == NORMKIT_F8_E5M2; }
+
 bool is_quantized(normkit_dtype dtype) {
-    return dtype == NORMKIT_S8 || dtype == NORMKIT_U8 || dtype == NORMKIT_S16;
+    return dtype == NORMKIT_S8 || dtype == NORMKIT_U8 || dtype == NORMKIT_S16 || is_f8(dtype);
 }
 
 size_t element_size(normkit_dtype dtype) { return formats[dtype].size; }
@@ -71,6 +75,25 @@ static uint16_t encode_f16(double value) {
     return (uint16_t)(sign | ((magnitude.bits >> 13) - ((127 - 15) << 10)));
 }
 
+static double decode_f8(normkit_dtype dtype, int bits) {
+    if (dtype == NORMKIT_F8_E5M2) return decode_f16((uint16_t)(bits << 8));
+    int exponent = bits >> 3 & 15;
+    int fraction = bits & 7;
+    double magnitude = exponent ? (8 + fraction) * 0x1p-10 * (1 << exponent) : fraction * 0x1p-9;
+    if ((bits & 0x7F) == 0x7F) magnitude = NAN;
+    return bits >> 7 ? -magnitude : magnitude;
+}
+
+static int encode_f8(normkit_dtype dtype, double value) {
+    if (isnan(value)) return 0x7F;
+    double magnitude = round_to(dtype, fmin(fabs(value), largest_of(dtype)));
+    int bits = 0;
+    for (int step = 64; step; step /= 2) {
+        if (decode_f8(dtype, bits + step) <= magnitude) bits += step;
+    }
+    return bits | (signbit(value) ? 0x80 : 0);
+}
+
 static int quantize(const normkit_view *view, double value) {
     if (isnan(value)) return view->zero_point;
     double level = rint(value / view->scale) + view->zero_point;
@@ -91,6 +114,8 @@ wide load(const normkit_view *view, int64_t offset) {
     case NORMKIT_S8: return (double)((*(const int8_t *)at - view->zero_point) * view->scale);
     case NORMKIT_U8: return (double)((*(const uint8_t *)at - view->zero_point) * view->scale);
     case NORMKIT_S16: return (double)((*(const int16_t *)at - view->zero_point) * view->scale);
+    case NORMKIT_F8_E4M3FN:
+    case NORMKIT_F8_E5M2: return decode_f8(view->dtype, *(const uint8_t *)at) * view->scale;
     default: return *(const uint8_t *)at;
     }
 }
@@ -109,6 +134,10 @@ void store(const normkit_view *view, int64_t offset, double value) {
     case NORMKIT_S8: *(int8_t *)at = (int8_t)quantize(view, value); break;
     case NORMKIT_U8: *(uint8_t *)at = (uint8_t)quantize(view, value); break;
     case NORMKIT_S16: *(int16_t *)at = (int16_t)quantize(view, value); break;
+    case NORMKIT_F8_E4M3FN:
+    case NORMKIT_F8_E5M2:
+        *(uint8_t *)at = (uint8_t)encode_f8(view->dtype, value / view->scale);
+        break;
     default: *(uint8_t *)at = (uint8_t)value; break;
     }
 }

@@ -7,9 +7,11 @@
 
 typedef long double wide;
 
+/* The integers and the 8-bit floats. */
 bool is_quantized(normkit_dtype dtype);
+bool is_f8(normkit_dtype dtype);
 size_t element_size(normkit_dtype dtype);
-/* The extremes of a type; of its integers, if it is quantized. */
+/* The extremes of a type; without its scale, if it is quantized. */
 double lowest_of(normkit_dtype dtype);
 double largest_of(normkit_dtype dtype);
 /* Half the gap between the values of a floating-point type around `value`. */

@@ -20,9 +20,12 @@ static wide excess_error(const normkit_view *view, wide actual, estimate expecte
     if (is_quantized(view->dtype)) {
         wide lowest = (lowest_of(view->dtype) - view->zero_point) * (wide)view->scale;
         wide largest = (largest_of(view->dtype) - view->zero_point) * (wide)view->scale;
-        if (isnan(expected.value)) return actual == 0 ? 0 : INFINITY;
+        bool floats = is_f8(view->dtype);
+        if (isnan(expected.value)) return (floats ? isnan(actual) : actual == 0) ? 0 : INFINITY;
         wide saturated = fminl(fmaxl(expected.value, lowest), largest);
-        return fabsl(actual - saturated) - view->scale / 2;
+        wide size = fminl(fabsl(saturated) + expected.bound, largest) / view->scale;
+        return fabsl(actual - saturated) -
+               view->scale * (floats ? half_ulp(view->dtype, size) : 0.5);
     }
     if (actual == expected.value) return 0;
     if (isnan(actual) || isnan(expected.value)) {

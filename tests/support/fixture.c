@@ -33,6 +33,7 @@ static normkit_view shape_of(const geometry *g, role r, operand o) {
     case GIVEN_MEAN:
     case GIVEN_VAR:
     case GIVEN_RSTD:
+    case Y_SCALE:
     case SAVED_MEAN:
     case SAVED_VAR:
     case SAVED_RSTD:
@@ -53,6 +54,7 @@ static void choose_quantization(const scenario *s, role r, normkit_view *view) {
     view->scale = size * (view->dtype == NORMKIT_S16 ? 1.7e-4 : 0.031);
     /* A sum with a residual has one right value only if both terms are exact in f32. */
     if (s->operands[RESIDUAL].dtype && r != Y) view->scale = ldexp(1, ilogb(view->scale));
+    if (is_f8(view->dtype)) return;
     int levels = (int)(largest_of(view->dtype) - lowest_of(view->dtype));
     view->zero_point = (int)lowest_of(view->dtype) + levels / 4 + random_below(&stream, levels / 2);
 }
@@ -62,7 +64,10 @@ static normkit_view outline_of(const fixture *f, role r) {
     role model = s->overwrites[r] ? s->overwrites[r] : r;
     operand o = s->operands[model];
     normkit_view view = laid_out(shape_of(&f->geometry, model, o), o.layout, s->seed);
-    if (is_quantized(o.dtype)) choose_quantization(s, model, &view);
+    if (r == Y && s->operands[Y_SCALE].dtype)
+        view.scale = 1;
+    else if (is_quantized(o.dtype))
+        choose_quantization(s, model, &view);
     return view;
 }
 
@@ -169,6 +174,7 @@ static void fill_inputs(const fixture *f) {
     }
     fill_bell(f, RESIDUAL, 0, s->spread);
     fill_bell(f, SKIP, 0, 1);
+    fill_bell(f, GATE, 0, s->gate_spread != 0 ? s->gate_spread : 2);
     fill_bell(f, DY, 0.25, 1);
     fill_bell(f, DSUM, 0, 1);
     fill_bell(f, GAMMA, 0.5, 1);
@@ -183,6 +189,7 @@ static void fill_inputs(const fixture *f) {
     if (s->accumulate & NORMKIT_ACCUMULATE_DGAMMA) fill_bell(f, DGAMMA, 0, 1);
     if (s->accumulate & NORMKIT_ACCUMULATE_DBETA) fill_bell(f, DBETA, 0, 1);
     if (s->accumulate & NORMKIT_ACCUMULATE_DSKIP) fill_bell(f, DSKIP, 0, 1);
+    if (s->accumulate & NORMKIT_ACCUMULATE_DGATE) fill_bell(f, DGATE, 0, 1);
     if (!s->operands[MASK].dtype) return;
     fill_mask(f);
     for (role r = X; r <= DY; r++) poison_masked(f, r);
@@ -240,7 +247,9 @@ normkit_forward_args forward_args_of(const fixture *f) {
                                   .residual = input_of(f, RESIDUAL, Y, SUM),
                                   .sum = *view_of(f, SUM),
                                   .skip = input_of(f, SKIP, Y, SUM),
-                                  .mask = *view_of(f, MASK)};
+                                  .mask = *view_of(f, MASK),
+                                  .gate = input_of(f, GATE, Y, SUM),
+                                  .y_scale = *view_of(f, Y_SCALE)};
 }
 
 static normkit_statistics recalled(const fixture *f) {
@@ -278,5 +287,7 @@ normkit_backward_args backward_args_of(const fixture *f) {
                                    .dskip = *view_of(f, DSKIP),
                                    .mask = *view_of(f, MASK),
                                    .y = *view_of(f, s->from_y ? Y : NO_ROLE),
-                                   .partial_sums = *view_of(f, SUMS)};
+                                   .partial_sums = *view_of(f, SUMS),
+                                   .gate = *view_of(f, GATE),
+                                   .dgate = *view_of(f, DGATE)};
 }

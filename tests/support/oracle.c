@@ -34,15 +34,17 @@ static void add(total *t, wide term) {
 typedef struct problem {
     normkit_op op;
     geometry geometry;
-    stretched gamma, beta, residual, skip, mask, group_numbers;
+    stretched gamma, beta, residual, skip, mask, gate, product, group_numbers;
+    bool gates_first, gates_last;
     normkit_dtype data_type, compute;
     wide u;
-    wide underflow; /* What roundings among the compute type's subnormals may lose. */
+    wide underflow;      /* What roundings among the compute type's subnormals may lose. */
+    wide gradient_share; /* Of a term's size, that a gradient may be off by. */
     bool given;
     oracle_group *groups;
 } problem;
 
-static problem problem_of(normkit_op op, const normkit_forward_args *args) {
+static problem problem_of(normkit_op op, const normkit_forward_args *args, normkit_view product) {
     const normkit_view *x = &args->x;
     problem p = {.op = op, .geometry = geometry_of(op, *x)};
     p.gamma = stretch(x, parameter_at_rank(&p.geometry, args->gamma));
@@ -50,10 +52,15 @@ static problem problem_of(normkit_op op, const normkit_forward_args *args) {
     p.residual = stretch(x, args->residual);
     p.skip = stretch(x, args->skip);
     p.mask = stretch(x, args->mask);
+    p.gate = stretch(x, args->gate);
+    p.product = stretch(x, product);
+    p.gates_first = args->gate.dtype && op.flags & NORMKIT_GATE_FIRST;
+    p.gates_last = args->gate.dtype && !p.gates_first;
     p.group_numbers = stretch_numbers(x, p.geometry.statistic);
     p.data_type = data_type_of(args);
     p.compute = compute_type(p.data_type);
     p.u = unit_of(p.data_type);
+    p.gradient_share = 32 * p.u;
     p.underflow = 4 * half_ulp(p.compute, 0);
     p.groups = allocate(p.geometry.group_count, sizeof *p.groups);
     return p;
@@ -72,7 +79,7 @@ static bool takes_mean(const problem *p) {
 }
 
 /* x, or its sum with the residual as that is stored. */
-static wide input_at(const problem *p, const cursor *c) {
+static wide ungated_at(const problem *p, const cursor *c) {
     wide x = load(&p->geometry.x, c->offset);
     if (!p->residual.view.dtype) return x;
     wide residual = stretched_load(&p->residual, c->index, 0);
@@ -80,6 +87,25 @@ static wide input_at(const problem *p, const cursor *c) {
         return round_to(p->data_type, (double)x + (double)residual);
     }
     return round_to(p->data_type, (float)((float)x + (float)residual));
+}
+
+/* Rounded once, in the compute type. */
+static estimate product_of(const problem *p, estimate a, estimate b) {
+    wide value = a.value * b.value;
+    wide carried = fabsl(a.value) * b.bound + a.bound * (fabsl(b.value) + b.bound);
+    return (estimate){value, carried + unit_of(p->compute) * fabsl(value) + p->underflow};
+}
+
+static estimate times_gate(const problem *p, const cursor *c, estimate factor) {
+    wide gate = stretched_load(&p->gate, c->index, 0);
+    return product_of(p, factor, gate_value(p->op.flags, gate, p->compute));
+}
+
+/* What is normalized. */
+static wide input_at(const problem *p, const cursor *c) {
+    if (!p->gates_first) return ungated_at(p, c);
+    if (p->product.view.dtype) return stretched_load(&p->product, c->index, 0);
+    return times_gate(p, c, (estimate){ungated_at(p, c), 0}).value;
 }
 
 static wide gamma_at(const problem *p, const cursor *c) {
@@ -250,8 +276,22 @@ static estimate before_activation(const problem *p, const cursor *c, wide xhat, 
     return (estimate){gamma * xhat + beta + skip, size > 0 ? 8 * p->u * size + p->underflow : 0};
 }
 
+estimate *oracle_product(normkit_op op, const normkit_forward_args *args) {
+    problem p = problem_of(op, args, (normkit_view){0});
+    estimate *products = estimates_for(&args->x);
+    for (cursor c = first_of(&args->x); !c.done; advance(&c))
+        products[c.number] = times_gate(&p, &c, (estimate){ungated_at(&p, &c), 0});
+    free(p.groups);
+    return products;
+}
+
 forward_result oracle_forward(normkit_op op, const normkit_forward_args *args) {
-    problem p = problem_of(op, args);
+    return oracle_forward_from((normkit_view){0}, op, args);
+}
+
+forward_result oracle_forward_from(normkit_view product, normkit_op op,
+                                   const normkit_forward_args *args) {
+    problem p = problem_of(op, args, product);
     p.given = is_present(&args->given);
     if (p.given) {
         adopt(&p, &args->given);
@@ -274,11 +314,12 @@ forward_result oracle_forward(normkit_op op, const normkit_forward_args *args) {
     }
     wide *spreads = spreads_of(&p);
     for (cursor c = first_of(&args->x); !c.done; advance(&c)) {
-        if (result.sum) result.sum[c.number].value = input_at(&p, &c);
+        if (result.sum) result.sum[c.number].value = ungated_at(&p, &c);
         if (!result.y || is_masked(&p, &c)) continue;
         int64_t i = group_of(&p, &c);
         estimate z = before_activation(&p, &c, xhat_at(&p, &c, &p.groups[i]), spreads[i]);
         result.y[c.number] = activate(op.activation, z, p.compute);
+        if (p.gates_last) result.y[c.number] = times_gate(&p, &c, result.y[c.number]);
     }
     free(spreads);
     return result;
@@ -363,6 +404,11 @@ static estimate *finish_gradient(const problem *p, parameter_gradient *gradient,
     return estimates;
 }
 
+static wide xhat_from_y(const problem *p, const cursor *c) {
+    wide gamma = gamma_at(p, c);
+    return gamma == 0 ? 0 : (input_at(p, c) - stretched_load(&p->beta, c->index, 0)) / gamma;
+}
+
 /* Fills p->groups, and returns each element's xhat. Counts and squares come to describe the
  * xhat that is used, even where the statistics are not exactly x's. */
 static wide *normalize_for_backward(problem *p, const normkit_backward_args *args) {
@@ -380,7 +426,7 @@ static wide *normalize_for_backward(problem *p, const normkit_backward_args *arg
     for (cursor c = first_of(&p->geometry.x); !c.done; advance(&c)) {
         if (is_masked(p, &c)) continue;
         oracle_group *group = &p->groups[group_of(p, &c)];
-        xhat[c.number] = from_y ? input_at(p, &c) : xhat_at(p, &c, group);
+        xhat[c.number] = from_y ? xhat_from_y(p, &c) : xhat_at(p, &c, group);
         if (!adopted) continue;
         group->count++;
         wide difference = group->rstd == 0 ? 0 : xhat[c.number] / group->rstd;
@@ -389,18 +435,27 @@ static wide *normalize_for_backward(problem *p, const normkit_backward_args *arg
     return xhat;
 }
 
-/* dy, taken back through the activation. */
+/* dy, taken back through a gate that comes last, and the activation. */
 static estimate dz_at(const problem *p, const cursor *c, const normkit_view *dy, estimate z,
                       const stretched *y) {
-    wide incoming = load(dy, offset_of(dy, c->index));
+    estimate incoming = {load(dy, offset_of(dy, c->index)), 0};
+    if (p->gates_last) incoming = times_gate(p, c, incoming);
     estimate slope = activation_slope(p->op.activation, z, p->compute,
                                       stretched_load(y, c->index, 0), y->view.dtype);
-    return (estimate){incoming * slope.value, fabsl(incoming) * slope.bound};
+    return (estimate){incoming.value * slope.value,
+                      fabsl(incoming.value) * slope.bound +
+                          incoming.bound * (fabsl(slope.value) + slope.bound)};
+}
+
+/* `gradient` is that of the gate's product with `gated`. */
+static estimate dgate_at(const problem *p, const cursor *c, estimate gated, estimate gradient) {
+    estimate slope = gate_slope(p->op.flags, stretched_load(&p->gate, c->index, 0), p->compute);
+    return product_of(p, product_of(p, gated, slope), gradient);
 }
 
 /* Every gradient's bound is linear in this. */
 static wide weight_of(const problem *p, estimate dz) {
-    return 32 * p->u * fabsl(dz.value) + dz.bound;
+    return p->gradient_share * fabsl(dz.value) + dz.bound;
 }
 
 static estimate dx_at(const problem *p, const cursor *c, estimate dz, wide xhat, wide s,
@@ -432,17 +487,24 @@ static estimate *sums_estimates(const problem *p, const normkit_view *output,
 
 backward_result oracle_backward(normkit_op op, const normkit_backward_args *args,
                                 normkit_view forward_y) {
+    return oracle_backward_from((normkit_view){0}, op, args, forward_y);
+}
+
+backward_result oracle_backward_from(normkit_view product, normkit_op op,
+                                     const normkit_backward_args *args, normkit_view forward_y) {
     normkit_forward_args inputs = {.x = args->x.dtype ? args->x : args->y,
                                    .gamma = args->gamma,
                                    .beta = args->beta,
                                    .residual = args->residual,
                                    .skip = args->skip,
-                                   .mask = args->mask};
-    problem p = problem_of(op, &inputs);
+                                   .mask = args->mask,
+                                   .gate = args->gate};
+    problem p = problem_of(op, &inputs, product);
+    if (args->y.dtype && (args->gamma.dtype || args->beta.dtype)) p.gradient_share = 40 * p.u;
     p.given = is_present(&args->given);
     wide *xhat = normalize_for_backward(&p, args);
     wide *spreads = spreads_of(&p);
-    stretched y = stretch(&inputs.x, forward_y);
+    stretched y = stretch(&inputs.x, p.gates_last ? (normkit_view){0} : forward_y);
     estimate *dz = estimates_for(&args->dy);
     group_sums *sums = allocate(p.geometry.group_count, sizeof *sums);
     parameter_gradient dgamma = start_gradient(&p, args->dgamma);
@@ -466,6 +528,7 @@ backward_result oracle_backward(normkit_op op, const normkit_backward_args *args
     }
     backward_result result = {.dx = estimates_for(&args->dx),
                               .dskip = estimates_for(&args->dskip),
+                              .dgate = estimates_for(&args->dgate),
                               .dgamma = finish_gradient(&p, &dgamma, &args->dgamma),
                               .dbeta = finish_gradient(&p, &dbeta, &args->dbeta),
                               .sums = sums_estimates(&p, &args->partial_sums, sums)};
@@ -473,8 +536,15 @@ backward_result oracle_backward(normkit_op op, const normkit_backward_args *args
         if (is_masked(&p, &c)) continue;
         int64_t i = group_of(&p, &c);
         estimate at = dz[c.number];
-        if (result.dx)
-            result.dx[c.number] = dx_at(&p, &c, at, xhat[c.number], spreads[i], &sums[i]);
+        estimate dx = dx_at(&p, &c, at, xhat[c.number], spreads[i], &sums[i]);
+        if (result.dx) result.dx[c.number] = p.gates_first ? times_gate(&p, &c, dx) : dx;
+        if (result.dgate && p.gates_first) {
+            result.dgate[c.number] = dgate_at(&p, &c, (estimate){ungated_at(&p, &c), 0}, dx);
+        } else if (result.dgate) {
+            estimate z = before_activation(&p, &c, xhat[c.number], spreads[i]);
+            estimate dy = {load(&args->dy, offset_of(&args->dy, c.index)), 0};
+            result.dgate[c.number] = dgate_at(&p, &c, activate(op.activation, z, p.compute), dy);
+        }
         /* dy, the slope and their product are each rounded to the compute type. */
         at.bound += 3 * unit_of(p.compute) * fabsl(at.value) + p.underflow;
         if (result.dskip) result.dskip[c.number] = at;
@@ -482,6 +552,7 @@ backward_result oracle_backward(normkit_op op, const normkit_backward_args *args
     add_view(&p, result.dx, &args->dsum);
     if (args->accumulate & NORMKIT_ACCUMULATE_DX) add_view(&p, result.dx, &args->dx);
     if (args->accumulate & NORMKIT_ACCUMULATE_DSKIP) add_view(&p, result.dskip, &args->dskip);
+    if (args->accumulate & NORMKIT_ACCUMULATE_DGATE) add_view(&p, result.dgate, &args->dgate);
     if (args->accumulate & NORMKIT_ACCUMULATE_DGAMMA) add_view(&p, result.dgamma, &args->dgamma);
     if (args->accumulate & NORMKIT_ACCUMULATE_DBETA) add_view(&p, result.dbeta, &args->dbeta);
     free(sums);

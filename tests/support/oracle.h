@@ -28,13 +28,13 @@ wide mean_bound(const oracle_group *group, wide u);
 typedef struct forward_result {
     int64_t group_count;
     oracle_group *groups;
-    estimate *y, *sum;
+    estimate *y, *sum; /* y is before any y_scale. */
     estimate *mean, *var, *rstd;
     estimate *running_mean, *running_var;
 } forward_result;
 
 typedef struct backward_result {
-    estimate *dx, *dskip, *dgamma, *dbeta;
+    estimate *dx, *dskip, *dgate, *dgamma, *dbeta;
     estimate *sums; /* g, then g xhat, for each group. */
 } backward_result;
 
@@ -44,6 +44,15 @@ forward_result oracle_forward(normkit_op op, const normkit_forward_args *args);
  * or rstd, and a y in place of x, as exact. */
 backward_result oracle_backward(normkit_op op, const normkit_backward_args *args,
                                 normkit_view forward_y);
+
+/* A gate that comes first is judged in two steps, since the bounds take its product with x, as
+ * rounded, for x. The first of these gives the exact product. The others take the rounded one,
+ * which if it is absent is the exact one. */
+estimate *oracle_product(normkit_op op, const normkit_forward_args *args);
+forward_result oracle_forward_from(normkit_view product, normkit_op op,
+                                   const normkit_forward_args *args);
+backward_result oracle_backward_from(normkit_view product, normkit_op op,
+                                     const normkit_backward_args *args, normkit_view forward_y);
 
 /* Each compares all the outputs, after the call. */
 void check_forward(normkit_op op, const normkit_forward_args *args, const forward_result *expected);

@@ -1,8 +1,10 @@
 /* Holds each output of a call to the oracle's result. */
 #include "oracle.h"
 
+#include "geometry.h"
 #include "harness.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -32,10 +34,56 @@ static void check_moments(const normkit_view *view, normkit_dtype dtype,
     }
 }
 
+/* Each scale must suit some y within the bounds. `least` and `most` are for the largest |y|. */
+static void check_scale(wide scale, wide least, wide most, normkit_dtype y_type, int64_t group) {
+    wide lowest = least / largest_of(y_type) * (1 - 0x1p-23L);
+    wide highest = most / largest_of(y_type) * (1 + 0x1p-23L);
+    bool suits = isnan(scale) ? highest > FLT_MAX
+                 : scale == 0 ? least == 0
+                              : most > 0 && scale >= fmaxl(lowest, FLT_MIN) &&
+                                    scale <= fmaxl(highest, FLT_MIN);
+    if (!suits)
+        fail("y_scale[%" PRId64 "] is %.9Lg, not from %.9Lg to %.9Lg", group, scale, lowest,
+             highest);
+}
+
+/* Holds y to the scales as they were stored. */
+static void check_scaled_y(normkit_op op, const normkit_forward_args *args, const estimate *y) {
+    geometry g = geometry_of(op, args->x);
+    normkit_view scales = statistic_at_rank(&g, args->y_scale);
+    stretched numbers = stretch_numbers(&args->x, scales), values = stretch(&args->x, scales);
+    normkit_dtype dtype = data_type_of(args);
+    wide *least = allocate(g.group_count, sizeof *least),
+         *most = allocate(g.group_count, sizeof *most);
+    estimate *q = allocate(element_count(&args->x), sizeof *q);
+    for (cursor c = first_of(&args->x); !c.done; advance(&c)) {
+        int64_t i = stretched_offset(&numbers, c.index);
+        estimate at = y[c.number];
+        least[i] = fmaxl(least[i], fabsl(at.value) - at.bound);
+        most[i] = fmaxl(most[i], fabsl(at.value) + at.bound);
+        wide scale = stretched_load(&values, c.index, 0);
+        at.bound += 2 * unit_of(compute_type(dtype)) * fabsl(at.value);
+        if (scale != 0) q[c.number] = (estimate){at.value / scale, at.bound / scale};
+    }
+    for (cursor c = first_of(&scales); !c.done; advance(&c))
+        check_scale(load(&scales, c.offset), least[c.number], most[c.number], args->y.dtype,
+                    c.number);
+    compare("y, with y_scale", dtype, &args->y, q);
+    free(q);
+    free(most);
+    free(least);
+}
+
 void check_forward(normkit_op op, const normkit_forward_args *args,
                    const forward_result *expected) {
     normkit_dtype dtype = data_type_of(args);
-    compare(op.activation.kind ? "y, activated" : "y", dtype, &args->y, expected->y);
+    if (args->y_scale.dtype)
+        check_scaled_y(op, args, expected->y);
+    else
+        compare(args->gate.dtype     ? "y, gated"
+                : op.activation.kind ? "y, activated"
+                                     : "y",
+                dtype, &args->y, expected->y);
     compare("sum", dtype, &args->sum, expected->sum);
     compare("mean", dtype, &args->saved.mean, expected->mean);
     compare("var", dtype, &args->saved.var, expected->var);
@@ -64,11 +112,16 @@ void check_backward(normkit_op op, const normkit_backward_args *args,
     normkit_dtype dtype = args->x.dtype ? args->x.dtype : args->y.dtype;
     /* An undecided kink or a last rounding can use up a whole bound, so these are listed apart. */
     bool fused = op.activation.kind || args->accumulate || args->dsum.dtype;
-    compare(fused ? "dx, fused" : "dx", dtype, &args->dx, expected->dx);
+    compare(fused              ? "dx, fused"
+            : args->gate.dtype ? "dx, gated"
+            : args->y.dtype    ? "dx, from y"
+                               : "dx",
+            dtype, &args->dx, expected->dx);
     compare(fused ? "dgamma, fused" : "dgamma", dtype, &args->dgamma, expected->dgamma);
     compare(fused ? "dbeta, fused" : "dbeta", dtype, &args->dbeta, expected->dbeta);
     check_sums(fused ? "sums, fused" : "sums", dtype, &args->partial_sums, expected->sums);
     compare("dskip", dtype, &args->dskip, expected->dskip);
+    compare(fused ? "dgate, fused" : "dgate", dtype, &args->dgate, expected->dgate);
 }
 
 void free_forward_result(forward_result *result) {
@@ -78,6 +131,7 @@ void free_forward_result(forward_result *result) {
 }
 
 void free_backward_result(backward_result *result) {
-    void *arrays[] = {result->dx, result->dskip, result->dgamma, result->dbeta, result->sums};
+    void *arrays[] = {result->dx,     result->dskip, result->dgate,
+                      result->dgamma, result->dbeta, result->sums};
     for (int i = 0; i < COUNT_OF(arrays); i++) free(arrays[i]);
 }

@@ -25,7 +25,9 @@ static normkit_forward_pointers forward_pointers_of(const normkit_forward_args *
                                       POINTER(residual),
                                       POINTER(sum),
                                       POINTER(skip),
-                                      POINTER(mask)};
+                                      POINTER(mask),
+                                      POINTER(gate),
+                                      POINTER(y_scale)};
 }
 
 static normkit_backward_pointers backward_pointers_of(const normkit_backward_args *args) {
@@ -46,7 +48,9 @@ static normkit_backward_pointers backward_pointers_of(const normkit_backward_arg
                                        POINTER(mask),
                                        POINTER(y),
                                        POINTER(partial_sums),
-                                       POINTER(total_sums)};
+                                       POINTER(total_sums),
+                                       POINTER(gate),
+                                       POINTER(dgate)};
 }
 
 prepared_call prepare_call(normkit_op op, const normkit_forward_args *forward,

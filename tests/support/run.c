@@ -84,12 +84,43 @@ static partition partition_of(const scenario *s) {
     return cut;
 }
 
+/* What the backend makes of x and a gate that comes first, which is held to its own bound here. A
+ * mean of 0 and no spread leave that product as it is. */
+static tensor product_of(const backend *b, normkit_op op, normkit_forward_args inputs) {
+    if (!inputs.gate.dtype || !(op.flags & NORMKIT_GATE_FIRST)) return (tensor){0};
+    normkit_view dense = normkit_contiguous(NULL, NORMKIT_F64, inputs.x.rank, inputs.x.shape);
+    tensor product = tensor_make(dense, ALIGNED, 0), sum = {0};
+    dense.dtype = inputs.sum.dtype;
+    if (dense.dtype) sum = tensor_make(dense, ALIGNED, 0);
+    op.method = NORMKIT_MEAN_ONLY;
+    op.activation.kind = NORMKIT_NO_ACTIVATION;
+    const double zero = 0;
+    normkit_forward_args args = {.size = sizeof args,
+                                 .x = inputs.x,
+                                 .y = product.view,
+                                 .given.mean = normkit_scalar(&zero, NORMKIT_F64),
+                                 .residual = inputs.residual,
+                                 .sum = sum.view,
+                                 .gate = inputs.gate};
+    EXPECT(b->forward(op, &args, NULL) == NORMKIT_OK);
+    estimate *expected = oracle_product(op, &args);
+    compare("x times its gate", data_type_of(&args), &product.view, expected);
+    free(expected);
+    tensor_free(&sum);
+    return product;
+}
+
 static bool run_forward(const backend *b, const fixture *f, bool judged) {
     const scenario *s = &f->scenario;
     call c = {.fixture = f, .verb = "forward", .first_output = Y, .last_output = RUNNING_VAR};
     prepare(&c);
     normkit_forward_args args = forward_args_of(f);
-    forward_result expected = judged ? oracle_forward(s->op, &args) : (forward_result){0};
+    forward_result expected = {0};
+    if (judged) {
+        tensor product = product_of(b, s->op, args);
+        expected = oracle_forward_from(product.view, s->op, &args);
+        tensor_free(&product);
+    }
     size_t size = 0;
     if (s->workspace && !s->apart && b->forward_workspace &&
         EXPECT(b->forward_workspace(s->op, &args, &size, NULL) == NORMKIT_OK)) {
@@ -115,8 +146,14 @@ static bool run_backward(const backend *b, const fixture *f, bool judged) {
     call c = {.fixture = f, .verb = "backward", .first_output = DX, .last_output = SUMS};
     prepare(&c);
     normkit_backward_args args = backward_args_of(f);
-    backward_result expected =
-        judged ? oracle_backward(s->op, &args, y_to_agree_with(f)) : (backward_result){0};
+    backward_result expected = {0};
+    if (judged) {
+        tensor product = product_of(
+            b, s->op,
+            (normkit_forward_args){.x = args.x, .residual = args.residual, .gate = args.gate});
+        expected = oracle_backward_from(product.view, s->op, &args, y_to_agree_with(f));
+        tensor_free(&product);
+    }
     size_t size = 0;
     if (s->workspace && !s->apart && b->backward_workspace &&
         EXPECT(b->backward_workspace(s->op, &args, &size, NULL) == NORMKIT_OK)) {

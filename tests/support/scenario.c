@@ -12,6 +12,7 @@ const char *const role_names[ROLES] = {"",
                                        "x",
                                        "residual",
                                        "skip",
+                                       "gate",
                                        "dy",
                                        "dsum",
                                        "mask",
@@ -23,6 +24,7 @@ const char *const role_names[ROLES] = {"",
                                        "given.moments",
                                        "y",
                                        "sum",
+                                       "y_scale",
                                        "saved.mean",
                                        "saved.var",
                                        "saved.rstd",
@@ -31,6 +33,7 @@ const char *const role_names[ROLES] = {"",
                                        "running_var",
                                        "dx",
                                        "dskip",
+                                       "dgate",
                                        "dgamma",
                                        "dbeta",
                                        "sums"};
@@ -135,8 +138,8 @@ static void print_axes(FILE *line, const char *name, normkit_axes axes) {
 static void print_op(FILE *line, normkit_op op) {
     static const char *const methods[] = {"", " mean-only", " rms", " l2"};
     static const char *const modes[] = {"", ":outside", ":floor"};
-    static const char *const flags[] = {"1+gamma", "per-group", "biased", "skip-nonfinite",
-                                        "frozen"};
+    static const char *const flags[] = {"1+gamma", "per-group",  "biased", "skip-nonfinite",
+                                        "frozen",  "gate-first", "sigmoid"};
     print_axes(line, "axes", op.axes);
     print_axes(line, "parameters", op.parameter_axes);
     if (op.groups > 1) fprintf(line, " groups=%" PRId64, op.groups);
@@ -180,6 +183,7 @@ void describe_scenario(const scenario *s) {
         if (s->operands[r].dtype) print_operand(line, s, r);
     }
     fprintf(line, s->mixed ? " | mixed" : " | %g+-%g", s->center, s->spread);
+    if (s->gate_spread != 0) fprintf(line, " gate=+-%g", s->gate_spread);
     if (s->accumulate) fprintf(line, " accumulate=%u", s->accumulate);
     if (s->apart) fprintf(line, " apart=%d", s->apart_axis);
     fprintf(line, "%s%s%s %s threads=%d%s%s", recalls[s->recall], s->from_y ? " from-y" : "",

@@ -11,6 +11,7 @@ typedef enum role {
     X,
     RESIDUAL,
     SKIP,
+    GATE,
     DY,
     DSUM,
     MASK,
@@ -23,6 +24,7 @@ typedef enum role {
     /* Forward's outputs. */
     Y,
     SUM,
+    Y_SCALE,
     SAVED_MEAN,
     SAVED_VAR,
     SAVED_RSTD,
@@ -32,6 +34,7 @@ typedef enum role {
     /* Backward's outputs. */
     DX,
     DSKIP,
+    DGATE,
     DGAMMA,
     DBETA,
     SUMS,
@@ -67,6 +70,7 @@ typedef struct scenario {
     operand operands[ROLES]; /* Backward runs if there is a dy. */
 
     double center, spread; /* Of x. */
+    double gate_spread;    /* If 0, it is 2. */
     bool mixed; /* Instead, each group is plain, offset, constant, huge, tiny or spiked. */
 
     /* For y, sum, dx and dskip: the input that each overwrites, whose type and layout it takes. */

@@ -25,6 +25,9 @@ const struct common_kernels TABLE_NAME(NORMKIT_ISA, common) = {
     .average_gradients = FOR_BACKWARD(average_gradients),
 #if NORMKIT_TUNED
     .prepare_lone = prepare_lone,
+    .store_scaled = NORMKIT_WITH_Y_SCALE ? store_scaled : NULL,
+    .move_parts = FOR_BACKWARD(move_parts),
+    .is_all_zeros = is_all_zeros,
     .normalize_rows = normalize_rows,
     .differentiate_rows = FOR_BACKWARD(differentiate_rows),
 #endif

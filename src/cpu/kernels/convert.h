@@ -2,6 +2,7 @@
 #ifndef NORMKIT_CPU_KERNELS_CONVERT_H
 #define NORMKIT_CPU_KERNELS_CONVERT_H
 
+#include "cpu/kernels/f8.h"
 #include "cpu/kernels/vector.h"
 #include "plan/features.h"
 #include "plan/plan.h"
@@ -16,18 +17,17 @@ static void narrow(float *restrict to, const double *restrict from, int64_t coun
     for (int64_t i = 0; i < count; i++) to[i] = (float)from[i];
 }
 
-/* An inexact result gets an odd last bit, so that rounding it again to 16 bits equals rounding the
- * original once. */
+/* An inexact result gets an odd last bit, so that rounding it again to fewer bits equals rounding
+ * the original once. */
+INLINE float rounded_to_odd(double value) {
+    single nearest = {(float)value};
+    double excess = fabs((double)nearest.value) - fabs(value);
+    nearest.bits = (nearest.bits - (excess > 0)) | (excess > 0) | (excess < 0);
+    return nearest.value;
+}
+
 static void narrow_to_odd(float *restrict to, const double *restrict from, int64_t count) {
-    for (int64_t i = 0; i < count; i++) {
-        union {
-            float value;
-            uint32_t bits;
-        } nearest = {(float)from[i]};
-        double excess = fabs((double)nearest.value) - fabs(from[i]);
-        nearest.bits = (nearest.bits - (excess > 0)) | (excess > 0) | (excess < 0);
-        to[i] = nearest.value;
-    }
+    for (int64_t i = 0; i < count; i++) to[i] = rounded_to_odd(from[i]);
 }
 
 INLINE void unpack(float *to, const uint16_t *from, normkit_dtype type, int64_t count) {
@@ -76,7 +76,44 @@ INLINE void quantize(void *restrict to, const double *restrict from, struct form
     }
 }
 
-/* 16-bit floats pair with f32, and integers with f64. Returns false for any other pair. */
+#if NORMKIT_WITH_F8
+static void read_f8(double *restrict to, const uint8_t *restrict from, struct format format,
+                    int64_t count) {
+    for (int64_t i = 0; i < count; i++) to[i] = from_f8(from[i], format.dtype) * format.scale;
+}
+
+static void write_f8(uint8_t *restrict to, const double *restrict from, struct format format,
+                     int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        to[i] = to_f8(rounded_to_odd(from[i] / format.scale), format.dtype);
+}
+#endif
+
+/* Under another rounding mode, the largest could round past 127. */
+INLINE uint8_t to_s8(float value) {
+    const single whole = {0x1.8p23F};
+    int32_t step = (single){value + whole.value}.bits - whole.bits;
+    return (uint8_t)(step > 127 ? 127 : step);
+}
+
+INLINE void scale_into(uint8_t *restrict to, normkit_dtype type, const float *restrict from,
+                       float factor, int64_t count) {
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++)
+        to[i] = type == NORMKIT_S8 ? to_s8(from[i] * factor) : to_f8(from[i] * factor, type);
+}
+
+static __attribute__((unused)) void store_scaled(void *to, normkit_dtype type, const float *from,
+                                                 float factor, int64_t count) {
+    if (!NORMKIT_WITH_F8 || type == NORMKIT_S8)
+        scale_into(to, NORMKIT_S8, from, factor, count);
+    else if (type == NORMKIT_F8_E4M3FN)
+        scale_into(to, NORMKIT_F8_E4M3FN, from, factor, count);
+    else
+        scale_into(to, NORMKIT_F8_E5M2, from, factor, count);
+}
+
+/* 16-bit floats pair with f32, and quantized types with f64. Returns false for any other pair. */
 static bool convert_directly(void *to, struct format to_format, const void *from,
                              struct format from_format, int64_t count) {
 #define PAIR(source, target) (NORMKIT_##source * 16 + NORMKIT_##target)
@@ -98,6 +135,12 @@ static bool convert_directly(void *to, struct format to_format, const void *from
     case PAIR(F64, S8): quantize(to, from, to_format, NORMKIT_S8, count); return true;
     case PAIR(F64, U8): quantize(to, from, to_format, NORMKIT_U8, count); return true;
     case PAIR(F64, S16): quantize(to, from, to_format, NORMKIT_S16, count); return true;
+#endif
+#if NORMKIT_WITH_F8
+    case PAIR(F8_E4M3FN, F64):
+    case PAIR(F8_E5M2, F64): read_f8(to, from, from_format, count); return true;
+    case PAIR(F64, F8_E4M3FN):
+    case PAIR(F64, F8_E5M2): write_f8(to, from, to_format, count); return true;
 #endif
     default: return false;
     }

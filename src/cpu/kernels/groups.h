@@ -24,6 +24,14 @@ static void add_totals(const struct totals *to, const struct totals *from, int64
                  dropped_from(from, sum), count);
 }
 
+static __attribute__((unused)) void move_parts(double *totals, float *parts, int64_t count) {
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++) {
+        totals[i] += parts[i];
+        parts[i] = 0;
+    }
+}
+
 static void count_unmasked(const struct tile *tile, const struct totals *totals) {
     double *tally = total_of(totals, TALLY);
     int64_t columns = tile->columns;

@@ -60,10 +60,6 @@ INLINE float gamma_addend(const normkit_op *op) {
     return op->flags & NORMKIT_GAMMA_PLUS_ONE ? 1 : -0.0F;
 }
 
-/* These limits on var keep the squares, rstd and xhat within f32's normal range, as eps <= 1. */
-#define LEAST_VAR 0x1p-60
-#define MOST_VAR 0x1p80
-
 struct row_line {
     float pivot, slope, offset;
 };

@@ -120,6 +120,7 @@ enum group_field {
     COUNT,
     SPREAD, /* The sum of squared deviations, until `derive` makes it var. */
     FORWARD_FIELDS,
+    Y_FIELD = SPREAD,         /* For y_scale, once var is done with: the largest |y|, then q / y. */
     DX_GAIN = FORWARD_FIELDS, /* rstd, even where x is already normalized. */
     MEAN_G,
     MEAN_G_XHAT, /* Times k, which is all that it holds until the sums are known. */
@@ -184,7 +185,11 @@ struct lone_rows {
     lone_loop *run;
 };
 
+struct buffered_rows;
+typedef void buffered_loop(const struct buffered_rows *rows);
+
 struct row_loops {
+    buffered_loop *sum_buffered[2], *write_buffered[2]; /* Forward's, and backward's. */
     lone_loop *lone[2][LONE_FORMS];
     row_loop *sum[ROW_SUMS], *sweep[ROW_SUMS][ROW_FORMS];
     row_loop *write[2][ROW_FORMS], *backward[2][ROW_FORMS]; /* By whether a mean is taken. */
@@ -210,6 +215,10 @@ struct rows {
     float *parts;         /* Zeros, before and after: `row_pitch` for each of those arrays. */
 };
 
+/* These limits on var keep the squares, rstd and xhat within f32's normal range, as eps <= 1. */
+#define LEAST_VAR 0x1p-60
+#define MOST_VAR 0x1p80
+
 /* Where a rows kernel stopped: at the end, or after a batch that has rows in doubt. */
 struct progress {
     int64_t end;
@@ -227,6 +236,36 @@ static inline int64_t row_pitch(int64_t length) {
 /* out = a combined with b, over `count` elements; out may be either. */
 typedef void elementwise(const normkit_activation *activation, const void *a, const void *b,
                          void *out, int64_t count);
+
+/* With G the gate's function: out = values * G(gate), and if it is wanted, dgate = gated * G'(gate)
+ * * values. An output may be any of the inputs. */
+struct gating {
+    int64_t rows, columns;
+    bool sigmoid;
+    struct strip values, gate, out;
+    struct strip gated, dgate;
+};
+
+/* A parameter over a tile: a row of values for each row, or else one value. */
+struct spread_parameter {
+    struct strip values;
+    bool along_rows;
+};
+
+/* xhat = (y - beta) / (gamma + gamma_addend), or 0 where that divisor is. xhat may be y. */
+struct recovery {
+    int64_t rows, columns;
+    double gamma_addend;
+    struct strip y, xhat;
+    struct spread_parameter gamma, beta;
+};
+
+/* A dense matrix, and an array with an entry for each of its lines. */
+struct lined {
+    int64_t rows, columns;
+    bool by_row;
+    void *values, *entries;
+};
 
 /* For one stored type. Its working type is f64 for f64, and otherwise f32. Sums are added to the
  * totals, which have an entry for each line. */
@@ -253,6 +292,10 @@ struct typed_kernels {
     elementwise *activate;          /* b is not used. */
     elementwise *activate_backward; /* a is z and b is dy. */
     void (*add_one)(void *values, int64_t count);
+    void (*gate)(const struct gating *gating);
+    void (*recover)(const struct recovery *recovery);
+    void (*find_largest)(const struct lined *lined); /* Magnitudes; NaN is the largest. */
+    void (*scale_lines)(const struct lined *lined);
     /* In place: each of `count` values `repeat` times, and then all of that `join` times. */
     void (*spread)(void *values, int64_t count, int64_t repeat, int64_t join);
 };
@@ -312,6 +355,12 @@ struct common_kernels {
     /* Rounds once. The types are equal, or one is f32 or f64. */
     void (*convert)(void *to, struct format to_format, const void *from, struct format from_format,
                     int64_t count);
+    /* Stores finite values times `factor` as s8 or an 8-bit float. Where there are rows loops. */
+    void (*store_scaled)(void *to, normkit_dtype type, const float *from, float factor,
+                         int64_t count);
+    /* Adds them to the totals, and leaves zeros. Likewise. */
+    void (*move_parts)(double *totals, float *parts, int64_t count);
+    bool (*is_all_zeros)(const struct rows *rows, struct strip strip, int64_t row); /* Likewise. */
     /* Adds to each line's TALLY its unmasked elements. */
     void (*count_unmasked)(const struct tile *tile, const struct totals *totals);
     /* Undoes `spread` by adding, in place. */
@@ -343,7 +392,7 @@ struct kernels {
     const char *name;
     const struct common_kernels *common;
     /* Those of f32 and f64 are always there. Data of a type that has none is converted. */
-    const struct typed_kernels *typed[NORMKIT_BOOL + 1];
+    const struct typed_kernels *typed[NORMKIT_F8_E5M2 + 1];
 };
 
 #define JOIN_NAMES(isa, unit) normkit_##isa##_##unit

@@ -56,11 +56,13 @@ static void normalize(const struct tile *tile) {
 
 #if HAS_ROWS
 
+#include "cpu/kernels/buffered_loops.h"
 #include "cpu/kernels/rows_backward.h"
 #include "cpu/kernels/rows_forward.h"
 #include "cpu/kernels/rows_lone.h"
 
-static const struct row_loops row_loops = {LONE_LOOPS, FORWARD_LOOPS, BACKWARD_LOOPS};
+static const struct row_loops row_loops = {LONE_LOOPS, FORWARD_LOOPS, BUFFERED_LOOPS,
+                                           BACKWARD_LOOPS};
 
 static void normalize_and_sum(const struct tile *tile, int64_t distance,
                               const struct totals *totals) {
@@ -145,6 +147,7 @@ static void add(const normkit_activation *unused, const void *a, const void *b, 
 #if !STORED_8 && !STORED_16
 
 #include "cpu/kernels/activation.h"
+#include "cpu/kernels/between.h"
 
 INLINE void keep_step(const real *values, const uint8_t *mask, real *out, int64_t index,
                       int count) {
@@ -205,6 +208,10 @@ const struct typed_kernels TABLE_NAME(NORMKIT_ISA, NORMKIT_UNIT) = {
     .activate = activate_first,
     .activate_backward = FOR_BACKWARD(activate_backward),
     .add_one = add_one,
+    .gate = NORMKIT_WITH_GATE ? apply_gate : NULL,
+    .recover = FOR_BACKWARD(recover),
+    .find_largest = NORMKIT_WITH_Y_SCALE ? find_largest : NULL,
+    .scale_lines = NORMKIT_WITH_Y_SCALE ? scale_lines : NULL,
     .spread = spread,
 #endif
 };

@@ -28,6 +28,12 @@ INLINE vec vec_fma(vec a, vec b, vec c) {
     return (vec){reg_fma(a.low, b.low, c.low), reg_fma(a.high, b.high, c.high)};
 }
 
+INLINE vec vec_quotient_or_0(vec a, vec b) {
+    reg zero = reg_splat(0);
+    return (vec){reg_if_less(zero, reg_abs(b.low), reg_div(a.low, b.low), zero),
+                 reg_if_less(zero, reg_abs(b.high), reg_div(a.high, b.high), zero)};
+}
+
 INLINE vec vec_clamp(vec v, reg low, reg high) {
     return (vec){reg_min(high, reg_max(low, v.low)), reg_min(high, reg_max(low, v.high))};
 }
