@@ -10,8 +10,16 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { WITH_RESIDUAL = 1, WITH_SUM = 2, WITH_SKIP = 4, WITH_MASK = 8 };
-static const char *const fusion_names[] = {"residual", "sum", "skip", "mask", NULL};
+enum {
+    WITH_RESIDUAL = 1,
+    WITH_SUM = 2,
+    WITH_SKIP = 4,
+    WITH_MASK = 8,
+    WITH_GATE = 16,
+    WITH_Y_SCALE = 32
+};
+static const char *const fusion_names[] = {"residual", "sum",     "skip", "mask",
+                                           "gate",     "y-scale", NULL};
 
 typedef struct timed_call {
     layer_call call;
@@ -83,6 +91,8 @@ static void add_forward_tensors(layer_call *call, unsigned with, bool training) 
     if (with & (WITH_RESIDUAL | WITH_SUM)) add_input(call, OPT_RESIDUAL, type);
     if (with & WITH_SUM) call_add_output(call, OPT_SUM);
     if (with & WITH_SKIP) add_input(call, OPT_SKIP, type);
+    if (with & WITH_GATE) add_input(call, OPT_GATE, type);
+    if (with & WITH_Y_SCALE) call_add_output(call, OPT_Y_SCALE);
     if (with & WITH_MASK) add_input(call, OPT_MASK, NPY_BOOL);
 }
 
@@ -94,6 +104,7 @@ static void add_backward_tensors(layer_call *call) {
     if (arrays[OPT_BETA].data) call_add_output(call, OPT_DBETA);
     if (arrays[OPT_SUM].data) add_input(call, OPT_DSUM, arrays[OPT_SUM].type);
     if (arrays[OPT_SKIP].data) call_add_output(call, OPT_DSKIP);
+    if (arrays[OPT_GATE].data) call_add_output(call, OPT_DGATE);
 }
 
 /* Runtimes align their tensors to cache lines, and so does the copy. */
@@ -111,10 +122,10 @@ static size_t traffic(const timed_call *timed, bool backward) {
     const normkit_forward_args *f = &timed->forward;
     const normkit_backward_args *b = &timed->backward;
     const bool activated = timed->call.layer.op.activation.kind != NORMKIT_NO_ACTIVATION;
-    const normkit_dtype types[2][7] = {
-        {f->x.dtype, f->y.dtype, f->residual.dtype, f->sum.dtype, f->skip.dtype},
+    const normkit_dtype types[2][9] = {
+        {f->x.dtype, f->y.dtype, f->residual.dtype, f->sum.dtype, f->skip.dtype, f->gate.dtype},
         {b->x.dtype, b->dy.dtype, b->dx.dtype, b->residual.dtype, b->dsum.dtype, b->dskip.dtype,
-         activated ? b->skip.dtype : NORMKIT_ABSENT}};
+         b->gate.dtype, b->dgate.dtype, activated ? b->skip.dtype : NORMKIT_ABSENT}};
     size_t bytes = 0;
     for (size_t i = 0; i < sizeof *types / sizeof **types; i++)
         bytes += normkit_dtype_size(types[backward][i]);

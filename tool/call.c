@@ -57,7 +57,9 @@ normkit_forward_args call_forward_args(const layer_call *call) {
                                   .residual = call_view(call, OPT_RESIDUAL),
                                   .sum = call_view(call, OPT_SUM),
                                   .skip = call_view(call, OPT_SKIP),
-                                  .mask = call_view(call, OPT_MASK)};
+                                  .mask = call_view(call, OPT_MASK),
+                                  .gate = call_view(call, OPT_GATE),
+                                  .y_scale = call_view(call, OPT_Y_SCALE)};
 }
 
 normkit_backward_args call_backward_args(const layer_call *call) {
@@ -73,7 +75,9 @@ normkit_backward_args call_backward_args(const layer_call *call) {
                                   .dskip = call_view(call, OPT_DSKIP),
                                   .mask = call_view(call, OPT_MASK),
                                   .partial_sums = call_view(call, OPT_PARTIAL_SUMS),
-                                  .total_sums = call_view(call, OPT_TOTAL_SUMS)};
+                                  .total_sums = call_view(call, OPT_TOTAL_SUMS),
+                                  .gate = call_view(call, OPT_GATE),
+                                  .dgate = call_view(call, OPT_DGATE)};
     const bool from_y = call->line->text[OPT_FROM_Y] != NULL;
     /* A stored sum is what forward normalized, rounding and all. */
     const bool from_sum = call->arrays[OPT_SUM].data != NULL;

@@ -110,10 +110,13 @@ npy_type call_wide_type(const layer_call *call) {
 
 npy_type call_type_option(const layer_call *call, option_id id, npy_type fallback) {
     if (!call->line->text[id]) return fallback;
-    const char *names[NORMKIT_S16 - NORMKIT_F32 + 2] = {NULL};
-    for (normkit_dtype dtype = NORMKIT_F32; dtype <= NORMKIT_S16; dtype++)
-        names[dtype - NORMKIT_F32] = normkit_dtype_name(dtype);
-    return npy_type_of(NORMKIT_F32 + option_choice(call->line, id, names, 0));
+    static const normkit_dtype types[] = {NORMKIT_F32,  NORMKIT_F64,       NORMKIT_F16,
+                                          NORMKIT_BF16, NORMKIT_S8,        NORMKIT_U8,
+                                          NORMKIT_S16,  NORMKIT_F8_E4M3FN, NORMKIT_F8_E5M2};
+    enum { COUNT = sizeof types / sizeof *types };
+    const char *names[COUNT + 1] = {NULL};
+    for (int i = 0; i < COUNT; i++) names[i] = normkit_dtype_name(types[i]);
+    return npy_type_of(types[option_choice(call->line, id, names, 0)]);
 }
 
 static npy_type output_type(const layer_call *call, option_id id) {
@@ -123,6 +126,7 @@ static npy_type output_type(const layer_call *call, option_id id) {
         return call_type_option(call, OPT_OUTPUT_TYPE,
                                 text[OPT_SCALE] && !text[OPT_OUTPUT_SCALE] ? floating : x);
     if (id == OPT_SUM) return call_type_option(call, OPT_SUM_TYPE, floating);
+    if (id == OPT_Y_SCALE) return NPY_F32;
     const tensor_role role = option_specs[id].role;
     return role == DATA                      ? floating
            : role == MOMENTS || role == SUMS ? NPY_F64
@@ -130,8 +134,10 @@ static npy_type output_type(const layer_call *call, option_id id) {
 }
 
 void call_add_output(layer_call *call, option_id id) {
-    static const option_id gradient_of[OPTION_COUNT] = {
-        [OPT_DGAMMA] = OPT_GAMMA, [OPT_DBETA] = OPT_BETA, [OPT_DSKIP] = OPT_SKIP};
+    static const option_id gradient_of[OPTION_COUNT] = {[OPT_DGAMMA] = OPT_GAMMA,
+                                                        [OPT_DBETA] = OPT_BETA,
+                                                        [OPT_DSKIP] = OPT_SKIP,
+                                                        [OPT_DGATE] = OPT_GATE};
     if (call->arrays[gradient_of[id]].data) {
         call->arrays[id] = call->arrays[gradient_of[id]];
         allocate(call, id, &call->arrays[id]);

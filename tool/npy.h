@@ -23,6 +23,9 @@ typedef enum npy_type {
     NPY_U32,
     NPY_U64,
     NPY_BOOL,
+    /* These are only written: as one raw byte, 'V1', which does not tell them apart. */
+    NPY_F8_E4M3FN,
+    NPY_F8_E5M2,
     NPY_TYPE_COUNT
 } npy_type;
 
@@ -55,7 +58,7 @@ void npy_free(npy_array *array);
 int64_t npy_count(const npy_array *array);
 size_t npy_type_size(npy_type type);
 bool npy_is_float(npy_type type);
-/* The element at a row-major index. */
+/* The element at a row-major index, of a type that can be read. */
 double npy_element(const npy_array *array, int64_t index);
 
 /* NORMKIT_ABSENT for an integer type that normkit lacks. */

@@ -11,13 +11,14 @@ static const struct {
     size_t size;
     normkit_dtype dtype;
 } types[NPY_TYPE_COUNT] = {
-    [NPY_F16] = {"f2", 2, NORMKIT_F16},    [NPY_BF16] = {"V2", 2, NORMKIT_BF16},
-    [NPY_F32] = {"f4", 4, NORMKIT_F32},    [NPY_F64] = {"f8", 8, NORMKIT_F64},
-    [NPY_S8] = {"i1", 1, NORMKIT_S8},      [NPY_S16] = {"i2", 2, NORMKIT_S16},
-    [NPY_S32] = {"i4", 4, NORMKIT_ABSENT}, [NPY_S64] = {"i8", 8, NORMKIT_ABSENT},
-    [NPY_U8] = {"u1", 1, NORMKIT_U8},      [NPY_U16] = {"u2", 2, NORMKIT_ABSENT},
-    [NPY_U32] = {"u4", 4, NORMKIT_ABSENT}, [NPY_U64] = {"u8", 8, NORMKIT_ABSENT},
-    [NPY_BOOL] = {"b1", 1, NORMKIT_BOOL},
+    [NPY_F16] = {"f2", 2, NORMKIT_F16},         [NPY_BF16] = {"V2", 2, NORMKIT_BF16},
+    [NPY_F32] = {"f4", 4, NORMKIT_F32},         [NPY_F64] = {"f8", 8, NORMKIT_F64},
+    [NPY_S8] = {"i1", 1, NORMKIT_S8},           [NPY_S16] = {"i2", 2, NORMKIT_S16},
+    [NPY_S32] = {"i4", 4, NORMKIT_ABSENT},      [NPY_S64] = {"i8", 8, NORMKIT_ABSENT},
+    [NPY_U8] = {"u1", 1, NORMKIT_U8},           [NPY_U16] = {"u2", 2, NORMKIT_ABSENT},
+    [NPY_U32] = {"u4", 4, NORMKIT_ABSENT},      [NPY_U64] = {"u8", 8, NORMKIT_ABSENT},
+    [NPY_BOOL] = {"b1", 1, NORMKIT_BOOL},       [NPY_F8_E4M3FN] = {"V1", 1, NORMKIT_F8_E4M3FN},
+    [NPY_F8_E5M2] = {"V1", 1, NORMKIT_F8_E5M2},
 };
 
 const char *npy_type_code(npy_type type) { return types[type].code; }

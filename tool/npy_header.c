@@ -58,7 +58,7 @@ static bool take_type(const char **at, npy_header *header, npy_error *error) {
 
     const char *code = descr[0] && strchr("<>|=", descr[0]) ? descr + 1 : descr;
     header->swapped = (descr[0] == '<' || descr[0] == '>') && descr[0] != npy_native_order();
-    for (int type = 0; type < NPY_TYPE_COUNT; type++) {
+    for (int type = 0; type <= NPY_BOOL; type++) {
         header->array.type = (npy_type)type;
         if (strcmp(code, npy_type_code((npy_type)type)) == 0) return true;
     }

@@ -5,8 +5,8 @@
 #include "files.h"
 
 /* In the order of the NORMKIT_ACCUMULATE_ bits. */
-static const char *const gradient_names[] = {"dx", "dgamma", "dbeta", "dskip", NULL};
-static const option_id gradients[] = {OPT_DX, OPT_DGAMMA, OPT_DBETA, OPT_DSKIP};
+static const char *const gradient_names[] = {"dx", "dgamma", "dbeta", "dskip", "dgate", NULL};
+static const option_id gradients[] = {OPT_DX, OPT_DGAMMA, OPT_DBETA, OPT_DSKIP, OPT_DGATE};
 enum { GRADIENT_COUNT = sizeof gradients / sizeof *gradients };
 
 static bool asks_for(const command_line *line, tensor_flow flow) {
@@ -52,11 +52,12 @@ static void check_usage(const layer_call *call, unsigned accumulate) {
 
     if (!npy_is_float(call_type_option(call, OPT_TYPE, NPY_F32)))
         fail(BAD_USAGE, "--type must be a float type; for a quantized file, give --scale");
-    const bool integers = !npy_is_float(call_type_option(call, OPT_OUTPUT_TYPE, NPY_F32));
-    if (integers && !text[OPT_OUTPUT_SCALE])
-        fail(BAD_USAGE, "--output-type %s needs --output-scale", text[OPT_OUTPUT_TYPE]);
-    if (text[OPT_OUTPUT_SCALE] && !integers && (text[OPT_OUTPUT_TYPE] || !text[OPT_SCALE]))
-        fail(BAD_USAGE, "--output-scale needs --output-type s8, u8 or s16");
+    const bool quantized = !npy_is_float(call_type_option(call, OPT_OUTPUT_TYPE, NPY_F32));
+    if (quantized && !text[OPT_OUTPUT_SCALE] && !text[OPT_Y_SCALE])
+        fail(BAD_USAGE, "--output-type %s needs --output-scale or --y-scale",
+             text[OPT_OUTPUT_TYPE]);
+    if (text[OPT_OUTPUT_SCALE] && !quantized && (text[OPT_OUTPUT_TYPE] || !text[OPT_SCALE]))
+        fail(BAD_USAGE, "--output-scale needs --output-type s8, u8, s16 or an 8-bit float");
 }
 
 /* In training, the file of a statistic is the old running value, which forward updates. */

@@ -4,7 +4,7 @@
 sed -n '/^## /,$s/^    normkit /normkit /p' "$fixtures/../../../docs/command.md" >examples
 [ -s examples ] || die "docs/command.md has no examples"
 given image.npy f4 1x2x2x3 1 5 2 8 3
-for name in x x1 x2 dy dy1 dy2; do given $name.npy f4 2x3x2x3 1 5 2 8 3; done
+for name in x x1 x2 z dy dy1 dy2; do given $name.npy f4 2x3x2x3 1 5 2 8 3; done
 given w.npy f4 3x2x1x1 1 2
 while read -r example; do
     # An example may write a file whose name another reads as a parameter.

@@ -49,10 +49,10 @@ static void expect_values(const char *name, npy_type type) {
 }
 
 static void test_reads_what_numpy_writes(void) {
-    static const char *const by_type[NPY_TYPE_COUNT] = {
+    static const char *const by_type[NPY_BOOL + 1] = {
         "f2.npy", "bf16.npy", "f4.npy", "f8.npy", "i1.npy", "i2.npy",  "i4.npy",
         "i8.npy", "u1.npy",   "u2.npy", "u4.npy", "u8.npy", "bool.npy"};
-    for (int type = 0; type < NPY_TYPE_COUNT; type++) expect_values(by_type[type], (npy_type)type);
+    for (int type = 0; type <= NPY_BOOL; type++) expect_values(by_type[type], (npy_type)type);
     expect_values("f2_big_endian.npy", NPY_F16);
     expect_values("f4_big_endian.npy", NPY_F32);
     expect_values("f8_big_endian.npy", NPY_F64);
