@@ -3,6 +3,9 @@
 set(own_names "^_?(normkit|NORMKIT)_")
 set(modules_names "^(OpenMP_|FIND_PACKAGE_MESSAGE_DETAILS_OpenMP|FETCHCONTENT_|GIT_EXECUTABLE)")
 string(APPEND modules_names "|^(__cmake_|CMAKE_PARENT_LIST_FILE)")
+if(NORMKIT_MPI)
+  string(APPEND modules_names "|^(MPI|PKG_CONFIG_|FIND_PACKAGE_MESSAGE_DETAILS_MPI)")
+endif()
 if(LANGUAGE STREQUAL CXX)
   # What enabling C puts in the cache.
   string(APPEND modules_names "|^CMAKE_C_")

@@ -9,5 +9,10 @@
 
 int main(void) {
     size_t bytes;
-    return QUERY((normkit_op){0}, NULL, &bytes, NULL) != NORMKIT_INVALID;
+    static normkit_op op;
+#if WITH_mpi && defined(__cplusplus) && defined(OPEN_MPI) && OMPI_BUILD_CXX_BINDINGS
+    /* MPI's own C++ bindings stay usable. */
+    if (MPI::Is_initialized()) return MPI::COMM_WORLD.Get_rank() + 1;
+#endif
+    return QUERY(op, NULL, &bytes, NULL) != NORMKIT_INVALID;
 }
