@@ -2,8 +2,10 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-# Installs those of the named Debian packages that are missing.
-need() {
+# Installs those of the named Debian packages that are missing. Steps take turns, since a second
+# apt-get update fails rather than wait.
+need() { (flock 9; install_missing "$@" 9<&-) 9</var/lib/dpkg; }
+install_missing() {
     local missing=() package
     for package in "$@"; do
         dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' ||
@@ -38,6 +40,14 @@ quick_build() {
     cmake -S . -B "$1" -G Ninja -DNORMKIT_WERROR=ON -DCMAKE_BUILD_TYPE=None \
         -DCMAKE_C_FLAGS="$quick_flags" "${@:3}" >/dev/null
     quietly cmake --build "$1" --target $2
+}
+
+# lean_build DIRECTORY 'TARGET...' [CMAKE FLAG...]: the engine and kernels as in a release, and the
+# rest at -O1.
+lean_build() {
+    cmake -S . -B "$1" -G Ninja -DNORMKIT_WERROR=ON -DCMAKE_C_FLAGS_RELEASE="-O1 -DNDEBUG" \
+        "${@:3}" >/dev/null
+    quietly cmake --build "$1" --parallel "$(nproc)" --target $2
 }
 
 # Runs a command, and shows its output only if it fails.
