@@ -18,6 +18,7 @@ option(NORMKIT_WITH_F8 "Take views of 8-bit floats" ON)
 option(NORMKIT_WITH_GATE "Take a gate" ON)
 option(NORMKIT_WITH_Y_SCALE "Find a scale for each group of a quantized y" ON)
 set(NORMKIT_STACK_KIB "" CACHE STRING "The most stack that a call may use, if less than the default")
+set(NORMKIT_HIGHEST_ISA "" CACHE STRING "Leave out the instruction sets above this one")
 
 set(builds_command OFF)
 set(builds_tests OFF)
@@ -80,6 +81,12 @@ add_compile_options(
 # At the link, a parent's -ffast-math or -Ofast would add code that sets flush-to-zero on loading.
 add_link_options("$<$<LINK_LANGUAGE:C>:-fno-fast-math;-fno-unsafe-math-optimizations;-O2>")
 
+# A parent's CMAKE_REQUIRED_LIBRARIES and the like could make the checks of flags fail.
+include(CMakePushCheckState)
+cmake_reset_check_state()
+
+include(cmake/instruction_sets.cmake)
+
 if(NORMKIT_TESTS)
   enable_testing()
 endif()
@@ -113,6 +120,8 @@ if(NORMKIT_TESTS)
   if(UNIX)
     list(APPEND directories tests tests/options tests/tool tests/manual tests/simd tests/mpi
       tests/cuda)
+  elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL wasm32)
+    set(directories tests tests/simd)
   endif()
   set(ignored "")
   foreach(directory IN LISTS directories)

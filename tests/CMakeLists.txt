@@ -8,16 +8,18 @@ add_library(normkit_test_support STATIC
 target_include_directories(normkit_test_support PUBLIC support)
 target_compile_definitions(normkit_test_support PUBLIC _DEFAULT_SOURCE)
 target_link_libraries(normkit_test_support PUBLIC normkit::normkit m)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL wasm32)
+  # Failures print the oracle's values.
+  target_link_libraries(normkit_test_support PUBLIC c-printscan-long-double)
+endif()
 
 add_library(normkit_test_cpu_backend OBJECT cpu_backend.c)
 target_link_libraries(normkit_test_cpu_backend PUBLIC normkit_test_support)
 
-set(instruction_sets portable)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  list(APPEND instruction_sets avx2 avx512)
-elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
-  list(APPEND instruction_sets neon)
-endif()
+# This level differs from avx512 only in its bf16 kernels, so a sample serves.
+set(sampled_sets ${instruction_sets})
+list(FILTER sampled_sets INCLUDE REGEX avx512bf16)
+list(REMOVE_ITEM instruction_sets avx512bf16)
 
 function(normkit_register name isa)
   add_test(NAME ${name}.${isa} COMMAND test_${name} ${ARGN})
@@ -36,14 +38,16 @@ function(normkit_add_test name)
 endfunction()
 
 foreach(name cross_product schedules hard_inputs reproducible contained tails activations
-             conversions folding wide_layers long_sums rounding_modes adversarial prepared lone_rows
-             buffered_rows)
+             conversions folding wide_layers long_sums adversarial prepared lone_rows buffered_rows)
   normkit_add_test(${name} ${instruction_sets})
 endforeach()
+# WebAssembly has only one rounding mode.
+if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL wasm32)
+  normkit_add_test(rounding_modes ${instruction_sets})
+endif()
 target_sources(test_adversarial PRIVATE adversarial/groups.c)
 
-# This level differs from avx512 only in its bf16 kernels, so a sample serves.
-if(avx512 IN_LIST instruction_sets)
+if(sampled_sets)
   normkit_register(conversions avx512bf16)
   foreach(name cross_product hard_inputs tails rounding_modes)
     normkit_register(${name} avx512bf16 --effort 0.15)
@@ -75,7 +79,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   # The static library comes first, so that the calls that it makes can be wrapped.
   normkit_add_test(streaming ${instruction_sets})
   normkit_add_test(routes ${instruction_sets})
-  if(avx512 IN_LIST instruction_sets)
+  if(sampled_sets)
     normkit_register(routes avx512bf16 --effort 0.15)
   endif()
   target_sources(test_streaming PRIVATE streaming/watch.c)

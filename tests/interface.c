@@ -261,6 +261,7 @@ static void check_out_of_memory(void) {
 }
 
 static void check_rounding_mode_is_kept(void) {
+#ifdef FE_UPWARD
     scenario s = random_scenario(500);
     describe_scenario(&s);
     fixture *f = fixture_make(&s);
@@ -271,6 +272,9 @@ static void check_rounding_mode_is_kept(void) {
     EXPECT(fegetround() == FE_UPWARD && sum > 1);
     fesetround(FE_TONEAREST);
     fixture_free(f);
+#else
+    skip_case("this platform has only one rounding mode");
+#endif
 }
 
 int main(int argc, char **argv) {

@@ -83,7 +83,11 @@ static scenario draw_scenario(layer kind, normkit_dtype type, int64_t length) {
     if (o[RESIDUAL].dtype && random_chance(&r, 70)) o[SUM] = o[X];
     if (o[SUM].dtype && random_chance(&r, 50)) s.overwrites[SUM] = RESIDUAL;
     if (random_chance(&r, 30)) s.overwrites[Y] = X;
+#ifdef FE_UPWARD
     static const int modes[] = {FE_TOWARDZERO, FE_UPWARD, FE_DOWNWARD};
+#else
+    static const int modes[] = {FE_TONEAREST};
+#endif
     rounding = random_chance(&r, 20) ? modes[random_below(&r, COUNT_OF(modes))] : FE_TONEAREST;
     return s;
 }

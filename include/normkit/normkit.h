@@ -575,9 +575,10 @@ NORMKIT_API normkit_status normkit_fold_batch_norm(normkit_op op, const normkit_
 
 /* The library's version, as "major.minor.patch". */
 NORMKIT_API const char *normkit_version(void);
-/* The instruction set in use: "portable", "avx2", "avx512" or "neon". It is the best that the CPU
- * has, unless the environment variable NORMKIT_ISA names a lower one before the first call. There,
- * "avx512" leaves out the BF16 extension, which can change the last bits of bf16 results. */
+/* The instruction set in use: "portable", "avx2", "avx512", "neon" or "simd128". It is the best
+ * that the build and the CPU have, unless the environment variable NORMKIT_ISA names a lower one
+ * before the first call. There, "avx512" leaves out the BF16 extension, which can change the last
+ * bits of bf16 results. */
 NORMKIT_API const char *normkit_isa(void);
 /* The threads that a call from here would use by default. */
 NORMKIT_API int32_t normkit_default_threads(void);

@@ -36,20 +36,30 @@
     }
 #define TUNED(isa, bf16_isa) PLAIN(isa, F16_KERNELS(isa), BF16_KERNELS(bf16_isa), BYTE_KERNELS(isa))
 
-/* Lowest first. CMake builds the same list. */
 DECLARE(portable)
-#if defined(__x86_64__)
 DECLARE(avx2)
 DECLARE(avx512)
 DECLARE(avx512bf16)
-#define TUNED_SETS TUNED(avx2, avx2), TUNED(avx512, avx512), TUNED(avx512, avx512bf16)
-#elif defined(__aarch64__)
 DECLARE(neon)
-#define TUNED_SETS TUNED(neon, neon)
-#else
-#define TUNED_SETS
+DECLARE(simd128)
+
+/* Lowest first. cmake/instruction_sets.cmake has the same lists, and says how many it built. */
+static const struct kernels instruction_sets[NORMKIT_ISA_COUNT] = {
+    PLAIN(portable, NULL),
+#if NORMKIT_ISA_COUNT > 1 && defined(__x86_64__)
+    TUNED(avx2, avx2),
+#elif NORMKIT_ISA_COUNT > 1 && defined(__aarch64__)
+    TUNED(neon, neon),
+#elif NORMKIT_ISA_COUNT > 1
+    TUNED(simd128, simd128),
 #endif
-static const struct kernels instruction_sets[] = {PLAIN(portable, NULL), TUNED_SETS};
+#if NORMKIT_ISA_COUNT > 2
+    TUNED(avx512, avx512),
+#endif
+#if NORMKIT_ISA_COUNT > 3
+    TUNED(avx512, avx512bf16),
+#endif
+};
 
 #if defined(__x86_64__)
 
@@ -90,13 +100,14 @@ static int64_t find_last_cache(void) {
 
 #else
 
-static int best_level(void) { return sizeof instruction_sets / sizeof *instruction_sets - 1; }
+static int best_level(void) { return NORMKIT_ISA_COUNT - 1; }
 static int64_t find_last_cache(void) { return INT64_MAX; }
 
 #endif
 
 static const struct kernels *choose_kernels(void) {
     int best = best_level();
+    if (best >= NORMKIT_ISA_COUNT) best = NORMKIT_ISA_COUNT - 1;
 #if NORMKIT_WITH_OS
     const char *limit = getenv("NORMKIT_ISA");
     for (int level = 0; limit && level < best; level++)

@@ -30,6 +30,10 @@ consume() {
         "$build/compile_commands.json" | tr -s ' ' '\n' |
         only "${flags// /|}|-x|c|c[+][+]|-isystem|.*/include"
 
+    # Despite the parent's settings, a call that overruns its stack must meet the guard page.
+    sed -n '/"command".*src\/cpu\//p' "$build/compile_commands.json" |
+        sed '/-fstack-clash-protection/d' | absent .
+
     readelf -d "$build/app" | grep 'NEEDED.*libnormkit.so.0' >/dev/null
     cc -Iinclude tests/consumers/host.c -ldl -o "$build/host"
     OMP_NUM_THREADS=2 OMP_WAIT_POLICY=active "$build/host" \

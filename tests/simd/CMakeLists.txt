@@ -1,16 +1,6 @@
-# One program for each register layer that the target can have, in each working type.
-set(layers portable)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  list(APPEND layers avx2 avx512 avx512bf16)
-elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
-  list(APPEND layers neon)
-endif()
-set(avx2_flags -mavx2 -mfma -mf16c)
-set(avx512_flags -mavx512f -mavx512bw -mavx512dq -mavx512vl)
-set(avx512bf16_flags ${avx512_flags} -mavx512bf16)
-
+# One program for each register layer of this build, in each working type.
 add_library(simd_main OBJECT main.c)
-foreach(layer IN LISTS layers)
+foreach(layer IN LISTS instruction_sets)
   string(REPLACE bf16 "" header ${layer})
   set(types f32)
   if(header STREQUAL layer)

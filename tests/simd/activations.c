@@ -108,7 +108,7 @@ static long double steepness(const normkit_activation *f) {
 }
 
 static void check_points(const subject *s, const real *z, int count, point *worst) {
-    real y[BATCH], dy[BATCH], dz[BATCH];
+    real y[BATCH], dy[BATCH] = {0}, dz[BATCH];
     for (int i = 0; i < count; i++) dy[i] = (real)ldexp(i % 2 ? -1 : 1, i % 5);
     activate(&s->activation, z, y, count);
     activate_backward(&s->activation, z, dy, dz, count);

@@ -458,7 +458,11 @@ static void check_stores_of_8_bits(void) {
 #endif
 
 void check_contract(void) {
+#ifdef FE_UPWARD
     const int modes[] = {FE_TONEAREST, FE_TOWARDZERO, FE_UPWARD, FE_DOWNWARD};
+#else
+    const int modes[] = {FE_TONEAREST};
+#endif
     for (int trial = 0; trial < TRIALS; trial++) {
         check_arithmetic();
         check_keep();

@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 enum { SKIPPED = 77, PRINTED_FAILURES = 20, DEFAULT_POINTS = 50000 };
@@ -42,8 +41,22 @@ bool same_value(double a, double b) {
 }
 
 void *fenced(int slot, size_t bytes, bool at_end) {
-    return pages + (2 * (size_t)slot + 1) * page_size + (at_end ? page_size - bytes : 0);
+    return pages + (2 * (size_t)(FENCE_SLOTS - slot) - 1) * page_size +
+           (at_end ? page_size - bytes : 0);
 }
+
+#ifdef __wasi__
+
+/* WebAssembly cannot protect a page, but traps past the end of its memory. Slot 0 ends there. */
+static bool build_fences(void) {
+    page_size = 1 << 16;
+    pages = sbrk(2 * FENCE_SLOTS * (intptr_t)page_size);
+    return (intptr_t)pages != -1;
+}
+
+#else
+
+#include <sys/mman.h>
 
 static bool build_fences(void) {
     page_size = (size_t)sysconf(_SC_PAGESIZE);
@@ -55,6 +68,8 @@ static bool build_fences(void) {
     }
     return true;
 }
+
+#endif
 
 static bool cpu_has_layer(void) {
 #ifdef __x86_64__

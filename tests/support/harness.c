@@ -5,7 +5,6 @@
 #include <getopt.h>
 #include <inttypes.h>
 #include <math.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -31,6 +30,15 @@ static struct {
     double worst[PRECISIONS]; /* Negative until one is seen. */
 } ratios[MOST_QUANTITIES];
 
+#ifdef __wasi__
+
+/* WASI has no signals, so only --verbose tells which case trapped. */
+static void watch_crashes(void) {}
+
+#else
+
+#include <signal.h>
+
 static struct sigaction earlier_actions[NSIG];
 
 /* Returning repeats the fault under the earlier handler, which may be a sanitizer's. */
@@ -38,6 +46,16 @@ static void report_crash(int number) {
     if (write(STDOUT_FILENO, description, strlen(description)) < 0) _exit(EXIT_FAILURE);
     sigaction(number, &earlier_actions[number], NULL);
 }
+
+static void watch_crashes(void) {
+    const int crashes[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT};
+    struct sigaction action = {.sa_handler = report_crash};
+    for (int i = 0; i < COUNT_OF(crashes); i++) {
+        sigaction(crashes[i], &action, &earlier_actions[crashes[i]]);
+    }
+}
+
+#endif
 
 static void usage(void) {
     fprintf(stderr, "usage: %s [--seed N] [--effort F] [--case N] [--verbose]\n", program);
@@ -101,11 +119,7 @@ void start_tests(int argc, char **argv) {
     setvbuf(stdout, NULL, _IOLBF, 0);
     parse_options(argc, argv);
     require_instruction_set();
-    const int crashes[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT};
-    struct sigaction action = {.sa_handler = report_crash};
-    for (int i = 0; i < COUNT_OF(crashes); i++) {
-        sigaction(crashes[i], &action, &earlier_actions[crashes[i]]);
-    }
+    watch_crashes();
 }
 
 static void print_ratios(void) {

@@ -6,8 +6,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 enum { CACHE_LINE = 64 };
 
@@ -59,6 +57,21 @@ normkit_view laid_out(normkit_view view, layout kind, uint64_t seed) {
     return view;
 }
 
+#ifdef __wasi__
+
+/* WebAssembly cannot protect a page, so there only the poison is left. */
+static void map_between_guards(tensor *t, size_t size) {
+    t->block_size = (size / CACHE_LINE + 1) * CACHE_LINE;
+    t->block = allocate((int64_t)t->block_size, 1);
+}
+
+static void release(const tensor *t) { free(t->block); }
+
+#else
+
+#include <sys/mman.h>
+#include <unistd.h>
+
 static void map_between_guards(tensor *t, size_t size) {
     t->guard_size = (size_t)sysconf(_SC_PAGESIZE);
     t->block_size = (size / t->guard_size + 1) * t->guard_size;
@@ -73,6 +86,16 @@ static void map_between_guards(tensor *t, size_t size) {
     }
     t->block = pages + t->guard_size;
 }
+
+static void release(const tensor *t) {
+    if (t->guard_size) {
+        munmap(t->block - t->guard_size, t->block_size + 2 * t->guard_size);
+    } else {
+        free(t->block);
+    }
+}
+
+#endif
 
 /* Blocks are whole numbers of these. */
 static uint64_t poison_word(const tensor *t) { return t->poison * UINT64_C(0x0001000100010001); }
@@ -106,11 +129,7 @@ tensor tensor_make(normkit_view view, placement where, int variant) {
 }
 
 void tensor_free(tensor *t) {
-    if (t->guard_size) {
-        munmap(t->block - t->guard_size, t->block_size + 2 * t->guard_size);
-    } else {
-        free(t->block);
-    }
+    release(t);
     *t = (tensor){0};
 }
 

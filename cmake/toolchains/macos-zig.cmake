@@ -1,0 +1,6 @@
+# Cross-compiles for macOS with `zig cc`: for arm64, unless CMAKE_SYSTEM_PROCESSOR is x86_64.
+set(CMAKE_SYSTEM_NAME Darwin)
+set(CMAKE_SYSTEM_PROCESSOR aarch64 CACHE STRING "aarch64 or x86_64")
+list(APPEND CMAKE_TRY_COMPILE_PLATFORM_VARIABLES CMAKE_SYSTEM_PROCESSOR)
+set(CMAKE_C_COMPILER zig cc -target ${CMAKE_SYSTEM_PROCESSOR}-macos)
+find_program(CMAKE_INSTALL_NAME_TOOL llvm-install-name-tool REQUIRED)
