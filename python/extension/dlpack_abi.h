@@ -7,6 +7,7 @@
 enum { DLPACK_MAJOR = 1 };
 enum { DLPACK_CPU = 1, DLPACK_PINNED_CPU = 3 };
 enum { DLPACK_INT = 0, DLPACK_UINT = 1, DLPACK_FLOAT = 2, DLPACK_BFLOAT = 4, DLPACK_BOOL = 6 };
+enum { DLPACK_FLOAT8_E4M3FN = 10, DLPACK_FLOAT8_E5M2 = 12 };
 enum { DLPACK_READ_ONLY = 1 << 0, DLPACK_COPIED = 1 << 1 };
 
 /* A capsule named "dltensor" points to one of these. */

@@ -97,6 +97,8 @@ enum {
     OPTION_BIASED_RUNNING_VAR,
     OPTION_SKIP_NONFINITE,
     OPTION_FROZEN_STATISTICS,
+    OPTION_GATE_FIRST,
+    OPTION_GATE_SIGMOID,
     OPTION_THREADS,
     OPTION_CHECK_ONLY,
     OPTION_ACCUMULATE,
@@ -120,6 +122,8 @@ PyObject *call_backward(PyObject *module, PyObject *const *args, Py_ssize_t coun
 PyObject *call_fold(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names);
 PyObject *call_group_count(PyObject *module, PyObject *const *args, Py_ssize_t count,
                            PyObject *names);
+PyObject *call_statistic_shape(PyObject *module, PyObject *const *args, Py_ssize_t count,
+                               PyObject *names);
 PyObject *call_count(PyObject *module, PyObject *unused);
 
 PyObject *dense_forward(PyObject *module, PyObject *const *args, Py_ssize_t count);

@@ -20,6 +20,8 @@ const char *const option_names[OPTION_COUNT] = {
     [OPTION_BIASED_RUNNING_VAR] = "biased_running_var",
     [OPTION_SKIP_NONFINITE] = "skip_nonfinite",
     [OPTION_FROZEN_STATISTICS] = "frozen_statistics",
+    [OPTION_GATE_FIRST] = "gate_first",
+    [OPTION_GATE_SIGMOID] = "gate_sigmoid",
     [OPTION_THREADS] = "threads",
     [OPTION_CHECK_ONLY] = "check_only",
     [OPTION_ACCUMULATE] = "accumulate",
@@ -48,6 +50,8 @@ static const struct {
     {OPTION_BIASED_RUNNING_VAR, NORMKIT_BIASED_RUNNING_VAR},
     {OPTION_SKIP_NONFINITE, NORMKIT_SKIP_NONFINITE},
     {OPTION_FROZEN_STATISTICS, NORMKIT_FROZEN_STATISTICS},
+    {OPTION_GATE_FIRST, NORMKIT_GATE_FIRST},
+    {OPTION_GATE_SIGMOID, NORMKIT_GATE_SIGMOID},
 };
 
 /* Names the choice of that number, or gives NULL past the last. */

@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <string.h>
 
-enum { OUTPUT = 1 << 0, RECORDS = 1 << 1, DATA = 1 << 2 };
+enum { OUTPUT = 1 << 0, RECORDS = 1 << 1, DATA = 1 << 2, STATISTIC = 1 << 3 };
 
 typedef struct view_field {
     const char *name;
@@ -21,20 +21,22 @@ static const view_field forward_fields[] = {
     {"out", FORWARD(y), OUTPUT | DATA},
     {"gamma", FORWARD(gamma), 0},
     {"beta", FORWARD(beta), 0},
-    {"given_mean", FORWARD(given.mean), 0},
-    {"given_var", FORWARD(given.var), 0},
-    {"given_rstd", FORWARD(given.rstd), 0},
+    {"given_mean", FORWARD(given.mean), STATISTIC},
+    {"given_var", FORWARD(given.var), STATISTIC},
+    {"given_rstd", FORWARD(given.rstd), STATISTIC},
     {"given_moments", FORWARD(given.moments), RECORDS},
-    {"saved_mean", FORWARD(saved.mean), OUTPUT},
-    {"saved_var", FORWARD(saved.var), OUTPUT},
-    {"saved_rstd", FORWARD(saved.rstd), OUTPUT},
+    {"saved_mean", FORWARD(saved.mean), OUTPUT | STATISTIC},
+    {"saved_var", FORWARD(saved.var), OUTPUT | STATISTIC},
+    {"saved_rstd", FORWARD(saved.rstd), OUTPUT | STATISTIC},
     {"saved_moments", FORWARD(saved.moments), OUTPUT | RECORDS},
-    {"running_mean", FORWARD(running_mean), OUTPUT},
-    {"running_var", FORWARD(running_var), OUTPUT},
+    {"running_mean", FORWARD(running_mean), OUTPUT | STATISTIC},
+    {"running_var", FORWARD(running_var), OUTPUT | STATISTIC},
     {"residual", FORWARD(residual), 0},
     {"sum_out", FORWARD(sum), OUTPUT},
     {"skip", FORWARD(skip), 0},
     {"mask", FORWARD(mask), 0},
+    {"gate", FORWARD(gate), 0},
+    {"y_scale", FORWARD(y_scale), OUTPUT | STATISTIC},
 };
 
 #define BACKWARD(member) offsetof(normkit_backward_args, member)
@@ -46,13 +48,13 @@ static const view_field backward_fields[] = {
     {"beta", BACKWARD(beta), 0},
     {"dgamma", BACKWARD(dgamma), OUTPUT},
     {"dbeta", BACKWARD(dbeta), OUTPUT},
-    {"given_mean", BACKWARD(given.mean), 0},
-    {"given_var", BACKWARD(given.var), 0},
-    {"given_rstd", BACKWARD(given.rstd), 0},
+    {"given_mean", BACKWARD(given.mean), STATISTIC},
+    {"given_var", BACKWARD(given.var), STATISTIC},
+    {"given_rstd", BACKWARD(given.rstd), STATISTIC},
     {"given_moments", BACKWARD(given.moments), RECORDS},
-    {"saved_mean", BACKWARD(saved.mean), 0},
-    {"saved_var", BACKWARD(saved.var), 0},
-    {"saved_rstd", BACKWARD(saved.rstd), 0},
+    {"saved_mean", BACKWARD(saved.mean), STATISTIC},
+    {"saved_var", BACKWARD(saved.var), STATISTIC},
+    {"saved_rstd", BACKWARD(saved.rstd), STATISTIC},
     {"saved_moments", BACKWARD(saved.moments), RECORDS},
     {"residual", BACKWARD(residual), 0},
     {"dsum", BACKWARD(dsum), 0},
@@ -62,6 +64,8 @@ static const view_field backward_fields[] = {
     {"y", BACKWARD(y), 0},
     {"partial_sums", BACKWARD(partial_sums), OUTPUT | RECORDS},
     {"total_sums", BACKWARD(total_sums), RECORDS},
+    {"gate", BACKWARD(gate), 0},
+    {"dgate", BACKWARD(dgate), OUTPUT | DATA},
 };
 
 #define FOLD(member) offsetof(normkit_fold_args, member)
@@ -268,6 +272,53 @@ static bool apply_channel_axis(call_state *call, int32_t rank) {
     return true;
 }
 
+static bool is_last_axis(const normkit_axes *axes, int32_t rank) {
+    return !axes->complement && axes->count == 1 &&
+           (axes->axis[0] == -1 || axes->axis[0] == rank - 1);
+}
+
+/* The library cuts axis 1 into groups. For the last axis of any other, each view that lies along it
+ * gains an axis, which makes each run a row. */
+static bool apply_row_groups(call_state *call, normkit_view x) {
+    normkit_op *op = &call->op;
+    int64_t groups = op->groups;
+    if (groups < 2 || x.rank < 1 || x.rank == 2 || op->flags & NORMKIT_PARAMETERS_PER_GROUP ||
+        !is_last_axis(&op->axes, x.rank) || !is_last_axis(&op->parameter_axes, x.rank))
+        return true;
+    int64_t width = x.shape[x.rank - 1];
+    if (width % groups || x.rank == NORMKIT_MAX_RANK) {
+        PyErr_Format(PyExc_ValueError,
+                     "x, of rank %d and rows of %lld, cannot be cut into %lld groups", x.rank,
+                     (long long)width, (long long)groups);
+        return false;
+    }
+    for (int i = 0; i < call->verb->field_count; i++) {
+        normkit_view *view = view_in(call, i);
+        int32_t last = view->rank - 1;
+        if (last < 0 || last >= x.rank || call->verb->fields[i].roles & (RECORDS | STATISTIC))
+            continue;
+        bool is_shared = view->rank == x.rank && view->shape[last] == 1;
+        if (!is_shared && view->shape[last] != width) {
+            PyErr_Format(PyExc_ValueError, "%s has rows of %lld but x has %lld",
+                         call->verb->fields[i].name, (long long)view->shape[last],
+                         (long long)width);
+            return false;
+        }
+        view->shape[view->rank] = is_shared ? 1 : width / groups;
+        view->strides[view->rank] = view->strides[last];
+        view->shape[last] = is_shared ? 1 : groups;
+        view->strides[last] *= view->shape[view->rank++];
+    }
+    op->groups = 1;
+    op->axes = normkit_last_axes(1);
+    op->parameter_axes = normkit_last_axes(2);
+    return true;
+}
+
+static bool fit_axes(call_state *call, const normkit_view *x) {
+    return apply_channel_axis(call, x->rank) && apply_row_groups(call, *x);
+}
+
 static PyObject *raise_refusal(normkit_status status, const char *message) {
     PyErr_SetString(status == NORMKIT_OUT_OF_MEMORY ? PyExc_MemoryError : PyExc_ValueError,
                     message);
@@ -308,7 +359,7 @@ PyObject *call_forward(PyObject *module, PyObject *const *args, Py_ssize_t count
     (void)module;
     normkit_forward_args views = {.size = sizeof views};
     call_state call = {.verb = &forward_verb, .args = &views};
-    bool ok = begin(&call, args, count, names) && apply_channel_axis(&call, views.x.rank);
+    bool ok = begin(&call, args, count, names) && fit_axes(&call, &views.x);
     PyObject *result = ok ? run(&call) : NULL;
     release(&call);
     return result;
@@ -320,7 +371,7 @@ PyObject *call_backward(PyObject *module, PyObject *const *args, Py_ssize_t coun
     normkit_backward_args views = {.size = sizeof views};
     call_state call = {.verb = &backward_verb, .args = &views};
     int32_t accumulate = 0;
-    bool ok = begin(&call, args, count, names) && apply_channel_axis(&call, views.dy.rank) &&
+    bool ok = begin(&call, args, count, names) && fit_axes(&call, &views.dy) &&
               read_int32_option(call.values, OPTION_ACCUMULATE, &accumulate);
     views.accumulate = (uint32_t)accumulate;
     PyObject *result = ok ? run(&call) : NULL;
@@ -339,10 +390,13 @@ PyObject *call_fold(PyObject *module, PyObject *const *args, Py_ssize_t count, P
     return result;
 }
 
-/* normkit_group_count gives no reason for a refusal, but the workspace query does. */
-static PyObject *group_count(const call_state *call, const normkit_forward_args *views) {
-    int64_t groups = normkit_group_count(call->op, views->x);
-    if (groups >= 0) return PyLong_FromLongLong(groups);
+/* The helpers on shapes give no reason for a refusal, but the workspace query does. */
+static PyObject *measure_groups(const call_state *call, const normkit_forward_args *views,
+                                bool as_shape) {
+    normkit_view statistic = normkit_statistic_view(NULL, NORMKIT_F32, call->op, views->x);
+    if (statistic.rank >= 0)
+        return as_shape ? tuple_of(statistic.shape, statistic.rank)
+                        : PyLong_FromLongLong(normkit_group_count(call->op, views->x));
     char message[NORMKIT_MESSAGE_SIZE];
     normkit_context context = {
         .size = sizeof context, .message = message, .message_size = sizeof message};
@@ -350,15 +404,26 @@ static PyObject *group_count(const call_state *call, const normkit_forward_args 
     return raise_refusal(normkit_forward_workspace(call->op, views, &bytes, &context), message);
 }
 
+static PyObject *ask_of_groups(PyObject *const *args, Py_ssize_t count, PyObject *names,
+                               bool as_shape) {
+    normkit_forward_args views = {.size = sizeof views};
+    call_state call = {.verb = &forward_verb, .args = &views};
+    bool ok = begin(&call, args, count, names) && fit_axes(&call, &views.x);
+    PyObject *result = ok ? measure_groups(&call, &views, as_shape) : NULL;
+    release(&call);
+    return result;
+}
+
 PyObject *call_group_count(PyObject *module, PyObject *const *args, Py_ssize_t count,
                            PyObject *names) {
     (void)module;
-    normkit_forward_args views = {.size = sizeof views};
-    call_state call = {.verb = &forward_verb, .args = &views};
-    bool ok = begin(&call, args, count, names) && apply_channel_axis(&call, views.x.rank);
-    PyObject *result = ok ? group_count(&call, &views) : NULL;
-    release(&call);
-    return result;
+    return ask_of_groups(args, count, names, false);
+}
+
+PyObject *call_statistic_shape(PyObject *module, PyObject *const *args, Py_ssize_t count,
+                               PyObject *names) {
+    (void)module;
+    return ask_of_groups(args, count, names, true);
 }
 
 PyObject *call_count(PyObject *module, PyObject *unused) {

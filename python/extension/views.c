@@ -22,11 +22,19 @@ static const struct {
     uint8_t dlpack_code;
     char numpy_kind;
     int bits;
+    const char
+        *foreign_name; /* Of a type that NumPy itself does not know, whose kind says little. */
 } element_types[] = {
-    {NORMKIT_F32, DLPACK_FLOAT, 'f', 32}, {NORMKIT_BF16, DLPACK_BFLOAT, 'V', 16},
-    {NORMKIT_F16, DLPACK_FLOAT, 'f', 16}, {NORMKIT_F64, DLPACK_FLOAT, 'f', 64},
-    {NORMKIT_BOOL, DLPACK_BOOL, 'b', 8},  {NORMKIT_S8, DLPACK_INT, 'i', 8},
-    {NORMKIT_U8, DLPACK_UINT, 'u', 8},    {NORMKIT_S16, DLPACK_INT, 'i', 16},
+    {NORMKIT_F32, DLPACK_FLOAT, 'f', 32, NULL},
+    {NORMKIT_BF16, DLPACK_BFLOAT, 0, 16, "bfloat16"},
+    {NORMKIT_F16, DLPACK_FLOAT, 'f', 16, NULL},
+    {NORMKIT_F64, DLPACK_FLOAT, 'f', 64, NULL},
+    {NORMKIT_BOOL, DLPACK_BOOL, 'b', 8, NULL},
+    {NORMKIT_S8, DLPACK_INT, 'i', 8, NULL},
+    {NORMKIT_U8, DLPACK_UINT, 'u', 8, NULL},
+    {NORMKIT_S16, DLPACK_INT, 'i', 16, NULL},
+    {NORMKIT_F8_E4M3FN, DLPACK_FLOAT8_E4M3FN, 0, 8, "float8_e4m3fn"},
+    {NORMKIT_F8_E5M2, DLPACK_FLOAT8_E5M2, 0, 8, "float8_e5m2"},
 };
 
 static PyObject *array_struct_name;
@@ -46,7 +54,7 @@ static bool refuse_element_type(PyObject *object, const char *name) {
     PyErr_Clear();
     PyErr_Format(PyExc_TypeError,
                  "%s has type %S; normkit takes float32, float64, float16 and bfloat16, "
-                 "quantized int8, uint8 and int16, and bool masks",
+                 "quantized int8, uint8, int16, float8_e4m3fn and float8_e5m2, and bool masks",
                  name, dtype ? dtype : (PyObject *)Py_TYPE(object));
     Py_XDECREF(dtype);
     return false;
@@ -58,7 +66,7 @@ static bool start_view(void *data, int rank, const char *name, normkit_view *vie
                      NORMKIT_MAX_RANK);
         return false;
     }
-    *view = (normkit_view){.data = data, .rank = rank};
+    *view = (normkit_view){.data = data, .rank = rank, .scale = 1};
     return true;
 }
 
@@ -80,9 +88,11 @@ static bool view_of_numpy(PyObject *object, const array_struct *array, const cha
         if (element_types[i].numpy_kind == array->kind &&
             element_types[i].bits / 8 == array->item_size)
             view->dtype = element_types[i].dtype;
-    /* Every type that NumPy itself does not know has the kind 'V'. */
-    if (!view->dtype || (array->kind == 'V' && !attribute_reads(object, "dtype", "bfloat16")))
-        return refuse_element_type(object, name);
+    for (int i = 0; i < COUNT_OF(element_types) && !view->dtype; i++)
+        if (element_types[i].foreign_name && element_types[i].bits / 8 == array->item_size &&
+            attribute_reads(object, "dtype", element_types[i].foreign_name))
+            view->dtype = element_types[i].dtype;
+    if (!view->dtype) return refuse_element_type(object, name);
     if ((PyType_GetFlags(Py_TYPE(object)) & Py_TPFLAGS_HEAPTYPE) &&
         PyObject_HasAttrString(object, "hardmask"))
         return refuse(PyExc_TypeError, name,
@@ -240,8 +250,8 @@ static bool view_of_quantized(PyObject *object, const char *name, bool output, v
     ok = ok && view_of_memory(array, name, output, owner, view);
     Py_DECREF(fields);
     if (!ok) return false;
-    if (view->dtype < NORMKIT_S8 || view->dtype > NORMKIT_S16)
-        return refuse(PyExc_TypeError, name, "is Quantized but not int8, uint8 or int16");
+    if (view->dtype < NORMKIT_S8 || view->dtype == NORMKIT_BOOL)
+        return refuse(PyExc_TypeError, name, "is Quantized but not int8, uint8, int16 or float8");
     *view = normkit_quantized(*view, scale, zero_point);
     return true;
 }
@@ -262,6 +272,8 @@ bool view_of_array(PyObject *object, const char *name, bool output, view_owner *
     if (PyObject_TypeCheck(object, quantized))
         return view_of_quantized(object, name, output, owner, view);
     if (!view_of_memory(object, name, output, owner, view)) return false;
+    if (view->dtype > NORMKIT_BOOL)
+        return refuse(PyExc_TypeError, name, "has type float8; give its scale with Quantized");
     if (view->dtype >= NORMKIT_S8 && view->dtype <= NORMKIT_S16)
         return refuse(
             PyExc_TypeError, name,

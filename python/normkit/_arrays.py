@@ -15,7 +15,7 @@ class SupportsDLPack(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Quantized:
-    """int8, uint8 or int16 data in which q means (q - zero_point) * scale."""
+    """int8, uint8, int16 or float8 data in which q means (q - zero_point) * scale."""
 
     array: NDArray[Any] | SupportsDLPack
     scale: float
@@ -57,11 +57,12 @@ def _result_type(type_name: str) -> DTypeLike:
     return bfloat16
 
 
-def empty_like(array: object, name: str) -> NDArray[Any]:
-    """A NumPy array of the same shape, layout and type; float32 for quantized data."""
+def empty_like(array: object, name: str, dtype: DTypeLike | None = None) -> NDArray[Any]:
+    """A NumPy array of the same shape and layout; by default in the same type, or else float32."""
     if type(array) is np.ndarray:
-        return np.empty_like(array)
+        return np.empty_like(array, dtype)
     type_name, shape, strides = _native.describe(array, name)
     order = sorted(range(len(shape)), key=lambda axis: -abs(strides[axis]))
-    stored = np.empty([shape[axis] for axis in order], _result_type(type_name))
+    dtype = _result_type(type_name) if dtype is None else dtype
+    stored = np.empty([shape[axis] for axis in order], dtype)
     return stored.transpose([order.index(axis) for axis in range(len(shape))])

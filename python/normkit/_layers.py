@@ -1,4 +1,7 @@
-"""The named layers, forward. Each returns `out`, or a new array in x's type and layout."""
+"""The named layers, forward. Each returns `out`, or a new array in x's type and layout.
+
+With `quantize`, each returns a pair: that array in the quantized type, and its scales.
+"""
 
 from collections.abc import Mapping
 from typing import Any, Unpack
@@ -8,6 +11,7 @@ from numpy.typing import NDArray
 from . import _native
 from ._arrays import Array, Data, Parameter, Result, empty_like
 from ._options import Axes, Method, Options, check_keywords
+from ._scales import forward_quantized
 
 _OPTIONS = Options.__optional_keys__
 
@@ -22,6 +26,8 @@ def _run(
 ) -> Result:
     if options:
         check_keywords(options, _OPTIONS)
+        if options.get("quantize") is not None:
+            return forward_quantized(op, x, out, gamma=gamma, beta=beta, **options)
     if out is None:
         out = empty_like(x, "x")
     _native.forward(op, x=x, out=out, gamma=gamma, beta=beta, **options)
@@ -99,10 +105,12 @@ def layer_norm(
     axes: Axes = -1,
     eps: float = 1e-5,
     out: Data | None = None,
+    groups: int | None = None,
     **options: Unpack[Options],
 ) -> Result:
-    """Normalizes over `axes`, along which gamma and beta vary."""
-    return _run({"layer": "layer", "axes": axes, "eps": eps}, x, gamma, beta, out, options)
+    """Normalizes over `axes`, along which gamma and beta vary; each row in `groups` runs."""
+    op = {"layer": "layer", "axes": axes, "eps": eps, "groups": groups}
+    return _run(op, x, gamma, beta, out, options)
 
 
 def rms_norm(
@@ -112,10 +120,12 @@ def rms_norm(
     axes: Axes = -1,
     eps: float = 1e-6,
     out: Data | None = None,
+    groups: int | None = None,
     **options: Unpack[Options],
 ) -> Result:
-    """Divides by the root mean square over `axes`."""
-    return _run({"layer": "rms", "axes": axes, "eps": eps}, x, gamma, None, out, options)
+    """Divides by the root mean square over `axes`, or over each of a row's `groups` runs."""
+    op = {"layer": "rms", "axes": axes, "eps": eps, "groups": groups}
+    return _run(op, x, gamma, None, out, options)
 
 
 def l2_norm(

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal, TypeAlias, TypedDict
 
+from numpy.typing import DTypeLike
+
 from ._arrays import Array, Data, Parameter
 
 Layer: TypeAlias = Literal[
@@ -40,6 +42,8 @@ class Op:
     biased_running_var: bool = False
     skip_nonfinite: bool = False
     frozen_statistics: bool = False
+    gate_first: bool = False
+    gate_sigmoid: bool = False
 
     def __post_init__(self) -> None:
         if self.layer == "group" and self.groups is None:
@@ -49,6 +53,7 @@ class Op:
 class _Inputs(TypedDict, total=False):
     residual: Data | None
     skip: Data | None
+    gate: Data | None
     mask: Array | None
     given_mean: Parameter | None
     given_var: Parameter | None
@@ -70,6 +75,8 @@ class ForwardArguments(_BothWays, total=False):
     sum_out: Array | None
     running_mean: Array | None
     running_var: Array | None
+    quantize: DTypeLike | None
+    y_scale: Array | None
 
 
 class BackwardArguments(_BothWays, total=False):
@@ -90,6 +97,8 @@ class Options(ForwardArguments, total=False):
     parameters_per_group: bool
     biased_running_var: bool
     skip_nonfinite: bool
+    gate_first: bool
+    gate_sigmoid: bool
 
 
 def check_keywords(keywords: Mapping[str, object], known: frozenset[str]) -> None:

@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 from . import _native
 from ._arrays import Array, Data, Parameter, Result, empty_like
 from ._options import BackwardArguments, ForwardArguments, Op, check_keywords
+from ._scales import forward_quantized
 
-GradientName: TypeAlias = Literal["dx", "dgamma", "dbeta", "dskip", "partial_sums"]
+GradientName: TypeAlias = Literal["dx", "dgamma", "dbeta", "dskip", "partial_sums", "dgate"]
 Records: TypeAlias = NDArray[np.float64]
 
-_ACCUMULATE_BITS = {"dx": 1, "dgamma": 2, "dbeta": 4, "dskip": 8}
+_ACCUMULATE_BITS = {"dx": 1, "dgamma": 2, "dbeta": 4, "dskip": 8, "dgate": 16}
 # Those of normkit_moments.
 _MOMENTS_FIELDS = ("count", "mean_hi", "mean_lo", "squares_hi", "squares_lo", "exponent")
 
@@ -28,6 +29,7 @@ class Gradients:
     dbeta: Result = None
     dskip: Result = None
     partial_sums: Result = None
+    dgate: Result = None
 
 
 class Moments:
@@ -96,8 +98,13 @@ def forward(
     out: Data | None = None,
     **arguments: Unpack[ForwardArguments],
 ) -> Result:
-    """Applies `op` to x. Returns `out`, or a new array in x's type and layout."""
+    """Applies `op` to x. Returns `out`, or a new array in x's type and layout.
+
+    With `quantize` it returns a pair: that array in the quantized type, and its scales.
+    """
     check_keywords(arguments, ForwardArguments.__optional_keys__)
+    if arguments.get("quantize") is not None:
+        return forward_quantized(_keywords(op), x, out, gamma=gamma, beta=beta, **arguments)
     if out is None:
         out = empty_like(x, "x")
     _native.forward(_keywords(op), x=x, out=out, gamma=gamma, beta=beta, **arguments)
@@ -138,7 +145,7 @@ def _empty_gradient(name: str, op: Op, sources: Mapping[str, object]) -> NDArray
     if name == "partial_sums":
         return _empty_records(op, sources["dx"], _native.SUMS_WIDTH)
     if name not in sources:
-        raise ValueError(f"{name!r} is not one of dx, dgamma, dbeta, dskip, partial_sums")
+        raise ValueError(f"{name!r} is not one of dx, dgamma, dbeta, dskip, dgate, partial_sums")
     if sources[name] is None:
         raise ValueError(f"{name} is wanted, but neither {name[1:]} nor its destination is given")
     return empty_like(sources[name], name[1:])
@@ -158,9 +165,9 @@ def backward(
 ) -> Gradients:
     """The gradients of `forward`, given the same operation and inputs.
 
-    `wanted` defaults to dx and the gradient of each of gamma, beta and skip that is given. Those in
-    `out` are computed too, into its arrays, and added to them if named in `accumulate`. x may be
-    None when `y` is given instead.
+    `wanted` defaults to dx and the gradient of each of gamma, beta, skip and gate that is given.
+    Those in `out` are computed too, into its arrays, and added to them if named in `accumulate`.
+    x may be None when `y` is given instead.
     """
     check_keywords(arguments, BackwardArguments.__optional_keys__)
     if isinstance(wanted, str) or isinstance(accumulate, str):
@@ -172,6 +179,7 @@ def backward(
         "dgamma": gamma,
         "dbeta": beta,
         "dskip": arguments.get("skip"),
+        "dgate": arguments.get("gate"),
     }
     if not isinstance(out, Gradients | None):
         raise TypeError(

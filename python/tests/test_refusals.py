@@ -65,7 +65,7 @@ LAYER = normkit.Op("layer")
         ({"activation": ("clamp", 6, 0)}, ValueError, "clamp"),
         ({"activation": np.tanh}, TypeError, "activation must be a name"),
         ({"threads": -1}, ValueError, "threads"),
-        ({"groups": 2}, TypeError, "unexpected keyword argument 'groups'"),
+        ({"layer": "rms"}, TypeError, "unexpected keyword argument 'layer'"),
     ],
 )
 def test_refusal(options, error, message):

@@ -73,8 +73,21 @@ class Probed(Override, Converted):
                 return True
         return not fuses and recipe.calls_pytorchs_norm and is_reached_by_enable(x)
 
+    def _forward_gated(self, recipe: Recipe, /, *args: Any, **kwargs: Any) -> Any:
+        inputs = (*args, *kwargs.values())
+        if len(inputs) == 2 and list(kwargs) in ([], [recipe.gate_name]) and is_plain_eager():
+            (x, gate), tensors = inputs, recipe.form.tensors_of(self)
+            if (result_type := recipe.result_type(self, x, tensors, gate)) is not None:
+                y = recipe.form.run(self, x, tensors, result_type, gate=gate)
+                for name in recipe.children:
+                    y = getattr(self, name)(y)
+                return y
+        return super().forward(*args, **kwargs)
+
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         recipe = self._normkit_recipe
+        if recipe is not None and recipe.form.gate:
+            return self._forward_gated(recipe, *args, **kwargs)
         if recipe is None or len(args) != 1 or kwargs or not isinstance(args[0], Tensor):
             return super().forward(*args, **kwargs)
         (x,) = args
@@ -98,4 +111,4 @@ def fused_child(module: nn.Module) -> str | None:
     if not isinstance(module, Probed) or (recipe := module._normkit_recipe) is None:
         return None
     activation, remaining = module._split_children(recipe)
-    return None if activation is None else recipe.children[-len(remaining) - 1]
+    return None if activation is None or recipe.form.gate else recipe.children[-len(remaining) - 1]

@@ -14,7 +14,7 @@ from torch.fx import Proxy
 from . import _kernels, functional
 from ._dispatch import is_compiling
 from ._private import BatchNormBase, InstanceNormBase, has_hooks
-from .functional import Fused
+from .functional import Fused, RowFused
 
 
 class Converted(nn.Module):
@@ -179,7 +179,7 @@ class GroupNorm(Norm, nn.GroupNorm):
 class LayerNorm(Norm, nn.LayerNorm):
     """torch.nn.LayerNorm, computed by normkit."""
 
-    def forward(self, input: Tensor, **fused: Unpack[Fused]) -> Tensor:
+    def forward(self, input: Tensor, **fused: Unpack[RowFused]) -> Tensor:
         if self._steps_aside(input, fused):
             return self._as_pytorch(input, fused)
         return functional.layer_norm(
@@ -192,7 +192,7 @@ class RMSNorm(Norm, nn.RMSNorm):
 
     _is_enable_enough = False  # PyTorch bypasses its operator for mixed types or channels-last.
 
-    def forward(self, x: Tensor, **fused: Unpack[Fused]) -> Tensor:
+    def forward(self, x: Tensor, **fused: Unpack[RowFused]) -> Tensor:
         if self._steps_aside(x, fused):
             return self._as_pytorch(x, fused)
         return functional.rms_norm(x, self.normalized_shape, self.weight, self.eps, **fused)

@@ -1,7 +1,7 @@
 """The C library's passes on plain tensors. Every tensor that goes to C goes through here."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from types import MethodType
 from typing import Any, NamedTuple, TypeAlias
@@ -110,7 +110,7 @@ def empty_moments(op: Op, x: Tensor) -> Tensor:
     elif layer in ("instance", "group"):
         groups = x.shape[0] * (x.shape[1] if layer == "instance" else max(op["groups"], 0))
     else:
-        groups = 1
+        groups = op.get("groups", 1)
         for extent in x.shape[: -op["last_axes"]]:
             groups *= extent
     return x.new_empty((groups, _native.MOMENTS_WIDTH), dtype=torch.float64)
@@ -167,14 +167,18 @@ def backward(
     gradients: Gradients,
     partial_sums: Tensor | None = None,
     total_sums: Tensor | None = None,
+    from_y: bool = False,
 ) -> None:
+    """With `from_y`, y stands in x's place among the tensors."""
     x, gamma, beta, given_mean, given_var, _, _, skip, mask = tensors
     dx, dgamma, dbeta, dskip = gradients
-    (_cuda.backward if x.is_cuda else _native.backward)(
+    verb: Callable[..., None] = _cuda.backward if x.is_cuda else _native.backward
+    verb(
         op,
         exchange=_EXCHANGE,
         threads=torch.get_num_threads(),
-        x=x,
+        x=None if from_y else x,
+        y=x if from_y else None,
         dy=dy,
         gamma=gamma,
         beta=beta,

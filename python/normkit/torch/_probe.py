@@ -6,6 +6,7 @@ state all agree, in training and in evaluation, on ordinary and on extreme input
 """
 
 import contextlib
+import inspect
 import math
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -65,6 +66,8 @@ class _Trial(NamedTuple):
     order: tuple[int, ...] | None = None  # Of x's axes in memory.
     x_type: torch.dtype = float32
     tensor_type: torch.dtype = float32
+    gate_type: torch.dtype | None = None  # By default x's.
+    gate_scale: float = 2.0
     changes: Mapping[str, object] = {}  # To the module's attributes.
     has_gradients: bool = False
     is_grad_enabled: bool = True
@@ -157,13 +160,26 @@ def _strides(tensor: Tensor) -> list[int]:
 class _Outcome(NamedTuple):
     y: Tensor
     gradients: tuple[Tensor | None, ...]
-    state: dict[str, Any]  # x and the module's attributes, after the call.
+    state: dict[str, Any]  # The inputs and the module's attributes, after the call.
+
+
+def _second_argument(kind: type[nn.Module]) -> str | None:
+    try:
+        _, _, second, *_ = inspect.signature(kind.forward).parameters.values()
+    except (TypeError, ValueError):
+        return None
+    is_single = second.kind in (second.POSITIONAL_ONLY, second.POSITIONAL_OR_KEYWORD)
+    return second.name if is_single else None
 
 
 class _Subject:
     """A module that has the make of a norm: a few vectors of one length, and stateless children."""
 
-    def __init__(self, module: nn.Module, kind: type[nn.Module]) -> None:
+    def __init__(
+        self, module: nn.Module, kind: type[nn.Module], gate_name: str | None = None
+    ) -> None:
+        """With `gate_name`, it is called with x and a gate."""
+        self.gate_name = gate_name
         self.kind, self.attributes, self.children = kind, _attributes(module), children_of(module)
         self.vectors = {
             name: value
@@ -257,38 +273,50 @@ class _Subject:
 
     def _prepare(
         self, axis: int, roles: Roles | None, trial: _Trial, training: bool
-    ) -> tuple[nn.Module, Tensor, Tensor]:
-        """A copy of the module, x and dy, the same each time."""
+    ) -> tuple[nn.Module, list[Tensor], Tensor]:
+        """A copy of the module, its inputs and dy, the same each time."""
         generator = torch.Generator().manual_seed(0)
 
         def draw(shape: Any) -> Tensor:
             return torch.randn(shape, generator=generator, dtype=float32, device="cpu")
 
         module, x = self._copy(roles, trial, training, draw), self._input(axis, trial, draw)
-        return module, x.requires_grad_(trial.has_gradients), draw(x.shape)
+        inputs = [x]
+        if self.gate_name:
+            inputs.append((draw(x.shape) * trial.gate_scale).to(trial.gate_type or x.dtype))
+        return module, [t.requires_grad_(trial.has_gradients) for t in inputs], draw(x.shape)
 
-    def _as_written(self, module: nn.Module, x: Tensor) -> Tensor:
+    def _as_written(self, module: nn.Module, inputs: list[Tensor]) -> Tensor:
         with self.watch:
-            y = self.kind.forward(module, x)
+            y = self.kind.forward(module, *inputs)
         if type(y) is not Tensor or not y.is_floating_point():
             raise _Mismatch("its result is not a tensor of floats")
         return y
 
-    def _as_form(self, form: Form, module: nn.Module, x: Tensor, dtype: torch.dtype) -> Tensor:
-        y = form.run(module, x, form.tensors_of(module), dtype)
+    def _as_form(
+        self, form: Form, module: nn.Module, inputs: list[Tensor], dtype: torch.dtype
+    ) -> Tensor:
+        x, *gate = inputs
+        y = form.run(module, x, form.tensors_of(module), dtype, None, *gate)
         for child in children_of(module).values():
             y = child.forward(y)
         return y
 
     def _outcome(
-        self, form: Form, trial: _Trial, training: bool, run: Callable[[nn.Module, Tensor], Tensor]
+        self,
+        form: Form,
+        trial: _Trial,
+        training: bool,
+        run: Callable[[nn.Module, list[Tensor]], Tensor],
     ) -> _Outcome:
-        module, x, dy = self._prepare(form.axis, form.roles, trial, training)
-        sources = [t for t in (x, *form.tensors_of(module)) if t is not None and t.requires_grad]
+        module, inputs, dy = self._prepare(form.axis, form.roles, trial, training)
+        sources = [
+            t for t in (*inputs, *form.tensors_of(module)) if t is not None and t.requires_grad
+        ]
         with torch.set_grad_enabled(trial.is_grad_enabled):
-            y = run(module, x)
+            y = run(module, inputs)
         found = torch.autograd.grad(y, sources, dy, allow_unused=True) if sources else ()
-        return _Outcome(y, found, {"": x, **_attributes(module)})
+        return _Outcome(y, found, {str(i): t for i, t in enumerate(inputs)} | _attributes(module))
 
     def compare(self, form: Form, trial: _Trial, inputs: str = "") -> torch.dtype:
         """Gives the type of the result, or raises."""
@@ -327,6 +355,9 @@ class _Subject:
             for (gamma, beta), plus_one in product(affine, (False, True)):
                 if gamma or not plus_one:
                     form = Form("rms", axis, Roles(gamma, beta), eps, gamma_plus_one=plus_one)
+                    if self.gate_name:
+                        yield from _gated_forms(form, {1, *counts, *(width // n for n in counts)})
+                        continue
                     yield from (form, form._replace(layer="layer"))
                     for groups in sorted(counts) if axis == 1 and self.width else ():
                         yield form._replace(layer="group", groups=groups)
@@ -343,7 +374,7 @@ class _Subject:
         """The forms that come near the module at some rank, nearest first."""
         for rank in _RANKS[:-1]:
             errors = {}
-            for axis in (-1, 1):
+            for axis in (-1,) if self.gate_name else (-1, 1):
                 prepare = partial(self._prepare, axis, None, _Trial(rank, scale=4), True)
                 try:
                     y = self._as_written(*prepare()[:2])
@@ -377,6 +408,10 @@ class _Subject:
             self.compare(form, plain._replace(changes={name: value}), f" once {name} is {value}")
         if self.children:
             self.compare(form, plain._replace(has_real_children=True))
+        if form.gate:
+            for scale, size in ((1e-3, "small"), (10.0, "large"), (1e5, "large")):
+                self.compare(form, plain._replace(gate_scale=scale), f" on {size} gates")
+            return  # It runs only on row-major inputs.
         axes = list(range(rank))
         for order in {(*axes[:1], *axes[2:], *axes[1:2]), tuple(reversed(axes))}:
             self.compare(form, plain._replace(order=order), " on other strides")
@@ -385,9 +420,11 @@ class _Subject:
         """Pairs of types that the module refuses, or treats otherwise, stay with it."""
         found = {}
         for x_type, tensor_type in _TYPE_PAIRS:
-            with contextlib.suppress(Exception):
-                dtype = self.compare(form, _Trial(rank, x_type=x_type, tensor_type=tensor_type))
-                found[rank, x_type, tensor_type if self.vectors else None] = dtype
+            for gate_type in {x_type, tensor_type} if form.gate else (None,):
+                trial = _Trial(rank, x_type=x_type, tensor_type=tensor_type, gate_type=gate_type)
+                with contextlib.suppress(Exception):
+                    dtype = self.compare(form, trial)
+                    found[rank, x_type, tensor_type if self.vectors else None, gate_type] = dtype
         return found
 
     def recipe(self, form: Form, first_rank: int) -> Recipe:
@@ -411,7 +448,16 @@ class _Subject:
             forward=self.kind.forward,
             settings={name: v for name, v in self.settings.items() if name not in followed},
             children=tuple(self.children),
+            gate_name=self.gate_name,
         )
+
+
+def _gated_forms(form: Form, counts: set[int]) -> Iterator[Form]:
+    """A setting may count the groups, or the elements of one."""
+    for groups, is_sigmoid in product(sorted(counts), (False, True)):
+        gated = form._replace(groups=groups, gate_sigmoid=is_sigmoid)
+        for placed in (gated._replace(gate="first"), gated._replace(gate="last")):
+            yield from (placed, placed._replace(layer="layer"))
 
 
 def _changeable(form: Form) -> list[tuple[str, object]]:
@@ -440,7 +486,9 @@ def _examine(subject: _Subject) -> Recipe | str | None:
                 return subject.recipe(form._replace(keeps_strides=True), rank)
         except Exception as error:
             why = error if isinstance(error, _Mismatch) else f"it raised {error!r}"
-            complaints.append(f"it resembles {_TITLES[form.layer]}, but {why}")
+            complaints.append(
+                f"it resembles {'gated ' * bool(form.gate)}{_TITLES[form.layer]}, but {why}"
+            )
     return complaints[0] if complaints else None
 
 
@@ -462,5 +510,8 @@ def probe(
             torch.random.fork_rng(devices=[]),
             warnings.catch_warnings(action="ignore"),
         ):
-            findings[key] = _examine(subject)
+            gate_name = _second_argument(kind)
+            gated = _examine(_Subject(module, kind, gate_name)) if gate_name else None
+            plain = None if isinstance(gated, Recipe) else _examine(subject)
+            findings[key] = plain or gated
     return findings[key]

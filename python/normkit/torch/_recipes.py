@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from .._options import Activation
-from . import _cuda
+from . import _cuda, _rows
 from ._dispatch import normalize
 from ._modules import count_batch, next_batch
 from ._private import TRACEABLE_TYPES
@@ -33,6 +33,8 @@ class Form(NamedTuple):
     groups: int = 1
     gamma_plus_one: bool = False
     keeps_strides: bool = False
+    gate: Literal["first", "last"] | None = None  # Then `groups` cuts the last axis.
+    gate_sigmoid: bool = False
 
     def tensors_of(self, module: nn.Module) -> list[Any]:
         return [None if name is None else getattr(module, name) for name in self.roles]
@@ -44,6 +46,7 @@ class Form(NamedTuple):
         tensors: list[Any],
         result_type: torch.dtype,
         activation: Activation | None = None,
+        gate: Tensor | None = None,
     ) -> Tensor:
         if result_type != x.dtype:
             x = x.to(torch.promote_types(x.dtype, result_type))
@@ -54,6 +57,19 @@ class Form(NamedTuple):
             "gamma_plus_one": self.gamma_plus_one,
             "activation": activation,
         }
+        if gate is not None:
+            y: Tensor = _rows.normalize(
+                op | {"last_axes": 1},
+                (x.shape[-1],),
+                x,
+                gamma,
+                beta,
+                gate=gate.to(torch.promote_types(gate.dtype, x.dtype)),
+                gate_first=self.gate == "first",
+                gate_sigmoid=self.gate_sigmoid,
+                groups=self.groups,
+            )
+            return y if result_type == y.dtype else y.to(result_type)
         shape = None
         statistics: tuple[Tensor | None, ...] = (mean, var, None, None)
         is_moved = False
@@ -79,6 +95,13 @@ def _as_parameter(tensor: Tensor, x: Tensor) -> Tensor:
     return tensor if tensor.dim() == 1 else tensor.flatten()
 
 
+def _is_row_major(tensor: Any) -> bool:
+    if type(tensor) not in TRACEABLE_TYPES or tensor.is_nested or tensor.layout != torch.strided:
+        return False
+    strides = list(tensor.stride())
+    return bool(tensor.is_contiguous() or (min(strides) > 0 and strides == sorted(strides)[::-1]))
+
+
 def is_distributed() -> bool:
     return dist.is_available() and dist.is_initialized()
 
@@ -89,13 +112,14 @@ class Recipe:
 
     form: Form
     width: int | None  # None if nothing in the module fixes it.
-    # By x's rank and type, and the type of the module's tensors.
-    result_types: dict[tuple[int, torch.dtype, torch.dtype | None], torch.dtype]
+    # By x's rank and type, the type of the module's tensors, and that of the gate.
+    result_types: dict[tuple[int, torch.dtype, torch.dtype | None, torch.dtype | None], torch.dtype]
     ignores_autocast: bool
     calls_pytorchs_norm: bool
     forward: object
     settings: dict[str, object]  # The module's other attributes.
     children: tuple[str, ...]  # Called on the result, in this order.
+    gate_name: str | None = None  # Of the second argument, if the form has a gate.
     was_distributed: bool = field(default_factory=is_distributed)
 
     def __deepcopy__(self, memo: object) -> "Recipe":
@@ -108,9 +132,15 @@ class Recipe:
         """
         return dict, ()
 
-    def result_type(self, module: Any, x: Any, tensors: list[Any]) -> torch.dtype | None:
+    def result_type(
+        self, module: Any, x: Any, tensors: list[Any], gate: Any = None
+    ) -> torch.dtype | None:
         """None for a call that the probe did not cover."""
         if type(x) not in TRACEABLE_TYPES or x.is_nested or x.layout != torch.strided:
+            return None
+        if self.form.gate and not (
+            x.is_cpu and _is_row_major(x) and _is_row_major(gate) and gate.shape == x.shape
+        ):
             return None
         device = "cpu" if x.is_cpu else x.device.type
         if device not in _cuda.DEVICES or (
@@ -126,7 +156,8 @@ class Recipe:
             if tensor_type not in (None, tensor.dtype):
                 return None
             tensor_type = tensor.dtype
-        found = self.result_types.get((x.dim(), x.dtype, tensor_type))
+        gate_type = None if gate is None else gate.dtype
+        found = self.result_types.get((x.dim(), x.dtype, tensor_type, gate_type))
         if found is None or (self.width is not None and x.shape[self.form.axis] != self.width):
             return None
         return found if self._describes(module) else None

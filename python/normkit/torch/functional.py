@@ -5,17 +5,19 @@ that broadcasts to it; where it is false an element stays out of the statistics 
 """
 
 from collections.abc import Sequence
-from typing import TypeAlias, TypedDict, Unpack
+from typing import Any, TypeAlias, TypedDict, Unpack, overload
 
 import torch
 from torch import Tensor
 
 from .._options import Activation
+from . import _rows
 from ._dispatch import add_and_normalize, is_plain_eager, normalize, record
 from ._passes import Op, Shape, Tensors, dense_layer_norm
 
 __all__ = [
     "Fused",
+    "RowFused",
     "add_layer_norm",
     "add_rms_norm",
     "batch_norm",
@@ -37,6 +39,17 @@ class Fused(TypedDict, total=False):
     residual: Tensor | None
     skip: Tensor | None
     mask: Tensor | None
+
+
+class RowFused(Fused, total=False):
+    """Those of layer and RMS norm, which with `quantize` too return q and its scales."""
+
+    gate: Tensor | None
+    gate_first: bool
+    gate_sigmoid: bool
+    groups: int
+    from_y: bool
+    sum_out: Tensor | None
 
 
 def _layer(
@@ -113,14 +126,34 @@ def group_norm(
     return _layer(op, None, input, weight, bias, _NO_STATISTICS, **fused)
 
 
+@overload
 def layer_norm(
     input: Tensor,
     normalized_shape: Sequence[int],
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     eps: float = 1e-5,
-    **fused: Unpack[Fused],
-) -> Tensor:
+    *,
+    quantize: torch.dtype,
+    **fused: Unpack[RowFused],
+) -> tuple[Tensor, Tensor]: ...
+@overload
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    **fused: Unpack[RowFused],
+) -> Tensor: ...
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    **fused: Any,
+) -> Any:
     """As torch.nn.functional.layer_norm."""
     shape = tuple(normalized_shape)
     is_simple = not fused and is_plain_eager()
@@ -130,6 +163,8 @@ def layer_norm(
     op = {"layer": "layer", "last_axes": len(shape), "eps": eps, "activation": None}
     if done is not None:
         return record(op, Tensors(input, weight, bias), *done)
+    if any(name in _rows.KEYWORDS for name in fused):
+        return _rows.normalize(op, shape, input, weight, bias, **fused)
     return _layer(op, shape, input, weight, bias, _NO_STATISTICS, **fused)
 
 
@@ -139,16 +174,36 @@ def _rms_op(input: Tensor, rank: int, eps: float | None) -> Op:
     return {"layer": "rms", "last_axes": rank, "eps": eps, "activation": None}
 
 
+@overload
 def rms_norm(
     input: Tensor,
     normalized_shape: Sequence[int],
     weight: Tensor | None = None,
     eps: float | None = None,
-    **fused: Unpack[Fused],
-) -> Tensor:
+    *,
+    quantize: torch.dtype,
+    **fused: Unpack[RowFused],
+) -> tuple[Tensor, Tensor]: ...
+@overload
+def rms_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+    **fused: Unpack[RowFused],
+) -> Tensor: ...
+def rms_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+    **fused: Any,
+) -> Any:
     """As torch.nn.functional.rms_norm."""
     shape = tuple(normalized_shape)
     op = _rms_op(input, len(shape), eps)
+    if fused and any(name in _rows.KEYWORDS for name in fused):
+        return _rows.normalize(op, shape, input, weight, None, **fused)
     return _layer(op, shape, input, weight, None, _NO_STATISTICS, **fused)
 
 
