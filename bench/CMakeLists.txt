@@ -84,6 +84,13 @@ if(ONEDNN_INCLUDE_DIR AND ONEDNN_LIBRARY)
   set_target_properties(bench_onednn PROPERTIES
     BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "${onednn_directory};$ORIGIN")
   target_include_directories(bench_onednn SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
+
+  add_executable(normkit_lrn_bench EXCLUDE_FROM_ALL native/lrn/main.c native/lrn/onednn.c)
+  set_target_properties(normkit_lrn_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+    BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "${onednn_directory};$ORIGIN")
+  target_include_directories(normkit_lrn_bench SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
+  target_link_libraries(normkit_lrn_bench PRIVATE normkit::normkit normkit_timing m ${ONEDNN_LIBRARY})
+  add_dependencies(normkit_contenders normkit_lrn_bench)
 endif()
 
 if(TARGET normkit_mpi)

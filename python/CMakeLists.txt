@@ -2,8 +2,8 @@
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 
 add_library(normkit_python MODULE
-  extension/cuda.c extension/module.c extension/options.c extension/overlap.c extension/pages.c
-  extension/tensors.c extension/verbs.c extension/views.c
+  extension/cuda.c extension/lrn.c extension/module.c extension/options.c extension/overlap.c
+  extension/pages.c extension/tensors.c extension/verbs.c extension/views.c
   extension/aten/kernels.c extension/aten/operators.c extension/aten/originals.c
   extension/aten/pytorch.c extension/aten/saved.c extension/aten/tensor.c)
 target_link_libraries(normkit_python PRIVATE normkit::static Python::Module m ${CMAKE_DL_LIBS})

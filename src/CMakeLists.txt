@@ -65,7 +65,7 @@ function(normkit_kernels isa unit source stored)
   normkit_objects(${name} cpu/kernels/${source})
   target_compile_definitions(${name} PRIVATE
     NORMKIT_ISA=${isa} NORMKIT_UNIT=${unit} NORMKIT_STORED=${stored}
-    NORMKIT_WIDE=$<STREQUAL:${unit},f64> NORMKIT_TUNED=$<NOT:$<STREQUAL:${isa},portable>>
+    NORMKIT_WIDE=$<STREQUAL:${stored},2> NORMKIT_TUNED=$<NOT:$<STREQUAL:${isa},portable>>
     NORMKIT_SIMD_HEADER="cpu/simd/${layer}.h")
   # Neither option changes a result; they let loops over groups be vectorized.
   target_compile_options(${name} PRIVATE ${${isa}_flags} -fopenmp-simd -fno-trapping-math)
@@ -111,6 +111,22 @@ foreach(isa IN LISTS instruction_sets)
   endif()
 endforeach()
 
+if(NORMKIT_WITH_LRN)
+  normkit_objects(normkit_lrn plan/lrn.c cpu/lrn.c cpu/lrn_extremes.c cpu/lrn_route.c)
+  target_compile_options(normkit_lrn PRIVATE "$<$<CONFIG:Release>:-O2>")
+  set(tables "")
+  foreach(isa IN LISTS instruction_sets)
+    string(REPLACE bf16 "" wide_isa ${isa})
+    normkit_kernels(${isa} lrn_f32 lrn.c 1)
+    if(isa STREQUAL wide_isa)
+      normkit_kernels(${isa} lrn_f64 lrn.c 2)
+    endif()
+    list(APPEND tables "TABLES(${isa},${wide_isa})")
+  endforeach()
+  list(JOIN tables , tables)
+  target_compile_definitions(normkit_lrn PRIVATE "NORMKIT_LRN_TABLES=${tables}")
+endif()
+
 set(openmp "")
 if(NORMKIT_OPENMP)
   find_package(OpenMP COMPONENTS C)
@@ -122,8 +138,8 @@ endif()
 
 function(normkit_library name kind)
   add_library(${name} ${kind} ${objects}
-    api/build.c api/fold.c api/layers.c api/merge.c api/names.c api/prepared.c api/verbs.c
-    api/views.c)
+    api/build.c api/fold.c api/layers.c api/lrn.c api/merge.c api/names.c api/prepared.c
+    api/verbs.c api/views.c)
   target_include_directories(${name}
     PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${name} PRIVATE m $<BUILD_INTERFACE:${openmp}>)

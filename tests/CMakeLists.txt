@@ -57,6 +57,13 @@ if(sampled_sets)
   normkit_register(buffered_rows avx512bf16 --effort 0.4)
 endif()
 
+normkit_add_test(lrn ${instruction_sets})
+target_sources(test_lrn PRIVATE lrn/oracle.c)
+normkit_add_test(lrn_refusals portable)
+if(sampled_sets)
+  normkit_register(lrn avx512bf16 --effort 0.3)
+endif()
+
 # These run no kernel, or none that the others miss.
 foreach(name oracle_itself interface refusals prepared_refusals)
   normkit_add_test(${name} portable)
@@ -92,6 +99,11 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   target_link_options(test_streaming PRIVATE LINKER:--wrap=normkit_last_cache_bytes)
   target_link_options(test_allocation PRIVATE
     LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=free)
+
+  normkit_add_test(lrn_everyday ${instruction_sets})
+  set_property(TARGET test_lrn_everyday PROPERTY LINK_LIBRARIES
+    normkit::static normkit_test_cpu_backend)
+  target_link_options(test_lrn_everyday PRIVATE LINKER:--wrap=normkit_mend_lrn)
 
   if(NORMKIT_OPENMP)
     find_package(OpenMP QUIET COMPONENTS C)

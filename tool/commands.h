@@ -8,5 +8,6 @@ void run_command(command_line *line);
 void bench_command(command_line *line);
 void merge_command(command_line *line);
 void fold_command(command_line *line);
+void lrn_command(command_line *line);
 
 #endif

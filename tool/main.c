@@ -64,6 +64,12 @@ static const struct command {
      "fold a batch norm into the layer before it",
      "The weights are a convolution's or a linear layer's. The batch norm needs --mean,\n"
      "with --var or --rstd.\n"},
+    {"lrn", LRN, lrn_command, "X.npy -o Y.npy --size N [options]",
+     "apply local response normalization, forward or backward",
+     "  y = x / (k + alpha * mean(x^2))^beta\n"
+     "\n"
+     "The mean is over a window of channels around each element, with 0 outside x.\n"
+     "The defaults are PyTorch's. It takes only the float types.\n"},
     {"info", INFO, info_command, "", "show the version, instruction set and threads",
      "NORMKIT_ISA (portable, avx2, avx512, neon) can lower the instruction set.\n"},
 };
@@ -100,7 +106,7 @@ static void dispatch(int argc, char **argv) {
 }
 
 int main(int argc, char **argv) {
-    if (argc < 2) fail(BAD_USAGE, "a command is needed: run, bench, merge, fold or info");
+    if (argc < 2) fail(BAD_USAGE, "a command is needed: run, bench, merge, fold, lrn or info");
     if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0)
         print_overview();
     else if (strcmp(argv[1], "--version") == 0)

@@ -20,9 +20,9 @@ const option_spec option_specs[OPTION_COUNT] = {
         .commands = BENCH},
 
     [OPT_LAYOUT] = {"layout", "nchw|nhwc", "channels are axis 1 (the default), or the last axis",
-        .commands = LAYERS},
-    [OPT_AXES] = {"axes", "A,B...", "the axes that a group spans, as stored; -1 is last",
-        .commands = LAYERS},
+        .commands = LAYERS | LRN},
+    [OPT_AXES] = {"axes", "A,B...", "the axes that a group or window spans, as stored",
+        .commands = LAYERS | LRN},
     [OPT_PARAMETER_AXES] = {"parameter-axes", "A,B...", "the axes that gamma and beta lie along",
         .commands = LAYERS},
     [OPT_CHANNEL_AXIS] = {"channel-axis", "A", "the weights' axis of output channels (0)",
@@ -47,6 +47,18 @@ const option_spec option_specs[OPTION_COUNT] = {
         .commands = LAYERS, .needs = OPT_GATE},
     [OPT_GATE_SIGMOID] = {"gate-sigmoid", NULL, "sigmoid(gate), in place of silu(gate)",
         .commands = LAYERS, .needs = OPT_GATE},
+    [OPT_SIZE] = {"size", "N", "the window's size along each of its axes",
+        .commands = LRN},
+    [OPT_WITHIN_CHANNEL] = {"within-channel", NULL, "it spans the spatial axes, not the channels",
+        .commands = LRN, .excludes = {OPT_AXES}},
+    [OPT_EXTRA_AFTER] = {"extra-after", NULL, "an even one reaches further ahead, as in ONNX",
+        .commands = LRN},
+    [OPT_ALPHA] = {"alpha", "A", "the weight of the window's mean square (1e-4)",
+        .commands = LRN},
+    [OPT_LRN_BETA] = {"beta", "B", "the exponent (0.75)",
+        .commands = LRN},
+    [OPT_K] = {"k", "K", "added before the power; ONNX's bias (1)",
+        .commands = LRN},
 
     [OPT_GAMMA] = {"gamma", "FILE", "the scale",
         .commands = RUN | FOLD, .role = PARAMETER},
@@ -74,7 +86,7 @@ const option_spec option_specs[OPTION_COUNT] = {
         .commands = FOLD, .role = PARAMETER},
 
     [OPT_OUTPUT] = {"output", "FILE", "the result",
-        .commands = RUN | MERGE | FOLD, .role = DATA, .flow = FORWARD_OUTPUT,
+        .commands = RUN | MERGE | FOLD | LRN, .role = DATA, .flow = FORWARD_OUTPUT,
         .scale = OPT_OUTPUT_SCALE, .zero_point = OPT_OUTPUT_ZERO_POINT},
     [OPT_SUM] = {"sum", "FILE", "x + residual",
         .commands = RUN, .role = DATA, .flow = FORWARD_OUTPUT, .needs = OPT_RESIDUAL},
@@ -107,11 +119,11 @@ const option_spec option_specs[OPTION_COUNT] = {
         .commands = LAYERS},
 
     [OPT_DY] = {"dy", "FILE", "in: the gradient of y",
-        .commands = RUN, .role = DATA},
+        .commands = RUN | LRN, .role = DATA},
     [OPT_DSUM] = {"dsum", "FILE", "in: the gradient of x + residual, added to dx",
         .commands = RUN, .role = DATA, .needs = OPT_DX},
     [OPT_DX] = {"dx", "FILE", "out: the gradient of x, and of the residual",
-        .commands = RUN, .role = DATA, .flow = BACKWARD_OUTPUT, .needs = OPT_DY},
+        .commands = RUN | LRN, .role = DATA, .flow = BACKWARD_OUTPUT, .needs = OPT_DY},
     [OPT_DGAMMA] = {"dgamma", "FILE", "out: the gradient of gamma",
         .commands = RUN, .role = PARAMETER, .flow = BACKWARD_OUTPUT, .needs = OPT_DY},
     [OPT_DBETA] = {"dbeta", "FILE", "out: the gradient of beta",
@@ -132,7 +144,7 @@ const option_spec option_specs[OPTION_COUNT] = {
         .commands = RUN, .role = SUMS, .needs = OPT_DX},
 
     [OPT_TYPE] = {"type", "TYPE", "the type that the data is held in",
-        .commands = LAYERS},
+        .commands = LAYERS | LRN},
     [OPT_OUTPUT_TYPE] = {"output-type", "TYPE", "the type of y (that of x)",
         .commands = LAYERS, .needs = OPT_OUTPUT},
     [OPT_SUM_TYPE] = {"sum-type", "TYPE", "the type of x + residual (that of x)",
@@ -159,9 +171,9 @@ const option_spec option_specs[OPTION_COUNT] = {
         .commands = RUN, .needs = OPT_GATE_SCALE},
 
     [OPT_THREADS] = {"threads", "N", "the most threads to use ('info' has the default)",
-        .commands = LAYERS | FOLD},
+        .commands = LAYERS | FOLD | LRN},
     [OPT_HELP] = {"help", NULL, "show this help",
-        .commands = LAYERS | MERGE | FOLD | INFO},
+        .commands = LAYERS | MERGE | FOLD | INFO | LRN},
 };
 /* clang-format on */
 

@@ -31,7 +31,8 @@ command_line parse_command_line(command_bit command, int argc, char **argv) {
     struct option table[OPTION_COUNT] = {{0}}, *entry = table;
     for (int id = 0; id < OPTION_COUNT; id++) {
         const option_spec *spec = &option_specs[id];
-        if (spec->name)
+        /* --beta is a number for lrn, and a file for the others. */
+        if (spec->name && id != (command == LRN ? OPT_BETA : OPT_LRN_BETA))
             *entry++ = (struct option){spec->name, spec->value ? required_argument : no_argument,
                                        NULL, FIRST_CODE + id};
     }

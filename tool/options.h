@@ -5,7 +5,14 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-typedef enum command_bit { RUN = 1, BENCH = 2, MERGE = 4, FOLD = 8, INFO = 16 } command_bit;
+typedef enum command_bit {
+    RUN = 1,
+    BENCH = 2,
+    MERGE = 4,
+    FOLD = 8,
+    INFO = 16,
+    LRN = 32
+} command_bit;
 
 /* In the order of the help. An option that names a file also stands for the tensor in it. */
 typedef enum option_id {
@@ -29,6 +36,12 @@ typedef enum option_id {
     OPT_EPS_MODE,
     OPT_GAMMA_PLUS_ONE,
     OPT_ACTIVATION,
+    OPT_SIZE,
+    OPT_WITHIN_CHANNEL,
+    OPT_EXTRA_AFTER,
+    OPT_ALPHA,
+    OPT_LRN_BETA,
+    OPT_K,
     OPT_GATE_FIRST,
     OPT_GATE_SIGMOID,
 

@@ -571,6 +571,59 @@ typedef struct normkit_fold_args {
 NORMKIT_API normkit_status normkit_fold_batch_norm(normkit_op op, const normkit_fold_args *args,
                                                    const normkit_context *context);
 
+/* ---- Local response normalization ----------------------------------------------------------- *
+ *
+ *     y = x / (k + alpha / n * sum(x^2))^beta
+ *
+ * The sum is over a *window* of n places around each element. Places outside x hold 0, and count
+ * toward n. docs/lrn.md has the gradient, the error bounds and other frameworks' settings. */
+
+/* Bits of normkit_lrn_op.flags. */
+enum {
+    /* A window of even size has its extra place after the element, as in ONNX and cuDNN. Without
+     * this it is before, as in PyTorch. */
+    NORMKIT_LRN_EXTRA_AFTER = 1 << 0
+};
+
+typedef struct normkit_lrn_op {
+    normkit_axes axes; /* The one, two or three axes that a window spans. */
+    /* Its size along each, so that n is a power of this. From 1 to 512, 25 or 7, for one, two or
+     * three axes; to 256, 15 or 5 where NORMKIT_STACK_BYTES is below its default. */
+    int64_t window_size;
+    double alpha; /* Finite, 0 or more. */
+    double beta;  /* 0 to 100. */
+    double k;     /* Finite, 0 or more. ONNX and TensorFlow call it the bias. */
+    uint32_t flags;
+    uint32_t reserved[7]; /* Must be 0. */
+} normkit_lrn_op;
+
+/* Windows along axis 1, and along all axes but 0 and 1. Both have alpha 1e-4, beta 0.75 and k 1. */
+NORMKIT_API normkit_lrn_op normkit_lrn_across_channels(int64_t window_size);
+NORMKIT_API normkit_lrn_op normkit_lrn_within_channel(int64_t window_size);
+
+/* The views of a call have one shape and one floating-point type, and any strides. The output may
+ * not overlap an input, so neither verb works in place. */
+typedef struct normkit_lrn_forward_args {
+    size_t size; /* sizeof(normkit_lrn_forward_args) */
+    normkit_view x;
+    normkit_view y; /* Out. */
+} normkit_lrn_forward_args;
+
+typedef struct normkit_lrn_backward_args {
+    size_t size; /* sizeof(normkit_lrn_backward_args) */
+    normkit_view x;
+    normkit_view dy;
+    normkit_view dx; /* Out. */
+} normkit_lrn_backward_args;
+
+/* Neither allocates or needs a workspace, and forward saves nothing for backward. */
+NORMKIT_API normkit_status normkit_lrn_forward(normkit_lrn_op op,
+                                               const normkit_lrn_forward_args *args,
+                                               const normkit_context *context);
+NORMKIT_API normkit_status normkit_lrn_backward(normkit_lrn_op op,
+                                                const normkit_lrn_backward_args *args,
+                                                const normkit_context *context);
+
 /* ---- This build ----------------------------------------------------------------------------- */
 
 /* The library's version, as "major.minor.patch". */

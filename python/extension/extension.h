@@ -112,7 +112,7 @@ extern const char *const option_names[OPTION_COUNT];
 bool read_op(PyObject *const *options, normkit_op *op);
 bool read_int32_option(PyObject *const *options, int option, int32_t *value);
 
-/* ---- verbs.c and tensors.c: the module's functions ---- */
+/* ---- verbs.c, lrn.c and tensors.c: the module's functions ---- */
 
 bool prepare_verbs(void);
 /* As read_op, from a dict of options. */
@@ -125,6 +125,7 @@ PyObject *call_group_count(PyObject *module, PyObject *const *args, Py_ssize_t c
 PyObject *call_statistic_shape(PyObject *module, PyObject *const *args, Py_ssize_t count,
                                PyObject *names);
 PyObject *call_count(PyObject *module, PyObject *unused);
+PyObject *call_lrn(PyObject *module, PyObject *args);
 
 PyObject *dense_forward(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *dense_layer_norm(PyObject *module, PyObject *const *args, Py_ssize_t count);

@@ -15,6 +15,7 @@ from ._layers import (
     normalize,
     rms_norm,
 )
+from ._lrn import local_response_norm, local_response_norm_backward
 from ._native import VERSION as _VERSION
 from ._native import call_count, default_threads, isa
 from ._options import Activation, Op, Options
@@ -51,6 +52,8 @@ __all__ = [
     "isa",
     "l2_norm",
     "layer_norm",
+    "local_response_norm",
+    "local_response_norm_backward",
     "measure",
     "merge_moments",
     "merge_sums",

@@ -12,6 +12,21 @@ def backward(keywords: Mapping[str, object], /, **more: object) -> None: ...
 def fold(keywords: Mapping[str, object], /, **more: object) -> None: ...
 def group_count(keywords: Mapping[str, object], /, **more: object) -> int: ...
 def statistic_shape(keywords: Mapping[str, object], /, **more: object) -> tuple[int, ...]: ...
+def lrn(
+    size: int,
+    alpha: float,
+    beta: float,
+    k: float,
+    within_channel: bool,
+    extra_after: bool,
+    channel_axis: int,
+    threads: int,
+    exchange: object,
+    x: object,
+    out: object,
+    dy: object = ...,
+    /,
+) -> None: ...
 def dense_forward(
     hooks: tuple[object, ...],
     tensors: tuple[object, ...],

@@ -46,6 +46,9 @@ OPERATORS = {
     "RMSNormalization": lambda x, gamma, axis=-1, epsilon=1e-5: [
         normkit.rms_norm(x, gamma, axes=range(axis % x.ndim, x.ndim), eps=epsilon)
     ],
+    "LRN": lambda x, size, alpha=1e-4, beta=0.75, bias=1.0: [
+        normkit.local_response_norm(x, size, alpha, beta, bias, extra_after=True)
+    ],
     "LpNormalization": lambda x, axis=-1, p=2: [normkit.l2_norm(x, axes=axis, eps=0)],
     "MeanVarianceNormalization": lambda x, axes=(0, 2, 3), epsilon=1e-9: [
         normkit.normalize(x, axes, eps=epsilon, eps_mode="outside")
@@ -55,7 +58,8 @@ OPERATORS = {
 
 def shipped_cases():
     """Importing a module of cases makes them. Those for all operators would take a minute."""
-    for path in sorted(Path(node_cases.__file__).parent.glob("*norm*.py")):
+    folder = Path(node_cases.__file__).parent
+    for path in [*sorted(folder.glob("*norm*.py")), folder / "lrn.py"]:
         importlib.import_module(f"{node_cases.__name__}.{path.stem}")
     return [
         case

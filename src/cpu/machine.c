@@ -125,6 +125,8 @@ const struct kernels *normkit_kernels(void) {
     return kernels;
 }
 
+int normkit_isa_level(void) { return (int)(normkit_kernels() - instruction_sets); }
+
 int64_t normkit_last_cache_bytes(void) {
     /* Kept in KiB, since 32-bit cores may lack 64-bit atomics. */
     static _Atomic int32_t known;

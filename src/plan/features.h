@@ -26,6 +26,9 @@
 #ifndef NORMKIT_WITH_BACKWARD
 #define NORMKIT_WITH_BACKWARD 1
 #endif
+#ifndef NORMKIT_WITH_LRN
+#define NORMKIT_WITH_LRN 1
+#endif
 /* The heap, the environment and stdio. */
 #ifndef NORMKIT_WITH_OS
 #define NORMKIT_WITH_OS 1

@@ -199,6 +199,27 @@ FIELD(fold_args, gamma, FOLD_VIEWS + 4 * VIEW, VIEW);
 FIELD(fold_args, beta, FOLD_VIEWS + 5 * VIEW, VIEW);
 FIELD(fold_args, given, FOLD_VIEWS + 6 * VIEW, 4 * VIEW);
 
+SIZE(lrn_op, 104);
+FIELD(lrn_op, axes, 0, 40);
+FIELD(lrn_op, window_size, 40, 8);
+FIELD(lrn_op, alpha, 48, 8);
+FIELD(lrn_op, beta, 56, 8);
+FIELD(lrn_op, k, 64, 8);
+FIELD(lrn_op, flags, 72, 4);
+FIELD(lrn_op, reserved, 76, 28);
+VALUE(LRN_EXTRA_AFTER, 1);
+
+SIZE(lrn_forward_args, FORWARD_VIEWS + 2 * VIEW);
+FIELD(lrn_forward_args, size, 0, WORD);
+FIELD(lrn_forward_args, x, FORWARD_VIEWS + 0 * VIEW, VIEW);
+FIELD(lrn_forward_args, y, FORWARD_VIEWS + 1 * VIEW, VIEW);
+
+SIZE(lrn_backward_args, FORWARD_VIEWS + 3 * VIEW);
+FIELD(lrn_backward_args, size, 0, WORD);
+FIELD(lrn_backward_args, x, FORWARD_VIEWS + 0 * VIEW, VIEW);
+FIELD(lrn_backward_args, dy, FORWARD_VIEWS + 1 * VIEW, VIEW);
+FIELD(lrn_backward_args, dx, FORWARD_VIEWS + 2 * VIEW, VIEW);
+
 VALUE(MAX_RANK, 8);
 VALUE(MESSAGE_SIZE, 512);
 

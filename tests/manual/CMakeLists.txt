@@ -22,6 +22,10 @@ add_executable(test_prepared_page prepared.c)
 target_link_libraries(test_prepared_page PRIVATE normkit_manual)
 add_test(NAME manual.prepared COMMAND test_prepared_page)
 
+add_executable(test_lrn_manual lrn.c)
+target_link_libraries(test_lrn_manual PRIVATE normkit_manual)
+add_test(NAME manual.lrn COMMAND test_lrn_manual)
+
 # Running it would take a GPU.
 add_library(normkit_manual_cuda OBJECT cuda.c)
 target_link_libraries(normkit_manual_cuda PRIVATE normkit_manual)

@@ -13,6 +13,6 @@ foreach(name format left_out stack)
 endforeach()
 
 # From the options themselves, so that one that fails to reach the library fails the test.
-foreach(feature OS BACKWARD F16 BF16 QUANTIZED F8 GATE Y_SCALE)
+foreach(feature OS BACKWARD F16 BF16 QUANTIZED F8 GATE Y_SCALE LRN)
   target_compile_definitions(test_left_out PRIVATE HAS_${feature}=$<BOOL:${NORMKIT_WITH_${feature}}>)
 endforeach()

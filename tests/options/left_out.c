@@ -88,6 +88,24 @@ static void check_y_scale(void) {
     EXPECT((scale != 7) == kept);
 }
 
+static void check_lrn(void) {
+    describe_case("local response normalization");
+    const char *reason = HAS_LRN ? "this build leaves out the backward passes"
+                                 : "this build leaves out local response normalization";
+    float x[] = {1, 2, 4}, y[] = {7, 7, 7}, dx[] = {7, 7, 7};
+    normkit_view in = normkit_matrix(x, NORMKIT_F32, 1, 3);
+    normkit_lrn_forward_args forward = {sizeof forward, in, normkit_matrix(y, NORMKIT_F32, 1, 3)};
+    normkit_lrn_backward_args backward = {sizeof backward, in, in,
+                                          normkit_matrix(dx, NORMKIT_F32, 1, 3)};
+    normkit_lrn_op op = normkit_lrn_across_channels(3);
+    expect_outcome(normkit_lrn_forward(op, &forward, &context), HAS_LRN, NORMKIT_UNSUPPORTED,
+                   reason);
+    expect_outcome(normkit_lrn_backward(op, &backward, &context), HAS_LRN && HAS_BACKWARD,
+                   NORMKIT_UNSUPPORTED, reason);
+    EXPECT((y[0] != 7) == HAS_LRN);
+    EXPECT((dx[0] != 7) == (HAS_LRN && HAS_BACKWARD));
+}
+
 static void check_heap(void) {
     describe_case("a call that needs a workspace and has none");
     /* Two samples share the running mean. */
@@ -126,6 +144,7 @@ int main(int argc, char **argv) {
     if (next_case()) check_backward();
     if (next_case()) check_gate();
     if (next_case()) check_y_scale();
+    if (next_case()) check_lrn();
     if (next_case()) check_heap();
     for (int64_t i = 0; i < scaled(300); i++)
         if (next_case()) check_what_is_kept();

@@ -11,7 +11,7 @@
 enum { STACK_SIZE = NORMKIT_STACK_BYTES + 192 * 1024, PAINT = 0x5a };
 
 static _Alignas(4096) char stack[STACK_SIZE];
-static ptrdiff_t most_forward, most_backward, most_fold, most_run;
+static ptrdiff_t most_forward, most_backward, most_fold, most_run, most_lrn;
 
 typedef struct probe {
     normkit_op op;
@@ -19,6 +19,7 @@ typedef struct probe {
     const normkit_backward_args *backward;
     const normkit_fold_args *fold;
     const prepared_call *prepared;
+    const normkit_lrn_backward_args *lrn;
     const normkit_context *context;
     normkit_status status;
     const char *entry;
@@ -31,6 +32,7 @@ static void *call(void *argument) {
     if (p->backward) p->status = normkit_backward(p->op, p->backward, p->context);
     if (p->fold) p->status = normkit_fold_batch_norm(p->op, p->fold, p->context);
     if (p->prepared) p->status = run_call(p->prepared, 0, 1, p->context);
+    if (p->lrn) p->status = normkit_lrn_backward(normkit_lrn_within_channel(3), p->lrn, NULL);
     return NULL;
 }
 
@@ -95,6 +97,17 @@ static void check_fold(void) {
     EXPECT(measure((probe){.op = normkit_batch_norm(), .fold = &args}, &most_fold) == NORMKIT_OK);
 }
 
+/* Rows with gaps are staged, and an extreme value is summed along each axis in turn. */
+static void check_lrn(void) {
+    describe_case("local response normalization");
+    static float x[2][2][2][2] = {{{{1e30F}}}}, dx[2][2][2];
+    const int64_t shape[] = {1, 1, 2, 2, 2};
+    normkit_view in = normkit_strided(x, NORMKIT_F32, 5, shape, (int64_t[]){0, 0, 8, 4, 2});
+    normkit_lrn_backward_args args = {sizeof args, in, in,
+                                      normkit_contiguous(dx, NORMKIT_F32, 5, shape)};
+    EXPECT(measure((probe){.lrn = &args}, &most_lrn) == NORMKIT_OK);
+}
+
 int main(int argc, char **argv) {
 #ifndef NDEBUG
     puts("The stack limit is for optimized builds");
@@ -104,6 +117,7 @@ int main(int argc, char **argv) {
     const backend measured = {forward, backward, normkit_forward_workspace,
                               normkit_backward_workspace};
     if (next_case()) check_fold();
+    if (next_case()) check_lrn();
     for (int64_t i = 0; i < 40 + scaled(200); i++) {
         if (!next_case()) continue;
         /* Groups of several chunks go deepest. */
@@ -115,7 +129,8 @@ int main(int argc, char **argv) {
         run_fixture(&(backend){.forward = run_forward, .backward = run_backward}, f);
         fixture_free(f);
     }
-    printf("Of %d bytes, forward used %td, backward %td, folding %td and prepared runs %td\n",
-           NORMKIT_STACK_BYTES, most_forward, most_backward, most_fold, most_run);
+    printf("Of %d bytes, forward used %td, backward %td, folding %td, prepared runs %td and "
+           "LRN %td\n",
+           NORMKIT_STACK_BYTES, most_forward, most_backward, most_fold, most_run, most_lrn);
     return finish_tests();
 }

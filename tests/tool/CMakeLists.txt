@@ -11,7 +11,7 @@ add_executable(test_array array.c)
 target_link_libraries(test_array PRIVATE normkit_npy)
 
 list(JOIN CMAKE_CROSSCOMPILING_EMULATOR " " emulator)
-foreach(name layers training types gates parts refusals outputs bench)
+foreach(name layers training types gates parts refusals outputs bench lrn)
   add_test(NAME command_${name}
     COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/${name}.sh
       $<TARGET_FILE:normkit_tool> $<TARGET_FILE:test_array> "${emulator}")

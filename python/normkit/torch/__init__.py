@@ -14,6 +14,7 @@ from ._modules import (
     InstanceNorm2d,
     InstanceNorm3d,
     LayerNorm,
+    LocalResponseNorm,
     RMSNorm,
 )
 from ._renorm import BatchRenorm
@@ -29,6 +30,7 @@ __all__ = [
     "InstanceNorm2d",
     "InstanceNorm3d",
     "LayerNorm",
+    "LocalResponseNorm",
     "RMSNorm",
     "Report",
     "SyncBatchNorm",

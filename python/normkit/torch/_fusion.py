@@ -14,12 +14,13 @@ from torch import nn
 from .._options import Activation
 from ._dispatch import is_compiling
 from ._kernels import is_reached_by_enable
-from ._modules import REPLACEMENTS, Converted
+from ._modules import REPLACEMENTS, Converted, LocalResponseNorm
 from ._override import Override
 from ._private import TRACEABLE_TYPES, has_hooks
 from ._sync import SyncBatchNorm
 
 NORMS = frozenset({*REPLACEMENTS.values(), SyncBatchNorm})
+_FUSING_NORMS = NORMS - {LocalResponseNorm}
 
 ACTIVATIONS: dict[type, Callable[[Any], Activation]] = {
     nn.ReLU: lambda _: "relu",
@@ -52,7 +53,8 @@ def activation_of(module: nn.Module) -> Activation | None:
 
 
 def fusible(norm: nn.Module, following: nn.Module) -> Activation | None:
-    return activation_of(following) if type(norm) in NORMS and is_unobserved(norm) else None
+    can_fuse = type(norm) in _FUSING_NORMS and is_unobserved(norm)
+    return activation_of(following) if can_fuse else None
 
 
 def gains_by_fusing(norm: Converted, input: Any, activation: Activation) -> bool:

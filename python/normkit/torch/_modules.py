@@ -198,6 +198,17 @@ class RMSNorm(Norm, nn.RMSNorm):
         return functional.rms_norm(x, self.normalized_shape, self.weight, self.eps, **fused)
 
 
+class LocalResponseNorm(Norm, nn.LocalResponseNorm):
+    """torch.nn.LocalResponseNorm, computed by normkit. Nothing can be fused with it."""
+
+    _is_enable_enough = False  # PyTorch has no operator for it.
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self._steps_aside(input, {}):
+            return self._as_pytorch(input, {})
+        return functional.local_response_norm(input, self.size, self.alpha, self.beta, self.k)
+
+
 # From each of PyTorch's classes to normkit's.
 REPLACEMENTS: dict[type, type[Norm]] = {
     nn.BatchNorm1d: BatchNorm1d,
@@ -209,4 +220,5 @@ REPLACEMENTS: dict[type, type[Norm]] = {
     nn.GroupNorm: GroupNorm,
     nn.LayerNorm: LayerNorm,
     nn.RMSNorm: RMSNorm,
+    nn.LocalResponseNorm: LocalResponseNorm,
 }

@@ -194,3 +194,10 @@ def backward(
         partial_sums=partial_sums,
         total_sums=total_sums,
     )
+
+
+def lrn(settings: tuple[int, float, float, float], x: Tensor, *dy: Tensor) -> Tensor:
+    """Local response normalization across channels, or with a dy its gradient."""
+    out = torch.empty_like(x)
+    _native.lrn(*settings, False, False, 1, torch.get_num_threads(), _EXCHANGE, x, out, *dy)
+    return out

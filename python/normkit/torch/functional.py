@@ -2,6 +2,7 @@
 
 Each computes activation(norm(input + residual) + skip). `mask` is a bool tensor of the input's rank
 that broadcasts to it; where it is false an element stays out of the statistics and its result is 0.
+`local_response_norm` takes PyTorch's arguments alone.
 """
 
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from torch import Tensor
 from .._options import Activation
 from . import _rows
 from ._dispatch import add_and_normalize, is_plain_eager, normalize, record
+from ._lrn import local_response_norm
 from ._passes import Op, Shape, Tensors, dense_layer_norm
 
 __all__ = [
@@ -24,6 +26,7 @@ __all__ = [
     "group_norm",
     "instance_norm",
     "layer_norm",
+    "local_response_norm",
     "rms_norm",
 ]
 
