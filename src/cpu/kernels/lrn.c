@@ -127,15 +127,25 @@ INLINE void take_step(struct sweep *sweep, struct form form, int count) {
 }
 
 /* Some of the pointers are NULL, and the last step takes the others past their rows. */
-INLINE void move_by(struct sweep *sweep, struct form form, int64_t rows, int64_t columns) {
-    int64_t bytes = columns * form.element_size;
-    sweep->x = moved_by(sweep->x, rows * sweep->rows->tensors[LRN_X].row_step + bytes);
-    sweep->dy = moved_by(sweep->dy, rows * sweep->rows->tensors[LRN_DY].row_step + bytes);
-    sweep->out = moved_by(sweep->out, rows * sweep->rows->tensors[LRN_OUT].row_step + bytes);
-    bytes = (rows * sweep->rows->pitch + columns) * (int64_t)sizeof(real);
+INLINE void move_buffers(struct sweep *sweep, int64_t elements) {
+    int64_t bytes = elements * (int64_t)sizeof(real);
     sweep->terms = moved_by(sweep->terms, bytes);
     sweep->to = moved_by(sweep->to, bytes);
     sweep->direct = moved_by(sweep->direct, bytes);
+}
+
+INLINE void move_along_row(struct sweep *sweep, struct form form, int64_t columns) {
+    sweep->x = moved_by(sweep->x, columns * form.element_size);
+    sweep->dy = moved_by(sweep->dy, columns * form.element_size);
+    sweep->out = moved_by(sweep->out, columns * form.element_size);
+    move_buffers(sweep, columns);
+}
+
+INLINE void move_down(struct sweep *sweep) {
+    sweep->x = moved_by(sweep->x, sweep->rows->tensors[LRN_X].row_step);
+    sweep->dy = moved_by(sweep->dy, sweep->rows->tensors[LRN_DY].row_step);
+    sweep->out = moved_by(sweep->out, sweep->rows->tensors[LRN_OUT].row_step);
+    move_buffers(sweep, sweep->rows->pitch);
 }
 
 /* Takes the columns from `first` to `end` of each row, and returns the total. */
@@ -161,14 +171,15 @@ INLINE real sweep_columns(const struct lrn_rows *rows, struct form form, int64_t
                           .dx_scale = constant(constants->dx_scale),
                           .total = constant(0)};
     int64_t length = end - first, passed = (length + LANES - 1) & -(int64_t)LANES;
-    move_by(&sweep, form, 0, first);
+    move_along_row(&sweep, form, first);
     /* One loop for all rows, since many have only a vec or two. */
     for (int64_t rows_left = rows->count, left = length;;) {
         take_step(&sweep, form, form.lean || left >= LANES ? LANES : (int)left);
-        move_by(&sweep, form, 0, LANES);
+        move_along_row(&sweep, form, LANES);
         if ((left -= LANES) > 0) continue;
         if (!--rows_left) break;
-        move_by(&sweep, form, 1, -passed);
+        move_along_row(&sweep, form, -passed);
+        move_down(&sweep);
         left = length;
     }
     return form.stage == SQUARE || form.stage == ADD ? 0 : reg_sum(sweep.total);
