@@ -7,16 +7,21 @@
 
 #include <math.h>
 
-/* fraction * 2^exponent, with a fraction of 0 or of a size from 1 to 2. */
+/* fraction * 2^exponent, with a fraction of 0 or of a size from 2^-300 to 2^300. */
 typedef struct {
     double fraction;
     int exponent;
 } unbounded;
 
+/* With a fraction of a size from 1 to 2. */
+static unbounded tightened(unbounded nonzero) {
+    int own = ilogb(nonzero.fraction);
+    return (unbounded){ldexp(nonzero.fraction, -own), nonzero.exponent + own};
+}
+
 static unbounded unbounded_of(double finite, int exponent) {
-    if (finite == 0) return (unbounded){finite, 0};
-    int own = ilogb(finite);
-    return (unbounded){ldexp(finite, -own), exponent + own};
+    bool fits = fabs(finite) <= 0x1p300 && (fabs(finite) >= 0x1p-300 || finite == 0);
+    return fits ? (unbounded){finite, exponent} : tightened((unbounded){finite, exponent});
 }
 
 static unbounded times(unbounded a, unbounded b) {
@@ -29,6 +34,7 @@ static unbounded over(unbounded a, unbounded b) {
 
 static unbounded plus(unbounded a, unbounded b) {
     if (a.fraction == 0 || b.fraction == 0) return b.fraction == 0 ? a : b;
+    if (a.exponent == b.exponent) return unbounded_of(a.fraction + b.fraction, a.exponent);
     int exponent = (int)most(a.exponent, b.exponent);
     return unbounded_of(ldexp(a.fraction, a.exponent - exponent) +
                             ldexp(b.fraction, b.exponent - exponent),
@@ -38,6 +44,7 @@ static unbounded plus(unbounded a, unbounded b) {
 /* base^-beta. As elsewhere in the library, what would be 1 / 0 is 0. */
 static unbounded inverse_power(unbounded base, double beta) {
     if (base.fraction == 0) return unbounded_of(beta == 0, 0);
+    base = tightened(base);
     /* Its product with the exponent is exact. */
     double beta_hi = (float)beta, exact = beta_hi * base.exponent;
     int whole = (int)exact;

@@ -50,9 +50,10 @@ static void settle(struct fitting *fitting, int dim, int64_t unit) {
     struct lrn_route *route = fitting->route;
     int64_t extent = route->dims[dim].extent, span = fitting->sizes[dim] - fitting->margins[dim];
     if (span < extent && span >= unit) {
-        int64_t even = parts_of(extent, parts_of(extent, span - span % unit));
-        span = most(unit, parts_of(even, unit) * unit);
+        int64_t units = parts_of(extent, unit), slabs = parts_of(units, most(span / unit, 1));
+        span = parts_of(units, most(slabs, 1)) * unit;
     }
+    span = most(span, 1);
     route->span[dim] = span;
     route->slabs[dim] = parts_of(extent, span);
     fitting->sizes[dim] = span + fitting->margins[dim];
