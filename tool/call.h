@@ -26,6 +26,8 @@ void call_end(layer_call *call);
 void call_add_output(layer_call *call, option_id id);
 /* Makes a tensor of zeros, in the usual shape for its role. */
 void call_add(layer_call *call, option_id id, npy_type type);
+/* Gives `array` zeros for its data. `id` names it in an error. */
+void call_allocate(const layer_call *call, option_id id, npy_array *array);
 /* Changes a tensor's type, rounding once. */
 void call_convert(layer_call *call, option_id id, npy_type type);
 /* f64 if x is, otherwise f32: the type of parameters and statistics that have no file. */
