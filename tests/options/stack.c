@@ -82,6 +82,14 @@ static normkit_status run_backward(normkit_op op, const normkit_backward_args *a
     return measure_run(prepare_call(op, NULL, args), *context);
 }
 
+static void check_calls(fixture *f) {
+    const backend measured = {forward, backward, normkit_forward_workspace,
+                              normkit_backward_workspace};
+    run_fixture(&measured, f);
+    run_fixture(&(backend){.forward = run_forward, .backward = run_backward}, f);
+    fixture_free(f);
+}
+
 /* Outputs of another type and layout are staged, which goes deepest. */
 static void check_fold(void) {
     describe_case("fold");
@@ -114,20 +122,16 @@ int main(int argc, char **argv) {
     return 77;
 #endif
     start_tests(argc, argv);
-    const backend measured = {forward, backward, normkit_forward_workspace,
-                              normkit_backward_workspace};
     if (next_case()) check_fold();
     if (next_case()) check_lrn();
+    if (next_case()) check_calls(fixture_of_deep_calls(1));
     for (int64_t i = 0; i < 40 + scaled(200); i++) {
         if (!next_case()) continue;
         /* Groups of several chunks go deepest. */
         scenario s = random_scenario(i % 4 ? 2000 : 70000);
         s.threads = 1;
         describe_scenario(&s);
-        fixture *f = fixture_make(&s);
-        run_fixture(&measured, f);
-        run_fixture(&(backend){.forward = run_forward, .backward = run_backward}, f);
-        fixture_free(f);
+        check_calls(fixture_make(&s));
     }
     printf("Of %d bytes, forward used %td, backward %td, folding %td, prepared runs %td and "
            "LRN %td\n",

@@ -214,6 +214,19 @@ fixture *fixture_make(const scenario *s) {
     return f;
 }
 
+fixture *fixture_of_deep_calls(int threads) {
+    scenario s =
+        training_scenario(BATCH, NORMKIT_F32, CHANNELS_LAST, 4, (const int64_t[]){8, 32, 24, 24});
+    s.op.activation = normkit_activation_of(NORMKIT_GELU);
+    s.operands[DY] = (operand){.dtype = NORMKIT_F16};
+    s.recall = MEASURE_AGAIN;
+    s.threads = threads;
+    describe_scenario(&s);
+    fixture *f = fixture_make(&s);
+    store(view_of(f, GAMMA), 0, 1e38);
+    return f;
+}
+
 void fixture_free(fixture *f) {
     for (role r = X; r < ROLES; r++) tensor_free(&f->tensors[r]);
     free(f);

@@ -17,6 +17,9 @@ typedef struct fixture {
 fixture *fixture_make(const scenario *s);
 /* Only the views, with no memory, so of any size. */
 fixture *fixture_outline(const scenario *s);
+/* Calls that take much stack: several chunks, an activation, an extreme gamma, and a dy of another
+ * type and layout. It describes the current case. */
+fixture *fixture_of_deep_calls(int threads);
 void fixture_free(fixture *f);
 const normkit_view *view_of(const fixture *f, role r);
 void fill(const normkit_view *view, double value);
