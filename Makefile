@@ -3,7 +3,7 @@ BUILD ?= build
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 CMAKE_FLAGS ?=
 
-.PHONY: all test test-large fuzz coverage mutants demo bench test-python clean
+.PHONY: all test test-large fuzz coverage mutants analyze demo bench test-python clean
 
 all:
 	cmake -S . -B $(BUILD) $(CMAKE_FLAGS)
@@ -26,6 +26,10 @@ coverage:
 
 mutants:
 	JOBS=$(JOBS) tests/mutants/run $(ARGS)
+
+analyze:
+	TIDY_FLAGS="$(addprefix --extra-arg=,-Xclang -analyzer-config -Xclang max-nodes=225000)" \
+	    .ci/steps/20-lint
 
 demo:
 	cmake -S . -B $(BUILD) $(CMAKE_FLAGS)

@@ -31,7 +31,7 @@ run_tests() {
 
 # tidy DIRECTORY FILE...: clang-tidy, with the compile commands of a configured build.
 tidy() {
-    printf '%s\n' "${@:2}" | xargs -P "$(nproc)" -n 1 clang-tidy --quiet -p "$1"
+    printf '%s\n' "${@:2}" | xargs -P "$(nproc)" -n 1 clang-tidy --quiet ${TIDY_FLAGS:-} -p "$1"
 }
 
 # quick_build DIRECTORY 'TARGET...' [CMAKE FLAG...]: for checks that are not of the optimizer's work.
@@ -49,6 +49,9 @@ lean_build() {
         "${@:3}" >/dev/null
     quietly cmake --build "$1" --parallel "$(nproc)" --target $2
 }
+
+# For builds in which one vector instruction set can stand for all. AVX-512's would double the time.
+if [ "$(uname -m)" = x86_64 ]; then one_vector_set=-DNORMKIT_HIGHEST_ISA=avx2; else one_vector_set=; fi
 
 # Runs a command, and shows its output only if it fails.
 quietly() {

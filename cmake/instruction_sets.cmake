@@ -48,6 +48,10 @@ if(target MATCHES "^wasm")
   # Plain C's registers lie in memory there, and Clang 14 gives wrong results once they share slots.
   set(portable_flags "SHELL:-mllvm -no-stack-coloring")
 endif()
+if(target STREQUAL "wasm_simd128")
+  # Only NORMKIT_ISA reaches them there, and inlined they take as long to build as all the rest.
+  list(APPEND portable_flags -DNORMKIT_NO_FORCED_INLINING)
+endif()
 set(neon_flags "")
 set(simd128_flags "")
 set(avx2_flags -mavx2 -mfma -mf16c)
