@@ -74,28 +74,47 @@ static void check_overrun(void) { skip_case("frames are known only in optimized 
 
 #endif
 
+struct threads {
+    int count;
+    long numbers[64];
+};
+
+static struct threads list_threads(void) {
+    struct threads threads = {0};
+    DIR *directory = opendir("/proc/self/task");
+    if (!EXPECT(directory)) return threads;
+    for (struct dirent *entry; (entry = readdir(directory));)
+        if (entry->d_name[0] != '.' && threads.count < COUNT_OF(threads.numbers))
+            threads.numbers[threads.count++] = strtol(entry->d_name, NULL, 10);
+    closedir(directory);
+    return threads;
+}
+
 /* A thread that is ended and created again gets a new number. */
-static long sum_of_thread_numbers(void) {
-    long sum = 0;
-    DIR *threads = opendir("/proc/self/task");
-    if (!EXPECT(threads)) return 0;
-    for (struct dirent *entry; (entry = readdir(threads));) sum += strtol(entry->d_name, NULL, 10);
-    closedir(threads);
-    return sum;
+static int count_new_threads(struct threads *known) {
+    struct threads now = list_threads();
+    int created = now.count;
+    for (int i = 0; i < now.count; i++)
+        for (int j = 0; j < known->count; j++) created -= now.numbers[i] == known->numbers[j];
+    *known = now;
+    return created;
 }
 
 /* The host shares OpenMP's pool, so a call that needs few threads must not shrink it. */
 static void check_pool(void) {
     static float values[512 * 768];
     describe_case("calls of many sizes");
-    long first = 0;
+    struct threads known = {0};
+    int created = 0;
     for (int turn = 0; turn < 40; turn++) {
         normkit_view x = normkit_matrix(values, NORMKIT_F32, turn % 2 ? 16 + turn : 512, 768);
         normkit_forward_args args = {.size = sizeof args, .x = x, .y = x};
         EXPECT(normkit_forward(normkit_layer_norm(), &args, NULL) == NORMKIT_OK);
-        if (!turn) first = sum_of_thread_numbers();
+        if (!turn) known = list_threads();
+        created += count_new_threads(&known);
     }
-    EXPECT(sum_of_thread_numbers() == first);
+    EXPECT(known.count >= normkit_default_threads() || known.count == COUNT_OF(known.numbers));
+    if (created) fail("%d threads were created after the first call", created);
     const char *limit = getenv("OMP_THREAD_LIMIT");
     EXPECT(!limit || normkit_default_threads() <= strtol(limit, NULL, 10));
 }

@@ -309,9 +309,11 @@ typedef void (*normkit_executor)(void *pool, int64_t count, normkit_task task, v
  * message. A workspace must overlap no tensor, and holds nothing between calls. A build with no
  * heap needs one wherever the verb's query gives more than 0. */
 typedef struct normkit_context {
-    size_t size;     /* sizeof(normkit_context). 0 is refused, with no message. */
-    int32_t threads; /* The most to use, up to normkit_default_threads(). With an executor, how many
-                        it has: 64 if 0. */
+    size_t size; /* sizeof(normkit_context). 0 is refused, with no message. */
+    /* The most to use, up to normkit_default_threads(). Under GCC's OpenMP, a number between 1 and
+     * that ends the pool's other threads, as any smaller team does, so leave it 0 where the host
+     * uses OpenMP too. With an executor, how many threads it has: 64 if 0. */
+    int32_t threads;
     int32_t check_only; /* 1: refuse what the call would refuse, but touch no tensor. Else 0. */
     normkit_executor executor; /* By default OpenMP, or the calling thread where that is absent. */
     void *pool;                /* Passed to the executor. */
