@@ -44,7 +44,7 @@ static void *row_of(const normkit_view *view, int64_t row) {
     return view->dtype ? element_at(view, row * view->strides[0]) : NULL;
 }
 
-/* The first rows go as a decoder's steps, and the others as parts of three rows and of one. */
+/* The first rows go one at a time, as a decoder's steps, and the others four. Some go in parts. */
 static normkit_status one_by_one(normkit_op op, const normkit_forward_args *args,
                                  const normkit_context *context) {
     fesetround(rounding);
@@ -56,7 +56,7 @@ static normkit_status one_by_one(normkit_op op, const normkit_forward_args *args
         call.forward.y = row_of(&args->y, row);
         call.forward.residual = row_of(&args->residual, row);
         call.forward.sum = row_of(&args->sum, row);
-        int32_t parts = call.rows > 1 && row % 8 ? 3 : 1;
+        int32_t parts = (call.rows > 1 ? row % 8 : row % 3 == 1) ? 3 : 1;
         for (int32_t part = 0; part < parts && !status; part++)
             status = run_call(&call, part, parts, row % 5 == 4 ? context : NULL);
     }

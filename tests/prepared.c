@@ -17,7 +17,8 @@ static void cut_all(normkit_view *const *views, int64_t rows) {
 
 /* These may also be shared between the rows. */
 static void cut_unless_shared(normkit_view *view, normkit_view at_rank, int64_t rows) {
-    if (view->dtype) *view = at_rank.shape[0] > 1 ? slice(at_rank, 0, 0, rows) : at_rank;
+    if (at_rank.shape[0] > 1) at_rank.shape[0] = rows;
+    if (view->dtype) *view = at_rank;
 }
 
 static void cut_parameters(const geometry *g, normkit_view *const *views, int64_t rows) {

@@ -100,7 +100,10 @@ static void check_counts(void) {
     expect_run_refused(&prepared, &right, 1, 1, 1, "no part 1 of 1");
     expect_run_refused(&prepared, &right, 1, -1, 2, "no part -1 of 2");
     expect_run_refused(&prepared, &right, 1, 0, 0, "no part 0 of 0");
-    EXPECT(!normkit_run_forward(&prepared, &right, ROWS, 0, INT32_MAX, NULL) && is_untouched());
+    EXPECT(!normkit_run_forward(&prepared, &right, ROWS, INT32_MAX - 1, INT32_MAX, NULL));
+    EXPECT(!normkit_run_forward(&prepared, &right, 1, 3, 4, NULL) && is_untouched());
+    EXPECT(!normkit_run_forward(&prepared, &right, 1, 0, 4, NULL) && y[WIDTH - 1] == 0);
+    start("rows of other calls");
     prepared = prepare(normkit_batch_norm(), 0);
     expect_run_refused(&prepared, &right, 1, 0, 1,
                        "rows is 1 but must be 3, since groups span axis 0");
@@ -157,6 +160,19 @@ static void check_pointers(void) {
     wrong.beta = wrong.residual = x;
     EXPECT(!normkit_run_forward(&prepared, &wrong, 2, 0, 1, NULL));
     EXPECT(y[WIDTH] == 0 && y[2 * WIDTH] == 7);
+
+    start("a struct that lacks only its last pointers");
+    wrong = right;
+    wrong.size = offsetof(normkit_forward_pointers, mask);
+    wrong.mask = wrong.skip = x;
+    expect_run_refused(&prepared, &wrong, 1, 0, 1, "skip has a pointer, but was not prepared");
+    wrong.skip = NULL;
+    normkit_prepared masked;
+    normkit_forward_args args = forward_args();
+    args.mask = normkit_matrix(NULL, NORMKIT_BOOL, 1, WIDTH);
+    EXPECT(!normkit_prepare_forward(&masked, normkit_rms_norm(), &args, 0, NULL));
+    expect_run_refused(&masked, &wrong, 1, 0, 1, "mask was prepared, but its pointer is NULL");
+    EXPECT(!normkit_run_forward(&prepared, &wrong, 1, 0, 1, NULL) && y[WIDTH - 1] == 0);
 }
 
 static void check_backward(void) {

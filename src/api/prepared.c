@@ -23,6 +23,8 @@ _Static_assert(POINTERS_IN(sizeof(normkit_forward_pointers)) == VIEWS_IN(normkit
 
 static const size_t pointers_sizes[] = {sizeof(normkit_forward_pointers),
                                         sizeof(normkit_backward_pointers)};
+/* The pointers that lone rows read, present or not. */
+enum { LEADING_POINTERS = POINTERS_IN(offsetof(normkit_forward_pointers, skip)) };
 static const char *const directions[] = {"forward", "backward"};
 
 /* The pointer of a view that is present. */
@@ -41,6 +43,7 @@ struct __attribute__((may_alias)) prepared {
     bool has_lone_row; /* One row of x is one group, which a kernel takes by itself. */
     int count;
     struct expected expected[MOST_OPERANDS];
+    size_t least_size; /* Of a struct that holds those and the leading pointers. */
     size_t workspace;
     bool needs_workspace;
     struct preparation cpu;
@@ -58,6 +61,8 @@ static void expect_pointers(struct prepared *prepared, const void *args, bool ba
             prepared->expected[prepared->count++] = (struct expected){
                 (uint8_t)i, fields[i].role, (uint8_t)(size_of(view->dtype) - 1), is_empty(view)};
     }
+    int64_t pointers = most(prepared->expected[prepared->count - 1].field + 1, LEADING_POINTERS);
+    prepared->least_size = (size_t)(1 + pointers) * sizeof(void *);
 }
 
 /* The most that any number of rows needs. Fewer than two may have other dims. */
@@ -156,13 +161,20 @@ static inline bool has_its_part(struct request request) {
            request.parts <= request.prepared->most_parts;
 }
 
-/* If the expected pointers add up to the sum of all, there is no other. */
+/* If the expected pointers add up to the sum of all, there is no other. The shorter struct of an
+ * older program passes too, so that a newer library does not slow it. */
 HOT bool has_its_pointers(const struct prepared *prepared, const void *pointers, bool backward) {
-    if (!pointers || *(const size_t *)pointers != pointers_sizes[backward]) return false;
+    if (!pointers) return false;
+    size_t size = *(const size_t *)pointers;
+    if (size != pointers_sizes[backward] &&
+        (size < prepared->least_size || size > pointers_sizes[backward] || size % sizeof(void *)))
+        return false;
     uintptr_t others = 0;
 #pragma GCC unroll 32
-    for (size_t field = 0; field < POINTERS_IN(pointers_sizes[backward]); field++)
+    for (size_t field = 0; field < POINTERS_IN(pointers_sizes[backward]); field++) {
+        if (field >= LEADING_POINTERS && field >= POINTERS_IN(size)) break;
         others += (uintptr_t)pointer_at(pointers, field);
+    }
     for (int64_t i = prepared->count - 1; i >= 0; i--) {
         uintptr_t address = (uintptr_t)pointer_at(pointers, prepared->expected[i].field);
         if (!address || (uint8_t)address & prepared->expected[i].misalignment) return false;
@@ -299,8 +311,9 @@ normkit_status normkit_run_forward(const normkit_prepared *memory,
                                    int32_t part, int32_t parts, const normkit_context *context) {
     const struct prepared *prepared = (const struct prepared *)memory;
     /* A decoder's step goes straight to its kernel. */
-    if (!context && rows == 1 && part == 0 && parts == 1 && is_sealed(prepared, false) &&
-        prepared->has_lone_row && has_its_pointers(prepared, pointers, false))
+    if (!context && rows == 1 && part == 0 && is_sealed(prepared, false) && parts >= 1 &&
+        parts <= prepared->most_parts && prepared->has_lone_row &&
+        has_its_pointers(prepared, pointers, false))
         return run_one_row(prepared, pointers);
     return run_forward(prepared, pointers, rows, part, parts, context);
 }

@@ -27,15 +27,18 @@ void normkit_prepare_lone_rows(struct lone_rows *lone, const struct route *route
                                const struct plan *plan, int64_t fewest_rows) {
     lone->most_rows = -1;
     if (!route->keeps_nothing || route->spaces[OWN].dims || fewest_rows > MOST_LONE_ROWS) return;
-    lone->length = plan->group_size;
     int64_t bytes =
-        lone->length * size_of(route->narrow_type) * count_bits(plan->present & DATA_ROLES);
+        plan->group_size * size_of(route->narrow_type) * count_bits(plan->present & DATA_ROLES);
+    if (fewest_rows > 1 && fewest_rows * bytes > MOST_LONE_BYTES) return;
+    lone->length = plan->group_size;
     lone->most_rows = bytes * MOST_LONE_ROWS <= MOST_LONE_BYTES ? MOST_LONE_ROWS
                                                                 : most(1, MOST_LONE_BYTES / bytes);
-    lone->x_step = row_bytes(route, plan, X);
-    lone->y_step = row_bytes(route, plan, OUT);
-    lone->residual_step = row_bytes(route, plan, RESIDUAL);
-    lone->sum_step = row_bytes(route, plan, SUM);
+    if (plan->groups > 1) {
+        lone->x_step = row_bytes(route, plan, X);
+        lone->y_step = row_bytes(route, plan, OUT);
+        lone->residual_step = row_bytes(route, plan, RESIDUAL);
+        lone->sum_step = row_bytes(route, plan, SUM);
+    }
     lone->stored_parameters = has_stored_parameters(route, plan);
     lone->is_f32 = route->narrow_type == NORMKIT_F32;
     lone->loops = route->kernels->typed[route->narrow_type]->rows;
@@ -61,8 +64,8 @@ static const normkit_forward_pointers *at_row(normkit_forward_pointers *at,
 
 bool normkit_run_lone_rows(const struct lone_rows *lone, const normkit_forward_pointers *pointers,
                            int64_t rows, struct portion *portion) {
-    int64_t row = part_start(rows, portion->parts, portion->first);
-    int64_t end = part_start(rows, portion->parts, portion->end);
+    int64_t row = portion_start(rows, portion, portion->first);
+    int64_t end = portion_start(rows, portion, portion->end);
     if (end - row > lone->most_rows) return false;
     for (normkit_forward_pointers at; row < end; row++) {
         if (lone->run(lone, row ? at_row(&at, lone, pointers, row) : pointers)) continue;

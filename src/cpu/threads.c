@@ -1,8 +1,6 @@
 /* Runs ranges on the caller's executor, or else on OpenMP. */
 #include "cpu/threads.h"
 
-#include "cpu/space.h"
-
 enum {
     /* Waking a spinning thread costs about what a core takes to move this much. */
     BYTES_PER_THREAD = 48 * 1024,
@@ -130,8 +128,8 @@ static void run_on_openmp(struct ranges *ranges, int threads) {
 void normkit_parallel(const normkit_context *context, struct crew crew, int64_t count,
                       range_task *task, const void *work) {
     if (crew.only) {
-        int64_t first = part_start(count, crew.only->parts, crew.only->first);
-        int64_t end = part_start(count, crew.only->parts, crew.only->end);
+        int64_t first = portion_start(count, crew.only, crew.only->first);
+        int64_t end = portion_start(count, crew.only, crew.only->end);
         if (first < end) task(work, 0, first, end);
         return;
     }

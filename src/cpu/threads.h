@@ -2,8 +2,7 @@
 #ifndef NORMKIT_CPU_THREADS_H
 #define NORMKIT_CPU_THREADS_H
 
-#include <normkit/normkit.h>
-#include <stdbool.h>
+#include "cpu/space.h"
 
 /* Task number `index` has the range from `first` to `end`. */
 typedef void range_task(const void *work, int64_t index, int64_t first, int64_t end);
@@ -19,6 +18,11 @@ struct portion {
     int64_t first, end, parts;
     bool first_is_begun; /* That part is one row, whose sum with the residual is stored. */
 };
+
+/* Where one of those parts begins. Rounding up gives a single row to part 0, the host's caller. */
+static inline int64_t portion_start(int64_t count, const struct portion *portion, int64_t part) {
+    return count - part_start(count, portion->parts, portion->parts - part);
+}
 
 /* How a loop is shared. No two tasks with one index run at once. */
 struct crew {

@@ -113,6 +113,51 @@ static bool may_write(const call *c, int index) {
     return false;
 }
 
+/* Prepares a call that the verb took, and runs it with all rows and with fewer, in parts if it can
+ * be split. A struct of pointers has them in the order of the views. */
+static void try_prepared(const call *c) {
+    normkit_prepared *prepared = malloc(sizeof *prepared);
+    void *args = as_sized(&c->args, c->full_size, c->surplus);
+    normkit_status status = NORMKIT_UNSUPPORTED;
+    int32_t parts = 0;
+    for (int split = c->values % 2; split >= 0 && status == NORMKIT_UNSUPPORTED; split--) {
+        uint32_t flags = split ? NORMKIT_IN_PARTS : 0;
+        parts = split ? 3 : 1;
+        status = c->verb == FORWARD ? normkit_prepare_forward(prepared, c->op, args, flags, NULL)
+                                    : normkit_prepare_backward(prepared, c->op, args, flags, NULL);
+    }
+    REQUIRE(status == NORMKIT_OK);
+    struct {
+        size_t size;
+        void *data[MOST_VIEWS];
+    } listed = {.size = sizeof listed.size + (size_t)c->view_count * sizeof(void *)};
+    int64_t most_rows = -1;
+    for (int i = 0; i < c->view_count; i++) {
+        const normkit_view *view = &c->views[i];
+        if ((size_t)((const char *)view - (const char *)&c->args) >= *(size_t *)args) break;
+        if (!view->dtype) continue;
+        listed.data[i] = view->data;
+        /* The first view of either struct is data. */
+        if (most_rows < 0) most_rows = view->shape[0];
+    }
+    void *pointers = as_sized(&listed, listed.size, 0);
+    normkit_context context = {.size = sizeof context, .executor = run_backwards};
+    context.workspace_size = normkit_prepared_workspace(prepared);
+    context.workspace = context.workspace_size ? malloc(context.workspace_size) : NULL;
+    const int64_t counts[] = {most_rows, most_rows ? c->values / 2 % most_rows : 0};
+    for (int i = 0; i < 2 * parts; i++) {
+        int64_t rows = counts[i / parts];
+        status = c->verb == FORWARD
+                     ? normkit_run_forward(prepared, pointers, rows, i % parts, parts, &context)
+                     : normkit_run_backward(prepared, pointers, rows, i % parts, parts, &context);
+        REQUIRE(status == NORMKIT_OK || (status == NORMKIT_INVALID && rows < most_rows));
+    }
+    free(context.workspace);
+    free(pointers);
+    free(args);
+    free(prepared);
+}
+
 /* Returns whether the call ran, and so may have written its outputs. */
 static bool try_call(const call *c, bool small) {
     normkit_context context = c->context;
@@ -136,7 +181,9 @@ static bool try_call(const call *c, bool small) {
     normkit_status status = invoke(c, context, NULL);
     if (can_check) REQUIRE(status == checked);
     free(context.workspace);
-    return status == NORMKIT_OK && !(can_check && context.check_only);
+    bool ran = status == NORMKIT_OK && !(can_check && context.check_only);
+    if (ran && c->verb != FOLD) try_prepared(c);
+    return ran;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
