@@ -72,11 +72,28 @@ struct arguments {
     struct argument list[COUNT_OF(backward_fields)];
 };
 
+/* For a struct of another version. */
+static __attribute__((noinline)) normkit_status
+list_present_by_size(struct arguments *arguments, const void *args, const struct field *fields,
+                     int field_count, const normkit_context *context) {
+    size_t header = fields[0].offset, full = header + (size_t)field_count * sizeof(normkit_view);
+    normkit_status status =
+        normkit_check_size("args", args, header, sizeof(normkit_view), full, context);
+    arguments->count = 0;
+    for (int i = 0; i < field_count && !status; i++)
+        if (present_view(args, &fields[i]))
+            arguments->list[arguments->count++] =
+                (struct argument){.field = &fields[i], .view = view_at(args, &fields[i])};
+    return status;
+}
+
 /* Inlined and unrolled, this spends two instructions on a view that is absent. */
-static inline __attribute__((always_inline)) void list_present(struct arguments *arguments,
-                                                               const void *args,
-                                                               const struct field *fields,
-                                                               int field_count) {
+static inline __attribute__((always_inline)) normkit_status
+list_present(struct arguments *arguments, const void *args, size_t full, const struct field *fields,
+             int field_count, const normkit_context *context) {
+    if (!args) return INVALID(context, "args is NULL");
+    if (*(const size_t *)args != full)
+        return list_present_by_size(arguments, args, fields, field_count, context);
     struct argument *next = arguments->list;
 #pragma GCC unroll 32
     for (int i = 0; i < field_count; i++) {
@@ -86,15 +103,7 @@ static inline __attribute__((always_inline)) void list_present(struct arguments 
         next++->view = view;
     }
     arguments->count = (int)(next - arguments->list);
-}
-
-static __attribute__((noinline)) void
-list_present_in_older(struct arguments *arguments, const void *args, const struct field *field) {
-    arguments->count = 0;
-    for (; field->offset < *(const size_t *)args; field++)
-        if (present_view(args, field))
-            arguments->list[arguments->count++] =
-                (struct argument){.field = field, .view = view_at(args, field)};
+    return NORMKIT_OK;
 }
 
 static bool lists(const struct arguments *arguments, size_t offset, size_t size) {
@@ -201,17 +210,14 @@ static inline normkit_status read_views(struct plan *plan, struct arguments *arg
     return status;
 }
 
-normkit_status normkit_plan_forward(struct plan *plan, const normkit_op *op,
-                                    const normkit_forward_args *args, bool check_pointers,
-                                    const normkit_context *context) {
-    normkit_status status = normkit_check_size("args", args, offsetof(normkit_forward_args, x),
-                                               sizeof(normkit_view), sizeof *args, context);
-    if (status) return status;
+/* Neither direction is inlined below, where the other would pay for its frame. */
+__attribute__((noinline)) normkit_status
+normkit_plan_forward(struct plan *plan, const normkit_op *op, const normkit_forward_args *args,
+                     bool check_pointers, const normkit_context *context) {
     struct arguments arguments;
-    if (args->size < sizeof *args)
-        list_present_in_older(&arguments, args, forward_fields);
-    else
-        list_present(&arguments, args, forward_fields, COUNT_OF(forward_fields));
+    normkit_status status = list_present(&arguments, args, sizeof *args, forward_fields,
+                                         COUNT_OF(forward_fields), context);
+    if (status) return status;
 
     plan->op = op;
     plan->backward = plan->from_y = plan->frozen = false;
@@ -224,20 +230,15 @@ normkit_status normkit_plan_forward(struct plan *plan, const normkit_op *op,
     return status ? status : check_overlap(plan, &arguments, context);
 }
 
-/* Not inlined below, where forward would pay for its frame. */
 __attribute__((noinline)) normkit_status
 normkit_plan_backward(struct plan *plan, const normkit_op *op, const normkit_backward_args *args,
                       bool check_pointers, const normkit_context *context) {
-    normkit_status status = normkit_check_size("args", args, offsetof(normkit_backward_args, x),
-                                               sizeof(normkit_view), sizeof *args, context);
+    struct arguments arguments;
+    normkit_status status = list_present(&arguments, args, sizeof *args, backward_fields,
+                                         COUNT_OF(backward_fields), context);
     if (status) return status;
     if (args->reserved || args->accumulate >= 2 * NORMKIT_ACCUMULATE_DGATE)
         return UNSUPPORTED(context, "args.reserved, and unknown bits of accumulate, must be 0");
-    struct arguments arguments;
-    if (args->size < sizeof *args)
-        list_present_in_older(&arguments, args, backward_fields);
-    else
-        list_present(&arguments, args, backward_fields, COUNT_OF(backward_fields));
 
     plan->op = op;
     plan->backward = true;

@@ -51,13 +51,14 @@ static normkit_status check_newer_fields(const char *name, const void *fields, s
 }
 
 normkit_status normkit_read_context(normkit_context *context, const normkit_context *callers) {
-    *context = (normkit_context){0};
-    if (!callers) return NORMKIT_OK;
-    if (callers->size == 0 || callers->size % sizeof(size_t)) return NORMKIT_INVALID;
-    if (callers->size >= sizeof *context)
+    if (callers && callers->size == sizeof *context) {
         *context = *callers;
-    else
-        memcpy(context, callers, callers->size);
+    } else {
+        *context = (normkit_context){0};
+        if (!callers) return NORMKIT_OK;
+        if (callers->size == 0 || callers->size % sizeof(size_t)) return NORMKIT_INVALID;
+        memcpy(context, callers, callers->size < sizeof *context ? callers->size : sizeof *context);
+    }
     if (context->message && context->message_size) context->message[0] = '\0';
 
     if (context->check_only != 0 && context->check_only != 1)
@@ -66,6 +67,7 @@ normkit_status normkit_read_context(normkit_context *context, const normkit_cont
     if (context->threads < 0)
         return INVALID(context, "context.threads is %d but must be 0 or more",
                        (int)context->threads);
+    if (callers->size <= sizeof *context) return NORMKIT_OK;
     return check_newer_fields("context", callers, callers->size, sizeof *context, context);
 }
 
