@@ -15,7 +15,9 @@ enum {
     FIELD_BYTES = BACKWARD_FIELDS * MAX_BATCH * sizeof(double),
     CAPACITY = (STACK_SCRATCH_BYTES - FIELD_BYTES) / sizeof(float) / MAX_LANES * MAX_LANES,
     /* Of several rows, which leaves their other data room in the first-level cache. */
-    BATCH_ELEMENTS = 2048
+    BATCH_ELEMENTS = 2048,
+    /* A loop that only sums would wait even for the last cache, so fetching pays from here on. */
+    FETCHED_BYTES = 1024 * 1024
 };
 _Static_assert(BATCH_ELEMENTS <= CAPACITY && FIELD_BYTES % 64 == 0, "the buffer's place");
 
@@ -143,7 +145,8 @@ static void run_batch(struct batch *batch) {
     const struct block *block = batch->block;
     bool backward = NORMKIT_WITH_BACKWARD && block->job->plan->backward;
     /* Far rows are fetched by the loop that has the most arithmetic to do meanwhile. */
-    bool far = block->job->far, fetches_early = !backward && batch->all.form == GATE_IS_FIRST;
+    bool far = bytes_of_x(block->job->plan) >= FETCHED_BYTES;
+    bool fetches_early = !backward && batch->all.form == GATE_IS_FIRST;
     struct buffered_rows piece;
     int64_t unsummed = batch->pieces;
     do {
@@ -215,7 +218,6 @@ static void describe(struct batch *batch, const struct block *block) {
 static void finish(const struct batch *batch) {
     const struct block *block = batch->block;
     const struct job *job = block->job;
-    if (has_any(job->plan, SAVED_STATISTICS)) normkit_save_row_statistics(*block);
     if (finds_scales(job->plan)) {
         struct region region = row_through(job, Y_SCALE, block->at, KEPT, block->groups.count);
         normkit_scatter(job, Y_SCALE, &region, NORMKIT_F32, batch->scales);
@@ -227,7 +229,7 @@ static void finish(const struct batch *batch) {
         common_of(job)->move_parts(total_of(&slot, sum), batch->all.parts[sum], batch->all.length);
 }
 
-/* Apart, so that its frame is gone when the general path runs. Returns a bit for each row in doubt.
+/* Apart, so that its frame is gone before the deeper steps. Returns a bit for each row in doubt.
  */
 static __attribute__((noinline)) uint32_t run_block(const struct block *block) {
     struct batch batch;
@@ -250,5 +252,7 @@ static __attribute__((noinline)) uint32_t run_block(const struct block *block) {
 
 void normkit_run_buffered_rows(const struct block *block, block_pass *general) {
     int64_t count = block->groups.count;
-    normkit_redo_doubts(block, (struct progress){count, (int)count, run_block(block)}, general);
+    uint32_t doubts = run_block(block);
+    if (has_any(block->job->plan, SAVED_STATISTICS)) normkit_save_row_statistics(*block);
+    normkit_redo_doubts(block, (struct progress){count, (int)count, doubts}, general);
 }

@@ -83,7 +83,6 @@ static void choose_value(struct route *route, const struct plan *plan) {
 }
 
 static void derive_value(struct route *route, const struct plan *plan) {
-    route->sum_type = route->value_type;
     route->derived = gates_first(plan) || undoes_parameters(plan);
     if (route->derived)
         route->value_type = working_type(
@@ -111,22 +110,25 @@ static void choose_passes(struct route *route, const struct plan *plan) {
          (!plan->frozen && (!has(plan, TOTAL_SUMS) || route->crossed || has_slopes(plan))));
 }
 
-static bool suits_rows(const struct route *route, const struct plan *plan, bool buffered) {
+/* Inlined for each kind of row, so that plain ones pay nothing for the other. */
+static inline __attribute__((always_inline)) bool
+suits_rows(const struct route *route, const struct plan *plan, bool buffered) {
     normkit_dtype type = buffered ? plan->operands[X].dtype : route->narrow_type;
     const normkit_op *op = plan->op;
     const uint32_t others = BIT(SKIP) | BIT(MASK) | BIT(DSKIP) | BIT(PARTIAL_SUMS) |
                             BIT(TOTAL_SUMS) | RUNNING_STATISTICS;
     if (!rows_are_groups(route, plan) || !route->positions || route->precision ||
         has_any(plan, others) || !has(plan, OUT) || op->activation.kind != NORMKIT_NO_ACTIVATION ||
-        op->method == NORMKIT_MEAN_ONLY || op->eps > 1 || !route->kernels->typed[type] ||
-        !route->kernels->typed[type]->rows)
+        op->method == NORMKIT_MEAN_ONLY || op->eps > 1 ||
+        (buffered && !route->kernels->typed[type]) || !route->kernels->typed[type]->rows)
         return false;
     uint32_t addends = addends_of(plan);
     if (plan->backward ? plan->frozen || has(plan, RESIDUAL) || addends & (addends - 1) ||
                              plan->accumulate & NORMKIT_ACCUMULATE_DGATE
                        : !route->measures)
         return false;
-    uint32_t stored = route->direct & (route->of_type[type] | (finds_scales(plan) ? BIT(OUT) : 0));
+    uint32_t stored =
+        route->direct & (route->of_type[type] | (buffered && finds_scales(plan) ? BIT(OUT) : 0));
     uint32_t parameters =
         plan->present & (plan->backward && !buffered ? BIT(GAMMA) : CROSSED_ROLES);
     return !(plan->present & DATA_ROLES & ~stored) &&
@@ -141,9 +143,12 @@ static void choose_kernels(struct route *route, const struct plan *plan) {
         route->of_type[plan->operands[__builtin_ctz(roles)].dtype] |= roles & -roles;
     route->activates_apart = !is_clamp(plan) && (plan->op->activation.kind != NORMKIT_SILU ||
                                                  !route->kernels->typed[NORMKIT_F32]->has_silu);
-    route->activates_apart |= follows_activation(plan);
+    bool buffered = has_any(plan, BIT(GATE) | BIT(Y_SCALE)) || undoes_parameters(plan);
+    if (buffered) route->activates_apart |= follows_activation(plan);
     choose_value(route, plan);
-    derive_value(route, plan);
+    route->sum_type = route->value_type;
+    route->derived = route->buffers_rows = false;
+    if (buffered) derive_value(route, plan);
     route->precision = choose_precision(route, plan);
     choose_passes(route, plan);
 
@@ -155,10 +160,9 @@ static void choose_kernels(struct route *route, const struct plan *plan) {
     route->narrow_type = alike && !apart && !is_paired(route) ? route->measured_type : NORMKIT_F32;
 
     route->loop = route->by_row ? PLANES : route->crossed ? ACROSS : COLUMNS;
-    bool buffered = route->derived || follows_activation(plan);
-    if (suits_rows(route, plan, buffered)) route->loop = ROWS;
-    route->buffers_rows = route->loop == ROWS && buffered;
-    bool pipelined = route->loop == ROWS && !buffered;
+    bool pipelined = !buffered && suits_rows(route, plan, false);
+    if (buffered) route->buffers_rows = suits_rows(route, plan, true);
+    if (pipelined || route->buffers_rows) route->loop = ROWS;
     /* With nowhere else to keep the sum, the rows kernel keeps it in y. */
     if (pipelined && route->value == RESIDUAL) route->value = OUT;
     route->keeps_nothing = pipelined && !plan->backward && !has_any(plan, SAVED_STATISTICS);
