@@ -65,6 +65,9 @@ typedef struct realigned {
  */
 bool realign(normkit_view *view, bool output, realigned *memory);
 
+/* Makes two axes of the last, the first of extent `runs`, which must divide it. */
+void cut_last_axis(normkit_view *view, int64_t runs);
+
 PyObject *tuple_of(const int64_t *values, int32_t count);
 
 /* ---- overlap.c: where views lie ---- */
@@ -129,6 +132,7 @@ PyObject *call_lrn(PyObject *module, PyObject *args);
 
 PyObject *dense_forward(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *dense_layer_norm(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *dense_rows(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *tensors_fit(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 #endif

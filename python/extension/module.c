@@ -100,6 +100,7 @@ static PyMethodDef functions[] = {
     {"group_count", FAST(call_group_count) | METH_KEYWORDS, NULL},
     {"statistic_shape", FAST(call_statistic_shape) | METH_KEYWORDS, NULL},
     {"lrn", call_lrn, METH_VARARGS, NULL},
+    {"dense_rows", FAST(dense_rows), NULL},
     {"dense_forward", FAST(dense_forward), NULL},
     {"dense_layer_norm", FAST(dense_layer_norm), NULL},
     {"tensors_fit", FAST(tensors_fit), NULL},

@@ -151,9 +151,9 @@ static bool keeps_layout(const normkit_view *x, bool per_channel) {
            (per_channel && (x->rank == 4 || x->rank == 5) && is_dense(x, true));
 }
 
-static PyObject *new_tensor_like(const host *torch, const normkit_view *x, normkit_view *view) {
+static PyObject *new_tensor(const host *torch, const normkit_view *x, PyObject *dtype,
+                            normkit_view *view) {
     PyObject *shape = tuple_of(x->shape, x->rank), *strides = tuple_of(x->strides, x->rank);
-    PyObject *dtype = torch->hooks[HOOK_FLOAT_TYPES + x->dtype - NORMKIT_F32];
     PyObject *tensor = shape && strides
                            ? PyObject_CallFunctionObjArgs(torch->hooks[HOOK_EMPTY_STRIDED], shape,
                                                           strides, dtype, NULL)
@@ -163,6 +163,10 @@ static PyObject *new_tensor_like(const host *torch, const normkit_view *x, normk
     if (tensor && !view_of_tensor(tensor, "", torch->exchange, view)) Py_CLEAR(tensor);
     if (tensor) prefer_huge_pages(view);
     return tensor;
+}
+
+static PyObject *new_tensor_like(const host *torch, const normkit_view *x, normkit_view *view) {
+    return new_tensor(torch, x, torch->hooks[HOOK_FLOAT_TYPES + x->dtype - NORMKIT_F32], view);
 }
 
 /* A call this small takes a few microseconds, of which asking for the thread count and handing
@@ -265,4 +269,65 @@ PyObject *dense_layer_norm(PyObject *module, PyObject *const *args, Py_ssize_t c
     if (PyErr_Occurred()) return decline(Py_None);
     if (axes != 1) op = normkit_over(op, normkit_last_axes((int32_t)axes));
     return forward_with(&torch, tensors, args[2], op, Py_None, false);
+}
+
+/* Reads x, gamma, beta, the gate, the residual and the sum, none of which may need a gradient. */
+static bool read_row_tensors(const host *torch, PyObject *const *given, PyObject *last,
+                             normkit_forward_args *views) {
+    PyObject *tensors[TENSOR_COUNT] = {given[0], given[1], given[2]};
+    normkit_view *data[] = {NULL, NULL, NULL, &views->gate, &views->residual, &views->sum};
+    if (!read_tensors(torch, tensors, last, views) || !is_dense(&views->x, false)) return false;
+    bool records = !denies(torch, HOOK_IS_GRAD_ENABLED, NULL);
+    for (int i = 0; i < COUNT_OF(data); i++) {
+        if (given[i] == Py_None) continue;
+        if (data[i] && !(view_if_plain(torch, given[i], data[i]) && is_like(data[i], &views->x)))
+            return false;
+        if (records && !denies(torch, HOOK_REQUIRES_GRAD, given[i])) return false;
+    }
+    /* The library sees every overlap only between views with no gaps. */
+    const normkit_view *others[] = {&views->sum, &views->residual, &views->gate};
+    for (int i = 0; views->sum.dtype && i < COUNT_OF(others); i++)
+        if (others[i]->dtype && !is_dense(others[i], false)) return false;
+    return true;
+}
+
+static bool cut_rows(normkit_op *op, normkit_forward_args *views) {
+    const normkit_view *x = &views->x;
+    if (op->groups == 1) return true;
+    if (op->groups < 1 || op->axes.count != 1 || x->rank == NORMKIT_MAX_RANK ||
+        x->shape[x->rank - 1] % op->groups)
+        return false;
+    normkit_view *cut[] = {&views->x,    &views->y,        &views->gamma, &views->beta,
+                           &views->gate, &views->residual, &views->sum};
+    for (int i = 0; i < COUNT_OF(cut); i++)
+        if (cut[i]->dtype) cut_last_axis(cut[i], op->groups);
+    op->groups = 1;
+    op->parameter_axes = normkit_last_axes(2);
+    return true;
+}
+
+/* dense_rows(hooks, x, gamma, beta, gate, residual, sum, shape, op, quantize) */
+PyObject *dense_rows(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    (void)module;
+    host torch;
+    if (!read_hooks(args, count, 10, &torch)) return NULL;
+    normkit_forward_args views = {.size = sizeof views};
+    normkit_op op;
+    if (!read_row_tensors(&torch, args + 1, args[7], &views) || !read_op_dict(args[8], &op))
+        return decline(Py_None);
+    PyObject *quantize = args[9], *scales = NULL;
+    PyObject *y = quantize == Py_None ? new_tensor_like(&torch, &views.x, &views.y)
+                                      : new_tensor(&torch, &views.x, quantize, &views.y);
+    bool ok = y && cut_rows(&op, &views);
+    if (ok && quantize != Py_None) {
+        normkit_view outline = normkit_statistic_view(NULL, NORMKIT_F32, op, views.x);
+        scales = outline.rank < 0 ? NULL : new_tensor_like(&torch, &outline, &views.y_scale);
+        ok = scales != NULL;
+    }
+    PyObject *result = !ok || !run_forward(op, &views) ? decline(Py_None)
+                       : scales                        ? PyTuple_Pack(2, y, scales)
+                                                       : Py_NewRef(y);
+    Py_XDECREF(y);
+    Py_XDECREF(scales);
+    return result;
 }

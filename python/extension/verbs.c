@@ -304,10 +304,7 @@ static bool apply_row_groups(call_state *call, normkit_view x) {
                          (long long)width);
             return false;
         }
-        view->shape[view->rank] = is_shared ? 1 : width / groups;
-        view->strides[view->rank] = view->strides[last];
-        view->shape[last] = is_shared ? 1 : groups;
-        view->strides[last] *= view->shape[view->rank++];
+        cut_last_axis(view, is_shared ? 1 : groups);
     }
     op->groups = 1;
     op->axes = normkit_last_axes(1);

@@ -327,6 +327,14 @@ bool realign(normkit_view *view, bool output, realigned *memory) {
     return true;
 }
 
+void cut_last_axis(normkit_view *view, int64_t runs) {
+    int32_t last = view->rank++ - 1;
+    view->shape[last + 1] = view->shape[last] / runs;
+    view->strides[last + 1] = view->strides[last];
+    view->shape[last] = runs;
+    view->strides[last] *= view->shape[last + 1];
+}
+
 PyObject *tuple_of(const int64_t *values, int32_t count) {
     PyObject *tuple = PyTuple_New(count);
     for (int32_t i = 0; tuple && i < count; i++) {

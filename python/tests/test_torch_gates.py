@@ -45,6 +45,10 @@ def test_the_gate_directly_twice_and_compiled(groups, gate_first, gate_sigmoid):
     expected = results(lambda *arguments: gated(*arguments, **settings))
     with library_calls(2):
         assert_close(results(ours), expected)
+    x, z, weight = tensors
+    for rows in (x, x.mT.contiguous().mT):
+        with library_calls(1), torch.no_grad():
+            assert_close(ours(rows, z, weight), expected[0])
     torch.compiler.reset()
     with library_calls(0):
         assert_close(results(torch.compile(ours, backend="eager", fullgraph=True)), expected)
@@ -97,6 +101,16 @@ def test_quantize_directly_and_compiled(dtype, groups):
         assert_close(q.float(), expected.float(), rtol=0, atol=0, equal_nan=True)
 
 
+def test_autograd_hears_of_the_write_to_sum_out():
+    x, z, weight = inputs()
+    total = torch.ones_like(x)
+    loss = (total * x).sum()
+    with torch.no_grad():
+        N.rms_norm(x, (8,), weight, gate=z, residual=total, sum_out=total)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
 def test_from_y_keeps_no_input():
     x, dy, _ = inputs()
     norm = normkit.torch.LayerNorm(8, dtype=torch.float64)
@@ -118,6 +132,7 @@ def test_from_y_keeps_no_input():
         ({"groups": 3}, ValueError, "cannot be cut into 3 groups"),
         ({"groups": 2, "weight": torch.ones(1)}, ValueError, r"weight has shape \(1,\)"),
         ({"quantize": torch.uint8}, TypeError, "quantize is torch.uint8"),
+        ({"quantize": "int8"}, TypeError, "quantize is int8"),
         ({"from_y": True, "activation": "relu"}, ValueError, "from_y cannot undo"),
         ({"sum_out": torch.ones(3, 8)}, ValueError, "sum_out needs a residual"),
     ],

@@ -75,6 +75,8 @@ _HOOKS = (
 # gradients. MethodType is as functools.partial, but allocates nothing.
 dense_forward = MethodType(_native.dense_forward, _HOOKS)
 dense_layer_norm = MethodType(_native.dense_layer_norm, _HOOKS)  # (x, shape, gamma, beta, eps)
+# (x, gamma, beta, gate, residual, sum_out, shape, op, quantize), where no gradient is needed.
+dense_rows = MethodType(_native.dense_rows, _HOOKS)
 
 
 def fit(tensors: Tensors, shape: Shape) -> bool:

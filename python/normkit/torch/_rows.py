@@ -4,7 +4,7 @@ Plain CPU tensors in eager mode go to C. All else is composed of PyTorch's own o
 compiler can fuse and an exporter can store.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -16,11 +16,15 @@ from . import _fallback, _passes, _private
 from ._dispatch import is_plain_eager
 from ._passes import Gradients, Op, Tensors
 
-KEYWORDS = frozenset(
+_KEYWORDS = frozenset(
     ("gate", "gate_first", "gate_sigmoid", "groups", "from_y", "sum_out", "quantize")
 )
 _LARGEST = {torch.int8: 127, torch.float8_e4m3fn: 448, torch.float8_e5m2: 57344}
 _LEAST_SCALE = 2.0**-126
+
+
+def takes(keywords: Iterable[str]) -> bool:
+    return not _KEYWORDS.isdisjoint(keywords)
 
 
 def _check(
@@ -139,6 +143,11 @@ def _needs_gradient(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
 
 
+def _note_write(tensor: Tensor) -> None:
+    if not tensor.is_inference():
+        torch.autograd.graph.increment_version(tensor)
+
+
 def normalize(
     op: Op,
     shape: tuple[int, ...],
@@ -160,9 +169,17 @@ def normalize(
     quantize: torch.dtype | None = None,
 ) -> Any:
     """y; or with `quantize`, q and its scales."""
-    op.update(
-        activation=activation, groups=groups, gate_first=gate_first, gate_sigmoid=gate_sigmoid
-    )
+    op["activation"], op["groups"] = activation, groups
+    op["gate_first"], op["gate_sigmoid"] = gate_first, gate_sigmoid
+    is_eager = is_plain_eager()
+    # On one token, the steps below would take several times as long as the work.
+    if is_eager and skip is None and mask is None and not from_y:
+        done = _passes.dense_rows(x, gamma, beta, gate, residual, sum_out, shape, op, quantize)
+        if done is not None:
+            if sum_out is not None:
+                _note_write(sum_out)
+            return done
+
     tensors = Tensors(x, gamma, beta, None, None, None, None, skip, mask)
     _check(op, shape, tensors, {"gate": gate, "residual": residual, "sum_out": sum_out})
     if quantize is not None and quantize not in _LARGEST:
@@ -173,7 +190,7 @@ def normalize(
         residual is None or sum_out.dtype != torch.promote_types(x.dtype, residual.dtype)
     ):
         raise ValueError("sum_out needs a residual, and the type of its sum with the input")
-    is_direct = is_plain_eager() and _passes.fit(tensors, shape) and _is_plain_data(gate, shape)
+    is_direct = is_eager and _passes.fit(tensors, shape) and _is_plain_data(gate, shape)
     records = quantize is None and _needs_gradient(x, gamma, beta, skip, gate, residual)
     if residual is not None and (
         records
@@ -193,8 +210,8 @@ def normalize(
     moments = _passes.empty_moments(op, x) if records else None
     views = {"gate": gate, "y_scale": scale}
     _passes.forward(op | views, tensors, y, moments, residual=residual, total=sum_out)
-    if sum_out is not None and not sum_out.is_inference():
-        torch.autograd.graph.increment_version(sum_out)
+    if sum_out is not None:
+        _note_write(sum_out)
     if records:
         return _Normalize.apply((op, shape, from_y, y, moments, mask), x, gamma, beta, skip, gate)
     return y if scale is None else (y, scale)

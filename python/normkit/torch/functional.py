@@ -166,7 +166,7 @@ def layer_norm(
     op = {"layer": "layer", "last_axes": len(shape), "eps": eps, "activation": None}
     if done is not None:
         return record(op, Tensors(input, weight, bias), *done)
-    if any(name in _rows.KEYWORDS for name in fused):
+    if _rows.takes(fused):
         return _rows.normalize(op, shape, input, weight, bias, **fused)
     return _layer(op, shape, input, weight, bias, _NO_STATISTICS, **fused)
 
@@ -205,7 +205,7 @@ def rms_norm(
     """As torch.nn.functional.rms_norm."""
     shape = tuple(normalized_shape)
     op = _rms_op(input, len(shape), eps)
-    if fused and any(name in _rows.KEYWORDS for name in fused):
+    if fused and _rows.takes(fused):
         return _rows.normalize(op, shape, input, weight, None, **fused)
     return _layer(op, shape, input, weight, None, _NO_STATISTICS, **fused)
 
