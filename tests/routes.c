@@ -239,6 +239,22 @@ static void check_buffered_rows(normkit_dtype type, int64_t groups, int fused) {
     fixture_free(f);
 }
 
+/* A dy of another layout is copied to dx first, unless x lies there. 1 + gamma is formed in the
+ * stage, which the rows in doubt use too. */
+static void check_staged_operands(normkit_dtype type, layout dy_order, bool over_x) {
+    scenario s = scenario_with_groups(over_x ? RMS : LAYER, type, DENSE, 150, 136);
+    s.operands[DY].layout = dy_order;
+    s.op.flags |= NORMKIT_GAMMA_PLUS_ONE;
+    s.mixed = case_seed() % 2;
+    if (over_x) s.overwrites[DX] = X;
+    describe_scenario(&s);
+    fixture *f = fixture_outline(&s);
+    for (int direction = 0; direction < DIRECTIONS; direction++)
+        EXPECT(strcmp(checked_route(f, direction).loop, loop_names[ROWS_LOOP]) == 0);
+    fixture_free(f);
+    check_scenario(&tested_backend, &s);
+}
+
 static void check_everyday_calls(void) {
     census counts = {0};
     int judged = 0;
@@ -307,6 +323,8 @@ int main(int argc, char **argv) {
         if (!has_rows_kernels(float_types[type])) continue;
         for (int i = 0; i < 8; i++)
             if (next_case()) check_buffered_rows(float_types[type], i < 4 ? 1 : 8, i % 4);
+        for (int i = 0; i < 2 * LAYOUTS; i++)
+            if (next_sampled_case()) check_staged_operands(float_types[type], i / 2, i % 2);
         for (data values = CENTERED; values < DATA; values++)
             for (int i = 0; i < 4; i++)
                 if (next_sampled_case())

@@ -198,7 +198,7 @@ static void describe(struct batch *batch, const struct block *block) {
         .gamma = rows_of(block, GAMMA).data,
         .beta = rows_of(block, BETA).data,
         .stored_parameters = plan->present & CROSSED_ROLES & ~job->route.of_type[NORMKIT_F32],
-        .gamma_addend = flags & NORMKIT_GAMMA_PLUS_ONE ? 1 : -0.0F};
+        .gamma_addend = gamma_addend(plan->op)};
     *(finds_scales(plan) ? &batch->quantized : &all->out) = rows_of(block, OUT);
     all->stream = job->stream && can_stream(block, all->out) && can_stream(block, all->dgate);
     if (block->row_parts) all->parts[PRODUCTS] = block->row_parts;

@@ -87,9 +87,6 @@ const char *normkit_cpu_shared_output(const struct plan *plan) {
     return has(plan, RUNNING_MEAN) ? "running_mean" : "running_var";
 }
 
-/* Other data needs some of the cache too. */
-static bool outgrows_cache(int64_t bytes) { return bytes > normkit_last_cache_bytes() / 8 * 7; }
-
 /* Whether the data is summed in one pass over a large block, and read again to be written. */
 static bool reads_twice(const struct route *route) {
     return route->loop == COLUMNS && route->chunks > 1 &&
@@ -97,29 +94,19 @@ static bool reads_twice(const struct route *route) {
 }
 
 /* Prefetching gains up to a third if the data has left the last cache, which others use too, and
- * loses up to a sixth if it has not. The rows kernels pause to settle, and gain sooner. More
- * threads keep more loads on their way, and may have more cache between them. A streamed output
- * takes none. */
-static bool is_far(const struct job *job, int64_t bytes, int64_t out_bytes, int threads) {
-    if (job->stream && job->route.loop == COLUMNS) return outgrows_cache(bytes - out_bytes);
-    bool rows = job->route.loop == ROWS;
-    int64_t weighed = rows && job->plan->backward                      ? 2 * bytes
-                      : rows && job->plan->group_size > BATCHED_LENGTH ? bytes
-                                                                       : bytes / threads;
-    return outgrows_cache(bytes) || weighed >= normkit_last_cache_bytes() / 2;
+ * loses up to a sixth if it has not. Backward's rows kernels pause to settle, and gain sooner. */
+static bool is_far(const struct job *job, int64_t bytes) {
+    bool sooner = job->route.loop == ROWS && job->plan->backward;
+    return bytes >= normkit_last_cache_bytes() / (sooner ? 4 : 2);
 }
 
-/* An output would push out inputs that are yet to be read again, so it streams sooner then. In
- * place, its lines are there already. */
+/* Other data needs some of the cache too. An output would push out inputs that are yet to be read
+ * again, so it streams sooner then. In place, its lines are there already. */
 static bool should_stream(const struct job *job, int64_t bytes) {
     const struct plan *plan = job->plan;
-    bool large =
-        reads_twice(&job->route) ? bytes > normkit_last_cache_bytes() / 2 : outgrows_cache(bytes);
-    if (!large || !has(plan, OUT) || job->route.value == OUT || addends_of(plan) & BIT(OUT))
-        return false;
-    for (uint32_t roles = plan->present & DATA_ROLES & ~BIT(OUT); roles; roles &= roles - 1)
-        if (plan->operands[__builtin_ctz(roles)].data == plan->operands[OUT].data) return false;
-    return true;
+    bool large = bytes > normkit_last_cache_bytes() / 8 * (reads_twice(&job->route) ? 4 : 7);
+    return large && has(plan, OUT) && job->route.value != OUT && !job->route.gathers_dy &&
+           !(addends_of(plan) & BIT(OUT)) && !is_in_place(plan);
 }
 
 /* Fits the job to its threads, and returns the workspace that it then takes. Where there is none
@@ -127,11 +114,11 @@ static bool should_stream(const struct job *job, int64_t bytes) {
 static struct workspace fit(struct job *job, const struct portion *only, bool to_spare) {
     const struct plan *plan = job->plan;
     const struct route *route = &job->route;
-    int64_t x_bytes = bytes_of_x(plan), bytes = x_bytes * count_bits(plan->present & DATA_ROLES);
+    int64_t bytes = bytes_of_x(plan) * count_bits(plan->present & DATA_ROLES);
     int threads =
         only ? (int)least(only->parts, INT32_MAX) : normkit_threads_for(job->context, bytes);
     job->stream = should_stream(job, bytes);
-    job->far = is_far(job, bytes, x_bytes, threads);
+    job->far = is_far(job, bytes);
     job->overlaps = route->overlaps && !job->stream;
     job->dealing = normkit_choose_dealing(job, threads);
     if (job->dealing == CHUNKS_OF_ONE_BLOCK && !to_spare) job->dealing = WHOLE_BLOCKS;

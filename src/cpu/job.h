@@ -111,6 +111,13 @@ static inline int64_t row_parts_before(const struct route *route, int64_t task) 
     return task * (row_part_floats(route) + AHEAD_BYTES / (int64_t)sizeof(float));
 }
 
+/* Whether y or dx lies where other data does. */
+static inline bool is_in_place(const struct plan *plan) {
+    for (uint32_t roles = plan->present & DATA_ROLES & ~BIT(OUT); roles; roles &= roles - 1)
+        if (plan->operands[__builtin_ctz(roles)].data == plan->operands[OUT].data) return true;
+    return false;
+}
+
 static inline int field_count(const struct plan *plan) {
     return plan->backward ? BACKWARD_FIELDS : FORWARD_FIELDS;
 }

@@ -131,6 +131,7 @@ suits_rows(const struct route *route, const struct plan *plan, bool buffered) {
         route->direct & (route->of_type[type] | (buffered && finds_scales(plan) ? BIT(OUT) : 0));
     uint32_t parameters =
         plan->present & (plan->backward && !buffered ? BIT(GAMMA) : CROSSED_ROLES);
+    if (!buffered && !(addends & BIT(OUT))) stored |= route->of_type[type] & BIT(DY);
     return !(plan->present & DATA_ROLES & ~stored) &&
            (route->crossed || !has_any(plan, CROSSED_ROLES | PARAMETER_GRADIENTS)) &&
            (!(parameters & ~stored) ||
@@ -163,6 +164,7 @@ static void choose_kernels(struct route *route, const struct plan *plan) {
     bool pipelined = !buffered && suits_rows(route, plan, false);
     if (buffered) route->buffers_rows = suits_rows(route, plan, true);
     if (pipelined || route->buffers_rows) route->loop = ROWS;
+    route->gathers_dy = pipelined && plan->present & BIT(DY) & ~route->direct;
     /* With nowhere else to keep the sum, the rows kernel keeps it in y. */
     if (pipelined && route->value == RESIDUAL) route->value = OUT;
     route->keeps_nothing = pipelined && !plan->backward && !has_any(plan, SAVED_STATISTICS);
@@ -181,7 +183,7 @@ static int64_t groups_in_a_block(const struct route *route, const struct plan *p
     if (route->join > 1) return route->spaces[KEPT].extent;
     int64_t room = (route->by_row ? MOST_ROWS : MOST_COLUMNS / least(route->inner_step, 2)) /
                    route->inner_step;
-    bool rereads = route->loop == ROWS ? plan->backward && route->measures
+    bool rereads = route->loop == ROWS ? plan->backward && (route->measures || route->gathers_dy)
                                        : route->measures || route->sums_gradients;
     /* Their statistics are most of the work, and should stay in the first-level cache. */
     if (!route->by_row && plan->group_size < TINY_GROUP) room = least(room, LEAST_COLUMNS);

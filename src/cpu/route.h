@@ -78,6 +78,7 @@ struct route {
     bool activates_apart; /* The f32 kernels lack the activation, or a step that follows it. */
     bool keeps_nothing;   /* Rows leave no statistics behind, so a block may have any number. */
     bool buffers_rows;    /* The rows loop is that of buffered.c. */
+    bool gathers_dy;      /* dy is copied to dx, and the rows kernel then works in place. */
     bool overlaps;        /* A block can be measured in the loop that writes the one before. */
 
     /* The work. */

@@ -1,7 +1,9 @@
 /* Hands a block to the rows kernel of its direction. */
 #include "cpu/rows.h"
 
+#include "cpu/scratch.h"
 #include "cpu/statistics.h"
+#include "cpu/tasks.h"
 #include "cpu/tiles.h"
 #include "cpu/totals.h"
 #include "plan/features.h"
@@ -10,7 +12,8 @@
 enum {
     /* The pipeline takes longer to start, but then overlaps rows. */
     MOST_LONE_ROWS = 16,
-    MOST_LONE_BYTES = 32 * 1024
+    MOST_LONE_BYTES = 32 * 1024,
+    LEAST_STAGING_ROWS = 8
 };
 
 static bool has_stored_parameters(const struct route *route, const struct plan *plan) {
@@ -89,7 +92,7 @@ static void add_forward_operands(const struct block *block, struct rows *rows) {
 static void add_backward_operands(const struct block *block, struct rows *rows) {
     const struct job *job = block->job;
     uint32_t addend = addends_of(job->plan);
-    rows->dy = rows_of(block, DY);
+    rows->dy = rows_of(block, job->route.gathers_dy ? OUT : DY);
     rows->addend = addend ? rows_of(block, __builtin_ctz(addend)) : (struct strip){NULL, 0};
     rows->pivoted = block->pivoted;
     rows->totals = (struct totals){.arrays = 0};
@@ -97,6 +100,40 @@ static void add_backward_operands(const struct block *block, struct rows *rows) 
         rows->totals =
             totals_from(normkit_slot_totals(block, 0), outer_offset(job, TOTAL_INDEX, block->at));
     rows->parts = block->row_parts;
+}
+
+/* Copies dy to where dx will be. */
+static void gather_dy(const struct part *part) {
+    normkit_dtype type = part->block->job->route.narrow_type;
+    struct walk walk;
+    normkit_start_walk(&walk, part, (struct demand){type, BIT(DY), 0, false});
+    while (normkit_next_tile(&walk)) {
+        struct strip dx = normkit_target(&walk, OUT, type, DY_BUFFER);
+        int64_t bytes = walk.tile.columns * size_of(type);
+        for (int64_t row = 0; row < walk.tile.rows; row++)
+            fetch_bytes(dx.data, row * dx.stride * size_of(type) + bytes, bytes);
+        normkit_write(&walk, OUT, type, normkit_read(&walk, DY, type, DY_BUFFER));
+    }
+}
+
+/* 1 + gamma is formed once for several rows, where the stage and the rest of the stack can hold it.
+ * The plain loops then serve. Rows in doubt use the stage too. */
+static void find_gamma(const struct block *block, struct rows *rows) {
+    const struct job *job = block->job;
+    rows->gamma = rows_of(block, GAMMA).data;
+    rows->stored_parameters = has_stored_parameters(&job->route, job->plan);
+    rows->gamma_addend = gamma_addend(rows->op);
+    if (rows->gamma_addend == 0 || !rows->gamma || rows->groups.count < LEAST_STAGING_ROWS ||
+        (has(job->plan, BETA) && rows->stored_parameters) ||
+        job->areas[STAGE] + rows->length * (int64_t)sizeof(float) > STACK_SCRATCH_BYTES)
+        return;
+    void *staged = block->scratch + job->areas[STAGE];
+    convert_array(job, staged, NORMKIT_F32, rows->gamma, job->plan->operands[GAMMA].dtype,
+                  rows->length);
+    typed_of(job, NORMKIT_F32)->add_one(staged, rows->length);
+    rows->gamma = staged;
+    rows->stored_parameters = false;
+    rows->gamma_addend = -0.0F;
 }
 
 static struct block some_rows(const struct block *block, int64_t first, int64_t count) {
@@ -129,6 +166,14 @@ void normkit_run_rows(const struct block *block, block_pass *general) {
     const struct job *job = block->job;
     const struct plan *plan = job->plan;
     bool backward = NORMKIT_WITH_BACKWARD && plan->backward;
+    if (backward && job->route.gathers_dy) {
+        if (is_in_place(plan)) {
+            struct block whole = *block;
+            general(&whole);
+            return;
+        }
+        normkit_write_chunks(block, gather_dy);
+    }
     struct rows rows;
     rows.op = plan->op;
     rows.loops = typed_of(job, job->route.narrow_type)->rows;
@@ -136,8 +181,6 @@ void normkit_run_rows(const struct block *block, block_pass *general) {
     rows.length = plan->group_size;
     rows.x = rows_of(block, X);
     rows.out = rows_of(block, OUT);
-    rows.gamma = rows_of(block, GAMMA).data;
-    rows.stored_parameters = has_stored_parameters(&job->route, plan);
     rows.stream =
         job->stream ? normkit_streaming(job, rows.out, block->groups.count, rows.length) : CACHED;
     rows.far = job->far;
@@ -145,6 +188,7 @@ void normkit_run_rows(const struct block *block, block_pass *general) {
     (backward ? add_backward_operands : add_forward_operands)(block, &rows);
     const struct common_kernels *kernels = common_of(job);
     for (int64_t first = 0; first < block->groups.count;) {
+        find_gamma(block, &rows);
         struct progress done =
             (backward ? kernels->differentiate_rows : kernels->normalize_rows)(&rows, first);
         if (!backward && rows.groups.data)

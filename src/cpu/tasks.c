@@ -194,20 +194,13 @@ static struct totals sum_chunk(const struct block *block, char *scratch, int64_t
     return totals;
 }
 
-/* What the sums read last is likeliest to be still in a cache. */
-static bool writes_last_first(const struct job *job) {
-    return (job->far || job->stream) && job->route.loop == COLUMNS && !sums_nothing(job);
-}
-
 static void write_chunks(const struct block *block, char *scratch, int64_t first, int64_t end,
                          writing_step *step) {
     /* Sums across lines go to the slot of the chunk that they are taken in. */
     const struct job *job = block->job;
     bool one_by_one = job->route.crossed && job->plan->backward && job->totals;
-    bool last_first = writes_last_first(job);
-    int64_t at_once = one_by_one || last_first ? 1 : end - first;
-    for (int64_t done = 0; done < end - first; done += at_once) {
-        int64_t chunk = last_first ? end - 1 - done : first + done;
+    int64_t at_once = one_by_one ? 1 : end - first;
+    for (int64_t chunk = first; chunk < end; chunk += at_once) {
         struct part part = chunks_of(block, scratch, chunk, chunk + at_once);
         if (part.start < part.end) step(&part);
     }
@@ -253,11 +246,9 @@ void normkit_sum_chunks(struct block *block, summing_step *step) {
 
 void normkit_write_chunks(const struct block *block, writing_step *step) {
     const struct job *job = block->job;
-    struct crew crew = job->crew;
-    crew.last_first = writes_last_first(job);
     if (block->scratch)
         write_chunks(block, block->scratch, block->first_chunk, block->end_chunk, step);
     else
-        normkit_parallel(job->context, crew, job->route.chunks, share_chunks,
+        normkit_parallel(job->context, job->crew, job->route.chunks, share_chunks,
                          &(struct sharing){.block = block, .write = step});
 }

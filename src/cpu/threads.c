@@ -68,13 +68,12 @@ struct ranges {
     range_task *task;
     const void *work;
     int64_t count, tasks, pieces;
-    bool last_first;
 };
 
 static void run_pieces(const struct ranges *ranges, int64_t index, int64_t owner, int64_t first,
                        int64_t count) {
     int64_t all = ranges->tasks * ranges->pieces;
-    first = owner * ranges->pieces + (ranges->last_first ? ranges->pieces - first - count : first);
+    first += owner * ranges->pieces;
     ranges->task(ranges->work, index, part_start(ranges->count, all, first),
                  part_start(ranges->count, all, first + count));
 }
@@ -138,8 +137,7 @@ void normkit_parallel(const normkit_context *context, struct crew crew, int64_t 
         return;
     }
     int64_t tasks = least(crew.tasks, count);
-    struct ranges ranges = {task,           work, count, tasks, least(crew.pieces, count / tasks),
-                            crew.last_first};
+    struct ranges ranges = {task, work, count, tasks, least(crew.pieces, count / tasks)};
     if (context->executor) context->executor(context->pool, tasks, run_range, &ranges);
 #ifdef _OPENMP
     if (!context->executor) run_on_openmp(&ranges, pool_size(context));

@@ -28,7 +28,6 @@ static inline int64_t portion_start(int64_t count, const struct portion *portion
 struct crew {
     int tasks;
     int pieces; /* Of each task's range. On OpenMP, one that is done takes over pieces of others. */
-    bool last_first;            /* The order of a task's pieces. */
     const struct portion *only; /* Unless NULL, there is one task, and it does just this. */
 };
 

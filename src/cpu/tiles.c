@@ -6,7 +6,6 @@ enum {
     STAGED_ROWS = 32,
     /* Far data is fetched this many rows early, or a slab or a block if those are this small. */
     AHEAD_ROWS = 8,
-    BAND_AHEAD_BYTES = 2048, /* Columns are summed in several places at once. */
     SLAB_AHEAD_BYTES = 32 * 1024,
     NEXT_BLOCK_BYTES = 256 * 1024,
     LONG_STREAM_BYTES = 1024
@@ -86,11 +85,11 @@ static void look_ahead(struct tile *tile, const struct part *part, bool sums) {
     const struct space *spaces = route->spaces;
     int64_t size = size_of(plan->operands[X].dtype), width = part->groups * part->lines * size;
     int64_t ahead = AHEAD_BYTES;
-    tile->far = job->far || (job->stream && !sums);
+    tile->far = job->far;
     if (!route->by_row) {
         int64_t row = step_of(plan, &spaces[ALONG], X) * size;
         if (sums) {
-            ahead = row * parts_of(BAND_AHEAD_BYTES, width);
+            ahead = row == width ? HALF_AHEAD_BYTES : row * parts_of(HALF_AHEAD_BYTES, width);
             tile->far |= row != width;
         } else if (row != width) {
             ahead = row * part->join * AHEAD_ROWS;

@@ -128,8 +128,6 @@ static inline void aim_at_output(struct walk *walk, normkit_dtype type) {
     tile->stream = walk->capacity
                        ? CACHED
                        : normkit_streaming(walk->job, tile->out, tile->rows, tile->columns);
-    /* Beside streamed stores, fetching a simple walk's inputs only hinders the hardware. */
-    if (tile->stream && tile->ahead == AHEAD_BYTES) tile->ahead = 0;
 }
 
 /* The f64 kernels have only a clamp. */

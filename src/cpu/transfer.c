@@ -186,6 +186,10 @@ static void transfer(const struct job *job, enum role role, const struct region 
             rows = 1;
         }
         if (rows == 1 || columns >= LONG_ROW) {
+            /* With short groups, their parameters and statistics are much of what a call moves. */
+            int64_t bytes = columns * size_of(plan->operands[role].dtype);
+            if (job->far && role >= GAMMA && !job->route.crossed)
+                fetch_bytes(element_at(plan, role, region, 0, 0), bytes, bytes);
             for (int64_t row = 0; row < rows; row++)
                 convert_run(job, role, element_at(plan, role, region, row, 0), type,
                             array + row * columns * size_of(type), columns, direction);

@@ -31,7 +31,7 @@ static inline struct region row_through(const struct job *job, enum role role, c
 /* Such bytes may lie outside the view, so their address is formed as an integer. */
 static inline void fetch_bytes(const void *from, int64_t offset, int64_t bytes) {
     for (int64_t at = offset; at < offset + bytes; at += 64)
-        __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)at), 0, 2); // NOLINT(*-ptr)
+        __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)at)); // NOLINT(*-ptr)
 }
 
 static inline struct format format_of(const struct operand *operand) {

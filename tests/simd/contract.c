@@ -393,21 +393,30 @@ static void check_alternate_loads(void) {
 
 #if REG_HAS_BF16
 
-/* Only a subnormal may differ from reg_pack_bf16, and then its bit is cleared, as a zero's is. */
+/* Only a subnormal may differ from reg_pack_bf16, and then it shows as a zero. */
 static void check_hasty_pack(void) {
     float values[2 * REG_LANES];
-    for (int i = 0; i < 2 * REG_LANES; i++)
-        values[i] = (float)random_between(-4, 4) * (float[]){1, 0x1p-127F, 0}[random_bits() % 3];
+    uint16_t before[2 * REG_LANES], found[2 * REG_LANES], wanted[2 * REG_LANES];
+    uint16_t least[2 * REG_LANES];
+    for (int i = 0; i < 2 * REG_LANES; i++) {
+        float scale = random_bits() % REG_LANES ? 1 : random_bits() % 2 ? 0x1p-127F : 0;
+        values[i] = (float)random_between(-4, 4) * scale;
+        before[i] = (uint16_t)random_bits() & 0x7fff;
+    }
     reg low = reg_load(values), high = reg_load(values + REG_LANES);
-    uint32_t before = (uint32_t)random_bits(), nonzero = before;
-    uint16_t found[2 * REG_LANES], wanted[2 * REG_LANES];
-    reg_store(found, reg_pack_bf16_flushing(low, high, &nonzero));
+    reg bits = reg_pack_bf16_flushing(low, high);
+    reg_store(found, bits);
     reg_store(wanted, reg_pack_bf16(low, high));
+    reg_store(least, reg_least_bf16(reg_load(before), bits));
+    bool any_zero = false;
     for (int i = 0; i < 2 * REG_LANES; i++) {
         bool normal = fabsf(values[i]) >= FLT_MIN;
+        int size = found[i] & 0x7fff;
+        any_zero |= !normal;
         expect("reg_pack_bf16_flushing", found[i], normal ? wanted[i] : wanted[i] & 0x8000);
-        expect("its bits", nonzero >> i & 1, normal & before >> i);
+        expect("reg_least_bf16", least[i], size < before[i] ? size : before[i]);
     }
+    expect("reg_has_zero_bf16", reg_has_zero_bf16(bits), any_zero);
 }
 
 /* Sizes are from 2^-7 to 2, so nothing is subnormal. Either product may be added first. */

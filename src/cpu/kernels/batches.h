@@ -17,10 +17,10 @@ INLINE void start_pipeline(struct pipeline *pipeline, const struct rows *rows, i
                            int inputs, bool brief, bool batched) {
     pipeline->rows = *rows;
     pipeline->centered = takes_mean(rows->op);
-    bool any = rows->addend.data || rows->stream || !rows->gamma ||
-               rows->op->flags & NORMKIT_GAMMA_PLUS_ONE;
+    bool any = rows->addend.data || rows->stream || !rows->gamma || rows->gamma_addend != 0;
     pipeline->form = any ? ANY_ROWS : rows->stored_parameters ? STORED_PARAMETERS : F32_PARAMETERS;
     pipeline->brief = brief;
+    pipeline->flags = 0;
     int at_once = pipeline->brief ? REG_LANES : DREG_LANES;
     bool small = MAX_BATCH * inputs * rows->length * stored_size(rows) <= BATCH_BYTES;
     pipeline->batch = !batched ? 1 : small || at_once == MAX_BATCH ? MAX_BATCH : MAX_BATCH / 2;

@@ -35,15 +35,24 @@ INLINE void sum_row(struct run *run, const struct tile *tile, struct variant how
     sum_step(run, tile, how, &line, at);
 }
 
+INLINE void fetch_bands(const struct tile *tile, struct variant how, struct place top, int64_t gap,
+                        int64_t ahead) {
+#pragma GCC unroll 4
+    for (int i = 0; i < bands_of(how); i++)
+        fetch_inputs(tile, how, (struct place){top.row + i * gap, top.column, top.count}, ahead);
+}
+
 INLINE void sum_turn(const struct tile *tile, const struct totals *totals, struct variant how,
                      struct place at, struct turn turn, vec *waiting) {
     struct run run = empty_run();
     if (is_exact(how)) move_exact_sums(&run, totals, at.column, at.count, false);
     struct line line = line_at(tile, how, at);
     if (!how.by_row && is_far(tile)) {
-#pragma GCC unroll 4
-        for (int i = 0; i < bands_of(how); i++)
-            fetch_inputs(tile, how, (struct place){at.row + i * turn.gap, at.column, at.count});
+        /* The usual distance is part of each address, and takes no register. */
+        if (how.form <= PLAIN && __builtin_constant_p(turn.rows) && tile->ahead == HALF_AHEAD_BYTES)
+            fetch_bands(tile, how, at, turn.gap, HALF_AHEAD_BYTES);
+        else
+            fetch_bands(tile, how, at, turn.gap, tile->ahead);
     }
     if (how.form != ANY && how.form != CLAMPED && __builtin_constant_p(turn.rows)) {
 #pragma GCC unroll 4

@@ -197,9 +197,10 @@ INLINE bool is_far(const struct tile *tile) {
     return NORMKIT_TUNED && __builtin_expect(tile->far, 0);
 }
 
-INLINE void fetch_inputs(const struct tile *tile, struct variant how, struct place at) {
-    seldom_read_ahead(address_of(tile->x, at), tile->ahead);
-    if (reads_dy(how)) seldom_read_ahead(address_of(tile->dy, at), tile->ahead);
+INLINE void fetch_inputs(const struct tile *tile, struct variant how, struct place at,
+                         int64_t ahead) {
+    seldom_read_ahead(address_of(tile->x, at), ahead);
+    if (reads_dy(how)) seldom_read_ahead(address_of(tile->dy, at), ahead);
 }
 
 INLINE void write_step(const struct tile *tile, struct variant how, const struct line *line,
@@ -209,7 +210,7 @@ INLINE void write_step(const struct tile *tile, struct variant how, const struct
         write_at(tile, tile->dskip, at, dz, false);
     if (how.formula == DX && asks(how, !tile->out.data)) return;
     if (is_far(tile)) {
-        if (tile->ahead) fetch_inputs(tile, how, at);
+        fetch_inputs(tile, how, at, tile->ahead);
         if (STORED_8 || !tile->stream) {
             seldom_read_ahead(address_of(tile->out, at), tile->out_ahead);
         } else if (how.form == ANY) {
@@ -250,10 +251,17 @@ INLINE void write_run(const struct tile *tile, struct variant how) {
 /* Front to back, whichever way the lines lie. */
 INLINE void write_tile(const struct tile *shared, struct variant how) {
     /* A private copy, which the compiler knows that no store can change. */
-    const struct tile tile = *shared;
+    struct tile tile = *shared;
     int rest = (int)((uint64_t)tile.columns % LANES);
     if (is_one_run(&tile, how)) {
-        write_run(&tile, how);
+        /* Such a loop is short, so it pays to have one for each way of reaching memory. */
+        tile.ahead = tile.out_ahead = AHEAD_BYTES;
+        if (!tile.far) // NOLINT(bugprone-branch-clone)
+            write_run(&tile, how);
+        else if (!STORED_8 && tile.stream)
+            write_run(&tile, how);
+        else
+            write_run(&tile, how);
         return;
     }
     for (int64_t row = 0; row < tile.rows; row++) {

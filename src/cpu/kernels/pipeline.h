@@ -55,11 +55,6 @@ struct pipeline {
     int64_t emptied;  /* The parts hold the rows from this one on. */
 };
 
-/* What is added to gamma. Adding -0 changes nothing, not even a zero's sign. */
-INLINE float gamma_addend(const normkit_op *op) {
-    return op->flags & NORMKIT_GAMMA_PLUS_ONE ? 1 : -0.0F;
-}
-
 struct row_line {
     float pivot, slope, offset;
 };

@@ -22,7 +22,8 @@ INLINE void sweep_step(struct run *run, struct sweep how, const struct line *lin
                        struct place at) {
     /* Lines that cross the sum change at each step. */
     struct line line = how.sum.by_row ? lines[0] : line_at(how.summed, how.sum, at);
-    if (!how.written && is_far(how.summed)) fetch_inputs(how.summed, how.sum, at);
+    if (!how.written && is_far(how.summed))
+        fetch_inputs(how.summed, how.sum, at, how.summed->ahead);
     sum_step(run, how.summed, how.sum, &line, at);
     if (how.written) write_step(how.written, how.write, &lines[1], at);
 }

@@ -4,8 +4,6 @@
 
 #include "cpu/kernels/pipeline.h"
 
-enum { OUT_AHEAD_BYTES = AHEAD_BYTES / 2 };
-
 INLINE stored *row_of(struct strip strip, int64_t row) {
     return (stored *)strip.data + row * strip.stride;
 }

@@ -57,11 +57,14 @@ INLINE void backward_step(struct run *run, const struct rows *rows, const struct
         vec_store(part, vec_add(dy, vec_load(part, LANES)), LANES, false);
     }
     if (rows->far) {
-        if (!asks_rows(form) || row->next_x) read_ahead(row->next_x + column, AHEAD_BYTES);
-        if (!asks_rows(form) || row->next_x) read_ahead(row->next_dy + column, AHEAD_BYTES);
-        if (!(asks_rows(form) && rows->stream)) read_ahead(row->dx + column, OUT_AHEAD_BYTES);
+        if (!asks_rows(form) || row->next_x) read_ahead(row->next_x + column, HALF_AHEAD_BYTES);
+        if (!asks_rows(form) || row->next_x) read_ahead(row->next_dy + column, HALF_AHEAD_BYTES);
+        if (!(asks_rows(form) && rows->stream)) read_ahead(row->dx + column, HALF_AHEAD_BYTES);
     }
-    vec_write(row->dx + column, dx, count, asks_rows(form) && rows->stream);
+    if (asks_rows(form) && rows->stream)
+        vec_write(row->dx + column, dx, count, true);
+    else
+        vec_write_nonzero(row->dx + column, dx, count);
 }
 
 INLINE struct row_total backward_row(const struct rows *rows, const struct backward_rows *row,
@@ -82,7 +85,7 @@ INLINE struct row_total backward_row(const struct rows *rows, const struct backw
 /* `rows` is a private copy, which the compiler knows that no store can change. */
 INLINE void sweep_backward(struct pipeline *pipeline, const struct rows *rows,
                            struct turn_of_rows turn, struct backward_form form) {
-    struct backward_rows row = {.gamma_addend = vec_splat(gamma_addend(rows->op))};
+    struct backward_rows row = {.gamma_addend = vec_splat(rows->gamma_addend)};
     const bool brief = pipeline->brief;
     for (int i = 0; i < turn.count; i++) {
         int64_t summed = turn.summed + i, written = turn.written + i;

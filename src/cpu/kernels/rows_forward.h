@@ -18,6 +18,9 @@
 
 enum { TREE_STEPS = 4 };
 
+/* The f32 whose halves are each 1 in bf16. */
+#define BF16_ONES 0x1.007fp0F
+
 /* Constant in each loop. */
 struct forward_form {
     bool summing, writing;
@@ -34,9 +37,8 @@ INLINE bool is_exact_form(struct forward_form form) { return form.sums == EXACT_
 INLINE void add_powers_along(struct run *run, const stored *from, int count) {
 #if REG_HAS_BF16 && NORMKIT_STORED == 4
     reg x = is_masked(count) || count < LANES ? reg_load_bytes(from, 2 * count) : reg_load(from);
-    reg ones = reg_splat(0x1.007fp0F); /* 1 in each half. */
     run->sums[PRODUCTS].low = reg_dot_bf16(x, x, run->sums[PRODUCTS].low);
-    run->sums[TERMS].low = reg_dot_bf16(x, ones, run->sums[TERMS].low);
+    run->sums[TERMS].low = reg_dot_bf16(x, reg_splat(BF16_ONES), run->sums[TERMS].low);
 #elif STORED_16
     vec x = vec_load_16(from, count, NORMKIT_STORED, false);
     add_to_run(run, x, x, x);
@@ -52,14 +54,14 @@ struct forward_rows {
     const stored *x, *addend, *written;
     stored *sum, *y;
     bool hasty;
-    uint32_t nonzero;
+    reg least; /* Of the sizes that were written in haste. */
 };
 
 INLINE void fetch_ahead(const struct rows *rows, const struct forward_rows *row,
                         struct forward_form form, int64_t column) {
     seldom_read_ahead(row->x + column, AHEAD_BYTES);
     if (is_any(form) && row->addend) seldom_read_ahead(row->addend + column, AHEAD_BYTES);
-    if (!(is_any(form) && rows->stream)) seldom_read_ahead(row->y + column, OUT_AHEAD_BYTES);
+    if (!(is_any(form) && rows->stream)) seldom_read_ahead(row->y + column, HALF_AHEAD_BYTES);
 }
 
 INLINE void forward_step(struct run *run, const struct rows *rows, struct forward_rows *row,
@@ -69,7 +71,7 @@ INLINE void forward_step(struct run *run, const struct rows *rows, struct forwar
         const stored *from = row->x + column;
         if (is_any(form) && row->addend) {
             vec sum = vec_add(vec_read(from, count), vec_read(row->addend + column, count));
-            vec_write(row->sum + column, sum, count, false);
+            vec_write_nonzero(row->sum + column, sum, count);
             from = row->sum + column;
         }
         if (is_exact_form(form))
@@ -94,7 +96,9 @@ INLINE void forward_step(struct run *run, const struct rows *rows, struct forwar
         y = vec_mul(y, gamma);
 #if REG_HAS_BF16
     if (__builtin_expect(row->hasty, 1) && !is_masked(count)) {
-        reg_store(row->y + column, reg_pack_bf16_flushing(y.low, y.high, &row->nonzero));
+        reg bits = reg_pack_bf16_flushing(y.low, y.high);
+        row->least = reg_least_bf16(row->least, bits);
+        reg_store(row->y + column, bits);
         return;
     }
 #endif
@@ -175,7 +179,7 @@ ROW_LOOP(write_rows) {
     row_writer *write = row_writers[pipeline->centered][pipeline->form];
     unsigned options = (rows->stored_parameters ? WITH_STORED_PARAMETERS : 0) |
                        (rows->stream ? WITH_STREAMING : 0);
-    float addend = gamma_addend(rows->op);
+    float addend = rows->gamma_addend;
     for (int i = 0; i < turn->count; i++) {
         int place = turn->place + i;
         write(row_of(pipeline->written, turn->written + i), row_of(rows->out, turn->written + i),
@@ -187,10 +191,10 @@ ROW_LOOP(write_rows) {
 
 INLINE struct forward_rows rows_at(const struct pipeline *pipeline, const struct rows *rows,
                                    struct turn_of_rows turn, struct forward_form form) {
-    struct forward_rows row = {.gamma_addend = vec_splat(gamma_addend(rows->op)),
+    struct forward_rows row = {.gamma_addend = vec_splat(rows->gamma_addend),
                                .x = row_of(rows->x, turn.summed),
-                               .hasty = REG_HAS_BF16 && !is_any(form) && pipeline->hasty,
-                               .nonzero = UINT32_MAX};
+                               .hasty = REG_HAS_BF16 && pipeline->hasty && !pipeline->flags,
+                               .least = reg_splat(BF16_ONES)};
     if (is_any(form) && rows->addend.data) {
         row.addend = row_of(rows->addend, turn.summed);
         row.sum = row_of(rows->sum, turn.summed);
@@ -228,13 +232,18 @@ INLINE void use_line(struct forward_rows *row, struct row_line line) {
     row->offset = vec_splat(line.offset);
 }
 
-/* Looking for subnormals at each step would cost up to a fifth. Zeros are rare, or else common. */
+/* Looking for subnormals at each step would cost up to a fifth. Zeros are rare, or else common; a
+ * row of padding is flagged, and not written in haste. */
 INLINE void mend_haste(struct pipeline *pipeline, struct forward_rows *row, int64_t first,
                        int count) {
-    if (!REG_HAS_BF16 || __builtin_expect(row->nonzero == UINT32_MAX, 1)) return;
-    row->nonzero = UINT32_MAX;
-    row->hasty = pipeline->hasty = false;
+#if REG_HAS_BF16
+    if (__builtin_expect(!reg_has_zero_bf16(row->least), 1)) return;
+    row->least = reg_splat(BF16_ONES);
+    pipeline->hasty = false;
     write_rows(pipeline, &(struct turn_of_rows){-1, first, 0, count});
+#else
+    (void)pipeline, (void)row, (void)first, (void)count;
+#endif
 }
 
 /* `rows` is a private copy, which the compiler knows that no store can change. */
@@ -274,6 +283,7 @@ INLINE int64_t sweep_row_by_row(struct pipeline *pipeline, const struct rows *ro
         struct row_total total = forward_row(rows, &row, form, false);
         if (REG_HAS_BF16 && row.hasty) keep_line(pipeline, 0, line);
         mend_haste(pipeline, &row, summed - 1, 1);
+        row.hasty = REG_HAS_BF16 && pipeline->hasty;
         step_down(&row, pipeline, rows, form);
         /* The next row's stores cannot start yet, but their cache lines can be on the way. */
         for (int i = 0; i < 8 && !(is_any(form) && rows->stream); i++)

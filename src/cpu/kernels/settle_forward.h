@@ -148,7 +148,7 @@ static struct progress normalize_rows(const struct rows *rows, int64_t first) {
                    settling != ROW_BY_ROW);
     if ((rows->beta != NULL) != pipeline.centered) pipeline.form = ANY_ROWS;
     pipeline.written = rows->addend.data ? rows->sum : rows->x;
-    pipeline.hasty = rows->out.data != rows->x.data;
+    pipeline.hasty = rows->out.data != pipeline.written.data && !rows->stream;
     pipeline.is_usual = has_usual_rstd(op);
     pipeline.settle = settling == BRIEF_IN_F32 ? settle_in_f32 : settle_forward;
     pipeline.eps = eps_terms_of(op->eps_mode, op->eps);

@@ -18,8 +18,9 @@
 enum { MAX_LANES = 32 };
 /* Nor does a rows kernel take more rows at once. Longer rows than this are as fast one by one. */
 enum { MAX_BATCH = 16, BATCHED_LENGTH = 256 };
-/* How early far data is fetched. Hardware prefetchers stop at the end of each page. */
-enum { AHEAD_BYTES = 4096 };
+/* How early far data is fetched. Hardware prefetchers stop at the end of each page. Half suits
+ * loops that read several places at once. */
+enum { AHEAD_BYTES = 4096, HALF_AHEAD_BYTES = AHEAD_BYTES / 2 };
 
 /* With d = x * SCALE - PIVOT, and g = dy, times gamma if that is crossed:
  *
@@ -84,7 +85,7 @@ struct tile {
     double low, high;
     struct format steps; /* Of 8-bit data: x in a sum, or else `out`. */
     /* Data that is too large to be near is fetched early: inputs and `out` by this many bytes. Only
-     * such data is streamed. An `ahead` of 0 leaves the inputs to the hardware. */
+     * such data is streamed. */
     bool far;
     int64_t ahead, out_ahead;
 };
@@ -195,6 +196,11 @@ struct row_loops {
     row_loop *write[2][ROW_FORMS], *backward[2][ROW_FORMS]; /* By whether a mean is taken. */
 };
 
+/* What is added to gamma. Adding -0 changes nothing, not even a zero's sign. */
+static inline float gamma_addend(const normkit_op *op) {
+    return op->flags & NORMKIT_GAMMA_PLUS_ONE ? 1 : -0.0F;
+}
+
 /* Rows that are each a group, of fewer than 2^15 elements. */
 struct rows {
     const normkit_op *op;
@@ -205,6 +211,7 @@ struct rows {
     struct strip x, dy, addend, sum, out;
     const void *gamma, *beta; /* Contiguous. NULL is 1 and 0. */
     bool stored_parameters;   /* They have x's type, which is not f32. */
+    float gamma_addend;
     enum streaming stream;
     bool far; /* As for a tile. */
     /* One for each row. Backward reads the statistics. Forward sets MEAN_HI and SPREAD, if there is

@@ -173,9 +173,8 @@ INLINE void vec_write(stored *to, vec v, int count, bool stream) {
  * than a subnormal. */
 INLINE void vec_write_nonzero(stored *to, vec v, int count) {
 #if REG_HAS_BF16 && NORMKIT_STORED == 4
-    uint32_t nonzero = UINT32_MAX;
-    reg bits = reg_pack_bf16_flushing(v.low, v.high, &nonzero);
-    if (!is_masked(count) && __builtin_expect(nonzero == UINT32_MAX, 1)) {
+    reg bits = reg_pack_bf16_flushing(v.low, v.high);
+    if (!is_masked(count) && __builtin_expect(!reg_has_zero_bf16(bits), 1)) {
         reg_store(to, bits);
         return;
     }
@@ -189,16 +188,19 @@ INLINE stored *moved_by(const stored *from, int64_t bytes) {
     return (stored *)((uintptr_t)from + (uintptr_t)bytes); // NOLINT(performance-no-int-to-ptr)
 }
 
-/* Fetches a step's elements into the second-level cache. */
+/* Fetches a step's elements into the first-level cache. Stopping at the second, which Zen 5
+ * heeds, makes a loop up to a quarter slower there. */
 INLINE void read_ahead(const stored *from, int64_t bytes) {
     for (int line = 0; NORMKIT_TUNED && line < LANES * (int)sizeof(stored); line += 64)
-        __builtin_prefetch(moved_by(from, bytes + line), 0, 2);
+        __builtin_prefetch(moved_by(from, bytes + line), 0, 3);
 }
 
 /* For a branch that is seldom taken, or the compiler would keep its address up to date anyway. */
 INLINE void seldom_read_ahead(const stored *from, int64_t bytes) {
     __asm__ volatile("" : "+r"(from));
-    read_ahead(from, bytes);
+    from = moved_by(from, bytes);
+    if (!__builtin_constant_p(bytes)) __asm__("" : "+r"(from)); /* One sum serves each line. */
+    read_ahead(from, 0);
 }
 
 #endif

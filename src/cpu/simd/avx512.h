@@ -158,10 +158,17 @@ INLINE reg reg_dot_bf16(reg a, reg b, reg sum) {
     return _mm512_dpbf16_ps(sum, (__m512bh)bits_of(a), (__m512bh)bits_of(b));
 }
 
-INLINE reg reg_pack_bf16_flushing(reg low, reg high, uint32_t *nonzero) {
-    __m512i bits = (__m512i)_mm512_cvtne2ps_pbh(high, low);
-    *nonzero = _mm512_mask_test_epi16_mask(*nonzero, bits, _mm512_set1_epi16(0x7fff));
-    return from_bits(bits);
+INLINE reg reg_pack_bf16_flushing(reg low, reg high) {
+    return from_bits((__m512i)_mm512_cvtne2ps_pbh(high, low));
+}
+
+INLINE reg reg_least_bf16(reg least, reg bits) {
+    __m512i sizes = _mm512_and_si512(_mm512_castps_si512(bits), _mm512_set1_epi16(0x7fff));
+    return from_bits(_mm512_min_epu16(_mm512_castps_si512(least), sizes));
+}
+
+INLINE int reg_has_zero_bf16(reg bits) {
+    return _mm512_testn_epi16_mask(_mm512_castps_si512(bits), _mm512_set1_epi16(0x7fff)) != 0;
 }
 
 /* The instruction gives the same bits, except that it flushes subnormals. */
@@ -171,7 +178,7 @@ INLINE reg reg_pack_bf16(reg low, reg high) {
                                               _mm512_mask_fpclass_ps_mask(0xffff, high, SUBNORMAL)),
                          0))
         return rounded_to_bf16(low, high);
-    return from_bits((__m512i)_mm512_cvtne2ps_pbh(high, low));
+    return reg_pack_bf16_flushing(low, high);
 }
 
 #else

@@ -74,10 +74,12 @@ typedef float real;
 #ifndef REG_MASKS_LOADS
 #define REG_MASKS_LOADS REG_HAS_MASKS
 #endif
-/* If 1, there are two more, which take subnormals for 0:
+/* If 1, there are more for registers of bf16. The first two take subnormals for 0.
  *
- *   reg_dot_bf16(a, b, sum)                  adds each lane's two products to sum, in turn
- *   reg_pack_bf16_flushing(low, high, bits)  clears the bit of each value that comes out as 0
+ *   reg_dot_bf16(a, b, sum)            adds each lane's two products to sum, in turn
+ *   reg_pack_bf16_flushing(low, high)  as reg_pack_bf16
+ *   reg_least_bf16(least, bits)        the smaller size in each place; `least` has no signs
+ *   reg_has_zero_bf16(bits)            whether any is 0 or -0
  */
 #ifndef REG_HAS_BF16
 #define REG_HAS_BF16 0
