@@ -245,3 +245,11 @@ def test_with_enable_only_large_tensors_are_worth_a_node_in_python(rows, fuses):
     with enable(), library_calls(2):
         nodes = [type(module(x).grad_fn).__name__ for module in (model, model[0])]
     assert nodes == ["_NormalizeBackward" if fuses else "ReluBackward0", "NativeBatchNormBackward0"]
+
+
+def test_with_enable_inference_still_bypasses_the_dispatcher():
+    norm, x = nn.LayerNorm(4), torch.randn(2, 4)
+    convert(norm)
+    with enable(), torch.no_grad(), library_calls(1), torch.profiler.profile() as seen:
+        norm(x)
+    assert not [event for event in seen.events() if "norm" in event.name]

@@ -7,7 +7,7 @@ treat them just as PyTorch's. What is to be fused is therefore said at each call
 import warnings
 from typing import Any, NamedTuple, Unpack
 
-from torch import Tensor, nn
+from torch import Tensor, is_grad_enabled, nn
 from torch.compiler import is_dynamo_compiling
 from torch.fx import Proxy
 
@@ -35,7 +35,9 @@ class Norm(Converted):
         if is_dynamo_compiling():
             return not fused and self._is_left_to_compiler()
         if isinstance(input, Tensor):
-            return _kernels.is_enabled and self._is_enable_enough and not fused and input.is_cpu
+            # PyTorch's operator records gradients more cheaply, but is otherwise the longer way.
+            is_enough = _kernels.is_enabled and self._is_enable_enough and not fused
+            return is_enough and input.is_cpu and is_grad_enabled()
         return isinstance(input, Proxy)
 
     def _as_node(self, input: Proxy, fused: Fused) -> Tensor | None:
