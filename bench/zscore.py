@@ -1,6 +1,7 @@
 """Times normkit.zscore beside scipy.stats.zscore. The two take turns, and each time is a median."""
 
 import statistics
+import time
 import timeit
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ import scipy.stats
 
 import normkit
 
-ROUNDS = 15
+ROUNDS = 9
 CASES: list[tuple[tuple[int, ...], type, dict[str, Any]]] = [
     ((150, 4), np.float64, {}),
     ((1_000_000,), np.float64, {}),
@@ -31,6 +32,10 @@ def main() -> None:
     rng = np.random.default_rng(0)
     print(f"SciPy {scipy.__version__}, {normkit.isa()}, {normkit.default_threads()} threads\n")
     print("| x | keywords | SciPy, ms | normkit, ms | speed-up |\n|---|---|--:|--:|--:|")
+    # A new thread can share its parent's core for a second before the system moves it.
+    x, end = rng.normal(size=1_000_000), time.perf_counter() + 2
+    while time.perf_counter() < end:
+        normkit.zscore(x)
     for shape, dtype, keywords in CASES:
         x = rng.normal(100, 15, shape).astype(dtype)
         if "nan_policy" in keywords:
