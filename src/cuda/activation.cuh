@@ -28,20 +28,19 @@ template <class Real> DEVICE Point<Real> logistic(Real z) {
     return {(z < 0 ? small : 1) / sum, small / (sum * sum)};
 }
 
-/* The same from the special function unit. The rounding of z log2(e) costs |z| u of a result that
- * shrinks as e^-|z|, which the bounds allow. */
-DEVICE Point<float> quick_logistic(float z) {
-    constexpr float LOG2_E = 1.44269504088896340736F;
-    float small = quick_exp2(fabsf(z) * -LOG2_E);
-    float large = quick_reciprocal(1 + small);
-    return {z < 0 ? small * large : large, small * large * large};
+/* These use the special function unit. The rounding of z log2(e) costs |z| u of a result that
+ * shrinks as e^-|z|, which the bounds allow. The limits keep infinity from meeting 0, and a NaN
+ * comes through the exponential. */
+constexpr float LOG2_E = 1.44269504088896340736F;
+
+template <bool IS_FINITE = false> DEVICE float quick_silu(float z) {
+    return (IS_FINITE ? z : fmaxf(z, -FLT_MAX)) * quick_reciprocal(1 + quick_exp2(z * -LOG2_E));
 }
 
-/* The limits keep infinity from meeting 0. A NaN comes through the gate. */
-DEVICE Point<float> quick_silu(float z) {
-    Point<float> gate = quick_logistic(z);
-    float above = fmaxf(z, -FLT_MAX);
-    return {gate.value * above, fmaf(gate.slope, fminf(above, FLT_MAX), gate.value)};
+DEVICE float quick_silu_slope(float z) {
+    float small = quick_exp2(fabsf(z) * -LOG2_E), large = quick_reciprocal(1 + small);
+    return fmaf(small * large * large, fminf(fmaxf(z, -FLT_MAX), FLT_MAX),
+                z < 0 ? small * large : large);
 }
 
 /* z times a gate. */
@@ -113,10 +112,21 @@ template <class Real> class Activation {
     template <int LANES> DEVICE Pack<LANES> of(Pack<LANES> z) const {
         if (!is_present()) return z;
         if (is_clamp())
-            for (Real &lane : z.lane) lane = clamped(lane);
+            for (Real &lane : z.lane) lane = clamped(lane, a_, b_);
         else
             for_each_point(z, [&](int lane, Point<Real> point) { z[lane] = point.value; });
         return z;
+    }
+
+    /* Calls use(f), where f gives one element what `of` would, and asks nothing. The activation
+     * must be SiLU, a clamp or none. */
+    template <bool IS_FINITE, class Use> DEVICE void choose(Use use) const {
+        if (kind_ == NORMKIT_SILU)
+            use([](float z) { return quick_silu<IS_FINITE>(z); });
+        else if (is_clamp())
+            use([&](float z) { return clamped(z, a_, b_); });
+        else
+            use([](float z) { return z; });
     }
 
     /* dy f'(z). Where a clamp is flat it is 0, whatever dy holds. An f32 product that underflows
@@ -152,7 +162,8 @@ template <class Real> class Activation {
     DEVICE void for_each_point(const Pack<LANES> &z, Visit visit) const {
         if constexpr (LANES != 2) {
             if (kind_ == NORMKIT_SILU) {
-                for (int lane = 0; lane < LANES; lane++) visit(lane, quick_silu(z[lane]));
+                for (int lane = 0; lane < LANES; lane++)
+                    visit(lane, {quick_silu(z[lane]), quick_silu_slope(z[lane])});
                 return;
             }
         }
@@ -165,7 +176,6 @@ template <class Real> class Activation {
     }
 
     DEVICE bool is_clamp() const { return kind_ == NORMKIT_CLAMP; }
-    DEVICE Real clamped(Real z) const { return z < a_ ? a_ : z > b_ ? b_ : z; }
 
     /* An infinite limit is never reached. */
     DEVICE Real clamp_gradient(Real z, Real dy) const {

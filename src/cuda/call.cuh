@@ -76,6 +76,9 @@ struct PlainStrides {
 /* How a plain call's gamma and beta lie, where they vary within a cell. */
 enum ParameterForm : int32_t { HELD_VECTORS, F32_VECTORS, HELD_SCALARS, F32_SCALARS };
 
+/* Whether forward can take the loop of lines.cuh, and with what lines. */
+enum Folding : int32_t { UNFOLDED, BY_CELL, BY_CHANNEL };
+
 /* Divides numbers below 2^31 by multiplying (Granlund and Montgomery). */
 struct Divisor {
     uint32_t value, multiplier, shift;
@@ -110,6 +113,7 @@ struct Call {
     /* In a plain call, all data but x lie alike, as do gamma and beta. */
     PlainStrides x_strides, data_strides, parameter_strides;
     ParameterForm parameter_form;
+    Folding folding;
     Rows rows;
     RowFactors<float> narrow_factors;
     RowFactors<double> wide_factors;

@@ -1,8 +1,8 @@
 /* The formulas for one pack, forward and backward.
  *
- * In f32 each is tried quickly, and the pack is checked for anything that overflowed or came near
- * the subnormals. Only an element that fails goes through f64. The choice depends on
- * that element and its group alone, so backward finds forward's pre-activation bit for bit. */
+ * In f32 each is tried quickly, and checked for anything that overflowed or came near the
+ * subnormals. Only an element that fails goes through f64. The choice depends on that element and
+ * its group alone, so backward finds forward's pre-activation bit for bit. */
 #ifndef NORMKIT_CUDA_FORMULAS_CUH
 #define NORMKIT_CUDA_FORMULAS_CUH
 
@@ -43,16 +43,24 @@ template <int LANES> DEVICE float magnitude(const Pack<LANES> &pack) {
     return sum;
 }
 
-/* Replaces each lane that is not finite by careful(lane). */
-template <int LANES, class Careful>
-DEVICE Pack<LANES> mended(Pack<LANES> pack, uint32_t live, Careful careful) {
-    if (RARELY(!(magnitude(pack) <= FLT_MAX))) {
-#pragma unroll
-        for (int lane = 0; lane < LANES; lane++)
-            if (live >> lane & 1 && !(fabsf(pack[lane]) <= FLT_MAX))
-                pack[lane] = static_cast<float>(careful(lane));
+/* z = (x - pivot) * slope + offset. */
+struct Line {
+    float pivot, slope, offset;
+
+    static DEVICE Line of(const QuickTerms &terms, Parameters<float> p) {
+        return {terms.mean_hi, terms.rstd * p.gamma, fmaf(terms.shift, p.gamma, p.beta)};
     }
-    return pack;
+    DEVICE bool is_sound(float gamma) const {
+        return (fabsf(slope) >= FLT_MIN || gamma == 0) && fabsf(slope) <= FLT_MAX &&
+               fabsf(offset) <= FLT_MAX;
+    }
+    DEVICE float at(float x) const { return fmaf(x - pivot, slope, offset); }
+};
+
+/* By its line, or else in f64. */
+OUT_OF_LINE float any_affine(float x, float gamma, float beta, const Terms *terms) {
+    Line line = Line::of(terms->quick, {gamma, beta});
+    return line.is_sound(gamma) ? line.at(x) : static_cast<float>(affine(x, gamma, beta, *terms));
 }
 
 /* A group's terms as a thread keeps them: the quick ones in registers, the rest in memory. */
@@ -92,19 +100,26 @@ template <int LANES, int GROUPS> struct Elements {
         });
     }
 
-    DEVICE Pack<LANES> affine_with(const Pack<LANES> &beta) const {
+    /* Unless it MENDS them, the lanes that f32 fails are NaN. */
+    template <bool MENDS> DEVICE Pack<LANES> affine_with(const Pack<LANES> &beta) const {
         Pack<LANES> z;
         if constexpr (LANES == 2) {
             for (int lane = 0; lane < LANES; lane++)
                 z[lane] = affine(x[lane], gamma[lane], beta[lane], *all(lane));
             return z;
         } else {
-            z = quick_xhat();
+            for (int lane = 0; lane < LANES; lane++) z[lane] = quick(lane).rstd * gamma[lane];
+            z = screened(FLT_MIN, z, [&](int lane) { return gamma[lane] == 0; });
+            for (int lane = 0; lane < LANES; lane++) {
+                Line line = Line::of(quick(lane), {gamma[lane], beta[lane]});
+                z[lane] = Line{line.pivot, z[lane], line.offset}.at(x[lane]);
+            }
+            if (!RARELY(!(magnitude(z) <= FLT_MAX))) return z;
+#pragma unroll
             for (int lane = 0; lane < LANES; lane++)
-                z[lane] = fmaf(z[lane], gamma[lane], beta[lane]);
-            return mended(z, live, [&](int lane) {
-                return affine(x[lane], gamma[lane], beta[lane], *all(lane));
-            });
+                if (live >> lane & 1 && !(fabsf(z[lane]) <= FLT_MAX))
+                    z[lane] = MENDS ? any_affine(x[lane], gamma[lane], beta[lane], all(lane)) : NAN;
+            return z;
         }
     }
 
@@ -136,9 +151,8 @@ struct LaneInputs {
 /* Cells::dz for one lane of f32, in f64. */
 OUT_OF_LINE double dz_of(Activation<float> activation, LaneInputs one) {
     if (!activation.is_present()) return one.dy;
-    GroupTerms terms[] = {terms_at(one.terms)};
-    Pack<1> z = Elements<1, 1>{1, {one.x}, {one.gamma}, terms}.affine_with({one.beta});
-    return activation.wide_gradient(z[0] + one.skip, one.dy);
+    float z = any_affine(one.x, one.gamma, one.beta, one.terms);
+    return activation.wide_gradient(z + one.skip, one.dy);
 }
 
 /* A worker's cells, once their owners have put the terms in shared memory. */
@@ -171,13 +185,13 @@ template <class W> class Cells {
     }
 
     template <class In> DEVICE Values y(Slot slot, const In &in, Values &beta) {
-        return only(in.live, activation_.of(pre_activation(slot, in, beta)));
+        return only(in.live, activation_.of(pre_activation<true>(slot, in, beta)));
     }
 
-    /* dy, taken back through the activation and the mask. */
+    /* dy, taken back through the activation and the mask. In f32, NaN is yet to be mended. */
     template <class In> DEVICE Values dz(Slot slot, const In &in) {
         if (!activation_.is_present()) return only(in.live, worker_.dy(slot.held));
-        Values beta = betas(), z = pre_activation(slot, in, beta);
+        Values beta = betas(), z = pre_activation<false>(slot, in, beta);
         return only(in.live, activation_.gradient(z, worker_.dy(slot.held)));
     }
 
@@ -239,9 +253,10 @@ template <class W> class Cells {
         return first_[lane % W::CELLS].template parameters<Real>();
     }
 
-    template <class In> DEVICE Values pre_activation(Slot slot, const In &in, Values &beta) {
+    template <bool MENDS, class In>
+    DEVICE Values pre_activation(Slot slot, const In &in, Values &beta) {
         if (loads_beta()) beta = worker_.load_parameter(BETA, slot);
-        Values z = in.affine_with(beta);
+        Values z = in.template affine_with<MENDS>(beta);
         if (RARELY(call_.has(SKIP))) z = z + worker_.load(SKIP, slot);
         return z;
     }

@@ -1,6 +1,6 @@
 /* The forward pass: measure the cells, write y, or both from one read of x. */
-#include "cuda/formulas.cuh"
 #include "cuda/kernels.cuh"
+#include "cuda/lines.cuh"
 #include "cuda/measure.cuh"
 
 namespace normkit {
@@ -9,13 +9,18 @@ namespace {
 /* `sum` may overwrite x, so it is stored only once x has been read for the last time. */
 template <class W> DEVICE void write_y(const W &worker, Walk walk) {
     const Call &call = worker.call;
-    Cells<W> cells(worker);
-    Pack<W::LANES> beta = cells.betas();
+    bool is_lean = false;
+    if constexpr (W::PLAIN) is_lean = Lines<W>(worker).suit();
     worker.walk(walk, [&](auto run) {
-        if (call.has(OUT))
+        if (call.has(OUT) && is_lean) {
+            if constexpr (W::PLAIN) Lines<W>(worker).write(run);
+        } else if (call.has(OUT)) {
+            Cells<W> cells(worker);
+            Pack<W::LANES> beta = cells.betas();
             worker.for_each_slot(run, [&](auto slot) {
                 worker.store(OUT, slot, cells.y(slot, cells.elements_at(slot, cells.terms), beta));
             });
+        }
         if (call.has(SUM))
             worker.for_each_slot(run,
                                  [&](auto slot) { worker.store(SUM, slot, worker.x(slot.held)); });
@@ -31,6 +36,9 @@ __global__ void __launch_bounds__(BLOCK, W::RESIDENT_BLOCKS)
     worker.start();
     if (owner && pass.writes)
         read_parameters<typename W::Real>(call, worker.owned_cell(), owned_terms(call));
+    if constexpr (W::PLAIN) {
+        if (pass.writes) Lines<W>(worker).tabulate();
+    }
 
     Statistics statistics{};
     if (pass.measures) {
@@ -46,7 +54,10 @@ __global__ void __launch_bounds__(BLOCK, W::RESIDENT_BLOCKS)
         statistics = read_statistics(call, worker.owned_cell());
     }
     if (!pass.writes) return;
-    if (owner) start_terms(call, statistics, owned_terms(call));
+    if (owner) {
+        start_terms(call, statistics, owned_terms(call));
+        if constexpr (W::PLAIN) Lines<W>::judge(owned_terms(call));
+    }
     __syncthreads();
     write_y(worker, pass.measures ? LATER_WALK : FIRST_WALK);
 }

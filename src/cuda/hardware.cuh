@@ -36,6 +36,21 @@ DEVICE float quick_reciprocal_root(float value) {
 #endif
 }
 
+/* The nearest value from `least` to `most`. NaN stays. */
+DEVICE float clamped(float value, float least, float most) {
+#ifdef __CUDA_ARCH__
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(least));
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(most));
+    return value;
+#else
+    return value < least ? least : value > most ? most : value;
+#endif
+}
+
+DEVICE double clamped(double value, double least, double most) {
+    return value < least ? least : value > most ? most : value;
+}
+
 /* The value, as one that the optimizer can neither trace back nor move. */
 DEVICE uint32_t opaque(uint32_t value) {
 #ifdef __CUDA_ARCH__

@@ -1,8 +1,17 @@
 /* Measures the moments of f32 and 16-bit data, with no f64 for each element.
  *
- * A thread makes two passes over each run on chip. The first moves its pivot to the mean so far,
- * and the second sums the differences from it and their squares, so nothing cancels. A thread whose
- * squares overflow or come near the subnormals measures again in f64. Threads merge in f64. */
+ * A thread sums each run's differences from a pivot, and their squares. The pivot is the mean of at
+ * least 1/F of the packs so far, this run's included, and is first moved if it falls short of that.
+ * The squares are then at most F times those about the mean, and a sum that meets n roundings
+ * leaves var within 3 F n.
+ *
+ * - 16-bit data leaves var 1,000 roundings. F is 8 for a first run, where n is 16, or 31 if it is
+ *   the only one. Later F is at most 2, and n at most 72.
+ * - f32 data leaves it 8. F is 4/3 and the sums are Kahan's. With the differences' own roundings,
+ *   that comes to 5.
+ *
+ * A thread whose squares overflow or come near the subnormals measures again in f64. Threads merge
+ * in f64. */
 #ifndef NORMKIT_CUDA_MEASURE_CUH
 #define NORMKIT_CUDA_MEASURE_CUH
 
@@ -63,6 +72,12 @@ template <int LANES> struct Measure {
     float pivot = 0;
     RunningSum<LANES> differences, squares;
 
+    DEVICE void take(float x) {
+        float difference = x - pivot;
+        differences.add_product(difference, 1);
+        squares.add_product(difference, difference);
+    }
+
     /* `drift` is the sum of the differences that will take the count from `before` to `after`. */
     DEVICE void move_pivot(float drift, int before, int after) {
         float share = quick_reciprocal(static_cast<float>(after ? after : 1));
@@ -74,28 +89,47 @@ template <int LANES> struct Measure {
     }
 };
 
+/* Calls visit(cell, x) for each live element of a pack. */
+template <class W, class Visit> DEVICE void for_each_lane(const W &worker, int held, Visit visit) {
+    Pack<W::LANES> x = worker.x(held);
+    uint32_t live = worker.live(held);
+#pragma unroll
+    for (int lane = 0; lane < W::LANES; lane++)
+        if (live >> lane & 1) visit(lane % W::CELLS, x[lane]);
+}
+
+/* One of the thread's cells in the block's tile. */
+template <class W> OUT_OF_LINE PivotSums measured_in_f64(const Call &call, int cell) {
+    W worker(call, blockIdx.x, false);
+    PivotSums sums{};
+    worker.walk_slots(LATER_WALK, [&](auto slot) {
+        for_each_lane(worker, slot.held, [&](int of, float x) {
+            if (of != cell) return;
+            if (sums.count++ == 0 && call.takes_mean()) sums.pivot = x;
+            double difference = wide_difference(x, sums.pivot);
+            if (call.takes_mean()) sums.differences += difference;
+            sums.squares = fma(difference, difference, sums.squares);
+        });
+    });
+    return sums;
+}
+
 template <class W> class Measurer {
   public:
     DEVICE explicit Measurer(const W &worker)
         : worker_(worker), takes_mean_(worker.call.takes_mean()) {}
 
     DEVICE void take(typename W::Run run) {
-        typename W::Counts before = counts_;
-        worker_.count_live(run, counts_);
         if (takes_mean_) {
-            start_pivots(run, before);
-            float drifts[W::CELLS] = {};
-            for_each_element(run, [&](int cell, float x) { drifts[cell] += x - of_[cell].pivot; });
-            for (int cell = 0; cell < W::CELLS; cell++)
-                of_[cell].move_pivot(drifts[cell], before[cell], counts_[cell]);
-            for_each_element(run, [&](int cell, float x) {
-                float difference = x - of_[cell].pivot;
-                of_[cell].differences.add_product(difference, 1);
-                of_[cell].squares.add_product(difference, difference);
-            });
+            if (int wanted = packs_for_pivot(run.packs); wanted > pivot_packs_)
+                move_pivots({run.first, wanted > packs_ ? wanted - packs_ : 0});
+            worker_.template for_each_slot<W::PLAIN ? 2 : 1>(
+                run, [&](auto slot) { take_pack(slot.held); });
         } else {
             for_each_element(run, [&](int cell, float x) { of_[cell].squares.add_product(x, x); });
         }
+        worker_.count_live(run, counts_);
+        packs_ += run.packs;
         reject_underflow(run);
     }
 
@@ -104,7 +138,7 @@ template <class W> class Measurer {
         Of measure = take_first(of_);
         PivotSums sums{measure.differences.value(), measure.squares.value(), measure.pivot,
                        take_first(counts_.of_cell)};
-        return RARELY(!(sums.squares <= DBL_MAX)) ? measured_in_f64(cell) : sums;
+        return RARELY(!(sums.squares <= DBL_MAX)) ? measured_in_f64<W>(worker_.call, cell) : sums;
     }
 
   private:
@@ -114,16 +148,44 @@ template <class W> class Measurer {
     bool takes_mean_;
     Of of_[W::CELLS];
     typename W::Counts counts_{};
+    int packs_ = 0, pivot_packs_ = 0; /* How many were taken, and went into the pivots. */
 
-    /* Calls visit(cell, x) for each live element. */
     template <class Visit> DEVICE void for_each_element(typename W::Run run, Visit visit) const {
-        worker_.for_each_slot(run, [&](auto slot) {
-            Pack<W::LANES> x = worker_.x(slot.held);
-            uint32_t live = worker_.live(slot.held);
-#pragma unroll
-            for (int lane = 0; lane < W::LANES; lane++)
-                if (live >> lane & 1) visit(lane % W::CELLS, x[lane]);
-        });
+        worker_.for_each_slot(run, [&](auto slot) { for_each_lane(worker_, slot.held, visit); });
+    }
+
+    /* Before a run of `packs`. Where they hold unequal shares of a cell, only all will do. */
+    DEVICE int packs_for_pivot(int packs) const {
+        const Call &call = worker_.call;
+        int all = packs_ + packs;
+        bool is_ragged = !W::COLUMNS && call.tiling.extents[SPAN_INNER] % W::LANES != 0;
+        if (!W::PLAIN && (is_ragged || call.has(MASK))) return all;
+        return W::LANES == 4 ? all - (all >> 2) : packs_ ? (all + 1) >> 1 : (all + 7) >> 3;
+    }
+
+    /* To the mean of the earlier runs and of `sample`. */
+    DEVICE void move_pivots(typename W::Run sample) {
+        typename W::Counts after = counts_;
+        worker_.count_live(sample, after);
+        start_pivots(sample, counts_);
+        pivot_packs_ = packs_ + sample.packs;
+        if (W::PLAIN && W::COLUMNS && pivot_packs_ == 1) return;
+        float drifts[W::CELLS] = {};
+        for_each_element(sample, [&](int cell, float x) { drifts[cell] += x - of_[cell].pivot; });
+        for (int cell = 0; cell < W::CELLS; cell++)
+            of_[cell].move_pivot(drifts[cell], counts_[cell], after[cell]);
+    }
+
+    DEVICE void take_pack(int held) {
+        if constexpr (W::LANES == 8 && !W::COLUMNS) {
+            /* A sum for each pack keeps the chain of roundings short. */
+            Of pack{of_[0].pivot, {}, {}};
+            for_each_lane(worker_, held, [&](int /*cell*/, float x) { pack.take(x); });
+            of_[0].differences.hi += pack.differences.hi;
+            of_[0].squares.hi += pack.squares.hi;
+        } else {
+            for_each_lane(worker_, held, [&](int cell, float x) { of_[cell].take(x); });
+        }
     }
 
     /* A cell's first element is its first pivot, so that constant data has no differences. */
@@ -151,20 +213,6 @@ template <class W> class Measurer {
                 measure.squares.hi = NAN;
         });
     }
-
-    DEVICE PivotSums measured_in_f64(int cell) {
-        PivotSums sums{};
-        worker_.walk(LATER_WALK, [&](auto run) {
-            for_each_element(run, [&](int of, float x) {
-                if (of != cell) return;
-                if (sums.count++ == 0 && takes_mean_) sums.pivot = x;
-                double difference = wide_difference(x, sums.pivot);
-                if (takes_mean_) sums.differences += difference;
-                sums.squares = fma(difference, difference, sums.squares);
-            });
-        });
-        return sums;
-    }
 };
 
 /* Returns each owner its cell's record, for `moments_of`. The whole block calls it. */
@@ -174,7 +222,9 @@ template <class W> DEVICE auto measure_cells(const W &worker) {
     } else {
         Measurer<W> measurer(worker);
         worker.walk(FIRST_WALK, [&](auto run) { measurer.take(run); });
-        return worker.merge_for_owner([&](int cell) { return measurer.record_of(cell); });
+        return worker.template merge_for_owner < W::PLAIN
+                   ? W::CELLS
+                   : 1 > ([&](int cell) { return measurer.record_of(cell); });
     }
 }
 

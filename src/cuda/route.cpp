@@ -19,10 +19,7 @@ constexpr int STREAM_PACKS = 8;
  * each.
  */
 constexpr int LEAST_TEAM = 4;
-/* Spans are split until there are so many blocks: a few rounds of them on 100 to 150
- * multiprocessors. More only lengthens the merge. */
-constexpr int BATCH_BLOCKS = 1024;
-/* Likewise for each sample, where the route may not look at the size of the batch. */
+/* A sample is split into so many blocks, where the route may not look at the size of the batch. */
 constexpr int SAMPLE_BLOCKS = 32;
 /* An H100's. The device is not asked, since the bits of dgamma follow from the grid. */
 constexpr int MULTIPROCESSORS = 132, MULTIPROCESSOR_SHARED_BYTES = 228 * 1024;
@@ -136,9 +133,12 @@ void choose_indices(Tiling &tiling, const plan &call, uint32_t cell_dims, uint32
 }
 
 /* Neighbouring threads take neighbouring packs: members of a team in planes, teams in columns. */
-void choose_team(Tiling &tiling, int staged_operands) {
+void choose_team(Tiling &tiling, const plan &call, int staged_operands) {
     int64_t wanted = divide_up(tiling.steps * staged_operands, USUAL_PACKS);
     if (tiling.columns) {
+        /* Parts of groups gain nothing by staying on chip, and a small team has less to merge. */
+        if (tiling.cell_dims() != kept_dims(call) && spans_samples(call, tiling))
+            wanted = divide_up(tiling.steps, MOST_PACKS_IN_SPLIT);
         int most_teams = std::min(WARP, MOST_CELLS_IN_BLOCK / tiling.lanes);
         int least = BLOCK / power_of_two_for(tiling.inner_strips, 1, most_teams);
         tiling.team = power_of_two_for(wanted, least, BLOCK / LINE_PACKS);
@@ -165,31 +165,41 @@ SharedLayout shared_layout(const Tiling &tiling, int64_t packs, int staged_opera
     return shared;
 }
 
-/* Runs are as even as they can be, so that no block is left with a sliver. */
-void choose_splits(Tiling &tiling, const plan &call, int staged_operands, bool few_blocks) {
-    int64_t thread_steps = std::max<int64_t>(1, divide_up(tiling.steps, tiling.team));
-    auto fits = [&](int64_t packs) {
-        return packs <= MOST_PACKS_IN_SPLIT &&
-               shared_layout(tiling, packs, staged_operands).size <= MOST_SHARED_BYTES;
-    };
-    int64_t longest = STREAM_PACKS / staged_operands;
-    while (!fits(2 * longest)) longest--;
-    int64_t runs = fits(thread_steps) ? 1 : divide_up(thread_steps, longest);
-    tiling.run = static_cast<int>(divide_up(thread_steps, runs));
+/* How many blocks the card runs at once, if it has registers for `resident` on a multiprocessor. */
+int64_t wave_of(int resident, int shared_bytes) {
+    return int64_t{MULTIPROCESSORS} *
+           std::min(resident, MULTIPROCESSOR_SHARED_BYTES / (shared_bytes + SHARED_BYTES_RESERVED));
+}
 
-    int teams = BLOCK / tiling.team;
-    int64_t samples = count_of(call, batch_dim(call) & tiling.cell_dims());
-    int64_t sample_blocks = divide_up(tiling.strips / std::max<int64_t>(1, samples), teams);
-    int64_t enough_blocks = few_blocks                    ? 1
-                            : spans_samples(call, tiling) ? BATCH_BLOCKS
-                                                          : SAMPLE_BLOCKS;
-    int64_t wanted_splits = divide_up(enough_blocks, std::max<int64_t>(1, sample_blocks));
-    int64_t most_runs = MOST_PACKS_IN_SPLIT / tiling.run;
-    int64_t split_runs = divide_up(runs, std::max(wanted_splits, divide_up(runs, most_runs)));
-    tiling.split_steps = split_runs * tiling.run * tiling.team;
+/* The fewest splits from `least` up that keep the card busy: in whole waves, if the route may look
+ * at the batch. */
+int64_t splits_for(const Tiling &tiling, const plan &call, int64_t least, int shared_bytes) {
+    int64_t samples = std::max<int64_t>(1, count_of(call, batch_dim(call) & tiling.cell_dims()));
+    int64_t blocks = std::max<int64_t>(1, divide_up(tiling.strips / samples, BLOCK / tiling.team));
+    if (!spans_samples(call, tiling)) return std::max(least, divide_up(SAMPLE_BLOCKS, blocks));
+    int64_t wave = wave_of(plain_resident_blocks(tiling.columns), shared_bytes);
+    return divide_up(least * blocks, wave) * wave / blocks;
+}
+
+/* Splits are as even as they can be, so that no block is left with a sliver. */
+void choose_splits(Tiling &tiling, const plan &call, int staged_operands, bool few_blocks) {
+    auto bytes_for = [&](int64_t packs) {
+        return shared_layout(tiling, packs, staged_operands).size;
+    };
+    int64_t packs = std::max<int64_t>(1, divide_up(tiling.steps, tiling.team)), run = packs;
+    if (packs > MOST_PACKS_IN_SPLIT || bytes_for(packs) > MOST_SHARED_BYTES) {
+        int64_t longest = STREAM_PACKS / staged_operands;
+        while (bytes_for(2 * longest) > MOST_SHARED_BYTES) longest--;
+        int64_t splits = divide_up(packs, MOST_PACKS_IN_SPLIT);
+        if (!few_blocks) splits = splits_for(tiling, call, splits, bytes_for(2 * longest));
+        packs = divide_up(packs, std::min(splits, divide_up(packs, longest)));
+        run = std::min(packs, longest);
+    }
+    tiling.run = static_cast<int>(run);
+    tiling.split_steps = packs * tiling.team;
     tiling.splits = std::max<int64_t>(1, divide_up(tiling.steps, tiling.split_steps));
-    tiling.blocks = divide_up(tiling.strips, teams) * tiling.splits;
-    tiling.buffers = split_runs == 1 ? 1 : 2;
+    tiling.blocks = divide_up(tiling.strips, BLOCK / tiling.team) * tiling.splits;
+    tiling.buffers = run == packs ? 1 : 2;
     tiling.shared = shared_layout(tiling, tiling.run * tiling.buffers, staged_operands);
 }
 
@@ -200,7 +210,7 @@ Tiling tiling_of(const plan &call, uint32_t cell_dims, uint32_t staged, uint32_t
     tiling.held = held_type(call, staged);
     tiling.lanes = PACK_BYTES / size_of(tiling.held);
     choose_indices(tiling, call, cell_dims, guides);
-    choose_team(tiling, staged_operands);
+    choose_team(tiling, call, staged_operands);
     choose_splits(tiling, call, staged_operands, few_blocks);
     return tiling;
 }
@@ -291,11 +301,8 @@ void choose_row_blocks(Rows &rows, const plan &call, int lanes, bool few_blocks)
     /* In backward each further block is a further row of the tables. */
     if (!call.backward) most = std::min(most / 2, FORWARD_ROUNDS * rows.teams);
     most = std::max(1, most / rows.teams) * rows.teams;
-    int resident =
-        std::min((call.backward ? BACKWARD_ROW_THREADS : FORWARD_ROW_THREADS) / rows.threads,
-                 MULTIPROCESSOR_SHARED_BYTES /
-                     (rows.shared.size + most * ROW_BYTES + SHARED_BYTES_RESERVED));
-    int64_t wave = few_blocks ? 1 : MULTIPROCESSORS * resident;
+    int resident = (call.backward ? BACKWARD_ROW_THREADS : FORWARD_ROW_THREADS) / rows.threads;
+    int64_t wave = few_blocks ? 1 : wave_of(resident, rows.shared.size + most * ROW_BYTES);
     int64_t blocks = divide_up(call.groups, wave * most) * wave;
     /* Two rows to a block at least, or the tables would be far larger than the data. */
     int64_t even = std::max<int64_t>(divide_up(call.groups, blocks), rows.tables ? 2 : 1);

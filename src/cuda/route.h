@@ -27,7 +27,10 @@ constexpr int TERMS_BYTES = 120;
 constexpr int MOST_SHARED_BYTES = 99 * 1024;
 constexpr int64_t MOST_ELEMENTS = INT64_C(1) << 40;
 
-constexpr uint32_t DATA = BIT(DSKIP + 1) - 1;
+/* The blocks that a multiprocessor has registers for. Columns keep terms or sums for each lane. */
+constexpr int plain_resident_blocks(bool columns) { return columns ? 2 : 3; }
+
+constexpr uint32_t DATA = BIT(GAMMA) - 1;
 constexpr uint32_t PARAMETERS = BIT(GAMMA) | BIT(BETA);
 
 /* An element's four coordinates. Each stands for a set of dims, in row-major order. */

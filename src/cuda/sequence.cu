@@ -99,6 +99,19 @@ bool suits_plain_workers(Call &call) {
                      is_parameter);
 }
 
+Folding folding_of(const Call &call, bool measures) {
+    normkit_activation_kind kind = call.op.activation.kind;
+    bool is_common = kind == NORMKIT_NO_ACTIVATION || kind == NORMKIT_CLAMP || kind == NORMKIT_SILU;
+    if (!call.plain || !is_common || call.present & BIT(SKIP)) return UNFOLDED;
+    if (!call.parameters_vary) return BY_CELL;
+    const Tiling &tiling = call.tiling;
+    bool are_scalars = call.parameter_form == HELD_SCALARS || call.parameter_form == F32_SCALARS;
+    int64_t bytes = BLOCK / tiling.team * tiling.extents[SPAN_OUTER] * 2 * int64_t{sizeof(float)};
+    bool has_room = bytes <= tiling.shared.terms - tiling.shared.lanes;
+    bool bounds_xhat = measures && call.op.method != NORMKIT_MEAN_ONLY;
+    return bounds_xhat && !tiling.columns && are_scalars && has_room ? BY_CHANNEL : UNFOLDED;
+}
+
 /* eps_inside is at least FLT_MIN, so that a row of zeros has a finite rstd. Any other var that the
  * rows kernels keep is 2^32 times that. */
 template <class Real> RowFactors<Real> row_factors(const normkit_op &op, int64_t width) {
@@ -235,6 +248,7 @@ class Sequence {
         call_.by_inner_strips = divisor_for(tiling.inner_strips);
         call_.by_inner_steps = divisor_for(tiling.inner_steps);
         call_.plain = suits_plain_workers(call_);
+        call_.folding = folding_of(call_, route_.measures);
         queue(launch_kernel, arguments...);
         /* The next pass starts with what this one leaves in the cache. */
         call_.reversed = !call_.reversed;

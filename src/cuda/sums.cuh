@@ -100,22 +100,33 @@ DEVICE void sum_carefully(const W &worker, Cells<W> &cells, ElementsOf elements_
 template <class W, class ElementsOf>
 DEVICE PlainSums sum_quickly(const W &worker, Cells<W> &cells, ElementsOf elements_of) {
     constexpr int LANES = W::LANES;
+    const Call &call = worker.call;
     QuickSums<LANES> sums[W::CELLS];
     typename W::Counts counts{};
     worker.walk(FIRST_WALK, [&](auto run) {
         worker.count_live(run, counts);
-        worker.for_each_slot(run, [&](auto slot) {
-            auto in = elements_of(slot);
-            Pack<LANES> dz = cells.dz(slot, in);
-            Pack<LANES> g = worker.call.weighs_elements ? only(in.live, quick_g(in.gamma, dz))
-                                                        : quick_g(splat<LANES>(1), dz);
+        auto add = [&](const auto &in, const Pack<LANES> &g) {
             Pack<LANES> xhat = only(in.live, in.quick_xhat());
             for (int lane = 0; lane < LANES; lane++) {
                 QuickSums<LANES> &sum = sums[lane % W::CELLS];
                 sum.g += g[lane];
                 sum.g_xhat = fmaf(g[lane], xhat[lane], sum.g_xhat);
             }
-        });
+        };
+        /* Planes have no registers for a second loop, and less to gain. */
+        if (W::PLAIN && W::COLUMNS && !call.weighs_elements &&
+            !Activation<float>(call).is_present()) {
+            worker.for_each_slot(run, [&](auto slot) {
+                add(elements_of(slot), quick_g(splat<LANES>(1), worker.dy(slot.held)));
+            });
+        } else {
+            worker.for_each_slot(run, [&](auto slot) {
+                auto in = elements_of(slot);
+                Pack<LANES> dz = cells.dz(slot, in);
+                add(in, call.weighs_elements ? only(in.live, quick_g(in.gamma, dz))
+                                             : quick_g(splat<LANES>(1), dz));
+            });
+        }
         for (auto &sum : sums) sum.end_run();
     });
     return worker.merge_for_owner([&](int cell) {

@@ -13,14 +13,18 @@ struct QuickTerms {
     float gain, mean_g, slope;
 };
 
-template <class Real> struct Parameters { Real gamma, beta; };
+template <class Real> struct alignas(8) Parameters { Real gamma, beta; };
 
 /*     xhat = (x * scale - mean_hi - mean_lo) * rstd
  *     dx   = (g - mean_g - xhat * slope) * gain * gain_scale */
 struct Terms {
     double scale, mean_hi, mean_lo, rstd;
     double gain, gain_scale, mean_g, slope;
-    double count, spread_weight; /* For complete_terms. */
+    double count; /* For complete_terms, with the next. */
+    union {
+        double spread_weight;
+        bool has_line; /* In forward. See lines.cuh. */
+    };
     QuickTerms quick;
     /* The cell's, unless they vary within it. */
     union {
@@ -151,7 +155,8 @@ DEVICE void start_terms(const Call &call, const Statistics &s, Terms &terms) {
     }
     terms.scale = scale, terms.mean_hi = mean_hi, terms.mean_lo = mean_lo, terms.rstd = rstd;
     auto narrow_mean = static_cast<float>(mean_hi);
-    float narrow_rstd = scale == 1 ? quick_or_nan(rstd) : NAN;
+    /* Up to there, no f32 overflows when the mean is taken from it. */
+    float narrow_rstd = scale == 1 && fabs(mean_hi) <= 0x1p100 ? quick_or_nan(rstd) : NAN;
     terms.quick.mean_hi = narrow_mean;
     terms.quick.rstd = narrow_rstd;
     terms.quick.shift = quick_or_nan((narrow_mean - mean_hi - mean_lo) * narrow_rstd);

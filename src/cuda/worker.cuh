@@ -20,8 +20,7 @@ template <int LANES_, bool COLUMNS_, normkit_dtype PLAIN_TYPE> class Worker {
     /* The cells that a pack reaches into. Lane i belongs to cell i % CELLS. */
     static constexpr int CELLS = COLUMNS ? LANES : 1;
     static constexpr uint32_t ALL_LANES = (1U << LANES) - 1;
-    /* Columns keep terms or sums for each lane, which takes up to 128 registers. */
-    static constexpr int RESIDENT_BLOCKS = !PLAIN ? 1 : COLUMNS ? 2 : 3;
+    static constexpr int RESIDENT_BLOCKS = PLAIN ? plain_resident_blocks(COLUMNS) : 1;
     using Real = RealOf<LANES>;
     using Number = std::conditional_t<PLAIN, uint32_t, int64_t>;
 
@@ -66,18 +65,18 @@ template <int LANES_, bool COLUMNS_, normkit_dtype PLAIN_TYPE> class Worker {
     /* ---- Runs ---- */
 
     /* Sets the first run's copies going, so that other work can be done before the first walk. */
-    DEVICE void start() const { request(run_from(0, 0)); }
+    DEVICE void start() const { request<4>(run_from(0, 0)); }
 
     /* Calls visit(run) for each of the thread's runs, while the next is on its way. A split of one
      * run is still on chip for a later walk. */
-    template <class Visit> DEVICE void walk(Walk which, Visit visit) const {
+    template <int UNROLLED = 4, class Visit> DEVICE void walk(Walk which, Visit visit) const {
         const Tiling &tiling = call.tiling;
-        if (which == LATER_WALK && tiling.buffers != 1) start();
+        if (which == LATER_WALK && tiling.buffers != 1) request<1>(run_from(0, 0));
 #pragma unroll 1
         for (int done = 0, buffer = 0; done < packs_; done += tiling.run, buffer ^= 1) {
             Run run = run_from(done, buffer);
             if (which == FIRST_WALK || tiling.buffers != 1) {
-                request(run_from(done + tiling.run, buffer ^ 1));
+                request<UNROLLED>(run_from(done + tiling.run, buffer ^ 1));
                 __pipeline_wait_prior(1);
                 if (PLAIN && call.has(RESIDUAL)) add_residual(run);
             }
@@ -85,17 +84,22 @@ template <int LANES_, bool COLUMNS_, normkit_dtype PLAIN_TYPE> class Worker {
         }
     }
 
-    template <class Visit> DEVICE void for_each_slot(Run run, Visit visit) const {
+    /* Unrolled by hand, since nvcc spends a dozen instructions on finding the remainder. */
+    template <int UNROLLED = 1, class Visit> DEVICE void for_each_slot(Run run, Visit visit) const {
 #pragma unroll 1
-        for (Slot slot = run.first; run.packs > 0; run.packs--) {
-            visit(slot);
-            slot.step += call.tiling.team;
-            slot.held += BLOCK;
+        for (; run.packs >= UNROLLED; run.packs -= UNROLLED) {
+#pragma unroll
+            for (int i = 0; i < UNROLLED; i++) {
+                visit(run.first);
+                run.first.step += call.tiling.team;
+                run.first.held += BLOCK;
+            }
         }
+        if constexpr (UNROLLED > 1) for_each_slot(run, visit);
     }
 
     template <class Visit> DEVICE void walk_slots(Walk which, Visit visit) const {
-        walk(which, [&](Run run) { for_each_slot(run, visit); });
+        walk<1>(which, [&](Run run) { for_each_slot(run, visit); });
     }
 
     /* ---- Packs on chip ---- */
@@ -161,10 +165,23 @@ template <int LANES_, bool COLUMNS_, normkit_dtype PLAIN_TYPE> class Worker {
         }
     }
 
+    /* In plain planes, where gamma and beta vary only along SPAN_OUTER: the *channels*. */
+    DEVICE uint32_t channel_of(Slot slot) const { return call.by_inner_steps.quotient(slot.step); }
+
+    DEVICE float channel_parameter(role which, int channel) const {
+        Slot first{channel * call.by_inner_steps.value, 0};
+        const char *address = call.operands[which].data +
+                              plain_offset(call.parameter_strides, parameter_start_, first);
+        return call.parameter_form == HELD_SCALARS ? load_element<float>(PLAIN_TYPE, address)
+                                                   : load_element<float>(NORMKIT_F32, address);
+    }
+
     /* ---- The block's cells. Thread i *owns* the ith, and does its scalar work. ---- */
 
     /* Where the thread's strip starts among the block's cells. */
     DEVICE int first_cell() const { return team() * CELLS; }
+
+    DEVICE bool has_cells() const { return strip_.width != 0; }
 
     DEVICE bool owns_cell() const {
         return thread_in_block() < cells_in_block() &&
@@ -183,7 +200,8 @@ template <int LANES_, bool COLUMNS_, normkit_dtype PLAIN_TYPE> class Worker {
 
     /* Gives each owner the merge of its cell's records, which record_of(cell) gives for each of the
      * thread's cells in turn. The whole block calls it. */
-    template <class RecordOf> DEVICE auto merge_for_owner(RecordOf record_of) const {
+    template <int UNROLLED = 1, class RecordOf>
+    DEVICE auto merge_for_owner(RecordOf record_of) const {
         using Record = decltype(record_of(0));
         static_assert(sizeof(Record) == (LANES == 2 ? 40 : 24), "as the route reserves");
         const Tiling &tiling = call.tiling;
@@ -192,7 +210,7 @@ template <int LANES_, bool COLUMNS_, normkit_dtype PLAIN_TYPE> class Worker {
         int limit = at_most(WARP, spacing * tiling.members);
         int slice = member() * spacing / WARP;
         bool leads = member() * spacing % WARP == 0 && slice < tiling.slices;
-#pragma unroll 1
+#pragma unroll UNROLLED
         for (int cell = 0; cell < CELLS; cell++) {
             Record record = merged_in_warp(record_of(cell), spacing, limit);
             if (leads) exchange[slice * cells_in_block() + first_cell() + cell] = record;
@@ -265,9 +283,9 @@ template <int LANES_, bool COLUMNS_, normkit_dtype PLAIN_TYPE> class Worker {
                            : plain_offset(call.data_strides, data_start_, slot));
     }
 
-    DEVICE void request(Run run) const {
+    template <int UNROLLED> DEVICE void request(Run run) const {
         if constexpr (PLAIN) {
-            for_each_slot(run, [&](Slot slot) {
+            for_each_slot<UNROLLED>(run, [&](Slot slot) {
                 __pipeline_memcpy_async(&held_x(slot.held), vector(X, slot), PACK_BYTES);
                 if (with_dy_)
                     __pipeline_memcpy_async(&held_dy(call, slot.held), vector(DY, slot),

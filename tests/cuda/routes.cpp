@@ -87,6 +87,19 @@ void check_choice_of_loop() {
         EXPECT(apart.loop == Loop::PLANES && apart.parameter_pass && apart.parameters.columns);
 }
 
+/* An H100 runs 396 blocks of planes at once, or 264 of columns. */
+void check_whole_waves() {
+    auto fills = [](const Route &route, int64_t wave) {
+        return (route.main.blocks - 1) % wave >= wave * 9 / 10;
+    };
+    for (int64_t batch : {16, 50, 128, 300}) {
+        Routes planes = routes_of(normkit_batch_norm(), dense(NORMKIT_F32, {batch, 32, 112, 112}));
+        Routes columns = routes_of(normkit_batch_norm(), nhwc(batch, 56, 256));
+        EXPECT(fills(planes.forward, 396) && fills(planes.backward, 396));
+        EXPECT(fills(columns.forward, 264) && fills(columns.backward, 264));
+    }
+}
+
 void check_more_than_32_bits() {
     Tiling tiling = layer_norm_of(NORMKIT_F16, 3, INT64_C(1) << 33).forward.main;
     EXPECT(tiling.steps == INT64_C(1) << 30 && tiling.blocks == INT64_C(3) << 16);
@@ -154,7 +167,7 @@ void check_random_shape() {
 int main(int argc, char **argv) {
     start_tests(argc, argv);
     for (auto check : {check_teams_grow_with_rows, check_widest_rows, check_rows_that_stay_on_chip,
-                       check_choice_of_loop, check_more_than_32_bits}) {
+                       check_choice_of_loop, check_whole_waves, check_more_than_32_bits}) {
         if (!next_case()) continue;
         describe_case("the route's choices");
         check();

@@ -19,6 +19,7 @@ static const struct {
     {"short-planes", BATCH, DENSE, {8, 12, 7, 7}, PLANES_LOOP},
     {"planes-in-splits", BATCH, DENSE, {6, 1, 88, 88}, PLANES_LOOP},
     {"planes-of-channels", GROUP, DENSE, {2, 6, 12, 12}, PLANES_LOOP},
+    {"planes-of-channels-in-splits", GROUP, DENSE, {1, 6, 128, 136}, PLANES_LOOP},
     {"planes-with-a-parameter-pass", GROUP, DENSE, {2, 24, 4, 4}, PLANES_LOOP},
     {"columns-of-short-planes", BATCH, DENSE, {33, 8, 3, 3}, COLUMNS_LOOP},
     {"columns-on-chip", INSTANCE, CHANNELS_LAST, {2, 72, 6, 6}, COLUMNS_LOOP},
@@ -50,7 +51,41 @@ static void fuse_everything(scenario *s) {
     s->from_sum = true;
 }
 
-enum { PLAIN, FUSED, GIVEN, MIXED, VARIANTS };
+/* Each run lies far from the mean of those before it, from which its pivot comes. */
+static double growing(site *at, const void *unused) {
+    (void)unused;
+    double share = (double)at->position / (double)at->group_size;
+    return (share < 0.02 ? -300 : 1000 * share * share) + 0.01 * random_bell(&at->r);
+}
+
+static void check_growing(const scenario *s) {
+    fixture *f = fixture_make(s);
+    fill_groups(f, X, growing, NULL);
+    check_fixture(&tested_backend, f);
+    fixture_free(f);
+}
+
+/* Unaligned data cannot take forward's lean loop, and nor can a warp with a subnormal slope. */
+static void check_activated(scenario s) {
+    s.op.activation = normkit_activation_of(case_seed() % 2 ? NORMKIT_SILU : NORMKIT_RELU);
+    drop_backward(&s);
+    describe_scenario(&s);
+    fixture *fixtures[2];
+    for (int i = 0; i < 2; i++) {
+        s.placement = i ? UNALIGNED : ALIGNED;
+        fixture *f = fixtures[i] = fixture_make(&s);
+        if (case_seed() / 2 % 2) {
+            store(view_of(f, GAMMA), 0, 1e-37);
+            store(view_of(f, BETA), 0, 0);
+            multiply(view_of(f, X), 1000);
+        }
+        (i ? run_fixture : check_fixture)(&tested_backend, f);
+    }
+    expect_same_outputs(fixtures[0], fixtures[1], "unaligned");
+    for (int i = 0; i < 2; i++) fixture_free(fixtures[i]);
+}
+
+enum { PLAIN, FUSED, GIVEN, MIXED, GROWING, ACTIVATED, VARIANTS };
 
 int main(int argc, char **argv) {
     start_tests(argc, argv);
@@ -60,7 +95,7 @@ int main(int argc, char **argv) {
         for (int type = 0; type < COUNT_OF(types); type++) {
             for (int variant = PLAIN; variant < VARIANTS; variant++) {
                 /* At any effort, each shape meets each arithmetic, and three of the variants. */
-                if (!((i + type) % VARIANTS == variant ? next_case() : next_sampled_case()))
+                if (!((i + 2 * type) % VARIANTS == variant ? next_case() : next_sampled_case()))
                     continue;
                 scenario s = training_scenario(shapes[i].kind, types[type], shapes[i].order, 4,
                                                shapes[i].shape);
@@ -71,7 +106,12 @@ int main(int argc, char **argv) {
                 s.mixed = variant == MIXED;
                 if (variant == FUSED) fuse_everything(&s);
                 if (variant == GIVEN) give_statistics(&s);
-                check_scenario(&tested_backend, &s);
+                if (variant == GROWING)
+                    check_growing(&s);
+                else if (variant == ACTIVATED)
+                    check_activated(s);
+                else
+                    check_scenario(&tested_backend, &s);
             }
         }
     }
