@@ -8,25 +8,28 @@
 #include "plan/rules.h"
 
 /* With short groups, the records are a good part of the memory that a call moves. */
-static inline void fetch_next_record(const normkit_moments *record, const struct groups *groups) {
-    fetch_bytes(record, groups->count * (int64_t)sizeof *record, 1);
+static inline void fetch_next_record(const normkit_moments *record, int64_t distance) {
+    fetch_line(record, distance * (int64_t)sizeof *record);
 }
 
 static void read_moments(struct block *block) {
-    const struct groups copy = block->groups, *groups = &copy;
-    struct records records = records_of(block, MOMENTS);
+    const struct groups *groups = &block->groups;
+    const struct records records = records_of(block, MOMENTS);
+    double *counts = field_of(groups, COUNT), *spreads = field_of(groups, SPREAD);
+    double *mean_hi = field_of(groups, MEAN_HI), *mean_lo = field_of(groups, MEAN_LO);
+    double *scales = field_of(groups, GROUP_SCALE);
     bool centered = takes_mean(block->job->plan->op);
-    fill(field_of(groups, GROUP_SCALE), groups->count, 1);
-    for (int64_t i = 0; i < groups->count; i++) {
+    for (int64_t i = 0, count = groups->count; i < count; i++) {
         const normkit_moments *record = record_at(&records, i);
-        fetch_next_record(record, groups);
+        fetch_next_record(record, count);
         normkit_moments moments = centered ? *record : without_mean(*record);
-        field_of(groups, COUNT)[i] = moments.count;
-        field_of(groups, MEAN_HI)[i] = moments.mean_hi;
-        field_of(groups, MEAN_LO)[i] = moments.mean_lo;
-        field_of(groups, SPREAD)[i] = moments.squares_hi + moments.squares_lo;
+        counts[i] = moments.count;
+        mean_hi[i] = moments.mean_hi;
+        mean_lo[i] = moments.mean_lo;
+        spreads[i] = moments.squares_hi + moments.squares_lo;
+        scales[i] = 1;
         if (__builtin_expect(moments.exponent == 0, 1) || !exponent_of(&moments)) continue;
-        field_of(groups, GROUP_SCALE)[i] = ldexp(1, -exponent_of(&moments));
+        scales[i] = ldexp(1, -exponent_of(&moments));
         block->scaled = true;
     }
 }
@@ -37,7 +40,7 @@ static void save_moments(const struct block *block) {
     for (int64_t i = 0; i < groups->count; i++) {
         double scale = field_of(groups, GROUP_SCALE)[i];
         normkit_moments *record = record_at(&records, i);
-        fetch_next_record(record, groups);
+        fetch_next_record(record, groups->count);
         *record = (normkit_moments){.count = field_of(groups, COUNT)[i],
                                     .mean_hi = field_of(groups, MEAN_HI)[i],
                                     .mean_lo = field_of(groups, MEAN_LO)[i],

@@ -23,39 +23,68 @@ INLINE bool asks_rows(struct backward_form form) { return form.form == ANY_ROWS;
 struct backward_rows {
     const stored *next_x, *next_dy, *x, *dy, *addend;
     stored *dx;
-    vec next_pivot, pivot, slope, offset, weight, dx_slope, bias, gamma_addend;
+    vec next_pivot, pivot, slope, offset, weight, dx_slope, bias;
 };
+
+INLINE vec less_pivot(vec x, vec pivot, struct backward_form form) {
+    return form.centered && (asks_rows(form) || !STORED_16) ? vec_sub(x, pivot) : x;
+}
+
+INLINE void sum_gradient(struct run *run, const struct backward_rows *row,
+                         struct backward_form form, vec x, vec dy, vec gamma) {
+    vec g = vec_mul(dy, gamma);
+    add_to_run(run, g, g, less_pivot(x, row->next_pivot, form));
+}
+
+/* Returns dx, and adds the terms of dgamma and dbeta to `parts`. */
+INLINE vec gradient_of(struct run *parts, const struct backward_rows *row,
+                       struct backward_form form, vec x, vec dy, vec gamma) {
+    vec d = less_pivot(x, row->pivot, form);
+    vec xhat = form.centered ? vec_fma(d, row->slope, row->offset) : vec_mul(d, row->slope);
+    vec dx = form.centered ? vec_fma(d, row->dx_slope, row->bias) : vec_mul(d, row->dx_slope);
+    add_to_run(parts, dy, dy, xhat);
+    return vec_fma(vec_mul(dy, gamma), row->weight, dx);
+}
+
+INLINE int part_arrays(const struct rows *rows, struct backward_form form) {
+    return asks_rows(form) ? rows->totals.arrays : 1 + form.centered;
+}
+
+INLINE void read_parts(struct run *parts, const struct rows *rows, int arrays, int64_t column) {
+    parts->sums[PRODUCTS] = parts->sums[TERMS] = vec_splat(0);
+    if (arrays > PRODUCTS)
+        parts->sums[PRODUCTS] = vec_load(part_at(rows, arrays, PRODUCTS, column), LANES);
+    if (arrays > TERMS) parts->sums[TERMS] = vec_load(part_at(rows, arrays, TERMS, column), LANES);
+}
+
+INLINE void write_parts(const struct run *parts, const struct rows *rows, int arrays,
+                        int64_t column, int count) {
+    if (arrays > PRODUCTS)
+        vec_store(part_at(rows, arrays, PRODUCTS, column), parts->sums[PRODUCTS], count, false);
+    if (arrays > TERMS)
+        vec_store(part_at(rows, arrays, TERMS, column), parts->sums[TERMS], count, false);
+}
+
+INLINE vec gamma_at(const struct rows *rows, struct backward_form form, int64_t column, int count) {
+    if (asks_rows(form) && !rows->gamma) return vec_splat(1);
+    vec gamma = parameter_from(rows, rows->gamma, form.form, column, count);
+    return asks_rows(form) ? vec_add(gamma, vec_splat(rows->gamma_addend)) : gamma;
+}
 
 INLINE void backward_step(struct run *run, const struct rows *rows, const struct backward_rows *row,
                           struct backward_form form, int64_t column, int count) {
-    vec gamma = vec_splat(1);
-    if (!asks_rows(form) || rows->gamma) {
-        gamma = parameter_from(rows, rows->gamma, form.form, column, count);
-        if (asks_rows(form)) gamma = vec_add(gamma, row->gamma_addend);
-    }
-    bool pivots = form.centered && (asks_rows(form) || !STORED_16);
-    if (!asks_rows(form) || row->next_x) {
-        vec d = vec_read(row->next_x + column, count);
-        vec g = vec_mul(vec_read(row->next_dy + column, count), gamma);
-        add_to_run(run, g, g, pivots ? vec_sub(d, row->next_pivot) : d);
-    }
+    vec gamma = gamma_at(rows, form, column, count);
+    if (!asks_rows(form) || row->next_x)
+        sum_gradient(run, row, form, vec_read(row->next_x + column, count),
+                     vec_read(row->next_dy + column, count), gamma);
     if (asks_rows(form) && !row->x) return;
 
-    vec d = vec_read(row->x + column, count), dy = vec_read(row->dy + column, count);
-    if (pivots) d = vec_sub(d, row->pivot);
-    vec xhat = form.centered ? vec_fma(d, row->slope, row->offset) : vec_mul(d, row->slope);
-    vec dx = form.centered ? vec_fma(d, row->dx_slope, row->bias) : vec_mul(d, row->dx_slope);
-    dx = vec_fma(vec_mul(dy, gamma), row->weight, dx);
+    struct run parts;
+    read_parts(&parts, rows, part_arrays(rows, form), column);
+    vec dx = gradient_of(&parts, row, form, vec_read(row->x + column, count),
+                         vec_read(row->dy + column, count), gamma);
     if (asks_rows(form) && row->addend) dx = vec_add(dx, vec_read(row->addend + column, count));
-    int arrays = asks_rows(form) ? rows->totals.arrays : 1 + form.centered;
-    if (arrays > PRODUCTS) {
-        float *part = part_at(rows, arrays, PRODUCTS, column);
-        vec_store(part, vec_fma(dy, xhat, vec_load(part, LANES)), LANES, false);
-    }
-    if (arrays > TERMS) {
-        float *part = part_at(rows, arrays, TERMS, column);
-        vec_store(part, vec_add(dy, vec_load(part, LANES)), LANES, false);
-    }
+    write_parts(&parts, rows, part_arrays(rows, form), column, LANES);
     if (rows->far) {
         if (!asks_rows(form) || row->next_x) read_ahead(row->next_x + column, HALF_AHEAD_BYTES);
         if (!asks_rows(form) || row->next_x) read_ahead(row->next_dy + column, HALF_AHEAD_BYTES);
@@ -82,10 +111,64 @@ INLINE struct row_total backward_row(const struct rows *rows, const struct backw
     return total;
 }
 
+INLINE void use_coefficients(struct backward_rows *row, const struct pipeline *pipeline,
+                             int place) {
+    row->pivot = vec_splat(pipeline->coefficients[PIVOT][place]);
+    row->slope = vec_splat(pipeline->coefficients[SLOPE][place]);
+    row->offset = vec_splat(pipeline->coefficients[OFFSET][place]);
+    row->weight = vec_splat(pipeline->coefficients[WEIGHT][place]);
+    row->dx_slope = vec_splat(pipeline->coefficients[DX_SLOPE][place]);
+    row->bias = vec_splat(pipeline->coefficients[BIAS][place]);
+}
+
+/* Where `most` is one register, the other is known to be 0, and costs next to nothing. */
+INLINE vec read_at_most(const stored *from, int count, int most) {
+    if (most == LANES) return vec_read(from, count);
+    return (vec){reg_load_bytes(from, count * (int)sizeof(stored)), reg_splat(0)};
+}
+
+/* As sweep_backward, for rows of one step, whose gamma and parts stay in registers. They have at
+ * `most` so many elements, which is a constant. */
+INLINE void sweep_one_step(struct pipeline *pipeline, const struct rows *rows,
+                           struct turn_of_rows turn, struct backward_form form, int most) {
+    int count = (int)rows->length, lines = most * (int)sizeof(stored) / 64;
+    vec gamma = gamma_at(rows, form, 0, count);
+    struct backward_rows row;
+    struct run parts;
+    read_parts(&parts, rows, part_arrays(rows, form), 0);
+    for (int i = 0; turn.summed >= 0 && i < turn.count; i++) {
+        const stored *x = row_of(rows->x, turn.summed + i), *dy = row_of(rows->dy, turn.summed + i);
+        row.next_pivot = vec_splat((float)field_of(&rows->groups, MEAN_HI)[turn.summed + i]);
+        struct row_total total = empty_row_total();
+        sum_gradient(&total.run, &row, form, read_at_most(x, count, most),
+                     read_at_most(dy, count, most), gamma);
+        keep_sum(pipeline, i, &total, PRODUCTS, true, false);
+        if (form.centered) keep_sum(pipeline, i, &total, TERMS, true, false);
+    }
+    for (int i = 0; turn.written >= 0 && i < turn.count; i++) {
+        const stored *x = row_of(rows->x, turn.written + i);
+        const stored *dy = row_of(rows->dy, turn.written + i);
+        stored *dx = row_of(rows->out, turn.written + i);
+        use_coefficients(&row, pipeline, turn.place + i);
+        vec gradient = gradient_of(&parts, &row, form, read_at_most(x, count, most),
+                                   read_at_most(dy, count, most), gamma);
+        if (most == LANES)
+            vec_write(dx, gradient, count, false);
+        else
+            reg_store_bytes(dx, gradient.low, count * (int)sizeof(stored));
+        for (int line = 0; rows->far && line < lines; line++) {
+            __builtin_prefetch(moved_by(x, AHEAD_BYTES + 64 * line));
+            __builtin_prefetch(moved_by(dy, AHEAD_BYTES + 64 * line));
+            __builtin_prefetch(moved_by(dx, HALF_AHEAD_BYTES + 64 * line));
+        }
+    }
+    write_parts(&parts, rows, part_arrays(rows, form), 0, most);
+}
+
 /* `rows` is a private copy, which the compiler knows that no store can change. */
 INLINE void sweep_backward(struct pipeline *pipeline, const struct rows *rows,
                            struct turn_of_rows turn, struct backward_form form) {
-    struct backward_rows row = {.gamma_addend = vec_splat(rows->gamma_addend)};
+    struct backward_rows row = {.x = NULL};
     const bool brief = pipeline->brief;
     for (int i = 0; i < turn.count; i++) {
         int64_t summed = turn.summed + i, written = turn.written + i;
@@ -99,12 +182,7 @@ INLINE void sweep_backward(struct pipeline *pipeline, const struct rows *rows,
             row.dy = row_of(rows->dy, written);
             row.dx = row_of(rows->out, written);
             if (asks_rows(form) && rows->addend.data) row.addend = row_of(rows->addend, written);
-            row.pivot = vec_splat(pipeline->coefficients[PIVOT][turn.place + i]);
-            row.slope = vec_splat(pipeline->coefficients[SLOPE][turn.place + i]);
-            row.offset = vec_splat(pipeline->coefficients[OFFSET][turn.place + i]);
-            row.weight = vec_splat(pipeline->coefficients[WEIGHT][turn.place + i]);
-            row.dx_slope = vec_splat(pipeline->coefficients[DX_SLOPE][turn.place + i]);
-            row.bias = vec_splat(pipeline->coefficients[BIAS][turn.place + i]);
+            use_coefficients(&row, pipeline, turn.place + i);
         }
         struct row_total total = backward_row(rows, &row, form);
         if (asks_rows(form) && turn.summed < 0) continue;
@@ -117,7 +195,12 @@ INLINE int64_t backward_loop(struct pipeline *pipeline, struct turn_of_rows turn
                              struct backward_form form) {
     const struct rows rows = pipeline->rows;
     do {
-        sweep_backward(pipeline, &rows, turn, form);
+        if (STORED_16 || !asks_rows(form) || !is_one_step(&rows))
+            sweep_backward(pipeline, &rows, turn, form);
+        else if (REG_HAS_MASKS && rows.length <= REG_LANES)
+            sweep_one_step(pipeline, &rows, turn, form, REG_LANES);
+        else
+            sweep_one_step(pipeline, &rows, turn, form, LANES);
         if (asks_rows(form) && (turn.summed < 0 || turn.written < 0)) break;
         pipeline->settle(pipeline, turn.summed, turn.count);
         turn.written = turn.summed;

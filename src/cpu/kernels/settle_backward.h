@@ -112,7 +112,8 @@ static struct progress differentiate_rows(const struct rows *rows, int64_t first
     struct pipeline pipeline;
     start_pipeline(&pipeline, rows, first, 2, rows->length <= 8 * LANES,
                    rows->length <= BATCHED_LENGTH);
-    if ((rows->pivoted && !rows->is_f32) || rows->totals.arrays != 1 + pipeline.centered)
+    if ((rows->pivoted && !rows->is_f32) || rows->totals.arrays != 1 + pipeline.centered ||
+        is_one_step(rows))
         pipeline.form = ANY_ROWS;
     pipeline.settle = settle_backward;
     pipeline.emptied = first;
