@@ -43,7 +43,7 @@ int main(void) {
                                        .y = rows,
                                        .gamma = normkit_vector(NULL, NORMKIT_F32, WIDTH)};
     normkit_prepared add_norm;
-    check(normkit_prepare_forward(&add_norm, op, &args, NORMKIT_IN_PARTS, NULL));
+    check(normkit_prepare_forward(&add_norm, op, &args, NORMKIT_PREPARE_IN_PARTS, NULL));
 
     const normkit_forward_pointers at = {.size = sizeof at,
                                          .x = attended,

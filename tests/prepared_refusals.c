@@ -73,13 +73,14 @@ static void check_preparation(void) {
                    "gamma has 9 elements but x has 8");
     args = forward_args();
     args.running_var = normkit_scalar(NULL, NORMKIT_F32);
-    expect_refusal(normkit_prepare_forward(&prepared, op, &args, NORMKIT_IN_PARTS, &context),
-                   NORMKIT_UNSUPPORTED, "cannot run in parts, since running_var");
+    expect_refusal(
+        normkit_prepare_forward(&prepared, op, &args, NORMKIT_PREPARE_IN_PARTS, &context),
+        NORMKIT_UNSUPPORTED, "cannot run in parts, since running_var");
     EXPECT(normkit_prepared_workspace(&prepared) == 0 && normkit_prepared_workspace(NULL) == 0);
     /* In batch norm, each group has its own. */
     args.running_var = args.gamma;
-    EXPECT(
-        !normkit_prepare_forward(&prepared, normkit_batch_norm(), &args, NORMKIT_IN_PARTS, NULL));
+    EXPECT(!normkit_prepare_forward(&prepared, normkit_batch_norm(), &args,
+                                    NORMKIT_PREPARE_IN_PARTS, NULL));
 }
 
 static void check_counts(void) {
@@ -94,8 +95,8 @@ static void check_counts(void) {
     expect_run_refused(&prepared, &right, ROWS + 1, 0, 1,
                        "rows is 4 but must be from 0 to the prepared 3");
     expect_run_refused(&prepared, &right, -1, 0, 1, "rows is -1");
-    expect_run_refused(&prepared, &right, 1, 0, 2, "without NORMKIT_IN_PARTS");
-    prepared = prepare(normkit_rms_norm(), NORMKIT_IN_PARTS);
+    expect_run_refused(&prepared, &right, 1, 0, 2, "without NORMKIT_PREPARE_IN_PARTS");
+    prepared = prepare(normkit_rms_norm(), NORMKIT_PREPARE_IN_PARTS);
     expect_run_refused(&prepared, &right, 1, 2, 2, "no part 2 of 2");
     expect_run_refused(&prepared, &right, 1, 1, 1, "no part 1 of 1");
     expect_run_refused(&prepared, &right, 1, -1, 2, "no part -1 of 2");
@@ -186,8 +187,9 @@ static void check_backward(void) {
     normkit_prepared prepared = prepare(op, 0);
     expect_refusal(normkit_run_backward(&prepared, &pointers, 1, 0, 1, &context), NORMKIT_INVALID,
                    "prepared for forward, not backward");
-    expect_refusal(normkit_prepare_backward(&prepared, op, &args, NORMKIT_IN_PARTS, &context),
-                   NORMKIT_UNSUPPORTED, "cannot run in parts, since dgamma");
+    expect_refusal(
+        normkit_prepare_backward(&prepared, op, &args, NORMKIT_PREPARE_IN_PARTS, &context),
+        NORMKIT_UNSUPPORTED, "cannot run in parts, since dgamma");
     EXPECT(!normkit_prepare_backward(&prepared, op, &args, 0, &context));
     expect_run_refused(&prepared, &right, 1, 0, 1, "prepared for backward, not forward");
 

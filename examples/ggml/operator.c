@@ -8,7 +8,7 @@ normkit_status prepare_norm(norm_operator *norm, normkit_op op, int rank, const 
     args.gamma = normkit_parameter_view(NULL, NORMKIT_F32, op, data);
     if (has_beta) args.beta = args.gamma;
     norm->rank = rank;
-    return normkit_prepare_forward(&norm->prepared, op, &args, NORMKIT_IN_PARTS, NULL);
+    return normkit_prepare_forward(&norm->prepared, op, &args, NORMKIT_PREPARE_IN_PARTS, NULL);
 }
 
 static void compute(struct ggml_tensor *y, int worker, int workers, void *userdata) {

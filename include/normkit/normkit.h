@@ -467,7 +467,7 @@ NORMKIT_API normkit_status normkit_backward_workspace(normkit_op op,
  * than a forked child, so it cannot be stored. Zeroed, it is a call that every run refuses. */
 typedef struct normkit_prepared {
     union {
-        unsigned char bytes[4096];
+        unsigned char bytes[8192];
         int64_t alignment;
     } opaque;
 } normkit_prepared;
@@ -476,7 +476,7 @@ typedef struct normkit_prepared {
 enum {
     /* Runs may be split into parts. NORMKIT_UNSUPPORTED where an output is collected after all
      * groups are done: dgamma, dbeta, or a running statistic that groups share. */
-    NORMKIT_IN_PARTS = 1 << 0
+    NORMKIT_PREPARE_IN_PARTS = 1 << 0
 };
 
 /* Refuses what the verb would, except that the views' data pointers are ignored and may be NULL.
@@ -490,22 +490,28 @@ NORMKIT_API normkit_status normkit_prepare_backward(normkit_prepared *prepared, 
                                                     uint32_t flags, const normkit_context *context);
 
 /* The bytes of workspace that serve every run, whatever its rows; 0 for a refused preparation. A
- * call that could not be prepared with NORMKIT_IN_PARTS needs them. Any other runs without a
- * workspace, though large groups and wide channels-last rows are faster with one. */
+ * call that could not be prepared with NORMKIT_PREPARE_IN_PARTS needs them. Any other runs without
+ * a workspace, though large groups and wide channels-last rows are faster with one. */
 NORMKIT_API size_t normkit_prepared_workspace(const normkit_prepared *prepared);
 
-/* The `data` of each view that was prepared, under the view's name. All others must be NULL. These
- * structs carry their size, and grow, as the argument structs do. */
+/* The `data` of a normkit_statistics that is read, and of one that is written. */
 typedef struct normkit_statistics_pointers {
-    const void *mean, *var, *rstd, *moments; /* Written where the view is an output. */
+    const void *mean, *var, *rstd, *moments;
 } normkit_statistics_pointers;
 
+typedef struct normkit_statistics_outputs {
+    void *mean, *var, *rstd, *moments;
+} normkit_statistics_outputs;
+
+/* The `data` of each view that was prepared, under the view's name. All others must be NULL. These
+ * two structs carry their size, and grow, as the argument structs do. */
 typedef struct normkit_forward_pointers {
     size_t size; /* sizeof(normkit_forward_pointers) */
     const void *x;
     void *y;
     const void *gamma, *beta;
-    normkit_statistics_pointers given, saved;
+    normkit_statistics_pointers given;
+    normkit_statistics_outputs saved;
     void *running_mean, *running_var;
     const void *residual;
     void *sum;

@@ -87,14 +87,14 @@ static normkit_status prepare(normkit_prepared *memory, bool backward, const nor
     normkit_status status = normkit_read_context(&context, callers);
     if (status) return status;
     if (!prepared) return INVALID(&context, "prepared is NULL");
-    if (flags & ~(uint32_t)NORMKIT_IN_PARTS)
+    if (flags & ~(uint32_t)NORMKIT_PREPARE_IN_PARTS)
         return UNSUPPORTED(&context, "the preparation's flags have the unknown bits 0x%lx",
-                           (unsigned long)(flags & ~(uint32_t)NORMKIT_IN_PARTS));
+                           (unsigned long)(flags & ~(uint32_t)NORMKIT_PREPARE_IN_PARTS));
     struct plan plan;
     status = normkit_plan_call(&plan, backward, op, args, false, &context);
     if (status) return status;
     const char *shared = normkit_cpu_shared_output(&plan);
-    if (shared && flags & NORMKIT_IN_PARTS)
+    if (shared && flags & NORMKIT_PREPARE_IN_PARTS)
         return UNSUPPORTED(&context,
                            "the call cannot run in parts, since %s is collected after all groups "
                            "are done",
@@ -104,7 +104,7 @@ static normkit_status prepare(normkit_prepared *memory, bool backward, const nor
     prepared->least_rows = plan.per_sample ? 0 : plan.rows;
     prepared->groups = plan.groups;
     prepared->groups_in_a_row = plan.per_sample && plan.rows ? plan.groups / plan.rows : 0;
-    prepared->most_parts = flags & NORMKIT_IN_PARTS ? INT32_MAX : 1;
+    prepared->most_parts = flags & NORMKIT_PREPARE_IN_PARTS ? INT32_MAX : 1;
     prepared->needs_workspace = shared;
     expect_pointers(prepared, args, backward);
     normkit_cpu_prepare(&prepared->cpu, &plan, false);
@@ -206,7 +206,8 @@ COLD normkit_status check_counts(struct request request, const normkit_context *
         return INVALID(context, "there is no part %ld of %ld; parts count from 0",
                        (long)request.part, (long)request.parts);
     if (!has_its_part(request))
-        return INVALID(context, "parts is %ld, but the call was prepared without NORMKIT_IN_PARTS",
+        return INVALID(context,
+                       "parts is %ld, but the call was prepared without NORMKIT_PREPARE_IN_PARTS",
                        (long)request.parts);
     return NORMKIT_OK;
 }

@@ -139,8 +139,14 @@ FIELD(backward_args, total_sums, BACKWARD_VIEWS + 22 * VIEW, VIEW);
 FIELD(backward_args, gate, BACKWARD_VIEWS + 23 * VIEW, VIEW);
 FIELD(backward_args, dgate, BACKWARD_VIEWS + 24 * VIEW, VIEW);
 
-SIZE(prepared, 4096);
+SIZE(prepared, 8192);
 _Static_assert(_Alignof(normkit_prepared) == _Alignof(normkit_view), "prepared");
+
+SIZE(statistics_outputs, 4 * WORD);
+FIELD(statistics_outputs, mean, 0 * WORD, WORD);
+FIELD(statistics_outputs, var, 1 * WORD, WORD);
+FIELD(statistics_outputs, rstd, 2 * WORD, WORD);
+FIELD(statistics_outputs, moments, 3 * WORD, WORD);
 
 SIZE(statistics_pointers, 4 * WORD);
 FIELD(statistics_pointers, mean, 0 * WORD, WORD);
@@ -278,4 +284,4 @@ VALUE(ACCUMULATE_DBETA, 4);
 VALUE(ACCUMULATE_DSKIP, 8);
 VALUE(ACCUMULATE_DGATE, 16);
 
-VALUE(IN_PARTS, 1);
+VALUE(PREPARE_IN_PARTS, 1);

@@ -121,7 +121,7 @@ static void try_prepared(const call *c) {
     normkit_status status = NORMKIT_UNSUPPORTED;
     int32_t parts = 0;
     for (int split = c->values % 2; split >= 0 && status == NORMKIT_UNSUPPORTED; split--) {
-        uint32_t flags = split ? NORMKIT_IN_PARTS : 0;
+        uint32_t flags = split ? NORMKIT_PREPARE_IN_PARTS : 0;
         parts = split ? 3 : 1;
         status = c->verb == FORWARD ? normkit_prepare_forward(prepared, c->op, args, flags, NULL)
                                     : normkit_prepare_backward(prepared, c->op, args, flags, NULL);

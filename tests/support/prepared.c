@@ -15,7 +15,10 @@ static normkit_statistics_pointers pointers_of(const normkit_statistics *statist
 static normkit_forward_pointers forward_pointers_of(const normkit_forward_args *args) {
     return (normkit_forward_pointers){.size = sizeof(normkit_forward_pointers),
                                       .given = pointers_of(&args->given),
-                                      .saved = pointers_of(&args->saved),
+                                      .saved = {.mean = args->saved.mean.data,
+                                                .var = args->saved.var.data,
+                                                .rstd = args->saved.rstd.data,
+                                                .moments = args->saved.moments.data},
                                       POINTER(x),
                                       POINTER(y),
                                       POINTER(gamma),
@@ -63,7 +66,7 @@ prepared_call prepare_call(normkit_op op, const normkit_forward_args *forward,
         .size = sizeof context, .message = message, .message_size = sizeof message};
     normkit_status status = NORMKIT_UNSUPPORTED;
     for (int splits = 1; splits >= 0 && status == NORMKIT_UNSUPPORTED; splits--) {
-        uint32_t flags = splits ? NORMKIT_IN_PARTS : 0;
+        uint32_t flags = splits ? NORMKIT_PREPARE_IN_PARTS : 0;
         call.splits = splits;
         status = forward ? normkit_prepare_forward(&call.prepared, op, forward, flags, &context)
                          : normkit_prepare_backward(&call.prepared, op, backward, flags, &context);

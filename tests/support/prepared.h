@@ -11,7 +11,7 @@ typedef struct prepared_call {
     normkit_forward_pointers forward;
     normkit_backward_pointers backward;
     int64_t rows;
-    bool splits; /* It could be prepared with NORMKIT_IN_PARTS. */
+    bool splits; /* It could be prepared with NORMKIT_PREPARE_IN_PARTS. */
 } prepared_call;
 
 /* Only one of the two is given. A refusal fails the current case. */
