@@ -21,7 +21,7 @@ const char *const option_names[OPTION_COUNT] = {
     [OPTION_SKIP_NONFINITE] = "skip_nonfinite",
     [OPTION_FROZEN_STATISTICS] = "frozen_statistics",
     [OPTION_GATE_FIRST] = "gate_first",
-    [OPTION_GATE_SIGMOID] = "gate_sigmoid",
+    [OPTION_GATE_ACTIVATION] = "gate_activation",
     [OPTION_THREADS] = "threads",
     [OPTION_CHECK_ONLY] = "check_only",
     [OPTION_ACCUMULATE] = "accumulate",
@@ -51,7 +51,6 @@ static const struct {
     {OPTION_SKIP_NONFINITE, NORMKIT_SKIP_NONFINITE},
     {OPTION_FROZEN_STATISTICS, NORMKIT_FROZEN_STATISTICS},
     {OPTION_GATE_FIRST, NORMKIT_GATE_FIRST},
-    {OPTION_GATE_SIGMOID, NORMKIT_GATE_SIGMOID},
 };
 
 /* Names the choice of that number, or gives NULL past the last. */
@@ -69,6 +68,11 @@ static const char *method_name(int32_t method) {
 static const char *eps_mode_name(int32_t mode) {
     static const char *const names[] = {"inside", "outside", "floor", NULL};
     return names[mode];
+}
+
+static const char *gate_activation_name(int32_t is_sigmoid) {
+    static const char *const names[] = {"silu", "sigmoid", NULL};
+    return names[is_sigmoid];
 }
 
 static bool refuse_type(int option, const char *expected, PyObject *value) {
@@ -189,6 +193,11 @@ bool read_op(PyObject *const *options, normkit_op *op) {
         if (set < 0) return false;
         if (set) op->flags |= flags[i].bit;
     }
+    int32_t is_sigmoid = 0;
+    if (!read_choice(options[OPTION_GATE_ACTIVATION], OPTION_GATE_ACTIVATION, gate_activation_name,
+                     &is_sigmoid))
+        return false;
+    if (is_sigmoid) op->flags |= NORMKIT_GATE_SIGMOID;
     return read_op_axes(options, op) &&
            read_integer(options[OPTION_GROUPS], OPTION_GROUPS, INT64_MAX, &op->groups) &&
            read_choice(options[OPTION_METHOD], OPTION_METHOD, method_name, &op->method) &&

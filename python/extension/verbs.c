@@ -36,7 +36,7 @@ static const view_field forward_fields[] = {
     {"skip", FORWARD(skip), 0},
     {"mask", FORWARD(mask), 0},
     {"gate", FORWARD(gate), 0},
-    {"y_scale", FORWARD(y_scale), OUTPUT | STATISTIC},
+    {"scale_out", FORWARD(y_scale), OUTPUT | STATISTIC},
 };
 
 #define BACKWARD(member) offsetof(normkit_backward_args, member)

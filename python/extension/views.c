@@ -52,10 +52,13 @@ static bool refuse(PyObject *error, const char *name, const char *reason) {
 static bool refuse_element_type(PyObject *object, const char *name) {
     PyObject *dtype = PyObject_GetAttrString(object, "dtype");
     PyErr_Clear();
-    PyErr_Format(PyExc_TypeError,
-                 "%s has type %S; normkit takes float32, float64, float16 and bfloat16, "
-                 "quantized int8, uint8, int16, float8_e4m3fn and float8_e5m2, and bool masks",
-                 name, dtype ? dtype : (PyObject *)Py_TYPE(object));
+    const char *taken =
+        strcmp(name, "mask") == 0
+            ? "a mask must be bool"
+            : "normkit takes float32, float64, float16 and bfloat16, quantized int8, uint8, int16, "
+              "float8_e4m3fn and float8_e5m2, and bool masks";
+    PyErr_Format(PyExc_TypeError, "%s has type %S; %s", name,
+                 dtype ? dtype : (PyObject *)Py_TYPE(object), taken);
     Py_XDECREF(dtype);
     return false;
 }
@@ -238,15 +241,19 @@ static bool view_of_list(PyObject *object, const char *name, bool output, view_o
 
 static bool view_of_quantized(PyObject *object, const char *name, bool output, view_owner *owner,
                               normkit_view *view) {
-    PyObject *array, *fields = PyObject_CallMethod(object, "_fields", NULL);
+    PyObject *array, *number, *fields = PyObject_CallMethod(object, "_fields", NULL);
     if (!fields) return false;
-    double scale;
     int zero_point;
-    bool ok = PyArg_ParseTuple(fields, "Odi", &array, &scale, &zero_point);
+    bool ok = PyArg_ParseTuple(fields, "OOi", &array, &number, &zero_point);
     if (!ok)
         PyErr_Format(PyExc_TypeError,
                      "%s must be Quantized(array, scale, zero_point), with a 32-bit zero point",
                      name);
+    double scale = ok ? PyFloat_AsDouble(number) : 0;
+    if (ok && scale == -1.0 && PyErr_Occurred())
+        ok = refuse(PyExc_TypeError, name,
+                    "must be Quantized with one number as its scale; where groups have their own, "
+                    "multiply by them first");
     ok = ok && view_of_memory(array, name, output, owner, view);
     Py_DECREF(fields);
     if (!ok) return false;

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._arrays import Array, Data, Parameter, Result, empty_like
-from ._options import Axes, Method, Options, check_keywords
+from ._options import Axes, Method, Options, check_gate_activation, check_keywords
 from ._scales import forward_quantized
 
 _OPTIONS = Options.__optional_keys__
@@ -26,6 +26,8 @@ def _run(
 ) -> Result:
     if options:
         check_keywords(options, _OPTIONS)
+        if "gate_activation" in options:
+            check_gate_activation(options["gate_activation"])
         if options.get("quantize") is not None:
             return forward_quantized(op, x, out, gamma=gamma, beta=beta, **options)
     if out is None:

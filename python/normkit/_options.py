@@ -13,6 +13,8 @@ Layer: TypeAlias = Literal[
 ]
 Method: TypeAlias = Literal["mean_variance", "mean_only", "rms", "l2"]
 EpsMode: TypeAlias = Literal["inside", "outside", "floor"]
+GateActivation: TypeAlias = Literal["silu", "sigmoid"]
+GATE_ACTIVATIONS: tuple[GateActivation, ...] = ("silu", "sigmoid")
 Axes: TypeAlias = int | Sequence[int]
 # A name, or a name and its parameters: "relu", ("leaky_relu", 0.2), ("clamp", 0, 6).
 Activation: TypeAlias = str | tuple[str] | tuple[str, float] | tuple[str, float, float]
@@ -43,11 +45,12 @@ class Op:
     skip_nonfinite: bool = False
     frozen_statistics: bool = False
     gate_first: bool = False
-    gate_sigmoid: bool = False
+    gate_activation: GateActivation = "silu"
 
     def __post_init__(self) -> None:
         if self.layer == "group" and self.groups is None:
             raise TypeError('Op("group") needs groups')
+        check_gate_activation(self.gate_activation)
 
 
 class _Inputs(TypedDict, total=False):
@@ -76,7 +79,7 @@ class ForwardArguments(_BothWays, total=False):
     running_mean: Array | None
     running_var: Array | None
     quantize: DTypeLike | None
-    y_scale: Array | None
+    scale_out: Array | None
 
 
 class BackwardArguments(_BothWays, total=False):
@@ -98,7 +101,13 @@ class Options(ForwardArguments, total=False):
     biased_running_var: bool
     skip_nonfinite: bool
     gate_first: bool
-    gate_sigmoid: bool
+    gate_activation: GateActivation
+
+
+def check_gate_activation(value: object) -> None:
+    """None is refused too, since it would read as no activation."""
+    if not (isinstance(value, str) and value in GATE_ACTIVATIONS):
+        raise ValueError(f"gate_activation is {value!r} but must be 'silu' or 'sigmoid'")
 
 
 def check_keywords(keywords: Mapping[str, object], known: frozenset[str]) -> None:

@@ -45,6 +45,9 @@ class Moments:
                 f"moments have rows of {_native.MOMENTS_WIDTH}, not the shape {self.records.shape}"
             )
 
+    def __repr__(self) -> str:
+        return f"Moments(count={self.count}, mean={self.mean}, var={self.var})"
+
     def _field(self, name: str) -> NDArray[np.float64]:
         return self.records[..., _MOMENTS_FIELDS.index(name)]
 
@@ -131,9 +134,10 @@ def _merge(merge: Callable[[Records, Array], None], parts: Iterable[Array], widt
     return total
 
 
-def merge_moments(parts: Iterable[Array]) -> Records:
+def merge_moments(parts: Iterable[Array | Moments]) -> Records:
     """Merges, in order, moments taken over different elements of the same groups."""
-    return _merge(_native.merge_moments, parts, _native.MOMENTS_WIDTH)
+    records = (part.records if isinstance(part, Moments) else part for part in parts)
+    return _merge(_native.merge_moments, records, _native.MOMENTS_WIDTH)
 
 
 def merge_sums(parts: Iterable[Array]) -> Records:

@@ -12,10 +12,10 @@ E4M3, E5M2 = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
 LARGEST = {np.int8: 127, E4M3: 448, E5M2: 57344}
 
 
-def gated(x, gamma, z, groups=1, gate_first=False, gate_sigmoid=False):
+def gated(x, gamma, z, groups=1, gate_first=False, gate_activation="silu"):
     """In float64."""
     z = z.astype(np.float64)
-    factor = (1 if gate_sigmoid else z) / (1 + np.exp(-z))
+    factor = (1 if gate_activation == "sigmoid" else z) / (1 + np.exp(-z))
     runs = (x * factor if gate_first else x).reshape(*x.shape[:-1], groups, -1)
     y = standardized(runs, -1, 1e-6, centre=False).reshape(x.shape) * gamma
     return y if gate_first else y * factor
@@ -24,9 +24,9 @@ def gated(x, gamma, z, groups=1, gate_first=False, gate_sigmoid=False):
 @pytest.mark.parametrize("shape", [(48,), (5, 48), (2, 3, 48)])
 @pytest.mark.parametrize("groups", [1, 4])
 @pytest.mark.parametrize("gate_first", [False, True])
-@pytest.mark.parametrize("gate_sigmoid", [False, True])
-def test_the_gate_and_its_gradients(rng, shape, groups, gate_first, gate_sigmoid):
-    settings = {"groups": groups, "gate_first": gate_first, "gate_sigmoid": gate_sigmoid}
+@pytest.mark.parametrize("gate_activation", ["silu", "sigmoid"])
+def test_the_gate_and_its_gradients(rng, shape, groups, gate_first, gate_activation):
+    settings = {"groups": groups, "gate_first": gate_first, "gate_activation": gate_activation}
     (x, z, dy), gamma = rng.normal(size=(3, *shape)), rng.normal(size=48)
     y = normkit.rms_norm(x, gamma, gate=z, **settings)
     assert_close(y, gated(x, gamma, z, **settings), 1e-13)
@@ -77,12 +77,12 @@ def test_quantize_with_a_residual_and_a_gate(rng, dtype, x_type, groups):
 
 @pytest.mark.parametrize("dtype", LARGEST)
 def test_rows_of_zeros_and_of_nan(dtype):
-    out, y_scale = np.empty((3, 2), dtype), np.empty(3, np.float32)
+    out, scale_out = np.empty((3, 2), dtype), np.empty(3, np.float32)
     x = np.float32([[0, 0], [1, np.nan], [-3, 3]])
     q, scale = normkit.forward(
-        normkit.Op("rms", eps=0), x, out=out, quantize=dtype, y_scale=y_scale
+        normkit.Op("rms", eps=0), x, out=out, quantize=dtype, scale_out=scale_out
     )
-    assert q is out and scale is y_scale
+    assert q is out and scale is scale_out
     limit, nan = LARGEST[dtype], 0 if dtype is np.int8 else np.nan
     np.testing.assert_array_equal(scale, np.float32([0, np.nan, 1 / limit]))
     np.testing.assert_array_equal(q.astype(np.float32), [[0, 0], [nan, nan], [-limit, limit]])
@@ -125,9 +125,16 @@ X = np.ones((2, 3, 8), np.float32)
         ({"gate": X[..., :7]}, ValueError, r"gate has shape \(2, 3, 7\) but x has \(2, 3, 8\)"),
         ({"gate": X[..., :4], "groups": 2}, ValueError, "gate has rows of 4 but x has 8"),
         ({"groups": 3}, ValueError, "rows of 8, cannot be cut into 3 groups"),
-        ({"y_scale": np.empty(5, np.float32)}, ValueError, r"y_scale has shape \(5\) .* \(2, 3\)"),
-        ({"y_scale": np.empty((2, 3))}, ValueError, "y_scale has the type f64"),
+        (
+            {"scale_out": np.empty(5, np.float32)},
+            ValueError,
+            r"y_scale has shape \(5\) .* \(2, 3\)",
+        ),
+        ({"scale_out": np.empty((2, 3))}, ValueError, "y_scale has the type f64"),
         ({"quantize": np.uint8}, TypeError, "quantize is uint8 but must be one of int8"),
+        ({"quantize": True}, TypeError, "quantize is True but must be one of int8"),
+        ({"quantize": "fp8"}, TypeError, "quantize is 'fp8' but"),
+        ({"quantize": torch.int8}, TypeError, "quantize is torch.int8 but .* NumPy"),
         ({"quantize": E4M3}, TypeError, "out must be a NumPy array of float8_e4m3fn"),
     ],
 )
@@ -136,3 +143,11 @@ def test_refusals_write_nothing(keywords, error, words):
     with pytest.raises(error, match=words):
         normkit.rms_norm(X, out=out, **{"quantize": np.int8} | keywords)
     assert (out == 7).all()
+
+
+@pytest.mark.parametrize("value", ["relu", True, None])
+def test_an_unknown_gate_activation_is_refused(value):
+    with pytest.raises(ValueError, match="must be 'silu' or 'sigmoid'"):
+        normkit.rms_norm(X, gate=X, gate_activation=value)
+    with pytest.raises(ValueError, match="must be 'silu' or 'sigmoid'"):
+        normkit.Op("rms", gate_activation=value)

@@ -130,3 +130,9 @@ def test_lists_as_parameters(call, values, rng):
     found = call(x, values)
     assert found.dtype == np.float32
     assert_close(found, call(x, np.float32(values)))
+
+
+def test_moments_print_and_merge():
+    first, second = (normkit.measure(Op("batch"), [[value]]) for value in (1, 5))
+    merged = normkit.Moments(normkit.merge_moments([normkit.Moments(first), second]))
+    assert repr(merged) == "Moments(count=[2.], mean=[3.], var=[4.])"

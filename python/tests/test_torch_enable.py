@@ -21,16 +21,17 @@ from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import CheckpointError, checkpoint
 
 import normkit
-from normkit.torch import disable, enable
+from normkit.torch import disable, enable, is_enabled
 
 aten = torch.ops.aten
 FLOATS = [torch.float64, torch.float32, torch.bfloat16, torch.float16]
 
 
 def runs_on_normkit(expected):
+    assert is_enabled() is expected
     with library_calls(int(expected)):
         F.layer_norm(torch.ones(2, 3), [3])
 
@@ -360,3 +361,19 @@ def test_a_large_result_asks_for_huge_pages(package, order):
     )
     (flags,) = [flags for start, end, flags in mappings if int(start, 16) <= middle < int(end, 16)]
     assert "hg" in flags.split()
+
+
+def test_a_checkpointed_rms_norm_needs_one_state_in_both_directions():
+    norm, x = nn.RMSNorm(8), torch.randn(3, 8, requires_grad=True)
+    expected = torch.autograd.grad(norm(x).sin().sum(), x)
+    with enable():
+        inside, outside = (checkpoint(norm, x, use_reentrant=False).sin().sum() for _ in range(2))
+        assert_close(torch.autograd.grad(inside, x), expected)
+    with pytest.raises(CheckpointError):
+        outside.backward()
+
+
+def test_a_constant_row_without_eps_gives_the_bias():
+    with enable():
+        assert F.layer_norm(torch.ones(2), [2], None, torch.ones(2), eps=0).tolist() == [1, 1]
+        assert F.rms_norm(torch.zeros(2), [2], eps=0).tolist() == [0, 0]

@@ -17,8 +17,8 @@ from normkit.torch import convert, revert
 from normkit.torch import functional as N
 
 
-def gated(x, z, weight, groups=1, gate_first=False, gate_sigmoid=False):
-    factor = torch.sigmoid(z) if gate_sigmoid else F.silu(z)
+def gated(x, z, weight, groups=1, gate_first=False, gate_activation="silu"):
+    factor = torch.sigmoid(z) if gate_activation == "sigmoid" else F.silu(z)
     runs = (x * factor if gate_first else x).unflatten(-1, (groups, -1))
     y = F.rms_norm(runs, runs.shape[-1:], eps=1e-6).flatten(-2) * weight
     return y if gate_first else y * factor
@@ -30,9 +30,9 @@ def inputs(dtype=torch.float64):
 
 @pytest.mark.parametrize("groups", [1, 2])
 @pytest.mark.parametrize("gate_first", [False, True])
-@pytest.mark.parametrize("gate_sigmoid", [False, True])
-def test_the_gate_directly_twice_and_compiled(groups, gate_first, gate_sigmoid):
-    settings = {"groups": groups, "gate_first": gate_first, "gate_sigmoid": gate_sigmoid}
+@pytest.mark.parametrize("gate_activation", ["silu", "sigmoid"])
+def test_the_gate_directly_twice_and_compiled(groups, gate_first, gate_activation):
+    settings = {"groups": groups, "gate_first": gate_first, "gate_activation": gate_activation}
 
     def ours(x, z, weight):
         return N.rms_norm(x, (8,), weight, 1e-6, gate=z, **settings)
@@ -101,6 +101,11 @@ def test_quantize_directly_and_compiled(dtype, groups):
         assert_close(q.float(), expected.float(), rtol=0, atol=0, equal_nan=True)
 
 
+def test_groups_of_none_are_one_group():
+    x, z, weight = inputs()
+    assert_close(N.rms_norm(x, (8,), weight, 1e-6, gate=z, groups=None), gated(x, z, weight))
+
+
 def test_autograd_hears_of_the_write_to_sum_out():
     x, z, weight = inputs()
     total = torch.ones_like(x)
@@ -132,6 +137,8 @@ def test_from_y_keeps_no_input():
         ({"groups": 3}, ValueError, "cannot be cut into 3 groups"),
         ({"groups": 2, "weight": torch.ones(1)}, ValueError, r"weight has shape \(1,\)"),
         ({"quantize": torch.uint8}, TypeError, "quantize is torch.uint8"),
+        ({"gate_activation": "relu"}, ValueError, "gate_activation is 'relu' but must be"),
+        ({"gate_activation": None}, ValueError, "gate_activation is None but must be"),
         ({"quantize": "int8"}, TypeError, "quantize is int8"),
         ({"from_y": True, "activation": "relu"}, ValueError, "from_y cannot undo"),
         ({"sum_out": torch.ones(3, 8)}, ValueError, "sum_out needs a residual"),
@@ -166,17 +173,20 @@ class LinearAttentionNorm(nn.Module):
 
 
 Falcon = hugging_face("falcon_h1", "FalconH1RMSNormGated")
-# With the gate's place, whether it is a sigmoid, and the groups, as docs/porting.md has them.
+# With the gate's place, its activation, and the groups, as docs/porting.md has them.
 KNOWN = {
-    "mamba2": (lambda: hugging_face("mamba2", "Mamba2RMSNormGated")(8, 4), ("first", False, 2)),
+    "mamba2": (lambda: hugging_face("mamba2", "Mamba2RMSNormGated")(8, 4), ("first", "silu", 2)),
     "qwen3 next": (
         lambda: hugging_face("qwen3_next", "Qwen3NextRMSNormGated")(8),
-        ("last", False, 1),
+        ("last", "silu", 1),
     ),
-    "kimi": (lambda: hugging_face("kimi_linear", "KimiLinearRMSNormGated")(8), ("last", True, 1)),
-    "falcon": (lambda: Falcon(8, n_groups=2), ("last", False, 2)),
-    "falcon, gate first": (lambda: Falcon(8, norm_before_gate=False), ("first", False, 1)),
-    "linear attention": (LinearAttentionNorm, ("last", False, 1)),
+    "kimi": (
+        lambda: hugging_face("kimi_linear", "KimiLinearRMSNormGated")(8),
+        ("last", "sigmoid", 1),
+    ),
+    "falcon": (lambda: Falcon(8, n_groups=2), ("last", "silu", 2)),
+    "falcon, gate first": (lambda: Falcon(8, norm_before_gate=False), ("first", "silu", 1)),
+    "linear attention": (LinearAttentionNorm, ("last", "silu", 1)),
 }
 
 
@@ -187,7 +197,7 @@ def test_gated_norms_are_converted(make, expected):
     converted = copy.deepcopy(original)
     assert convert(converted).changed == {"": type(original).__name__}
     form = converted._normkit_recipe.form
-    assert (form.gate, form.gate_sigmoid, form.groups) == expected
+    assert (form.gate, form.gate_activation, form.groups) == expected
     f32, bf16 = torch.float32, torch.bfloat16
     for x_type, other_type in [(f32, f32), (f32, bf16), (bf16, bf16)]:
         x = torch.randn(2, 3, 8, dtype=x_type, requires_grad=True)

@@ -4,7 +4,9 @@ import collections
 import copy
 import importlib
 import pickle
+import random
 
+import numpy as np
 import pytest
 import timm.layers
 import torch
@@ -187,6 +189,49 @@ def test_the_probe_reaches_no_object_that_the_module_holds(use):
     assert not log
     module.__class__ = Written  # Which ignores them.
     assert convert(module).changed
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda m, x: x if m.step.item() >= 1000 else forward(m, x),
+        lambda m, x: torch.where(m.step < 1000, forward(m, x), x),
+        lambda m, x: x if (m.step.data + 1) % 100 == 0 else forward(m, x),
+        lambda m, x: forward(m, x) * torch.stack([m.step]).clamp(max=1),
+    ],
+)
+def test_a_norm_that_depends_on_a_counter_is_skipped(use):
+    module = variant(forward=use)(4)
+    module.register_buffer("step", torch.tensor(0))
+    assert "value of an integer" in convert(module).skipped[""]
+
+
+@pytest.mark.parametrize(
+    ("is_frozen", "reason"),
+    [
+        (lambda m: int(m.num_batches_tracked) >= 100, "value of an integer"),
+        (lambda m: m.momentum is None and int(m.num_batches_tracked) >= 100, "batches"),
+    ],
+)
+def test_a_batch_norm_that_freezes_is_skipped(is_frozen, reason):
+    class Freezing(nn.BatchNorm2d):
+        def forward(self, x):
+            if is_frozen(self):
+                return F.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias)
+            return super().forward(x)
+
+    assert reason in convert(Freezing(4)).skipped[""]
+
+
+def test_the_probe_leaves_pythons_and_numpys_random_streams_alone():
+    def draw():
+        return random.random() + np.random.rand()
+
+    random.seed(0), np.random.seed(0)
+    expected = draw()
+    random.seed(0), np.random.seed(0)
+    convert(variant(forward=lambda m, x: x * draw())(4))
+    assert draw() == expected
 
 
 def test_modules_without_the_make_of_a_norm_are_never_run():

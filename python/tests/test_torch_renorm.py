@@ -192,3 +192,10 @@ def test_an_empty_batch_leaves_the_running_statistics():
     before = [norm.running_mean.clone(), norm.running_var.clone()]
     assert norm(torch.ones(0, 5).double()).shape == (0, 5)
     assert_close([norm.running_mean, norm.running_var], before, rtol=0, atol=0)
+
+
+def test_only_pytorchs_synchronizer_drops_the_correction():
+    model = nn.Sequential(BatchRenorm(4))
+    assert list(convert(model, sync_batch_norm=True).skipped) == ["0"]
+    assert type(model[0]) is BatchRenorm
+    assert type(nn.SyncBatchNorm.convert_sync_batchnorm(model)[0]) is nn.SyncBatchNorm

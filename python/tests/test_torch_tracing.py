@@ -224,3 +224,25 @@ def test_opcheck(op, statistics):
     detached = [None if tensor is None else tensor.detach() for tensor in tensors]
     rest = (None if statistics == "given" else moments, y.detach(), [True, True, False, True])
     torch.library.opcheck(torch.ops.normkit.backward.default, (*detached, *rest), keywords)
+
+
+def test_leave_to_compiler_reaches_the_selected_norms_converted_before():
+    model = nn.Sequential(nn.LayerNorm(4), nn.LayerNorm(4), normkit.torch.BatchRenorm(4)).eval()
+    normkit.torch.convert(model)
+    report = normkit.torch.convert(model, leave_to_compiler=True, select=lambda n, _: n != "1")
+    assert list(report.changed) == ["0"]
+    torch.compiler.reset()
+    with library_calls(1):
+        torch.compile(model, fullgraph=True, backend="eager")(torch.randn(3, 4))
+    normkit.torch.revert(model)
+    assert vars(model[0]).keys() == vars(nn.LayerNorm(4)).keys()
+
+
+@pytest.mark.parametrize("make", [nn.RMSNorm, nn.LayerNorm])
+def test_fx_traces_a_norm_that_is_the_root(make):
+    norm, x = make(8), torch.randn(3, 8)
+    normkit.torch.convert(norm)
+    traced = torch.fx.symbolic_trace(norm)
+    assert_close(traced(x), make(8)(x))
+    with pytest.raises(TypeError, match="activation"):
+        traced(x, activation="relu")

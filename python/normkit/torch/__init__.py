@@ -4,7 +4,7 @@ from .._public import claim as _claim
 from . import functional
 from ._convert import Report, convert, revert
 from ._handwritten import register
-from ._kernels import disable, enable
+from ._kernels import disable, enable, is_enabled
 from ._modules import (
     BatchNorm1d,
     BatchNorm2d,
@@ -38,6 +38,7 @@ __all__ = [
     "disable",
     "enable",
     "functional",
+    "is_enabled",
     "register",
     "revert",
 ]

@@ -75,6 +75,7 @@ class _Chooser:
     fuse: bool
     sync: bool
     process_group: ProcessGroup | None
+    leave_to_compiler: bool
     findings: dict[Hashable, Recipe | str | None] = field(default_factory=dict)
 
     def choose(self, module: nn.Module) -> _Change | str | None:
@@ -86,6 +87,9 @@ class _Chooser:
             group = self.process_group or getattr(module, "process_group", None)
             return why_not_synchronized(module) or _Change(SyncBatchNorm, {"process_group": group})
         if isinstance(module, Converted):
+            can_be_left = has_changed(module) or kind in _fusion.NORMS
+            if self.leave_to_compiler and can_be_left and not module._normkit_left_to_compiler:
+                return _Change(kind, {})
             return "it already runs on normkit"
         if kind in _handwritten.forwards:
             return _Change(derive(Registered, kind), {})
@@ -147,7 +151,8 @@ def convert(
         if isinstance(layer, nn.TransformerEncoderLayer)
         for norm in (layer.norm1, layer.norm2)
     }
-    chooser, modules = _Chooser(fuse, sync_batch_norm, process_group), dict(model.named_modules())
+    chooser = _Chooser(fuse, sync_batch_norm, process_group, leave_to_compiler)
+    modules = dict(model.named_modules())
 
     def choose(name: str, module: nn.Module) -> _Change | str | None:
         if select is not None and not select(name, module):

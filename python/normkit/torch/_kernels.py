@@ -15,12 +15,12 @@ from ._private import fused_rms_norm
 
 # The extension also borrows PyTorch's threads through this library, whether enabled or not.
 _missing = _native.find_pytorch(os.fsencode(Path(torch.__file__).parent / "lib/libtorch_cpu.so"))
-is_enabled = False
+is_on = False
 
 
 def is_reached_by_enable(input: Tensor) -> bool:
     """Whether PyTorch's own layer runs on normkit, and at less cost than a call from Python."""
-    return not torch.compiler.is_dynamo_compiling() and is_enabled and input.is_cpu
+    return not torch.compiler.is_dynamo_compiling() and is_on and input.is_cpu
 
 
 def _register_quietly() -> str | None:
@@ -55,7 +55,7 @@ def _keep_rms_norm_in_steps() -> torch.library.Library:
     library = torch.library.Library("aten", "IMPL")
 
     def run(displaced: Any, keys: object, input: Tensor, *others: object) -> Any:
-        if is_enabled and input.is_cpu:
+        if is_on and input.is_cpu:
             return fused_rms_norm.decompose(input, *others)
         return displaced.call_boxed(keys, input, *others)
 
@@ -71,21 +71,26 @@ def enable() -> AbstractContextManager[object]:
     It acts at once and for the whole process, so call it while no other thread is in a norm. The
     result may be used in a `with` statement, which ends by restoring the state before this call.
     """
-    global is_enabled
+    global is_on
     restore = ExitStack()
-    if not is_enabled:
+    if not is_on:
         if missing := _missing or _register_quietly():
             raise RuntimeError(f"normkit cannot find {missing} in PyTorch {torch.__version__}")
         _keep_rms_norm_in_steps()
-        is_enabled = True
+        is_on = True
         restore.callback(disable)
     else:
         restore.callback(enable)
     return restore
 
 
+def is_enabled() -> bool:
+    """Whether `enable` is in force."""
+    return is_on
+
+
 def disable() -> None:
     """Gives PyTorch's operators their own kernels back. Converted modules stay on normkit."""
-    global is_enabled
+    global is_on
     _native.remove_kernels()
-    is_enabled = False
+    is_on = False

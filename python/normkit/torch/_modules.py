@@ -36,7 +36,7 @@ class Norm(Converted):
             return not fused and self._is_left_to_compiler()
         if isinstance(input, Tensor):
             # PyTorch's operator records gradients more cheaply, but is otherwise the longer way.
-            is_enough = _kernels.is_enabled and self._is_enable_enough and not fused
+            is_enough = _kernels.is_on and self._is_enable_enough and not fused
             return is_enough and input.is_cpu and is_grad_enabled()
         return isinstance(input, Proxy)
 
@@ -49,7 +49,11 @@ class Norm(Converted):
             return tracer.create_proxy("call_module", path, (input,), fused)  # type: ignore[no-any-return]
         return None
 
-    def _as_pytorch(self, input: Any, fused: Fused) -> Tensor:
+    def _as_pytorch(self, input: Any, fused: Fused | Proxy) -> Tensor:
+        if isinstance(fused, Proxy):
+            # FX makes an input of a root's keywords. Without it, the graph refuses them.
+            fused.node.graph.erase_node(fused.node)
+            fused = {}
         if isinstance(input, Proxy) and (node := self._as_node(input, fused)) is not None:
             return node
         return super().forward(input, **fused)  # type: ignore[no-any-return]

@@ -8,18 +8,21 @@ state all agree, in training and in evaluation, on ordinary and on extreme input
 import contextlib
 import inspect
 import math
+import random
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from enum import Enum
 from functools import partial
 from itertools import permutations, product
 from numbers import Number
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, Self
 
+import numpy as np
 import torch
 from torch import Tensor, bfloat16, float16, float32, float64, nn
 from torch.overrides import TorchFunctionMode
 
+from .._options import GATE_ACTIVATIONS
 from ._private import BatchNormBase, children_of, tensors_of
 from ._recipes import Form, Recipe, Roles
 
@@ -68,6 +71,7 @@ class _Trial(NamedTuple):
     tensor_type: torch.dtype = float32
     gate_type: torch.dtype | None = None  # By default x's.
     gate_scale: float = 2.0
+    batches: int = 3  # The value of each counter.
     changes: Mapping[str, object] = {}  # To the module's attributes.
     has_gradients: bool = False
     is_grad_enabled: bool = True
@@ -85,12 +89,32 @@ class _Marker(nn.Module):
         return value * self.factor + 1
 
 
+def _leaves(value: object) -> Iterator[object]:
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _leaves(item)
+    else:
+        yield value
+
+
 class _Watch(TorchFunctionMode):
-    """Stops what no experiment can vouch for, and notes the use of PyTorch's own norms."""
+    """Stops what no experiment can vouch for, and notes the use of PyTorch's own norms.
+
+    A counter is a module's tensor of integers or truth values. No trials could find every count at
+    which the module changes its ways, so a counter may only be advanced.
+    """
 
     _READS = ("__bool__", "__float__", "__int__", "item", "tolist", "numpy", "__array__")
     _NORMS = ("batch_norm", "group_norm", "layer_norm", "rms_norm")
+    _KEEPS_COUNT = ("__get__", "__add__", "__iadd__", "add", "add_")
     saw_pytorchs_norm = False
+
+    def follow(self, module: nn.Module) -> Self:
+        tensors = {n: v for n, v in _attributes(module).items() if isinstance(v, Tensor)}
+        self.counters = {id(t): t for t in tensors.values() if not t.is_floating_point()}
+        # Without a momentum, batch norm divides by its count.
+        self.averages = isinstance(module, BatchNormBase) and vars(module).get("momentum") is None
+        return self
 
     def __torch_function__(
         self, func: Any, types: object, args: Any = (), kwargs: Any = None
@@ -98,10 +122,20 @@ class _Watch(TorchFunctionMode):
         name, package = getattr(func, "__name__", ""), getattr(func, "__module__", None) or ""
         if "distributed" in package or "c10d" in package:
             raise _Mismatch("it communicates with other ranks")
-        if name in self._READS and args[0].dtype != torch.int64:  # Not a count of batches.
+        kwargs = kwargs or {}
+        values = [*args, *kwargs.values()]
+        if any(id(leaf) in self.counters for leaf in _leaves(values)):
+            advances = name in self._KEEPS_COUNT and sum(map(torch.is_tensor, values)) == 1
+            if not (advances or (self.averages and name in self._READS)):
+                raise _Mismatch("it depends on the value of an integer or bool tensor")
+            result = func(*args, **kwargs)
+            if isinstance(result, Tensor):
+                self.counters[id(result)] = result
+            return result
+        if name in self._READS:
             raise _Mismatch("it reads the values of a tensor in Python")
         self.saw_pytorchs_norm |= name in self._NORMS
-        return func(*args, **(kwargs or {}))
+        return func(*args, **kwargs)
 
 
 class _Sealed:
@@ -263,7 +297,9 @@ class _Subject:
                 is_learned = trial.has_gradients and isinstance(value, nn.Parameter)
                 attributes[name] = vector.to(trial.tensor_type).requires_grad_(is_learned)
             elif isinstance(value, Tensor):
-                attributes[name] = torch.full(value.shape, 3, dtype=value.dtype, device="cpu")
+                attributes[name] = torch.full(value.shape, trial.batches, device="cpu").to(
+                    value.dtype
+                )
         module = _bare_copy(self.kind, attributes, training)
         for place, (name, child) in enumerate(self.children.items()):
             is_real = trial.has_real_children
@@ -287,7 +323,7 @@ class _Subject:
         return module, [t.requires_grad_(trial.has_gradients) for t in inputs], draw(x.shape)
 
     def _as_written(self, module: nn.Module, inputs: list[Tensor]) -> Tensor:
-        with self.watch:
+        with self.watch.follow(module):
             y = self.kind.forward(module, *inputs)
         if type(y) is not Tensor or not y.is_floating_point():
             raise _Mismatch("its result is not a tensor of floats")
@@ -406,6 +442,9 @@ class _Subject:
             self.compare(form, plain._replace(has_one_sample=True), " on a single sample")
         for name, value in _changeable(form):
             self.compare(form, plain._replace(changes={name: value}), f" once {name} is {value}")
+        for batches in (0, 2**40) if form.layer == "batch" else ():
+            averaging = plain._replace(batches=batches, changes={"momentum": None})
+            self.compare(form, averaging, f" after {batches} batches")
         if self.children:
             self.compare(form, plain._replace(has_real_children=True))
         if form.gate:
@@ -454,8 +493,8 @@ class _Subject:
 
 def _gated_forms(form: Form, counts: set[int]) -> Iterator[Form]:
     """A setting may count the groups, or the elements of one."""
-    for groups, is_sigmoid in product(sorted(counts), (False, True)):
-        gated = form._replace(groups=groups, gate_sigmoid=is_sigmoid)
+    for groups, activation in product(sorted(counts), GATE_ACTIVATIONS):
+        gated = form._replace(groups=groups, gate_activation=activation)
         for placed in (gated._replace(gate="first"), gated._replace(gate="last")):
             yield from (placed, placed._replace(layer="layer"))
 
@@ -492,6 +531,17 @@ def _examine(subject: _Subject) -> Recipe | str | None:
     return complaints[0] if complaints else None
 
 
+@contextlib.contextmanager
+def _keeping_random_streams() -> Iterator[None]:
+    pythons, numpys = random.getstate(), np.random.get_state(legacy=False)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        random.setstate(pythons)
+        np.random.set_state(numpys)
+
+
 def probe(
     module: nn.Module, kind: type[nn.Module], findings: dict[Hashable, Recipe | str | None]
 ) -> Recipe | str | None:
@@ -507,7 +557,7 @@ def probe(
             torch.inference_mode(False),
             torch.enable_grad(),
             torch.autocast("cpu", enabled=False),
-            torch.random.fork_rng(devices=[]),
+            _keeping_random_streams(),
             warnings.catch_warnings(action="ignore"),
         ):
             gate_name = _second_argument(kind)

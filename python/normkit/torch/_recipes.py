@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from .._options import Activation
+from .._options import Activation, GateActivation
 from . import _cuda, _rows
 from ._dispatch import normalize
 from ._modules import count_batch, next_batch
@@ -34,7 +34,7 @@ class Form(NamedTuple):
     gamma_plus_one: bool = False
     keeps_strides: bool = False
     gate: Literal["first", "last"] | None = None  # Then `groups` cuts the last axis.
-    gate_sigmoid: bool = False
+    gate_activation: GateActivation = "silu"
 
     def tensors_of(self, module: nn.Module) -> list[Any]:
         return [None if name is None else getattr(module, name) for name in self.roles]
@@ -66,7 +66,7 @@ class Form(NamedTuple):
                 beta,
                 gate=gate.to(torch.promote_types(gate.dtype, x.dtype)),
                 gate_first=self.gate == "first",
-                gate_sigmoid=self.gate_sigmoid,
+                gate_activation=self.gate_activation,
                 groups=self.groups,
             )
             return y if result_type == y.dtype else y.to(result_type)

@@ -11,13 +11,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .._options import Activation
+from .._options import Activation, GateActivation, check_gate_activation
 from . import _fallback, _passes, _private
 from ._dispatch import is_plain_eager
 from ._passes import Gradients, Op, Tensors
 
 _KEYWORDS = frozenset(
-    ("gate", "gate_first", "gate_sigmoid", "groups", "from_y", "sum_out", "quantize")
+    ("gate", "gate_first", "gate_activation", "groups", "from_y", "sum_out", "quantize")
 )
 _LARGEST = {torch.int8: 127, torch.float8_e4m3fn: 448, torch.float8_e5m2: 57344}
 _LEAST_SCALE = 2.0**-126
@@ -58,7 +58,7 @@ def _composed(op: Op, shape: tuple[int, ...], tensors: Tensors, gate: Tensor | N
         x = torch.where(mask, x, 0)
     if gate is not None:
         gate = (gate if mask is None else torch.where(mask, gate, 0)).to(x.dtype)
-        factor = torch.sigmoid(gate) if op["gate_sigmoid"] else F.silu(gate)
+        factor = torch.sigmoid(gate) if op["gate_activation"] == "sigmoid" else F.silu(gate)
         if op["gate_first"]:
             x, factor = x * factor, None
 
@@ -162,15 +162,16 @@ def normalize(
     mask: Tensor | None = None,
     gate: Tensor | None = None,
     gate_first: bool = False,
-    gate_sigmoid: bool = False,
-    groups: int = 1,
+    gate_activation: GateActivation = "silu",
+    groups: int | None = None,
     from_y: bool = False,
     sum_out: Tensor | None = None,
     quantize: torch.dtype | None = None,
 ) -> Any:
     """y; or with `quantize`, q and its scales."""
-    op["activation"], op["groups"] = activation, groups
-    op["gate_first"], op["gate_sigmoid"] = gate_first, gate_sigmoid
+    check_gate_activation(gate_activation)
+    op["activation"], op["groups"] = activation, 1 if groups is None else groups
+    op["gate_first"], op["gate_activation"] = gate_first, gate_activation
     is_eager = is_plain_eager()
     # On one token, the steps below would take several times as long as the work.
     if is_eager and skip is None and mask is None and not from_y:
@@ -208,7 +209,7 @@ def normalize(
     y = torch.empty_like(x, dtype=quantize, memory_format=torch.contiguous_format)
     scale = None if quantize is None else x.new_empty(_scale_shape(op, x), dtype=torch.float32)
     moments = _passes.empty_moments(op, x) if records else None
-    views = {"gate": gate, "y_scale": scale}
+    views = {"gate": gate, "scale_out": scale}
     _passes.forward(op | views, tensors, y, moments, residual=residual, total=sum_out)
     if sum_out is not None:
         _note_write(sum_out)

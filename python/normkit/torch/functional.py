@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypedDict, Unpack, overload
 import torch
 from torch import Tensor
 
-from .._options import Activation
+from .._options import Activation, GateActivation
 from . import _rows
 from ._dispatch import add_and_normalize, is_plain_eager, normalize, record
 from ._lrn import local_response_norm
@@ -19,7 +19,6 @@ from ._passes import Op, Shape, Tensors, dense_layer_norm
 
 __all__ = [
     "Fused",
-    "RowFused",
     "add_layer_norm",
     "add_rms_norm",
     "batch_norm",
@@ -49,8 +48,8 @@ class RowFused(Fused, total=False):
 
     gate: Tensor | None
     gate_first: bool
-    gate_sigmoid: bool
-    groups: int
+    gate_activation: GateActivation
+    groups: int | None
     from_y: bool
     sum_out: Tensor | None
 
