@@ -3,6 +3,7 @@ cmake_minimum_required(VERSION 3.21)
 project(normkit DESCRIPTION "Neural-network normalization layers" LANGUAGES C)
 
 # Not given to project(), which would make it the version of a parent that has none.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/normkit/normkit.h)
 file(STRINGS include/normkit/normkit.h version_lines REGEX "^#define NORMKIT_VERSION_")
 string(REGEX MATCHALL "[0-9]+" version_parts "${version_lines}")
 list(JOIN version_parts . PROJECT_VERSION)

@@ -54,7 +54,6 @@ normkit_install(normkit normkit.h "${PROJECT_DESCRIPTION}" normkit_static)
 # From this, MSVC's lib.exe makes an import library. The linker's own list has ordinals, by which
 # a program would reach the wrong function in a later version.
 if(WIN32 AND NORMKIT_SHARED)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/normkit/normkit.h)
   file(READ include/normkit/normkit.h header)
   string(REGEX MATCHALL "\nNORMKIT_[A-Z_]*API[^(]+" exports "${header}")
   list(TRANSFORM exports REPLACE ".*[ *\n]" "    ")

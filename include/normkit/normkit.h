@@ -27,7 +27,7 @@
 #include <stdint.h>
 
 #define NORMKIT_VERSION_MAJOR 0
-#define NORMKIT_VERSION_MINOR 1
+#define NORMKIT_VERSION_MINOR 2
 #define NORMKIT_VERSION_PATCH 0
 
 #if defined(_WIN32) && defined(NORMKIT_BUILDING_SHARED)
