@@ -1,8 +1,9 @@
 /* Folds a batch norm into the layer before it, as two inference calls: one scales the weights, and
  * one normalizes the bias. */
 #include "cpu/cpu.h"
+#include "plan/arguments.h"
 #include "plan/operands.h"
-#include "plan/report.h"
+#include "plan/sized.h"
 
 #include <string.h>
 
@@ -23,10 +24,6 @@ static const struct field fields[] = {
     {FOLD(given.rstd), RSTD, AS_PARAMETER, READ, false, 0},
 };
 enum { FIELD_COUNT = sizeof fields / sizeof *fields };
-
-static const normkit_view *view_of(const normkit_fold_args *args, int field) {
-    return (const void *)((const char *)args + fields[field].offset);
-}
 
 static normkit_status check_request(const normkit_op *op, const normkit_fold_args *args,
                                     const normkit_context *context) {
@@ -49,7 +46,7 @@ static normkit_status check_views(const normkit_fold_args *args, const normkit_c
     struct footprint footprints[FIELD_COUNT] = {{0}};
     const normkit_view *weights = &args->weights;
     for (int field = 0; field < FIELD_COUNT; field++) {
-        const normkit_view *view = view_of(args, field);
+        const normkit_view *view = view_at(args, &fields[field]);
         if (view->dtype == NORMKIT_ABSENT) continue;
         normkit_status status =
             normkit_check_view(&footprints[field], &fields[field], view, true, context);
@@ -68,7 +65,7 @@ static normkit_status check_views(const normkit_fold_args *args, const normkit_c
         for (int other = 0; other < FIELD_COUNT; other++) {
             if (other == output || !collide(&footprints[output], &footprints[other])) continue;
             if (other != output - 1 ||
-                !normkit_same_view(view_of(args, output), view_of(args, other)))
+                !normkit_same_view(view_at(args, &fields[output]), view_at(args, &fields[other])))
                 return INVALID(context, "%s overlaps %s", fields[output].name, fields[other].name);
         }
     return NORMKIT_OK;
@@ -81,7 +78,7 @@ static __attribute__((noinline)) normkit_status plan_fold(struct plan *plan, nor
                                                           const normkit_context *context) {
     static const float zero = 0;
     normkit_forward_args call = {.size = sizeof call,
-                                 .y = *view_of(args, output),
+                                 .y = *view_at(args, &fields[output]),
                                  .gamma = args->gamma,
                                  .given = args->given};
     if (output == FOLDED_WEIGHTS) {

@@ -1,7 +1,7 @@
 /* Local response normalization: its operations and its verbs. */
 #include "cpu/lrn.h"
 #include "plan/features.h"
-#include "plan/report.h"
+#include "plan/sized.h"
 
 static normkit_lrn_op with_defaults(normkit_axes axes, int64_t window_size) {
     return (normkit_lrn_op){

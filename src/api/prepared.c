@@ -3,10 +3,10 @@
  * A run of one short row takes tens of nanoseconds, so its checks only decide whether all is
  * well. Finding out what is not is left to cold functions. */
 #include "cpu/cpu.h"
-#include "plan/features.h"
+#include "plan/arguments.h"
 #include "plan/operands.h"
 #include "plan/packed.h"
-#include "plan/report.h"
+#include "plan/sized.h"
 
 #include <string.h>
 

@@ -1,6 +1,7 @@
 /* Forward, backward and their workspace queries: plan, then hand the plan to the CPU. */
 #include "cpu/cpu.h"
-#include "plan/report.h"
+#include "plan/arguments.h"
+#include "plan/sized.h"
 
 enum direction { FORWARD, BACKWARD };
 enum request { RUN, SIZE_WORKSPACE };

@@ -7,9 +7,9 @@
 #include "cpu/gradient_sums.h"
 #include "cpu/passes.h"
 #include "cpu/rows.h"
+#include "cpu/slots.h"
 #include "cpu/statistics.h"
 #include "cpu/tasks.h"
-#include "cpu/totals.h"
 
 static bool sums_across(const struct job *job) { return job->totals && job->route.crossed; }
 

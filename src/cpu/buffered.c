@@ -6,8 +6,8 @@
 
 #include "cpu/rows.h"
 #include "cpu/scratch.h"
+#include "cpu/slots.h"
 #include "cpu/tiles.h"
-#include "cpu/totals.h"
 #include "plan/operation.h"
 #include "plan/scales.h"
 

@@ -5,9 +5,9 @@
 #include "cpu/passes.h"
 #include "cpu/running.h"
 #include "cpu/scratch.h"
+#include "cpu/slots.h"
 #include "cpu/tasks.h"
 #include "cpu/threads.h"
-#include "cpu/totals.h"
 #include "plan/features.h"
 #include "plan/report.h"
 
@@ -28,7 +28,7 @@ static uint64_t bytes_of(struct workspace pieces) {
 static uint64_t total_bytes(const struct job *job) {
     if (!has(job->plan, TOTAL_INDEX)) return 0;
     int64_t doubles =
-        job->plan->backward ? normkit_slot_doubles(job) : normkit_running_doubles(job);
+        job->plan->backward ? normkit_slot_doubles(job) : normkit_running_doubles(job->plan);
     return (uint64_t)doubles * sizeof(double);
 }
 
@@ -81,9 +81,7 @@ normkit_status normkit_cpu_workspace(const struct plan *plan, bool or_fewer_rows
 
 const char *normkit_cpu_shared_output(const struct plan *plan) {
     if (plan->backward) return has(plan, DGAMMA) ? "dgamma" : has(plan, DBETA) ? "dbeta" : NULL;
-    struct job job;
-    job.plan = plan;
-    if (!normkit_running_doubles(&job)) return NULL;
+    if (!normkit_running_doubles(plan)) return NULL;
     return has(plan, RUNNING_MEAN) ? "running_mean" : "running_var";
 }
 

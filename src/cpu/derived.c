@@ -1,4 +1,6 @@
 /* Forms the tile of a value that is not in memory: the input times a gate, or xhat from y. */
+#include "cpu/derived.h"
+
 #include "cpu/gate.h"
 
 /* Each pass must meet the same product, so a wider one takes it as it was rounded. */

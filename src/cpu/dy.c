@@ -1,6 +1,7 @@
 /* Reads backward's tiles: x, and dy on its way back through the activation. */
 #include "cpu/dy.h"
 
+#include "cpu/derived.h"
 #include "cpu/gate.h"
 
 static bool activates(const struct job *job) {

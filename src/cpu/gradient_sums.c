@@ -2,6 +2,7 @@
 #include "cpu/gradient_sums.h"
 
 #include "cpu/dy.h"
+#include "cpu/slots.h"
 #include "cpu/tasks.h"
 #include "cpu/totals.h"
 

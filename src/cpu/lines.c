@@ -1,6 +1,7 @@
 /* Forms the coefficients of a part's lines, and finds the groups that need more precision. */
 #include "cpu/lines.h"
 
+#include "cpu/derived.h"
 #include "cpu/scratch.h"
 
 bool normkit_next_piece(struct part *piece, const struct part *part) {

@@ -5,6 +5,7 @@
  * a scale, and the pass is repeated; the other groups come out as before, bit for bit. */
 #include "cpu/measure.h"
 
+#include "cpu/derived.h"
 #include "cpu/lines.h"
 #include "cpu/tasks.h"
 #include "plan/operation.h"

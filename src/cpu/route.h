@@ -14,7 +14,6 @@
 
 #include "cpu/kernels/table.h"
 #include "cpu/space.h"
-#include "plan/rules.h"
 
 /* Enough tasks for 64 cores, and few enough partial sums to add up quickly. */
 enum { MAX_PARTS = 64 };

@@ -2,12 +2,11 @@
 #include "cpu/rows.h"
 
 #include "cpu/scratch.h"
+#include "cpu/slots.h"
 #include "cpu/statistics.h"
 #include "cpu/tasks.h"
 #include "cpu/tiles.h"
-#include "cpu/totals.h"
 #include "plan/features.h"
-#include "plan/rules.h"
 
 enum {
     /* The pipeline takes longer to start, but then overlaps rows. */

@@ -20,8 +20,7 @@ static enum role any_running(const struct plan *plan) {
     return has(plan, RUNNING_MEAN) ? RUNNING_MEAN : RUNNING_VAR;
 }
 
-int64_t normkit_running_doubles(const struct job *job) {
-    const struct plan *plan = job->plan;
+int64_t normkit_running_doubles(const struct plan *plan) {
     if (!has(plan, TOTAL_INDEX) ||
         plan->operands[any_running(plan)].varies == plan->operands[TOTAL_INDEX].varies)
         return 0;

@@ -5,7 +5,7 @@
 #include "cpu/job.h"
 
 /* The workspace that holds each group's share, where several groups feed one running statistic. */
-int64_t normkit_running_doubles(const struct job *job);
+int64_t normkit_running_doubles(const struct plan *plan);
 
 /* Updates the running statistics of the block's groups, or leaves their shares in the workspace. */
 void normkit_note_running(const struct block *block);

@@ -1,8 +1,6 @@
 /* The memory that a task works in: its size, and where its arrays lie. */
 #include "cpu/scratch.h"
 
-#include "plan/features.h"
-
 enum {
     /* A route that is not staged needs buffers only for parameters and extreme groups. */
     LEAST_STAGE_BYTES = 4 * 1024,

@@ -5,7 +5,6 @@
 #include "cpu/running.h"
 #include "cpu/transfer.h"
 #include "plan/operation.h"
-#include "plan/rules.h"
 
 /* With short groups, the records are a good part of the memory that a call moves. */
 static inline void fetch_next_record(const normkit_moments *record, int64_t distance) {

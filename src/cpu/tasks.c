@@ -2,10 +2,7 @@
 #include "cpu/tasks.h"
 
 #include "cpu/scratch.h"
-#include "cpu/threads.h"
-#include "cpu/totals.h"
-#include "plan/features.h"
-#include "plan/rules.h"
+#include "cpu/slots.h"
 
 enum { MOST_ARRAYS = 5 };
 
@@ -128,6 +125,17 @@ static void fetch_job(const struct job *job) {
         fetch(&plan->operands[__builtin_ctz(roles)], sizeof *plan->operands);
 }
 
+/* Then each task clears its slots and merges them, while they are in its cache. */
+static bool tasks_own_slots(const struct job *job) {
+    return job->totals && job->plan->backward && job->dealing == WHOLE_BLOCKS &&
+           job->route.positions && normkit_independent_ranges(&job->route) == job->route.slots;
+}
+
+void normkit_start_slots(const struct job *job) {
+    memset(job->merging, 0, sizeof *job->merging);
+    if (job->totals && !tasks_own_slots(job)) normkit_clear_all_slots(job);
+}
+
 struct launch {
     const struct job *job;
     block_pass *pass;
@@ -151,7 +159,7 @@ static void run_task(const void *work, int64_t task, int64_t first, int64_t end)
     bool whole = job->dealing == WHOLE_BLOCKS;
     block.first_chunk = whole ? 0 : first;
     block.end_chunk = whole ? route->chunks : end;
-    bool owns_slots = NORMKIT_WITH_BACKWARD && normkit_tasks_own_slots(job);
+    bool owns_slots = NORMKIT_WITH_BACKWARD && tasks_own_slots(job);
     if (owns_slots) normkit_clear_slots(job, task, first, end);
     run_ranges(&block, launch->pass, whole ? first : 0,
                whole ? end : normkit_independent_ranges(route));

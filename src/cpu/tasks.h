@@ -17,6 +17,8 @@ enum dealing normkit_choose_dealing(const struct job *job, int threads);
 /* The workspace for CHUNKS_OF_ONE_BLOCK, on any instruction set; 0 if it cannot be chosen. */
 int64_t normkit_shared_block_doubles(const struct job *job);
 
+/* Before backward's blocks: clears the slots, unless their tasks will. */
+void normkit_start_slots(const struct job *job);
 void normkit_run_blocks(const struct job *job, block_pass *pass);
 
 /* Leaves in the block's totals the sum of `step` over its chunks. */

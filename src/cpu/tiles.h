@@ -94,16 +94,6 @@ static inline struct strip read_input(const struct walk *walk, normkit_dtype typ
                              : normkit_read(walk, value, type, X_BUFFER);
 }
 
-/* derived.c: the input times the gate, or xhat from y. It uses the gate's two buffers. */
-struct strip normkit_derive_value(const struct walk *walk, normkit_dtype type);
-
-/* The tile of what is normalized. */
-static inline struct strip read_value(const struct walk *walk, normkit_dtype type) {
-    return (NORMKIT_WITH_GATE || NORMKIT_WITH_BACKWARD) && walk->job->route.derived
-               ? normkit_derive_value(walk, type)
-               : read_input(walk, type);
-}
-
 static inline void apply_mask(const struct walk *walk, normkit_dtype type, struct strip strip) {
     if (walk->tile.mask)
         normkit_combine(walk, typed_of(walk->job, type)->keep, type, strip, NORMKIT_BOOL,

@@ -3,7 +3,6 @@
 #ifndef NORMKIT_CPU_TOTALS_H
 #define NORMKIT_CPU_TOTALS_H
 
-#include "cpu/threads.h"
 #include "cpu/transfer.h"
 
 /* The elements of an output that are collected at once. */
@@ -23,15 +22,10 @@ void normkit_collect_output(const struct job *job, enum role role, collecting_st
 void normkit_collect(const struct collection *collection, const struct region *region,
                      const double *totals, double *hi, double *lo);
 
-/* The doubles that the parameter gradients' slots take. */
-int64_t normkit_slot_doubles(const struct job *job);
-/* Then each task clears its slots and merges them, while they are in its cache. */
-bool normkit_tasks_own_slots(const struct job *job);
-void normkit_start_slots(const struct job *job);
-range_task normkit_clear_slots;
-void normkit_merge_slots(const struct job *job, int64_t task, int64_t first, int64_t end);
-/* The totals of dy * xhat, and of dy if dbeta is wanted, that a block's chunk adds to. */
-struct totals normkit_slot_totals(const struct block *block, int64_t chunk);
-void normkit_write_parameter_gradients(const struct job *job);
+/* The crew for a pass over so many of the totals. */
+static inline struct crew crew_over(const struct job *job, int64_t doubles) {
+    int threads = normkit_threads_for(job->context, doubles * (int64_t)sizeof(double));
+    return normkit_crew_for(job->context, threads, 0);
+}
 
 #endif

@@ -5,7 +5,7 @@
 #include "cuda/sequence.cuh"
 
 extern "C" {
-#include "plan/report.h"
+#include "plan/sized.h"
 }
 
 #include <algorithm>

@@ -13,8 +13,7 @@
 #define NORMKIT_CUDA_ROUTE_H
 
 extern "C" {
-#include "plan/plan.h"
-#include "plan/rules.h"
+#include "plan/arguments.h"
 }
 
 namespace normkit {

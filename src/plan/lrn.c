@@ -1,9 +1,8 @@
 /* Checks a call of local response normalization, and puts it in canonical form. */
 #include "plan/lrn.h"
 
-#include "plan/features.h"
 #include "plan/operands.h"
-#include "plan/report.h"
+#include "plan/sized.h"
 
 #include <math.h>
 
@@ -22,12 +21,11 @@ static const struct field backward_fields[] = {VIEW(backward, x, READ), VIEW(bac
                                                VIEW(backward, dy, READ)};
 
 static normkit_status check_settings(const normkit_lrn_op *op, const normkit_context *context) {
+    uint32_t reserved = 0;
     for (size_t i = 0; i < sizeof op->reserved / sizeof *op->reserved; i++)
-        if (op->reserved[i])
-            return UNSUPPORTED(context, "the operation's reserved fields must be 0");
-    if (op->flags & ~(uint32_t)NORMKIT_LRN_EXTRA_AFTER)
-        return UNSUPPORTED(context, "flags has the unknown bits 0x%lx",
-                           (unsigned long)(op->flags & ~(uint32_t)NORMKIT_LRN_EXTRA_AFTER));
+        reserved |= op->reserved[i];
+    normkit_status status = check_known(reserved, op->flags, NORMKIT_LRN_EXTRA_AFTER, context);
+    if (status) return status;
     if (op->window_size < 1)
         return INVALID(context, "the window's size is %lld but must be 1 or more",
                        (long long)op->window_size);
@@ -50,16 +48,14 @@ static int largest_window(int axes) {
     return sizes[axes - 1];
 }
 
-/* Sets a bit of *axes for each axis that the window spans. */
-static normkit_status resolve_window(struct lrn_plan *plan, uint32_t *axes, const normkit_view *x,
-                                     const normkit_context *context) {
-    struct frame frame;
+/* The axes that the window spans become the frame's reduced ones. */
+static normkit_status resolve_window(struct lrn_plan *plan, struct frame *frame,
+                                     const normkit_view *x, const normkit_context *context) {
     normkit_op over_axes = {.axes = plan->op->axes, .groups = 1};
-    normkit_status status = normkit_resolve(&frame, &over_axes, x, "x", context);
+    normkit_status status = normkit_resolve(frame, &over_axes, x, "x", context);
     if (status) return status;
-    *axes = frame.reduced;
     int64_t size = plan->op->window_size, extents[NORMKIT_MAX_RANK];
-    int count = select_axes(extents, x->shape, *axes);
+    int count = select_axes(extents, x->shape, frame->reduced);
     if (count == 0) return INVALID(context, "the window spans none of x's %d axes", (int)x->rank);
     if (count > MAX_WINDOW_AXES)
         return UNSUPPORTED(context, "the window spans %d of x's %d axes but may span at most %d",
@@ -79,7 +75,7 @@ static normkit_status check_like_x(const char *name, const normkit_view *view,
         return INVALID(context, "%s has shape %s but x has %s", name,
                        normkit_shape_text(&seen, view->rank, view->shape),
                        normkit_shape_text(&wanted, x->rank, x->shape));
-    if (view->dtype > NORMKIT_BF16)
+    if (!is_float(view->dtype))
         return UNSUPPORTED(context, "%s has the type %s but must have f32, f64, f16 or bf16", name,
                            name_of(view->dtype));
     if (view->dtype != x->dtype)
@@ -106,12 +102,6 @@ static normkit_status check_views(const struct field *fields, const normkit_view
     return NORMKIT_OK;
 }
 
-/* Larger is further out. The batch stays outermost, so that its size changes no order of sums. */
-static uint64_t sort_key(const normkit_view *x, uint32_t windowed, int axis) {
-    if (axis == 0 && !(windowed & BIT(0))) return UINT64_MAX;
-    return x->strides[axis] ? magnitude(x->strides[axis]) : UINT64_MAX - 1;
-}
-
 static bool can_join(const struct lrn_dim *outer, const struct lrn_dim *inner) {
     for (int i = 0; i < LRN_TENSORS; i++) {
         int64_t whole;
@@ -132,24 +122,16 @@ static void add_dim(struct lrn_plan *plan, struct lrn_dim dim, bool windowed) {
     plan->dims[plan->rank++] = dim;
 }
 
-static void set_dims(struct lrn_plan *plan, uint32_t windowed, const normkit_view *const *views,
-                     int count) {
+static void set_dims(struct lrn_plan *plan, const struct frame *frame,
+                     const normkit_view *const *views, int count) {
     const normkit_view *x = views[LRN_X];
-    int order[NORMKIT_MAX_RANK], sorted = 0;
-    for (int axis = 0; axis < x->rank; axis++) {
-        if (x->shape[axis] == 1) continue;
-        int place = sorted++;
-        uint64_t key = sort_key(x, windowed, axis);
-        for (; place && sort_key(x, windowed, order[place - 1]) < key; place--)
-            order[place] = order[place - 1];
-        order[place] = axis;
-    }
+    int order[NORMKIT_MAX_RANK], sorted = sort_axes(order, frame);
     for (int place = 0; place < sorted; place++) {
         int axis = order[place];
         struct lrn_dim dim = {.extent = x->shape[axis]};
         for (int i = 0; i < count; i++)
             dim.strides[i] = views[i]->strides[axis] * size_of(x->dtype);
-        add_dim(plan, dim, windowed & BIT(axis));
+        add_dim(plan, dim, frame->reduced & BIT(axis));
     }
     if (!sorted) add_dim(plan, (struct lrn_dim){.extent = 1}, false);
 }
@@ -171,13 +153,13 @@ normkit_status normkit_plan_lrn(struct lrn_plan *plan, bool backward, const norm
     const normkit_view *x = views[LRN_X];
     if (!x) return INVALID(context, "x is absent");
     *plan = (struct lrn_plan){.op = op, .backward = backward, .dtype = x->dtype, .elements = 1};
-    uint32_t windowed;
-    status = resolve_window(plan, &windowed, x, context);
+    struct frame frame;
+    status = resolve_window(plan, &frame, x, context);
     if (!status) status = check_views(fields, views, count, context);
     if (status) return status;
 
     for (int i = 0; i < count; i++) plan->data[i] = views[i]->data;
     for (int axis = 0; axis < x->rank; axis++) plan->elements *= x->shape[axis];
-    if (plan->elements) set_dims(plan, windowed, views, count);
+    if (plan->elements) set_dims(plan, &frame, views, count);
     return NORMKIT_OK;
 }

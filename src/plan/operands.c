@@ -1,7 +1,6 @@
 /* Checks each view of a call and turns it into an operand. */
 #include "plan/operands.h"
 
-#include "plan/features.h"
 #include "plan/report.h"
 
 #include <math.h>

@@ -27,9 +27,6 @@ struct field {
     uint32_t aliases; /* The roles that an output may be exactly the same view as. */
 };
 
-/* Those of the direction's argument struct, in its order. */
-const struct field *normkit_fields(bool backward);
-
 static inline const normkit_view *view_at(const void *args, const struct field *field) {
     return (const normkit_view *)((const char *)args + field->offset);
 }
@@ -74,10 +71,6 @@ normkit_status normkit_bind_all(struct plan *plan, const struct frame *frame,
 static inline bool collide(const struct footprint *a, const struct footprint *b) {
     return a->begin < b->end && b->begin < a->end &&
            ((a->solid && b->solid) || a->begin == b->begin);
-}
-
-static inline uint64_t magnitude(int64_t stride) {
-    return stride < 0 ? -(uint64_t)stride : (uint64_t)stride;
 }
 
 bool normkit_same_view(const normkit_view *a, const normkit_view *b);

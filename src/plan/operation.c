@@ -35,10 +35,8 @@ static normkit_status check_settings(const normkit_op *op, const normkit_context
     uint32_t reserved = (uint32_t)op->activation.reserved;
     for (size_t i = 0; i < sizeof op->reserved / sizeof *op->reserved; i++)
         reserved |= op->reserved[i];
-    if (reserved) return UNSUPPORTED(context, "the operation's reserved fields must be 0");
-    if (op->flags & ~(uint32_t)KNOWN_FLAGS)
-        return UNSUPPORTED(context, "flags has the unknown bits 0x%lx",
-                           (unsigned long)(op->flags & ~(uint32_t)KNOWN_FLAGS));
+    normkit_status status = check_known(reserved, op->flags, KNOWN_FLAGS, context);
+    if (status) return status;
     if (op->method < NORMKIT_MEAN_VARIANCE || op->method > NORMKIT_L2)
         return INVALID(context, "method is %d, which is no method", (int)op->method);
     if (op->eps_mode < NORMKIT_EPS_INSIDE || op->eps_mode > NORMKIT_EPS_FLOOR)

@@ -26,6 +26,32 @@ static inline int select_axes(int64_t *selected, const int64_t *shape, uint32_t 
     return count;
 }
 
+static inline uint64_t magnitude(int64_t stride) {
+    return stride < 0 ? -(uint64_t)stride : (uint64_t)stride;
+}
+
+/* Larger is further out. A kept axis 0 is outermost, so that the batch's size changes no order of
+ * sums. An axis along which x is broadcast has nothing to gain from being inside. */
+static inline uint64_t sort_key(const struct frame *frame, int axis) {
+    int64_t stride = frame->x->strides[axis];
+    if (axis == 0 && frame->kept & BIT(0)) return UINT64_MAX;
+    if (stride == 0) return UINT64_MAX - 1;
+    return magnitude(stride);
+}
+
+/* Lists x's axes whose extent is not 1, outermost first, and returns how many there are. */
+static inline int sort_axes(int *order, const struct frame *frame) {
+    int count = 0;
+    for (int axis = 0; axis < frame->x->rank; axis++) {
+        if (frame->x->shape[axis] == 1) continue;
+        int place = count++;
+        for (; place && sort_key(frame, order[place - 1]) < sort_key(frame, axis); place--)
+            order[place] = order[place - 1];
+        order[place] = axis;
+    }
+    return count;
+}
+
 static inline bool takes_mean(const normkit_op *op) {
     return op->method == NORMKIT_MEAN_VARIANCE || op->method == NORMKIT_MEAN_ONLY;
 }

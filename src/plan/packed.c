@@ -1,6 +1,8 @@
 /* Packs a plan, and unpacks it for some number of rows. */
 #include "plan/packed.h"
 
+#include "plan/arguments.h"
+
 #include <string.h>
 
 void normkit_pack_plan(struct packed_plan *packed, const struct plan *plan) {

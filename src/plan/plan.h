@@ -6,8 +6,7 @@
 #ifndef NORMKIT_PLAN_PLAN_H
 #define NORMKIT_PLAN_PLAN_H
 
-#include <normkit/normkit.h>
-#include <stdbool.h>
+#include "plan/features.h"
 
 enum { MAX_DIMS = NORMKIT_MAX_RANK + 1, LAST_TYPE = NORMKIT_F8_E5M2 };
 /* Keeps every product of a count and a record's size within 64 bits. */
@@ -53,6 +52,12 @@ enum role {
 };
 
 #define BIT(index) (UINT32_C(1) << (index))
+
+#define READ_STATISTICS (BIT(MEAN) | BIT(VAR) | BIT(RSTD) | BIT(MOMENTS))
+#define SAVED_STATISTICS (BIT(SAVED_MEAN) | BIT(SAVED_VAR) | BIT(SAVED_RSTD) | BIT(SAVED_MOMENTS))
+#define RUNNING_STATISTICS (BIT(RUNNING_MEAN) | BIT(RUNNING_VAR))
+#define DATA_GRADIENTS (BIT(OUT) | BIT(DSKIP) | BIT(DGATE))
+#define PARAMETER_GRADIENTS (BIT(DGAMMA) | BIT(DBETA))
 
 struct operand {
     char *data;
@@ -102,6 +107,20 @@ static inline bool has_any(const struct plan *plan, uint32_t roles) {
     return plan->present & roles;
 }
 
+/* Each is constant in a build that leaves its feature out. */
+static inline bool gates_first(const struct plan *plan) {
+    return NORMKIT_WITH_GATE && has(plan, GATE) && plan->op->flags & NORMKIT_GATE_FIRST;
+}
+static inline bool gates_last(const struct plan *plan) {
+    return NORMKIT_WITH_GATE && has(plan, GATE) && !(plan->op->flags & NORMKIT_GATE_FIRST);
+}
+static inline bool finds_scales(const struct plan *plan) {
+    return NORMKIT_WITH_Y_SCALE && has(plan, Y_SCALE);
+}
+static inline bool undoes_parameters(const struct plan *plan) {
+    return NORMKIT_WITH_BACKWARD && plan->from_y && has_any(plan, BIT(GAMMA) | BIT(BETA));
+}
+
 static inline bool is_float(normkit_dtype type) {
     return type >= NORMKIT_F32 && type <= NORMKIT_BF16;
 }
@@ -127,20 +146,5 @@ static inline int size_of(normkit_dtype type) {
 static inline int64_t bytes_of_x(const struct plan *plan) {
     return plan->groups * plan->group_size * size_of(plan->operands[X].dtype);
 }
-
-/* Adds TOTAL_INDEX, if an output needs it, to a plan whose other operands are set. */
-void normkit_number_totals(struct plan *plan);
-
-/* A workspace query passes `check_pointers` false. The plan points to `op` but not into `args`. */
-normkit_status normkit_plan_forward(struct plan *plan, const normkit_op *op,
-                                    const normkit_forward_args *args, bool check_pointers,
-                                    const normkit_context *context);
-normkit_status normkit_plan_backward(struct plan *plan, const normkit_op *op,
-                                     const normkit_backward_args *args, bool check_pointers,
-                                     const normkit_context *context);
-/* Either of those, if this build has it. */
-normkit_status normkit_plan_call(struct plan *plan, bool backward, const normkit_op *op,
-                                 const void *args, bool check_pointers,
-                                 const normkit_context *context);
 
 #endif

@@ -1,4 +1,4 @@
-/* Refusals, and the sized structs that every verb starts by reading. */
+/* Puts the reason for a refusal into words. */
 #ifndef NORMKIT_PLAN_REPORT_H
 #define NORMKIT_PLAN_REPORT_H
 
@@ -18,8 +18,14 @@ struct shape_text {
 };
 const char *normkit_shape_text(struct shape_text *buffer, int rank, const int64_t *shape);
 
-/* Copies the caller's context, of any version or NULL, into one of this version. */
-normkit_status normkit_read_context(normkit_context *context, const normkit_context *callers);
+/* `reserved` is all of an operation's reserved words, ORed together. */
+static inline normkit_status check_known(uint32_t reserved, uint32_t flags, uint32_t known_flags,
+                                         const normkit_context *context) {
+    if (reserved) return UNSUPPORTED(context, "the operation's reserved fields must be 0");
+    if (!(flags & ~known_flags)) return NORMKIT_OK;
+    return UNSUPPORTED(context, "flags has the unknown bits 0x%lx",
+                       (unsigned long)(flags & ~known_flags));
+}
 
 static inline normkit_status check_workspace_size(const normkit_context *context, uint64_t needed) {
     size_t bytes = context->workspace ? context->workspace_size : 0;
@@ -27,10 +33,5 @@ static inline normkit_status check_workspace_size(const normkit_context *context
     return INVALID(context, "the workspace has %llu bytes but this call needs %llu",
                    (unsigned long long)bytes, (unsigned long long)needed);
 }
-
-/* Checks the `size` that a struct of views or pointers starts with. This version's has `full`
- * bytes: `header` of them, then members of `member` bytes, the first two of which are required. */
-normkit_status normkit_check_size(const char *name, const void *sized, size_t header, size_t member,
-                                  size_t full, const normkit_context *context);
 
 #endif

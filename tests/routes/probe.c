@@ -5,6 +5,7 @@
 #include "cpu/route.h"
 #include "cpu/scratch.h"
 #include "cpu/tasks.h"
+#include "plan/arguments.h"
 
 _Atomic int64_t general_writes;
 static bool feigns_portable;

@@ -5,7 +5,6 @@
 #ifndef NORMKIT_PYTHON_ATEN_H
 #define NORMKIT_PYTHON_ATEN_H
 
-#include "operators.h"
 #include "pytorch.h"
 
 enum { MOST_ARGUMENTS = 10, MOST_RESULTS = 3, MOST_MADE = 12 };

@@ -3,6 +3,7 @@
  * Each takes only calls that are plainly right. Whatever is odd or wrong is PyTorch's to answer. */
 #include "../pages.h"
 #include "aten.h"
+#include "operators.h"
 
 #include <float.h>
 #include <stdlib.h>

@@ -1,4 +1,6 @@
 /* Registers the kernels with PyTorch's dispatcher, and unpacks the arguments that it sends. */
+#include "operators.h"
+
 #include "aten.h"
 
 #include <stdlib.h>

@@ -1,10 +1,9 @@
 /* Reads an argument struct into a plan, from a table of its views. */
-#include "plan/plan.h"
+#include "plan/arguments.h"
 
-#include "plan/features.h"
 #include "plan/operands.h"
-#include "plan/report.h"
 #include "plan/rules.h"
+#include "plan/sized.h"
 
 #define FORWARD(member) #member, offsetof(normkit_forward_args, member)
 #define BACKWARD(member) #member, offsetof(normkit_backward_args, member)
@@ -112,15 +111,6 @@ static bool lists(const struct arguments *arguments, size_t offset, size_t size)
     return false;
 }
 
-/* Larger is further out. An axis along which x is broadcast has nothing to gain from being inside.
- */
-static uint64_t sort_key(const struct frame *frame, int axis) {
-    int64_t stride = frame->x->strides[axis];
-    if (axis == 0 && frame->kept & BIT(0)) return UINT64_MAX;
-    if (stride == 0) return UINT64_MAX - 1;
-    return magnitude(stride);
-}
-
 static void add_dim(struct plan *plan, struct dim dim, bool reduced) {
     if (dim.extent == 1) return;
     if (reduced) plan->reduced |= BIT(plan->rank);
@@ -130,14 +120,7 @@ static void add_dim(struct plan *plan, struct dim dim, bool reduced) {
 
 static void sort_dims(struct plan *plan, const struct frame *frame) {
     const normkit_view *x = frame->x;
-    int order[NORMKIT_MAX_RANK], count = 0;
-    for (int axis = 0; axis < x->rank; axis++) {
-        if (x->shape[axis] == 1) continue;
-        int place = count++;
-        for (; place && sort_key(frame, order[place - 1]) < sort_key(frame, axis); place--)
-            order[place] = order[place - 1];
-        order[place] = axis;
-    }
+    int order[NORMKIT_MAX_RANK], count = sort_axes(order, frame);
     plan->rank = 0;
     plan->reduced = 0;
     plan->groups = plan->group_size = 1;
