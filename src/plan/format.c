@@ -34,6 +34,12 @@ static void put_integer(struct output *output, long long value) {
     put_decimal(output, value < 0 ? -(uint64_t)value : (uint64_t)value, 0);
 }
 
+static void put_hexadecimal(struct output *output, uint64_t value) {
+    int shift = 60;
+    while (shift && !(value >> shift)) shift -= 4;
+    for (; shift >= 0; shift -= 4) put(output, "0123456789abcdef"[value >> shift & 15]);
+}
+
 static void put_real(struct output *output, double value) {
     if (signbit(value)) put(output, '-');
     value = fabs(value);
@@ -72,13 +78,15 @@ void normkit_format(char *text, size_t size, const char *format, va_list values)
             put_integer(&output, longs == 2 ? va_arg(values, long long)
                                  : longs    ? va_arg(values, long)
                                             : va_arg(values, int));
-        else if (*format == 'u')
-            put_decimal(&output,
-                        longs == 2 ? va_arg(values, unsigned long long)
-                        : longs    ? va_arg(values, unsigned long)
-                                   : va_arg(values, unsigned),
-                        0);
-        else
+        else if (*format == 'u' || *format == 'x') {
+            uint64_t value = longs == 2 ? va_arg(values, unsigned long long)
+                             : longs    ? va_arg(values, unsigned long)
+                                        : va_arg(values, unsigned);
+            if (*format == 'u')
+                put_decimal(&output, value, 0);
+            else
+                put_hexadecimal(&output, value);
+        } else
             break;
         // NOLINTEND(bugprone-branch-clone)
     }

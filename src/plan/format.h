@@ -6,8 +6,8 @@
 #include <stdarg.h>
 #include <stddef.h>
 
-/* As vsnprintf, with a `size` of 1 or more, for %s, %g, and %d and %u with up to two l's. There are
- * no flags or widths, and the last digit of a %g may be off by one. */
+/* As vsnprintf, with a `size` of 1 or more, for %s, %g, and %d, %u and %x with up to two l's. There
+ * are no flags or widths, and the last digit of a %g may be off by one. */
 void normkit_format(char *text, size_t size, const char *format, va_list values);
 
 #endif

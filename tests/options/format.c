@@ -36,6 +36,7 @@ int main(int argc, char **argv) {
     compare("%d %d %d %d %u", 0, -10, INT_MIN, INT_MAX, UINT_MAX);
     compare("%ld %ld %lu", LONG_MIN, LONG_MAX, ULONG_MAX);
     compare("%lld %d %lld %llu %s", LLONG_MIN, 7, LLONG_MAX, ULLONG_MAX, "end");
+    compare("%x 0x%lx %lx %llx.", 0U, 0x80UL, 0xa0f1UL, ULLONG_MAX);
     compare("%g %g %g %g %g", 0.0, -0.0, INFINITY, -INFINITY, NAN);
     compare("%g %g %g", DBL_MAX, DBL_MIN, DBL_TRUE_MIN);
     const double digits[] = {1, -1.5, 1.00001, 3.14159265, 9.99999, 9.999994, 9.999996};
