@@ -92,17 +92,21 @@ static bool reads_twice(const struct route *route) {
 }
 
 /* Prefetching gains up to a third if the data has left the last cache, which others use too, and
- * loses up to a sixth if it has not. Backward's rows kernels pause to settle, and gain sooner. */
-static bool is_far(const struct job *job, int64_t bytes) {
-    bool sooner = job->route.loop == ROWS && job->plan->backward;
-    return bytes >= normkit_last_cache_bytes() / (sooner ? 4 : 2);
+ * loses up to a sixth if it has not. Backward's rows kernels pause to settle, and gain sooner. The
+ * passes gain later with more threads, which may have more cache between them. */
+static bool is_far(const struct job *job, int64_t bytes, int threads) {
+    int64_t half = normkit_last_cache_bytes() / 2;
+    if (job->route.loop != ROWS) return bytes / least(threads, 2) >= half;
+    return bytes >= (job->plan->backward ? half / 2 : half);
 }
 
 /* Other data needs some of the cache too. An output would push out inputs that are yet to be read
- * again, so it streams sooner then. In place, its lines are there already. */
+ * again, so it streams sooner then, unless a costly activation hides that. In place, its lines are
+ * there already. */
 static bool should_stream(const struct job *job, int64_t bytes) {
     const struct plan *plan = job->plan;
-    bool large = bytes > normkit_last_cache_bytes() / 8 * (reads_twice(&job->route) ? 4 : 7);
+    bool sooner = reads_twice(&job->route) && plan->op->activation.kind <= NORMKIT_CLAMP;
+    bool large = bytes > normkit_last_cache_bytes() / 8 * (sooner ? 4 : 7);
     return large && has(plan, OUT) && job->route.value != OUT && !job->route.gathers_dy &&
            !(addends_of(plan) & BIT(OUT)) && !is_in_place(plan);
 }
@@ -116,7 +120,7 @@ static struct workspace fit(struct job *job, const struct portion *only, bool to
     int threads =
         only ? (int)least(only->parts, INT32_MAX) : normkit_threads_for(job->context, bytes);
     job->stream = should_stream(job, bytes);
-    job->far = is_far(job, bytes);
+    job->far = job->stream || is_far(job, bytes, threads);
     job->overlaps = route->overlaps && !job->stream;
     job->dealing = normkit_choose_dealing(job, threads);
     if (job->dealing == CHUNKS_OF_ONE_BLOCK && !to_spare) job->dealing = WHOLE_BLOCKS;

@@ -6,7 +6,7 @@
 enum {
     /* Of x in a block, so that the second pass finds it in the second-level cache. */
     PLANE_BLOCK_BYTES = 192 * 1024,
-    COLUMN_BLOCK_BYTES = 256 * 1024,
+    COLUMN_BLOCK_BYTES = 768 * 1024, /* Cutting rows short costs more than leaving it. */
     /* Contiguous elements that a block should have in each slab, for the prefetcher's sake. */
     LEAST_RUN = 2048,
     LEAST_COLUMNS = 256,
