@@ -92,12 +92,14 @@ static bool reads_twice(const struct route *route) {
 }
 
 /* Prefetching gains up to a third if the data has left the last cache, which others use too, and
- * loses up to a sixth if it has not. Backward's rows kernels pause to settle, and gain sooner. The
- * passes gain later with more threads, which may have more cache between them. */
+ * loses up to a sixth if it has not. Several threads may have more cache between them. Loops that
+ * often pause to settle gain sooner: those of short rows, and of rows in backward. */
 static bool is_far(const struct job *job, int64_t bytes, int threads) {
     int64_t half = normkit_last_cache_bytes() / 2;
-    if (job->route.loop != ROWS) return bytes / least(threads, 2) >= half;
-    return bytes >= (job->plan->backward ? half / 2 : half);
+    bool rows = job->route.loop == ROWS;
+    if (rows && job->plan->backward) return 2 * bytes >= half;
+    bool pauses = rows && job->plan->group_size <= BATCHED_LENGTH;
+    return bytes >= (pauses || threads == 1 ? half : 2 * half);
 }
 
 /* Other data needs some of the cache too. An output would push out inputs that are yet to be read
