@@ -256,8 +256,8 @@ INLINE void write_tile(const struct tile *shared, struct variant how) {
     if (is_one_run(&tile, how)) {
         /* Such a loop is short, so it pays to have one for each way of reaching memory. */
         tile.ahead = tile.out_ahead = AHEAD_BYTES;
-        if (!tile.far) // NOLINT(bugprone-branch-clone)
-            write_run(&tile, how);
+        if (!tile.far)
+            write_run(&tile, how); // NOLINT(bugprone-branch-clone)
         else if (!STORED_8 && tile.stream)
             write_run(&tile, how);
         else
