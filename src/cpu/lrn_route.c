@@ -3,6 +3,9 @@
 
 #include "cpu/space.h"
 
+/* A step's buffers, inputs and output then stay in the first-level cache. */
+enum { QUICKEST_BUFFER_BYTES = 4096 };
+
 static void assign_dims(struct lrn_route *route, const struct lrn_plan *plan) {
     int last = plan->rank - 1, windows = 0;
     for (int dim = 0; dim < last; dim++) windows += has_window(&plan->dims[dim]);
@@ -73,6 +76,8 @@ static void size_slabs(struct lrn_route *route, bool backward) {
     grow(&fitting, COLUMN, step);
     for (int64_t times = 1; times <= 4; times *= 2)
         for (int dim = ROW; dim >= SHEET; dim--) grow(&fitting, dim, times * fitting.margins[dim]);
+    int64_t needed = fitting.sizes[SHEET] * fitting.sizes[ROW] * fitting.sizes[COLUMN];
+    fitting.room = least(fitting.room, most(needed, QUICKEST_BUFFER_BYTES / route->real_size));
     grow(&fitting, COLUMN, fitting.room);
     settle(&fitting, COLUMN, step);
 

@@ -379,6 +379,13 @@ static void check_arithmetic_on_doubles(void) {
         expect("reg_sqrt", roots.at[i], sqrtf(v.at[i]));
     }
     expect("reg_less", reg_less(reg_load(v.at), reg_load(w.at)), less);
+#if REG_HAS_ROOT_ESTIMATE
+    lanes estimates = lanes_of(reg_estimate_inverse_root(reg_abs(reg_load(v.at))));
+    for (int i = 0; i < REG_LANES; i++)
+        if (isnormal(v.at[i]))
+            expect("reg_estimate_inverse_root",
+                   fabs(estimates.at[i] * sqrt(fabs((double)v.at[i])) - 1) <= 0x1p-14, 1);
+#endif
 }
 
 static void check_alternate_loads(void) {

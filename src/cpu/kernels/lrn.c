@@ -39,7 +39,7 @@ INLINE vec both(reg v) { return (vec){v, v}; }
 
 INLINE void prefetch(struct form form, void *place, const struct tensor_rows *tensor) {
     for (int line = 0; NORMKIT_TUNED && line < LANES * form.element_size; line += 64)
-        __builtin_prefetch((char *)moved_by(place, tensor->ahead) + line, 0, 2);
+        __builtin_prefetch((char *)moved_by(place, tensor->ahead) + line, 0, 3);
 }
 
 INLINE vec read_tensor(const struct sweep *sweep, struct form form, const void *from, int count) {

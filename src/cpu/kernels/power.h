@@ -56,6 +56,19 @@ INLINE reg inverse_power(reg base, reg beta, reg beta_hi, reg beta_lo) {
     return reg_mul(reg_fma(slope, r, constant(1)), reg_power_of_two(whole));
 }
 
+#if REG_HAS_ROOT_ESTIMATE
+
+/* base^(-3/4) in f32, within 7u. With an estimate q of base^(-1/4), base * q^4 is some 1 + e, and
+ * the result is q^3 (1 + e)^(-3/4). Since |e| < 6 * 2^-14, the series may stop at 1 - 3/4 e. */
+INLINE reg inverse_three_quarters(reg base) {
+    reg inverse_root = reg_estimate_inverse_root(base);
+    reg q = reg_mul(inverse_root, reg_estimate_inverse_root(inverse_root)), square = reg_mul(q, q);
+    return reg_mul(reg_mul(square, q), reg_fma(reg_mul(base, constant(-0.75)),
+                                               reg_mul(square, square), constant(1.75)));
+}
+
+#else
+
 /* (1 + e)^(-3/4), within 3u: it is interpolated at the six Chebyshev points of |e| <= 1/8. */
 static const real correction_terms[] = {-0x1.185a88p-1F, 0x1.270398p-1F,  -0x1.33f6e6p-1F,
                                         0x1.4ff690p-1F,  -0x1.800002p-1F, 0x1.000002p+0F};
@@ -70,5 +83,7 @@ INLINE reg inverse_three_quarters(reg base) {
     return reg_mul(reg_mul(square, guess.value),
                    polynomial(correction_terms, TERM_COUNT(correction_terms), e));
 }
+
+#endif
 
 #endif

@@ -235,6 +235,9 @@ INLINE dreg added_quarters(dreg a, dreg b) {
     return dreg_add(_mm512_shuffle_f64x2(a, b, 0x88), _mm512_shuffle_f64x2(a, b, 0xdd));
 }
 
+#define REG_HAS_ROOT_ESTIMATE 1
+INLINE reg reg_estimate_inverse_root(reg v) { return _mm512_maskz_rsqrt14_ps(0xffff, v); }
+
 INLINE reg reg_sqrt(reg v) { return _mm512_sqrt_ps(v); }
 INLINE unsigned reg_less(reg a, reg b) { return lanes_less(a, b); }
 

@@ -74,6 +74,10 @@ typedef float real;
 #ifndef REG_MASKS_LOADS
 #define REG_MASKS_LOADS REG_HAS_MASKS
 #endif
+/* If 1, reg_estimate_inverse_root(v) is 1 / sqrt(v) within a relative 2^-14, for normal v. */
+#ifndef REG_HAS_ROOT_ESTIMATE
+#define REG_HAS_ROOT_ESTIMATE 0
+#endif
 /* If 1, there are more for registers of bf16. The first two take subnormals for 0.
  *
  *   reg_dot_bf16(a, b, sum)            adds each lane's two products to sum, in turn
