@@ -18,7 +18,7 @@ endif()
 # Linked statically, so that it runs wherever it is copied or installed.
 add_executable(normkit_tool
   bench.c call.c call_convert.c call_tensors.c fail.c files_read.c files_write.c fold.c layer.c
-  lrn.c main.c merge.c option_table.c options.c run.c)
+  lrn.c main.c merge.c option_help.c option_table.c options.c run.c)
 target_compile_definitions(normkit_tool PRIVATE _XOPEN_SOURCE=700 _DARWIN_C_SOURCE)
 target_link_libraries(normkit_tool PRIVATE normkit::static normkit_npy normkit_timing)
 set_target_properties(normkit_tool PROPERTIES

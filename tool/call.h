@@ -5,6 +5,12 @@
 #include "layer.h"
 #include "npy.h"
 
+/* The columns of an array of records. */
+enum {
+    MOMENTS_WIDTH = sizeof(normkit_moments) / sizeof(double),
+    SUMS_WIDTH = sizeof(normkit_sums) / sizeof(double)
+};
+
 typedef struct layer_call {
     const command_line *line;
     layer_spec layer;

@@ -83,10 +83,9 @@ void call_add(layer_call *call, option_id id, npy_type type) {
     const npy_array *x = &call->arrays[OPT_X];
     npy_array array = {.type = type};
     if (role == MOMENTS || role == SUMS) {
-        const size_t record = role == MOMENTS ? sizeof(normkit_moments) : sizeof(normkit_sums);
         array.rank = 2;
         array.shape[0] = normkit_group_count(*op, call_view(call, OPT_X));
-        array.shape[1] = (int64_t)(record / sizeof(double));
+        array.shape[1] = role == MOMENTS ? MOMENTS_WIDTH : SUMS_WIDTH;
     } else {
         const axis_set axes = usual_axes(call, id);
         /* A mask leaves out whole pixels or tokens, not single channels. */

@@ -6,12 +6,6 @@
 
 #include <string.h>
 
-/* The columns of a file of records. */
-enum {
-    MOMENTS_WIDTH = sizeof(normkit_moments) / sizeof(double),
-    SUMS_WIDTH = sizeof(normkit_sums) / sizeof(double)
-};
-
 static inline bool names_standard_stream(const char *path) { return strcmp(path, "-") == 0; }
 
 /* Every function below exits on failure, with a message that names the file. */

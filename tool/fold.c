@@ -25,8 +25,7 @@ void fold_command(command_line *line) {
     /* The library refuses any other axis. */
     if (axis >= -weights->rank && axis < weights->rank)
         bias->shape[0] = weights->shape[axis < 0 ? axis + weights->rank : axis];
-    npy_error error;
-    if (!npy_allocate(bias, &error)) fail(BAD_INPUT, "%s: %s", text[OPT_FOLDED_BIAS], error.text);
+    call_allocate(&call, OPT_FOLDED_BIAS, bias);
 
     const normkit_fold_args args = {.size = sizeof args,
                                     .channel_axis = axis,

@@ -24,6 +24,11 @@ static int ascending(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
+double timing_median(double *values, size_t count) {
+    qsort(values, count, sizeof *values, ascending);
+    return values[count / 2];
+}
+
 double timing_measure(void (*work)(void *argument), void *argument, double seconds) {
     const double end = timing_now() + seconds;
     /* The first call pays for page faults and new threads, so it must not size the batches. */
@@ -35,6 +40,5 @@ double timing_measure(void (*work)(void *argument), void *argument, double secon
     size_t count = 0;
     while (count < FEWEST_BATCHES || (count < MOST_BATCHES && timing_now() < end))
         times[count++] = time_batch(work, argument, calls) / (double)calls;
-    qsort(times, count, sizeof *times, ascending);
-    return times[count / 2];
+    return timing_median(times, count);
 }

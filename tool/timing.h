@@ -7,6 +7,9 @@
 /* Seconds on a monotonic clock. */
 double timing_now(void);
 
+/* Sorts the values, and returns the middle one, or the later of two. */
+double timing_median(double *values, size_t count);
+
 /* The seconds that work(argument) takes, with warm caches: the median over batches of calls, after
  * a warm-up. It runs for about `seconds`, and for at least three batches. */
 double timing_measure(void (*work)(void *argument), void *argument, double seconds);

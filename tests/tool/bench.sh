@@ -38,13 +38,3 @@ refused 1 3 bench group --shape 2x4 --groups 3
 contains "$(export NORMKIT_ISA=portable && normkit info)" 'instruction set: portable'
 contains "$(normkit info)" 'hard_swish'
 contains "$(normkit --help)" 'normkit run OP X.npy'
-
-# The manual names every option that the help does.
-manual=$(cat "$fixtures/../../../docs/command.md")
-for command in run bench merge fold info; do
-    help=$(normkit $command --help)
-    contains "$help" "Usage: normkit $command"
-    for option in $(echo "$help" | sed -n 's/^  \(-., \)*\(--[a-z-]*\) .*/\2/p'); do
-        case $manual in *"$option"[\`\ ]*) ;; *) die "docs/command.md lacks $option" ;; esac
-    done
-done

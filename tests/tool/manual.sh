@@ -1,7 +1,23 @@
-# Runs the examples of docs/command.md: its indented commands after the synopsis.
+# Holds docs/command.md to the command.
 . "$(dirname "$0")/common.sh"
 
-sed -n '/^## /,$s/^    normkit /normkit /p' "$fixtures/../../../docs/command.md" >examples
+page=$fixtures/../../../docs/command.md
+
+# It names every option of every command in the help.
+commands=$(normkit --help | sed -n 's/^.\{6\} normkit \([a-z]*\).*/\1/p')
+contains "$commands" info
+for command in $commands; do
+    help=$(normkit $command --help)
+    contains "$help" "Usage: normkit $command"
+    options=$(echo "$help" | sed -n 's/^  \(-., \)*\(--[a-z-]*\) .*/\2/p')
+    contains "$options" --help
+    for option in $options; do
+        grep -q -e "$option[\` ]" "$page" || die "docs/command.md lacks $option"
+    done
+done
+
+# Its examples, which are the indented commands after the synopsis, all run.
+sed -n '/^## /,$s/^    normkit /normkit /p' "$page" >examples
 [ -s examples ] || die "docs/command.md has no examples"
 given image.npy f4 1x2x2x3 1 5 2 8 3
 for name in x x1 x2 z dy dy1 dy2; do given $name.npy f4 2x3x2x3 1 5 2 8 3; done
