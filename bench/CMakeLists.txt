@@ -3,6 +3,7 @@ if(NOT TARGET normkit_timing)
   message(FATAL_ERROR "NORMKIT_BENCH needs NORMKIT_TOOL, for its timing loop")
 endif()
 add_compile_definitions(_XOPEN_SOURCE=700)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 add_library(normkit_bench_problem OBJECT native/case.c native/check.c native/problem.c)
 set_target_properties(normkit_bench_problem PROPERTIES POSITION_INDEPENDENT_CODE ON)
@@ -11,7 +12,6 @@ target_link_libraries(normkit_bench_problem PUBLIC normkit::normkit normkit_timi
 add_executable(normkit_bench
   native/main.c native/modes.c native/once.c native/sweep.c native/tasks.c native/times.c
   native/with_normkit.c)
-set_target_properties(normkit_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 string(REGEX MATCH "^[0-9]+" compiler_major "${CMAKE_C_COMPILER_VERSION}")
 target_compile_definitions(normkit_bench PRIVATE BENCH_DIRECTORY="${CMAKE_CURRENT_SOURCE_DIR}"
   BENCH_TOOLCHAIN="${CMAKE_C_COMPILER_ID} ${compiler_major} $<CONFIG>")
@@ -42,19 +42,26 @@ function(normkit_add_loops name)
   endforeach()
 endfunction()
 
-find_package(OpenMP QUIET COMPONENTS C)
-if(OpenMP_C_FOUND AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(is_x86 TRUE)
+  set(native -march=native)
   # Left to themselves, compilers use only half the width of AVX-512 on Intel's CPUs.
-  normkit_add_loops(loop -march=native -mprefer-vector-width=512)
-  normkit_add_loops(loop_avx2 -march=native -mno-avx512f)
-elseif(OpenMP_C_FOUND)
-  normkit_add_loops(loop -mcpu=native)
+  set(full_width -mprefer-vector-width=512)
+else()
+  set(native -mcpu=native)
+endif()
+
+find_package(OpenMP QUIET COMPONENTS C)
+if(OpenMP_C_FOUND)
+  normkit_add_loops(loop ${native} ${full_width})
+  if(is_x86)
+    normkit_add_loops(loop_avx2 ${native} -mno-avx512f)
+  endif()
 endif()
 
 # A prepared run of one row beside the plain loop: as a runtime would compile that, and at its best.
 function(normkit_add_decoder_bench name)
   add_executable(${name} EXCLUDE_FROM_ALL native/decoder/main.c)
-  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
   target_link_libraries(${name} PRIVATE normkit::normkit normkit_timing m)
   foreach(type f32 bf16)
     add_library(${name}_${type} OBJECT EXCLUDE_FROM_ALL native/decoder/loops.c)
@@ -65,12 +72,6 @@ function(normkit_add_decoder_bench name)
   endforeach()
 endfunction()
 
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(native -march=native)
-  set(full_width -mprefer-vector-width=512)
-else()
-  set(native -mcpu=native)
-endif()
 normkit_add_decoder_bench(normkit_decoder_bench ${native})
 normkit_add_decoder_bench(normkit_decoder_bench_fast_math ${native} ${full_width} -ffast-math)
 
@@ -79,22 +80,20 @@ find_path(ONEDNN_INCLUDE_DIR oneapi/dnnl/dnnl_version.h)
 find_library(ONEDNN_LIBRARY NAMES libdnnl.so.3 libdnnl.3.dylib)
 if(ONEDNN_INCLUDE_DIR AND ONEDNN_LIBRARY)
   normkit_add_contender(onednn with_onednn.c ${ONEDNN_LIBRARY})
-  # Its own directory comes first, so that it runs on the OpenMP runtime that it came with.
-  cmake_path(GET ONEDNN_LIBRARY PARENT_PATH onednn_directory)
-  set_target_properties(bench_onednn PROPERTIES
-    BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "${onednn_directory};$ORIGIN")
-  target_include_directories(bench_onednn SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
-
   add_executable(normkit_lrn_bench EXCLUDE_FROM_ALL native/lrn/main.c native/lrn/onednn.c)
-  set_target_properties(normkit_lrn_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
-    BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "${onednn_directory};$ORIGIN")
-  target_include_directories(normkit_lrn_bench SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
   target_link_libraries(normkit_lrn_bench PRIVATE normkit::normkit normkit_timing m ${ONEDNN_LIBRARY})
   add_dependencies(normkit_contenders normkit_lrn_bench)
+
+  cmake_path(GET ONEDNN_LIBRARY PARENT_PATH onednn_directory)
+  foreach(user bench_onednn normkit_lrn_bench)
+    target_include_directories(${user} SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
+    # Its own directory comes first, so that it runs on the OpenMP runtime that it came with.
+    set_target_properties(${user} PROPERTIES
+      BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "${onednn_directory};$ORIGIN")
+  endforeach()
 endif()
 
 if(TARGET normkit_mpi)
   add_executable(normkit_mpi_bench native/across_ranks.c native/with_normkit.c)
-  set_target_properties(normkit_mpi_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
   target_link_libraries(normkit_mpi_bench PRIVATE normkit_bench_problem normkit::mpi)
 endif()

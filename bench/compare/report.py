@@ -1,9 +1,6 @@
 """Writes a run as a Markdown page, a TSV and a chart, with the figures that sum it up."""
 
 import csv
-import os
-import platform
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from operator import itemgetter
@@ -11,6 +8,8 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from .cases import REAL_LOOKING, Case
+from .chart import draw_chart
+from .machine import describe_machine, last_cache_bytes
 from .measure import CONTENDERS, PEERS, RIVALS, Row
 
 # Below this, a call's fixed cost outweighs its bytes.
@@ -73,11 +72,6 @@ def ratio_text(ratio: float | None) -> str:
 def table(lines: list[list[str]], text_columns: int) -> str:
     rule = ["---" if column < text_columns else "--:" for column in range(len(lines[0]))]
     return "\n".join(f"| {' | '.join(line)} |" for line in [lines[0], rule, *lines[1:]])
-
-
-def last_cache_bytes() -> int | None:
-    sizes = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
-    return max((1024 * int(size.read_text().strip("K\n")) for size in sizes), default=None)
 
 
 def spread(ratios: dict[str, float], worst: Callable[..., str]) -> str:
@@ -193,28 +187,13 @@ def summary(run: Run, threads: int) -> str:
     return "\n\n".join(parts)
 
 
-def cpu_field(name: str) -> str:
-    info = Path("/proc/cpuinfo")
-    found = re.search(rf"^{name}\s*: (.*)", info.read_text() if info.exists() else "", re.MULTILINE)
-    return found[1] if found else ""
-
-
-def machine() -> str:
-    """A virtual machine's model name often omits the generation, which the numbers give."""
-    cpu = cpu_field("model name") or platform.machine()
-    if family := cpu_field("cpu family"):
-        cpu += f" (family {family}, model {cpu_field('model')})"
-    cache = f", {size / 2**20:.3g} MiB of last cache" if (size := last_cache_bytes()) else ""
-    return f"{cpu}, {os.cpu_count()} logical cores{cache}"
-
-
 def preamble(run: Run) -> str:
     versions = (
         f"- {CONTENDERS[name]}: {text}"
         for name, text in run.versions.items()
         if name not in ("floor", "twin")
     )
-    return "\n".join([f"{machine()}. {run.method}\n", *versions])
+    return "\n".join([f"{describe_machine()}. {run.method}\n", *versions])
 
 
 def times_table(run: Run, rows: list[Row]) -> str:
@@ -249,33 +228,6 @@ def write_tsv(run: Run, path: Path) -> None:
             wrong = ",".join(sorted(row.wrong)) or "-"
             ratios = [row.best_peer or "-", ratio_text(row.speedup), ratio_text(row.over_floor)]
             writer.writerow([row.case.name, row.threads, run.isa, *times, *ratios, wrong])
-
-
-def draw_chart(rows: list[Row], setting: str, path: Path) -> None:
-    """Each contender's time over normkit's. Marks beyond the axis stand on its edge."""
-    from matplotlib.figure import Figure
-
-    ticks = [0.25, 0.5, 1, 2, 4, 8, 16, 32]
-    figure = Figure(figsize=(8, 1.6 + 0.2 * len(rows)), layout="constrained")
-    axes = figure.add_subplot()
-    colors = "#888888", "#cc79a7", "#0072b2", "#d55e00", "#e69f00", "#009e73"
-    for name, marker, color in zip(["floor", *RIVALS], "|xosD^", colors, strict=True):
-        ratios = {at: ratio for at, row in enumerate(rows) if (ratio := row.ratio(name, "normkit"))}
-        if ratios:
-            shown = [min(max(ratio, ticks[0]), ticks[-1]) for ratio in ratios.values()]
-            axes.scatter(
-                shown, list(ratios), 24, color, marker=marker, label=CONTENDERS[name], clip_on=False
-            )
-    axes.axvline(1, color="black", linewidth=1, label="normkit")
-    axes.set_xscale("log")
-    axes.minorticks_off()
-    axes.set_xticks(ticks, [f"≤{ticks[0]}", *map(str, ticks[1:-1]), f"≥{ticks[-1]}"])
-    axes.set_yticks(range(len(rows)), [row.case.name for row in rows], fontsize=8)
-    axes.set(xlim=(ticks[0], ticks[-1]), ylim=(len(rows), -1), axisbelow=True)
-    axes.set_xlabel(f"time over normkit's, {setting} (right is slower)")
-    axes.grid(color="#e8e8e8")
-    figure.legend(loc="outside upper center", ncols=7, fontsize=8, frameon=False)
-    figure.savefig(path, dpi=110)
 
 
 def write_all(run: Run, directory: Path) -> None:

@@ -1,5 +1,8 @@
 /* Compares a problem's outputs with a plain f64 loop. */
+#include "problem.h"
+
 #include "elements.h"
+#include "lines.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-/* A native contender. with_normkit.c and with_onednn.c each define these functions, so that a
+/* A native contender. Each with_NAME.c defines these functions, so that a
  * process holds one library and one pool of threads. */
 #ifndef NORMKIT_BENCH_CONTENDER_H
 #define NORMKIT_BENCH_CONTENDER_H

@@ -1,5 +1,8 @@
 /* Makes a case's tensors, and fills its inputs. */
+#include "problem.h"
+
 #include "elements.h"
+#include "lines.h"
 
 #include <stdio.h>
 #include <stdlib.h>

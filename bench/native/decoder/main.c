@@ -7,6 +7,7 @@
 #include "../elements.h"
 #include "timing.h"
 
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -96,21 +97,15 @@ static bool agree(step *s, char *spare) {
     return true;
 }
 
-static int ascending(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-static double median(double *values) {
-    qsort(values, ROUNDS, sizeof *values, ascending);
-    return values[ROUNDS / 2];
-}
-
 static bool time_case(enum layer layer, normkit_dtype type, int64_t rows, int64_t width,
                       double seconds) {
     static const char *const names[LAYERS] = {"RMS", "add + RMS", "layer"};
     size_t room = (size_t)(rows * width) * sizeof(float) + 1024;
     char *memory = timing_allocate(6 * room);
-    if (!memory) return false;
+    if (!memory) {
+        fputs("out of memory\n", stderr);
+        return false;
+    }
     step s = {.rows = rows, .width = width};
     describe(&s, memory, layer, type);
     bool right = agree(&s, memory + 5 * room);
@@ -122,8 +117,9 @@ static bool time_case(enum layer layer, normkit_dtype type, int64_t rows, int64_
         ratio[round] = run[round] / loop[round];
     }
     printf("%-10s %-5s %4lldx%-6lld %8.0f %8.0f %8.0f %11.2f%s\n", names[layer],
-           normkit_dtype_name(type), (long long)rows, (long long)width, 1e9 * median(verb),
-           1e9 * median(run), 1e9 * median(loop), median(ratio), right ? "" : "  WRONG");
+           normkit_dtype_name(type), (long long)rows, (long long)width,
+           1e9 * timing_median(verb, ROUNDS), 1e9 * timing_median(run, ROUNDS),
+           1e9 * timing_median(loop, ROUNDS), timing_median(ratio, ROUNDS), right ? "" : "  WRONG");
     free(memory);
     return right;
 }

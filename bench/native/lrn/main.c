@@ -1,6 +1,8 @@
 /* normkit_lrn_bench [WORD...]: times local response normalization beside oneDNN's, in the cases
  * whose line holds all the words. It fails if their results differ. */
 #include "onednn.h"
+
+#include "../elements.h"
 #include "timing.h"
 
 #include <math.h>
@@ -37,44 +39,26 @@ typedef struct call {
     normkit_lrn_backward_args backward;
 } call;
 
-static void run_normkit(void *argument) {
-    const call *c = argument;
-    if (c->phase != BACKWARD && normkit_lrn_forward(c->op, &c->forward, NULL)) exit(EXIT_FAILURE);
-    if (c->phase != INFERENCE && normkit_lrn_backward(c->op, &c->backward, NULL))
-        exit(EXIT_FAILURE);
+static void require(bool holds, const char *otherwise) {
+    if (holds) return;
+    fprintf(stderr, "normkit_lrn_bench: %s\n", otherwise);
+    exit(EXIT_FAILURE);
 }
 
-/* A bf16 is the upper half of an f32. */
-static float element(const normkit_view *view, int64_t index) {
-    if (view->dtype == NORMKIT_F32) return ((const float *)view->data)[index];
-    uint32_t bits = (uint32_t)((const uint16_t *)view->data)[index] << 16;
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
+static void run_normkit(void *argument) {
+    const call *c = argument;
+    if (c->phase != BACKWARD)
+        require(!normkit_lrn_forward(c->op, &c->forward, NULL), "forward was refused");
+    if (c->phase != INFERENCE)
+        require(!normkit_lrn_backward(c->op, &c->backward, NULL), "backward was refused");
 }
 
 /* From 0 to `largest`, with half of them 0, as after a ReLU. */
 static void fill(const normkit_view *view, int64_t count, float largest, uint32_t state) {
     for (int64_t i = 0; i < count; i++) {
         state = state * 1664525 + 1013904223;
-        float value = fmaxf(0, largest * ((float)(state >> 8) * 0x1p-23F - 1));
-        uint32_t bits;
-        memcpy(&bits, &value, sizeof bits);
-        if (view->dtype == NORMKIT_F32)
-            ((float *)view->data)[i] = value;
-        else
-            ((uint16_t *)view->data)[i] = (uint16_t)(bits >> 16);
+        store(view, i, fmaxf(0, largest * ((float)(state >> 8) * 0x1p-23F - 1)));
     }
-}
-
-static int ascending(const void *left, const void *right) {
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
-static double median(double *values) {
-    qsort(values, ROUNDS, sizeof *values, ascending);
-    return values[ROUNDS / 2];
 }
 
 static bool compare(const char *label, const struct layer *layer, bool channels_last,
@@ -87,7 +71,7 @@ static bool compare(const char *label, const struct layer *layer, bool channels_
     for (int i = 0; i < ARRAYS; i++) {
         views[i] = (channels_last ? normkit_channels_last : normkit_contiguous)(
             timing_allocate(bytes), layer->dtype, 4, shape);
-        if (!views[i].data) exit(EXIT_FAILURE);
+        require(views[i].data, "out of memory");
     }
     fill(&views[X], count, 200, 1);
     fill(&views[DY], count, 1, 2);
@@ -104,8 +88,9 @@ static bool compare(const char *label, const struct layer *layer, bool channels_
     onednn_lrn_run(peer);
     bool agree = true;
     for (int64_t i = 0; i < count; i++) {
-        float ours = element(&views[KEPT], i), theirs = element(&views[out], i);
-        agree &= fabsf(ours - theirs) <= (layer->dtype == NORMKIT_F32 ? 1e-5 : 2e-2) * (1 + ours);
+        double ours = load(&views[KEPT], i), theirs = load(&views[out], i);
+        agree &=
+            fabs(ours - theirs) <= (layer->dtype == NORMKIT_F32 ? 1e-5 : 2e-2) * (1 + fabs(ours));
     }
 
     double ours[ROUNDS], theirs[ROUNDS], ratios[ROUNDS];
@@ -117,8 +102,9 @@ static bool compare(const char *label, const struct layer *layer, bool channels_
                             : timing_measure(onednn_lrn_run, peer, SECONDS_PER_ROUND);
         ratios[round] = theirs[round] / ours[round];
     }
-    printf("%s %9.1f %9.1f %7.2f  %s%s\n", label, 1e6 * median(ours), 1e6 * median(theirs),
-           median(ratios), onednn_lrn_name(peer), agree ? "" : "  DIFFERENT");
+    printf("%s %9.1f %9.1f %7.2f  %s%s\n", label, 1e6 * timing_median(ours, ROUNDS),
+           1e6 * timing_median(theirs, ROUNDS), timing_median(ratios, ROUNDS),
+           onednn_lrn_name(peer), agree ? "" : "  DIFFERENT");
     onednn_lrn_free(peer);
     for (int i = 0; i < ARRAYS; i++) free(views[i].data);
     return agree;
@@ -127,7 +113,7 @@ static bool compare(const char *label, const struct layer *layer, bool channels_
 int main(int argc, char **argv) {
     printf("Microseconds with %s, on %d threads\n%43s %9s %7s\n", normkit_isa(),
            (int)normkit_default_threads(), "normkit", "oneDNN", "ratio");
-    bool agree = true;
+    bool agree = true, matched = false;
     static const char *const phases[] = {"inference", "backward", "training"};
     for (size_t i = 0; i < 2 * PHASES * (sizeof layers / sizeof *layers); i++) {
         const struct layer *layer = &layers[i / PHASES / 2];
@@ -138,6 +124,8 @@ int main(int argc, char **argv) {
                  normkit_dtype_name(layer->dtype), channels_last ? "nhwc" : "nchw", phases[phase]);
         for (int word = 1; word < argc; word++) wanted &= strstr(label, argv[word]) != NULL;
         if (wanted) agree &= compare(label, layer, channels_last, phase);
+        matched |= wanted;
     }
+    require(matched, "no case has all of those words");
     return !agree;
 }
