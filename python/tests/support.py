@@ -1,4 +1,4 @@
-"""What several test files use: a plain oracle, and ways to see whether normkit ran."""
+"""What several test files use: a plain oracle, DLPack wrappers, and ways to see what ran."""
 
 import contextlib
 import subprocess
@@ -34,3 +34,16 @@ def run_python(*arguments, python=sys.executable, **options):
     done = subprocess.run([python, *arguments], capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+class OnlyDLPack:
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+
+class OldDLPack(OnlyDLPack):
+    def __dlpack__(self):
+        return self.array.__dlpack__()

@@ -10,7 +10,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_close, standardized
+from support import OldDLPack, OnlyDLPack, assert_close, standardized
 
 import normkit
 
@@ -189,19 +189,6 @@ def test_misaligned_arrays_as_mapped_from_a_file(rng):
     normkit.batch_norm(x, mean, var, training=True, momentum=1, out=x)
     assert_close(x, standardized(original, 0))
     assert_close(mean, original.mean(0))
-
-
-class OnlyDLPack:
-    def __init__(self, array):
-        self.array = array
-
-    def __dlpack__(self, **options):
-        return self.array.__dlpack__(**options)
-
-
-class OldDLPack(OnlyDLPack):
-    def __dlpack__(self):
-        return self.array.__dlpack__()
 
 
 @pytest.mark.parametrize("wrap", [OnlyDLPack, OldDLPack, torch.from_numpy])

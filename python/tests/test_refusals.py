@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from test_arrays import OldDLPack, OnlyDLPack
+from support import OldDLPack, OnlyDLPack
 
 import normkit
 

@@ -12,11 +12,11 @@ import pytest
 import torch
 import torch.distributed as dist
 from support import library_calls
-from test_torch_convert import Block
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
+from torch_support import Block
 
 import normkit.torch
 from normkit.torch import SyncBatchNorm, _exchange

@@ -8,33 +8,10 @@ import torch
 from support import library_calls
 from torch import nn
 from torch.testing import assert_close
+from torch_support import Block, assert_same_behaviour, converted_copy, randomized
 
 import normkit.torch
 from normkit.torch import _fusion, convert, enable, revert
-
-
-def randomized(model):
-    for parameter in model.parameters():
-        nn.init.normal_(parameter)
-    return model.double()
-
-
-def assert_same_behaviour(original, converted, shape=(3, 4, 5, 4)):
-    for training in (True, True, False):
-        x = torch.randn(shape, dtype=torch.float64, requires_grad=True)
-        results = []
-        for model in (original, converted):
-            y = model.train(training)(x.clone())
-            gradients = torch.autograd.grad(
-                y.sin().sum(), [x, *model.parameters()], allow_unused=True
-            )
-            results.append((y, gradients, model.state_dict()))
-        assert_close(*results)
-
-
-def converted_copy(model, **options):
-    duplicate = copy.deepcopy(randomized(model))
-    return duplicate, convert(duplicate, **options)
 
 
 @pytest.mark.parametrize(
@@ -183,19 +160,6 @@ def test_fusion_hides_nothing_from_slices_or_later_hooks():
         model(x)
     assert seen[0].min() < 0
     assert seen[1].min() < 0
-
-
-class Block(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.conv1, self.conv2, self.conv3 = (nn.Conv2d(4, 4, 1) for _ in range(3))
-        self.norm1, self.norm2, self.norm3 = (nn.BatchNorm2d(4) for _ in range(3))
-        self.relu = nn.ReLU(inplace=True)
-
-    def forward(self, x):
-        y = self.norm2(self.conv2(self.relu(self.norm1(self.conv1(x)))))
-        y += self.norm3(self.conv3(x))
-        return self.relu(y)
 
 
 def test_revert_refuses_to_drop_a_later_change_of_class():

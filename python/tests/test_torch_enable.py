@@ -16,12 +16,12 @@ from bounds import assert_within
 from hypothesis import given
 from hypothesis import strategies as st
 from support import library_calls
-from test_torch_functional import LAYERS, SHAPE, each_layer, leaves, statistics, with_gradients
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils.checkpoint import CheckpointError, checkpoint
+from torch_support import LAYERS, SHAPE, each_layer, form, leaves, statistics, with_gradients
 
 import normkit
 from normkit.torch import disable, enable, is_enabled
@@ -77,11 +77,6 @@ def test_the_state_may_change_between_forward_and_backward(layer, forward_is_ena
     with contextlib.nullcontext() if forward_is_enabled else enable():
         ours = with_gradients(y, inputs, dy)
     assert_close(ours, with_gradients(layer(F, *inputs), inputs, dy))
-
-
-def form(tensor):
-    strides = [s for s, n in zip(tensor.stride(), tensor.shape, strict=True) if n > 1]
-    return tensor.dtype, tensor.shape, strides
 
 
 def observe(layer, inputs, dy):

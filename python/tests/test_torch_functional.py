@@ -10,37 +10,12 @@ from hypothesis import strategies as st
 from support import library_calls, run_python
 from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
+from torch_support import LAYERS, SHAPE, Subclass, each_layer, leaves, statistics, with_gradients
 
 from normkit.torch import _dispatch, _fallback, _passes
 from normkit.torch import functional as N
 
-SHAPE = (3, 4, 5, 4)  # Four channels and four columns, so that one weight serves every layer.
-
-
-def statistics(like):
-    dtype = torch.promote_types(like.dtype, torch.float32)
-    return torch.linspace(-1, 1, 4, dtype=dtype), torch.linspace(1, 2, 4, dtype=dtype)
-
-
-LAYERS = {
-    "batch": lambda f, x, w, b, **k: f.batch_norm(x, None, None, w, b, True, **k),
-    "batch_eval": lambda f, x, w, b, **k: f.batch_norm(x, *statistics(x), w, b, **k),
-    "instance": lambda f, x, w, b, **k: f.instance_norm(x, None, None, w, b, **k),
-    "instance_eval": lambda f, x, w, b, **k: f.instance_norm(x, *statistics(x), w, b, False, **k),
-    "group": lambda f, x, w, b, **k: f.group_norm(x, 2, w, b, **k),
-    "layer": lambda f, x, w, b, **k: f.layer_norm(x, [4], w, b, **k),
-    "rms": lambda f, x, w, b, **k: f.rms_norm(x, [4], w, **k),
-}
 ACTIVATIONS = [None, ("clamp", 0, 1), ("leaky_relu", 0.2), ("elu", 0.5), *_fallback._ACTIVATIONS]
-each_layer = pytest.mark.parametrize("layer", LAYERS.values(), ids=LAYERS)
-
-
-def leaves(*shapes, dtype=torch.float64):
-    return [torch.randn(shape, dtype=dtype, requires_grad=True) for shape in shapes]
-
-
-def with_gradients(y, inputs, dy):
-    return y, torch.autograd.grad(y, inputs, dy, retain_graph=True, allow_unused=True)
 
 
 @pytest.mark.parametrize("name", ["batch", "instance", "group", "layer", "rms"])
@@ -157,10 +132,6 @@ def test_library_and_fallback_agree_on_fused_calls(name, activation, data):
     with library_calls(0):
         y, gradients = call(x.as_subclass(Subclass))
     assert_close(ours, (y.as_subclass(torch.Tensor), gradients), allow_subclasses=True)
-
-
-class Subclass(torch.Tensor):
-    pass
 
 
 @pytest.mark.parametrize("function", [N.batch_norm, N.instance_norm])

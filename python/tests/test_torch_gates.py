@@ -1,7 +1,6 @@
 """The gate, `quantize` and `from_y` on tensors, and the conversion of gated norms."""
 
 import copy
-import importlib
 import pickle
 
 import pytest
@@ -11,6 +10,7 @@ import transformers
 from support import library_calls
 from torch import nn
 from torch.testing import assert_close
+from torch_support import hugging_face
 
 import normkit.torch
 from normkit.torch import convert, revert
@@ -147,10 +147,6 @@ def test_from_y_keeps_no_input():
 def test_refusals(keywords, error, words):
     with pytest.raises(error, match=words):
         N.rms_norm(torch.ones(3, 8), (8,), **keywords)
-
-
-def hugging_face(family, name):
-    return getattr(importlib.import_module(f"transformers.models.{family}.modeling_{family}"), name)
 
 
 class LinearAttentionNorm(nn.Module):

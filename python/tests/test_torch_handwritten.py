@@ -2,7 +2,6 @@
 
 import collections
 import copy
-import importlib
 import pickle
 import random
 
@@ -15,18 +14,12 @@ import torch.nn.functional as F
 import torchvision
 from diffusers.models import normalization as diffusers
 from support import library_calls
-from test_torch_convert import assert_same_behaviour, converted_copy
-from test_torch_enable import form
 from torch import nn
 from torch.testing import assert_close
+from torch_support import assert_same_behaviour, converted_copy, form, hugging_face
 
 from normkit.torch import _handwritten, convert, enable, register, revert
 from normkit.torch import functional as N
-
-
-def hugging_face(family, name):
-    return getattr(importlib.import_module(f"transformers.models.{family}.modeling_{family}"), name)
-
 
 Llama = hugging_face("llama", "LlamaRMSNorm")
 SHAPE = (3, 8, 5, 8)

@@ -8,6 +8,7 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
+from torch_support import form
 
 import normkit
 from normkit.torch import enable
@@ -41,11 +42,6 @@ def outcome(op, arguments):
     dy = torch.arange(y.numel()).remainder(7).sub(2).div(4).view(y.shape).to(y.dtype)
     sources = [tensor for tensor in inputs if tensor.requires_grad]
     return [*results, *torch.autograd.grad(y, sources, dy, materialize_grads=True), *inputs]
-
-
-def form(tensor):
-    strides = [s for s, n in zip(tensor.stride(), tensor.shape, strict=True) if n > 1]
-    return tensor.dtype, tensor.shape, tensor.numel() and strides
 
 
 def test_every_layer_has_samples():

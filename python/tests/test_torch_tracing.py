@@ -7,13 +7,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support import library_calls
-from test_torch_convert import Block
-from test_torch_functional import LAYERS, SHAPE, each_layer, leaves
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.jit._trace import trace as jit_trace  # No longer public in PyTorch 2.16.
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
+from torch_support import LAYERS, SHAPE, Block, each_layer, leaves
 
 import normkit.torch
 from normkit.torch import _operators, _passes

@@ -7,12 +7,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support import library_calls, run_python
-from test_torch_enable import form
-from test_torch_functional import SHAPE, Subclass
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
+from torch_support import SHAPE, Subclass, form
 
 from normkit.torch import _cuda, convert
 

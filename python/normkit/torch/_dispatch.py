@@ -114,6 +114,11 @@ def _any_needs_gradient(*tensors: Tensor | None) -> bool:
     return any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
 
+def is_recorded(*tensors: Tensor | None) -> bool:
+    """Whether autograd would follow an operator on these."""
+    return torch.is_grad_enabled() and _any_needs_gradient(*tensors)
+
+
 def _statistics_need_gradient(t: Tensors) -> bool:
     return _any_needs_gradient(t.given_mean, t.given_var, t.running_mean, t.running_var)
 
@@ -138,7 +143,7 @@ def _eager(op: Op, shape: Shape, tensors: Tensors, keeps_strides: bool) -> Tenso
     if not fits or _statistics_need_gradient(tensors):
         return None
     y = torch.empty_like(tensors.x) if keeps_strides else _passes.empty_output(op, tensors.x)
-    records = torch.is_grad_enabled() and _any_needs_gradient(*tensors)
+    records = is_recorded(*tensors)
     # A refusal comes before any write, so PyTorch can still answer, or raise.
     try:
         moments = _passes.empty_moments(op, y) if records and tensors.given_mean is None else None
@@ -159,7 +164,7 @@ def _fuse_on_gpu(
         and (residual.device, residual.dtype, residual.layout) == (x.device, x.dtype, x.layout)
         and not residual.is_nested
         and (residual.shape, residual.stride()) == (x.shape, x.stride())
-    ) or (torch.is_grad_enabled() and _any_needs_gradient(*tensors, residual)):
+    ) or is_recorded(*tensors, residual):
         return None
     y, total = _passes.empty_output(op, x), torch.empty_like(x) if keeps_sum else None
     try:

@@ -20,6 +20,10 @@ from torch import Tensor
 from .._passes import Records
 
 
+def is_distributed() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
 class Terms(NamedTuple):
     """What ranks must agree on. NaN agrees with anything."""
 

@@ -4,6 +4,7 @@ They hold no state of their own, so checkpoints, and tools that rebuild a layer 
 treat them just as PyTorch's. What is to be fused is therefore said at each call.
 """
 
+import sys
 import warnings
 from typing import Any, NamedTuple, Unpack
 
@@ -101,6 +102,14 @@ class BatchNorm(Norm, BatchNormBase):
         return functional.batch_norm(
             input, mean, var, self.weight, self.bias, measures, momentum, self.eps, **fused
         )
+
+
+class BatchNormOfAnyRank(BatchNorm):
+    _ranks = range(2, sys.maxsize)
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.dim() < 2:
+            raise ValueError(f"expected at least 2D input (got {input.dim()}D input)")
 
 
 class BatchNorm1d(BatchNorm, nn.BatchNorm1d):

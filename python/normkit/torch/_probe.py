@@ -8,23 +8,18 @@ state all agree, in training and in evaluation, on ordinary and on extreme input
 import contextlib
 import inspect
 import math
-import random
-import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from enum import Enum
 from functools import partial
 from itertools import permutations, product
-from numbers import Number
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, bfloat16, float16, float32, float64, nn
-from torch.overrides import TorchFunctionMode
 
 from .._options import GATE_ACTIVATIONS
 from ._private import BatchNormBase, children_of, tensors_of
 from ._recipes import Form, Recipe, Roles
+from ._sandbox import Marker, Mismatch, Watch, attributes_of, bare_copy, isolated
 
 _RANKS = (4, 3, 2, 5, 1)
 # Of x, and of the module's tensors.
@@ -34,7 +29,6 @@ _TYPE_PAIRS = (
     *((float32, dtype) for dtype in (bfloat16, float16)),
 )
 _SETTING_TYPES = (bool, int, float, str, tuple, torch.Size, torch.dtype, type(None))
-_IMMUTABLE_TYPES = (Number, str, Enum, torch.Size, torch.dtype, torch.device, type(None))
 _LARGEST_EPS = 0.1
 _ANY_WIDTH = 37
 
@@ -52,11 +46,7 @@ _TITLES = {
 }
 
 
-class _Mismatch(Exception):
-    """Says how a module differs from a form."""
-
-
-class _OtherStrides(_Mismatch):
+class _OtherStrides(Mismatch):
     pass
 
 
@@ -76,105 +66,6 @@ class _Trial(NamedTuple):
     has_gradients: bool = False
     is_grad_enabled: bool = True
     has_real_children: bool = False
-
-
-class _Marker(nn.Module):
-    """Stands in for a child. No two commute, so the result shows where each was called."""
-
-    def __init__(self, place: int) -> None:
-        super().__init__()
-        self.factor = place + 2
-
-    def forward(self, value: Tensor) -> Tensor:
-        return value * self.factor + 1
-
-
-def _leaves(value: object) -> Iterator[object]:
-    if isinstance(value, list | tuple):
-        for item in value:
-            yield from _leaves(item)
-    else:
-        yield value
-
-
-class _Watch(TorchFunctionMode):
-    """Stops what no experiment can vouch for, and notes the use of PyTorch's own norms.
-
-    A counter is a module's tensor of integers or truth values. No trials could find every count at
-    which the module changes its ways, so a counter may only be advanced.
-    """
-
-    _READS = ("__bool__", "__float__", "__int__", "item", "tolist", "numpy", "__array__")
-    _NORMS = ("batch_norm", "group_norm", "layer_norm", "rms_norm")
-    _KEEPS_COUNT = ("__get__", "__add__", "__iadd__", "add", "add_")
-    saw_pytorchs_norm = False
-
-    def follow(self, module: nn.Module) -> Self:
-        tensors = {n: v for n, v in _attributes(module).items() if isinstance(v, Tensor)}
-        self.counters = {id(t): t for t in tensors.values() if not t.is_floating_point()}
-        # Without a momentum, batch norm divides by its count.
-        self.averages = isinstance(module, BatchNormBase) and vars(module).get("momentum") is None
-        return self
-
-    def __torch_function__(
-        self, func: Any, types: object, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        name, package = getattr(func, "__name__", ""), getattr(func, "__module__", None) or ""
-        if "distributed" in package or "c10d" in package:
-            raise _Mismatch("it communicates with other ranks")
-        kwargs = kwargs or {}
-        values = [*args, *kwargs.values()]
-        if any(id(leaf) in self.counters for leaf in _leaves(values)):
-            advances = name in self._KEEPS_COUNT and sum(map(torch.is_tensor, values)) == 1
-            if not (advances or (self.averages and name in self._READS)):
-                raise _Mismatch("it depends on the value of an integer or bool tensor")
-            result = func(*args, **kwargs)
-            if isinstance(result, Tensor):
-                self.counters[id(result)] = result
-            return result
-        if name in self._READS:
-            raise _Mismatch("it reads the values of a tensor in Python")
-        self.saw_pytorchs_norm |= name in self._NORMS
-        return func(*args, **kwargs)
-
-
-class _Sealed:
-    """Stands in for an object that a copy would share with the module, and so could change."""
-
-    def _refuse(self, *_: object, **__: object) -> NoReturn:
-        raise _Mismatch("it uses an attribute that is not a number, a tensor or a child")
-
-    __getattr__ = __setattr__ = __call__ = __bool__ = __getitem__ = __setitem__ = _refuse
-
-
-_SEALED = _Sealed()
-
-
-def _unshared(value: object) -> object:
-    """It has its own containers, in case `forward` adds to one."""
-    if type(value) is dict:
-        return {key: _unshared(item) for key, item in value.items()}
-    if isinstance(value, list | set | tuple) and type(value) in (list, set, tuple):
-        return type(value)(map(_unshared, value))
-    return value if isinstance(value, _IMMUTABLE_TYPES) else _SEALED
-
-
-_COMMON_ATTRIBUTES = frozenset(vars(nn.Module()))
-
-
-def _attributes(module: nn.Module) -> dict[str, Any]:
-    own = {name: value for name, value in vars(module).items() if name not in _COMMON_ATTRIBUTES}
-    return {n: v for n, v in (own | tensors_of(module)).items() if not n.startswith("_normkit")}
-
-
-def _bare_copy(kind: type[nn.Module], attributes: dict[str, Any], training: bool) -> nn.Module:
-    """It has no hooks. The tensors among `attributes` must be the probe's own."""
-    module = object.__new__(kind)
-    nn.Module.__init__(module)
-    for name, value in attributes.items():
-        vars(module)[name] = value if isinstance(value, Tensor) else _unshared(value)
-    module.training = training
-    return module
 
 
 def _error(found: Tensor | None, expected: Tensor | None) -> float:
@@ -214,7 +105,7 @@ class _Subject:
     ) -> None:
         """With `gate_name`, it is called with x and a gate."""
         self.gate_name = gate_name
-        self.kind, self.attributes, self.children = kind, _attributes(module), children_of(module)
+        self.kind, self.attributes, self.children = kind, attributes_of(module), children_of(module)
         self.vectors = {
             name: value
             for name, value in self.attributes.items()
@@ -231,7 +122,7 @@ class _Subject:
             *(shape if isinstance(shape, tuple) else ()),
         ]
         self.width: int | None = next((w for w in declared if type(w) is int), None)
-        self.watch = _Watch()
+        self.watch = Watch()
 
     def is_worth_probing(self) -> bool:
         others = [v for n, v in self.attributes.items() if n not in self.vectors]
@@ -300,10 +191,10 @@ class _Subject:
                 attributes[name] = torch.full(value.shape, trial.batches, device="cpu").to(
                     value.dtype
                 )
-        module = _bare_copy(self.kind, attributes, training)
+        module = bare_copy(self.kind, attributes, training)
         for place, (name, child) in enumerate(self.children.items()):
             is_real = trial.has_real_children
-            made = _bare_copy(type(child), _attributes(child), False) if is_real else _Marker(place)
+            made = bare_copy(type(child), attributes_of(child), False) if is_real else Marker(place)
             module.add_module(name, made)
         return module
 
@@ -326,7 +217,7 @@ class _Subject:
         with self.watch.follow(module):
             y = self.kind.forward(module, *inputs)
         if type(y) is not Tensor or not y.is_floating_point():
-            raise _Mismatch("its result is not a tensor of floats")
+            raise Mismatch("its result is not a tensor of floats")
         return y
 
     def _as_form(
@@ -352,7 +243,7 @@ class _Subject:
         with torch.set_grad_enabled(trial.is_grad_enabled):
             y = run(module, inputs)
         found = torch.autograd.grad(y, sources, dy, allow_unused=True) if sources else ()
-        return _Outcome(y, found, {str(i): t for i, t in enumerate(inputs)} | _attributes(module))
+        return _Outcome(y, found, {str(i): t for i, t in enumerate(inputs)} | attributes_of(module))
 
     def compare(self, form: Form, trial: _Trial, inputs: str = "") -> torch.dtype:
         """Gives the type of the result, or raises."""
@@ -364,15 +255,15 @@ class _Subject:
             result_type = dtype = result_type or theirs.y.dtype
             ours = self._outcome(form, trial, training, partial(self._as_form, form, dtype=dtype))
             if theirs.y.dtype != dtype or _error(theirs.y, ours.y) > tolerance:
-                raise _Mismatch(f"its values differ{inputs}{'' if training else ' in eval mode'}")
+                raise Mismatch(f"its values differ{inputs}{'' if training else ' in eval mode'}")
             if _strides(theirs.y) != _strides(ours.y):
                 raise _OtherStrides("its result has other strides")
             if any(e > 10 * tolerance for e in map(_error, theirs.gradients, ours.gradients)):
-                raise _Mismatch("its gradients differ")
+                raise Mismatch("its gradients differ")
             if theirs.state.keys() != ours.state.keys() or not all(
                 _is_same(value, ours.state[name], tolerance) for name, value in theirs.state.items()
             ):
-                raise _Mismatch("it changes its input or its own state")
+                raise Mismatch("it changes its input or its own state")
         assert result_type is not None
         return result_type
 
@@ -414,7 +305,7 @@ class _Subject:
                 prepare = partial(self._prepare, axis, None, _Trial(rank, scale=4), True)
                 try:
                     y = self._as_written(*prepare()[:2])
-                except _Mismatch:
+                except Mismatch:
                     raise
                 except Exception:  # It does not take such an input.
                     continue
@@ -514,7 +405,7 @@ def _is_same(found: Any, expected: Any, tolerance: float) -> bool:
 def _examine(subject: _Subject) -> Recipe | str | None:
     try:
         near = subject.resemblances()
-    except _Mismatch as mismatch:
+    except Mismatch as mismatch:
         return str(mismatch) if subject.eps_names and subject.vectors else None
     complaints = []
     for form, rank in near:
@@ -524,22 +415,11 @@ def _examine(subject: _Subject) -> Recipe | str | None:
             except _OtherStrides:
                 return subject.recipe(form._replace(keeps_strides=True), rank)
         except Exception as error:
-            why = error if isinstance(error, _Mismatch) else f"it raised {error!r}"
+            why = error if isinstance(error, Mismatch) else f"it raised {error!r}"
             complaints.append(
                 f"it resembles {'gated ' * bool(form.gate)}{_TITLES[form.layer]}, but {why}"
             )
     return complaints[0] if complaints else None
-
-
-@contextlib.contextmanager
-def _keeping_random_streams() -> Iterator[None]:
-    pythons, numpys = random.getstate(), np.random.get_state(legacy=False)
-    try:
-        with torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        random.setstate(pythons)
-        np.random.set_state(numpys)
 
 
 def probe(
@@ -553,13 +433,7 @@ def probe(
     if not subject.is_worth_probing():
         return None
     if (key := subject.key()) not in findings:
-        with (
-            torch.inference_mode(False),
-            torch.enable_grad(),
-            torch.autocast("cpu", enabled=False),
-            _keeping_random_streams(),
-            warnings.catch_warnings(action="ignore"),
-        ):
+        with isolated():
             gate_name = _second_argument(kind)
             gated = _examine(_Subject(module, kind, gate_name)) if gate_name else None
             plain = None if isinstance(gated, Recipe) else _examine(subject)

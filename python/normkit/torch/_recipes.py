@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, SupportsIndex
 
 import torch
-import torch.distributed as dist
 from torch import Tensor, nn
 
 from .._options import Activation, GateActivation
 from . import _cuda, _rows
 from ._dispatch import normalize
+from ._exchange import is_distributed
 from ._modules import count_batch, next_batch
 from ._private import TRACEABLE_TYPES
 
@@ -100,10 +100,6 @@ def _is_row_major(tensor: Any) -> bool:
         return False
     strides = list(tensor.stride())
     return bool(tensor.is_contiguous() or (min(strides) > 0 and strides == sorted(strides)[::-1]))
-
-
-def is_distributed() -> bool:
-    return dist.is_available() and dist.is_initialized()
 
 
 @dataclass(frozen=True)

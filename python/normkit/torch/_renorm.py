@@ -1,6 +1,5 @@
 """Batch renormalization (Ioffe, 2017), as batch norm with a corrected weight and bias."""
 
-import sys
 from typing import NamedTuple, Unpack
 
 import torch
@@ -11,7 +10,7 @@ from .._options import check_keywords
 from .._passes import Moments
 from . import _passes, functional
 from ._dispatch import is_plain_eager, record
-from ._modules import BatchNorm, count_batch, next_batch
+from ._modules import BatchNormOfAnyRank, count_batch, next_batch
 from ._passes import Op, Tensors
 from .functional import Fused
 
@@ -39,14 +38,12 @@ def _measured_by_pytorch(x: Tensor, mask: Tensor | None) -> _Batch:
     return _Batch(count.flatten(), mean.flatten(), (squares / count.clamp(min=1)).flatten())
 
 
-class BatchRenorm(BatchNorm):
+class BatchRenorm(BatchNormOfAnyRank):
     """Batch norm that, while training, corrects its result towards the running statistics.
 
     It takes (N, C, ...) inputs of any rank, has batch norm's `state_dict`, and is batch norm in
     eval mode. `r_max` and `d_max` limit the correction, and may be changed between steps.
     """
-
-    _ranks = range(2, sys.maxsize)
 
     def __init__(
         self,
@@ -73,10 +70,6 @@ class BatchRenorm(BatchNorm):
                 "BatchRenorm needs r_max >= 1, d_max >= 0 and eps > 0, "
                 f"but has {self.r_max}, {self.d_max} and {self.eps}"
             )
-
-    def _check_input_dim(self, input: Tensor) -> None:
-        if input.dim() < 2:
-            raise ValueError(f"expected at least 2D input (got {input.dim()}D input)")
 
     def forward(self, input: Tensor, **fused: Unpack[Fused]) -> Tensor:
         if isinstance(input, Proxy) and (node := self._as_node(input, fused)) is not None:

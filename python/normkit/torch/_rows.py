@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .._options import Activation, GateActivation, check_gate_activation
 from . import _fallback, _passes, _private
-from ._dispatch import is_plain_eager
+from ._dispatch import is_plain_eager, is_recorded
 from ._passes import Gradients, Op, Tensors
 
 _KEYWORDS = frozenset(
@@ -139,10 +139,6 @@ def _is_plain_data(tensor: Tensor | None, shape: tuple[int, ...]) -> bool:
     return tensor is None or _passes.fit(Tensors(tensor), shape)
 
 
-def _needs_gradient(*tensors: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
-
-
 def _note_write(tensor: Tensor) -> None:
     if not tensor.is_inference():
         torch.autograd.graph.increment_version(tensor)
@@ -192,12 +188,12 @@ def normalize(
     ):
         raise ValueError("sum_out needs a residual, and the type of its sum with the input")
     is_direct = is_eager and _passes.fit(tensors, shape) and _is_plain_data(gate, shape)
-    records = quantize is None and _needs_gradient(x, gamma, beta, skip, gate, residual)
+    records = quantize is None and is_recorded(x, gamma, beta, skip, gate, residual)
     if residual is not None and (
         records
         or not (is_direct and _is_plain_data(residual, shape) and _is_plain_data(sum_out, shape))
         or residual.dtype != x.dtype
-        or (sum_out is not None and _needs_gradient(x, residual, sum_out))
+        or (sum_out is not None and is_recorded(x, residual, sum_out))
     ):
         x = x + residual if sum_out is None else sum_out.copy_(x + residual)
         tensors, residual, sum_out = tensors._replace(x=x), None, None

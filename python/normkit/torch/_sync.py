@@ -14,8 +14,8 @@ from .. import _native
 from .._options import check_keywords
 from .._passes import merge_moments, merge_sums
 from . import _fallback, _operators, _passes, _private
-from ._exchange import Terms, exchange
-from ._modules import REPLACEMENTS, BatchNorm, count_batch, next_batch
+from ._exchange import Terms, exchange, is_distributed
+from ._modules import REPLACEMENTS, BatchNormOfAnyRank, count_batch, next_batch
 from ._override import become, obstacle
 from ._passes import Gradients, Op, Tensors, differentiable
 from .functional import Fused
@@ -83,14 +83,12 @@ class _Synchronized(torch.autograd.Function):
         return None, *found.by_input()
 
 
-class SyncBatchNorm(BatchNorm):
+class SyncBatchNorm(BatchNormOfAnyRank):
     """torch.nn.SyncBatchNorm, for CPU tensors too, with masks and fused activations.
 
     The gradients of weight and bias are this rank's share, as DistributedDataParallel expects. That
     class refuses any subclass of PyTorch's SyncBatchNorm on a CPU, so this is not one.
     """
-
-    _ranks = range(2, sys.maxsize)
 
     def __init__(
         self,
@@ -124,17 +122,12 @@ class SyncBatchNorm(BatchNorm):
             become(norm, SyncBatchNorm, process_group=process_group)
         return module
 
-    def _check_input_dim(self, input: Tensor) -> None:
-        if input.dim() < 2:
-            raise ValueError(f"expected at least 2D input (got {input.dim()}D input)")
-
     def _check_non_zero_input_channels(self, input: Tensor) -> None:
         if input.shape[1] == 0:
             raise ValueError("SyncBatchNorm needs at least one channel")
 
     def forward(self, input: Tensor, **fused: Unpack[Fused]) -> Tensor:
-        is_distributed = self.training and dist.is_available() and dist.is_initialized()
-        if is_distributed and not isinstance(input, Proxy):
+        if self.training and is_distributed() and not isinstance(input, Proxy):
             group = self.process_group or dist.group.WORLD
             if group is not None and dist.get_world_size(group) > 1:
                 on_device = isinstance(input, Tensor) and not input.is_cpu
