@@ -1,13 +1,15 @@
 # The C test suite. support/harness.h lists the options that every program takes.
 
 add_library(normkit_test_support STATIC
-  support/activation.c support/apart.c support/draw.c support/element.c support/estimate.c
-  support/fixture.c support/geometry.c support/harness.c support/oracle.c support/oracle_check.c
-  support/prepared.c support/random.c support/records.c support/run.c support/scenario.c
-  support/tensor.c)
+  support/activation.c support/apart.c support/describe.c support/draw.c support/element.c
+  support/estimate.c support/executors.c support/fixture.c support/geometry.c support/harness.c
+  support/oracle.c support/oracle_check.c support/prepared.c support/random.c support/records.c
+  support/run.c support/scenario.c support/tensor.c)
 target_include_directories(normkit_test_support PUBLIC support)
 target_compile_definitions(normkit_test_support PUBLIC _DEFAULT_SOURCE)
 target_link_libraries(normkit_test_support PUBLIC normkit::normkit m)
+# Its loops are over a few axes, so vector prologues would only slow them.
+target_compile_options(normkit_test_support PRIVATE -fno-tree-vectorize)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL wasm32)
   # Failures print the oracle's values.
   target_link_libraries(normkit_test_support PUBLIC c-printscan-long-double)
@@ -21,11 +23,14 @@ set(sampled_sets ${instruction_sets})
 list(FILTER sampled_sets INCLUDE REGEX avx512bf16)
 list(REMOVE_ITEM instruction_sets avx512bf16)
 
+# Tests run side by side, where spinning threads would only take each other's cores. A heap that
+# keeps its pages spares each case from faulting them in again.
+set(environment OMP_WAIT_POLICY=passive MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=1000000000)
+
 function(normkit_register name isa)
   add_test(NAME ${name}.${isa} COMMAND test_${name} ${ARGN})
-  # Tests run side by side, where spinning threads would only take each other's cores.
   set_tests_properties(${name}.${isa} PROPERTIES
-    ENVIRONMENT "NORMKIT_ISA=${isa};OMP_WAIT_POLICY=passive" SKIP_RETURN_CODE 77 LABELS ${isa})
+    ENVIRONMENT "NORMKIT_ISA=${isa};${environment}" SKIP_RETURN_CODE 77 LABELS ${isa})
 endfunction()
 
 # Builds NAME.c as test_NAME, and registers it as NAME.ISA for each instruction set that follows.
@@ -79,6 +84,8 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
     # So that there are threads to race with and to lose in a fork, even on one core.
     set_property(TEST ${name}.portable APPEND PROPERTY ENVIRONMENT OMP_NUM_THREADS=3)
   endforeach()
+  target_sources(test_guest PRIVATE guest/threads.c)
+  target_sources(test_prepared_guest PRIVATE guest/threads.c)
   target_compile_definitions(test_guest PRIVATE HAS_STACK_PROBES=$<BOOL:${normkit_has_stack_probes}>)
   # Few cores would hide a pool that shrinks.
   set_property(TEST guest.portable APPEND PROPERTY ENVIRONMENT OMP_NUM_THREADS=24 OMP_THREAD_LIMIT=16)

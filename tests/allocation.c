@@ -1,6 +1,7 @@
 /* A call fails each of its allocations in turn, and must return a status, leak nothing and write
  * nothing. With a workspace it must allocate nothing. The linker sends the static library's calls
  * of the allocator here. */
+#include "executors.h"
 #include "fixture.h"
 #include "harness.h"
 
@@ -50,16 +51,12 @@ static uint64_t checksum_of_all(void) {
     return checksum;
 }
 
-static void run_in_order(void *pool, int64_t count, normkit_task task, void *work) {
-    (void)pool;
-    for (int64_t i = 0; i < count; i++) task(work, i);
-}
-
 /* Fails the first allocation, then the second and so on, until the call needs no more. */
 static normkit_status persist(normkit_op op, const normkit_forward_args *forward,
                               const normkit_backward_args *backward, normkit_context context) {
     /* The scenario's own executor allocates. */
     if (context.executor) context.executor = run_in_order;
+    context.pool = NULL;
     uint64_t before = checksum_of_all();
     for (int doomed = 1;; doomed++) {
         requests = unfreed = 0;

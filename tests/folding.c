@@ -103,8 +103,6 @@ static void check_fold(void) {
     } else if (oracle_covers(f.args.weights.dtype) && oracle_covers(bias.dtype)) {
         compare("folded weights", f.args.weights.dtype, &f.args.folded_weights, weights.y);
         compare("folded bias", bias.dtype, &f.args.folded_bias, shift.y);
-    } else {
-        skip_case("long double is too narrow here to judge f64 data");
     }
     free_forward_result(&shift);
     free_forward_result(&weights);

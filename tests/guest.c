@@ -1,8 +1,8 @@
 /* What a host can count on: a guard page that holds, its pool of threads, and life after fork. */
 #include "fixture.h"
+#include "guest/threads.h"
 #include "harness.h"
 
-#include <dirent.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -73,22 +73,6 @@ static void check_overrun(void) {
 static void check_overrun(void) { skip_case("frames are known only in optimized builds"); }
 
 #endif
-
-struct threads {
-    int count;
-    long numbers[64];
-};
-
-static struct threads list_threads(void) {
-    struct threads threads = {0};
-    DIR *directory = opendir("/proc/self/task");
-    if (!EXPECT(directory)) return threads;
-    for (struct dirent *entry; (entry = readdir(directory));)
-        if (entry->d_name[0] != '.' && threads.count < COUNT_OF(threads.numbers))
-            threads.numbers[threads.count++] = strtol(entry->d_name, NULL, 10);
-    closedir(directory);
-    return threads;
-}
 
 /* A thread that is ended and created again gets a new number. */
 static int count_new_threads(struct threads *known) {

@@ -1,4 +1,5 @@
 /* Local response normalization against its oracle, and the other promises. */
+#include "executors.h"
 #include "geometry.h"
 #include "harness.h"
 #include "lrn/oracle.h"
@@ -19,8 +20,6 @@ typedef struct lrn_case {
     values x_values, dy_values;
     rng random;
 } lrn_case;
-
-static double random_fraction(rng *r) { return ldexp((double)(random_bits(r) >> 11), -53); }
 
 static double random_scale(rng *r, normkit_dtype type) {
     int top = ilogb(largest_of(type)), bottom = ilogb((double)(2 * half_ulp(type, 1)));
@@ -134,11 +133,6 @@ static void run(normkit_lrn_op op, const normkit_view *views, const normkit_cont
 
 static void run_whole(const lrn_case *c, const tensor *t, const normkit_context *context) {
     run(c->op, (normkit_view[]){t[X].view, t[DY].view, t[Y].view, t[DX].view}, context);
-}
-
-static void run_last_first(void *pool, int64_t count, normkit_task task, void *work) {
-    (void)pool;
-    while (count--) task(work, count);
 }
 
 static bool spans_batch(const lrn_case *c) {

@@ -1,10 +1,11 @@
 /* A prepared run allocates nothing, and starts no thread unless it is asked to. The linker sends
  * the static library's calls of malloc here. */
+#include "executors.h"
 #include "fixture.h"
+#include "guest/threads.h"
 #include "harness.h"
 #include "prepared.h"
 
-#include <dirent.h>
 #include <stdlib.h>
 
 static _Atomic int allocations;
@@ -17,20 +18,6 @@ void *__wrap_malloc(size_t bytes) {
     return __real_malloc(bytes);
 }
 // NOLINTEND(*-reserved-identifier)
-
-static int count_threads(void) {
-    int count = 0;
-    DIR *threads = opendir("/proc/self/task");
-    if (!EXPECT(threads)) return 0;
-    for (struct dirent *entry; (entry = readdir(threads));) count += entry->d_name[0] != '.';
-    closedir(threads);
-    return count;
-}
-
-static void run_in_order(void *pool, int64_t count, normkit_task task, void *work) {
-    *(int64_t *)pool += count;
-    for (int64_t i = 0; i < count; i++) task(work, i);
-}
 
 /* How the backend below runs its calls. */
 static normkit_context asked;
@@ -101,7 +88,7 @@ static void check_verb_allocates(void) {
 
 int main(int argc, char **argv) {
     start_tests(argc, argv);
-    const int at_first = count_threads();
+    const int at_first = list_threads().count;
     if (next_case()) check_verb_allocates();
     int64_t tasks = 0;
     for (int64_t number = 0; number < scaled(90); number++) {
@@ -110,7 +97,7 @@ int main(int argc, char **argv) {
         normkit_context context = {0};
         if (number % 3 == 1) context = (normkit_context){.executor = run_in_order, .pool = &tasks};
         run_scenario(&s, context, number % 3 == 2 ? 3 : 1);
-        EXPECT(count_threads() == at_first);
+        EXPECT(list_threads().count == at_first);
     }
     if (next_case()) {
         scenario s = scenario_with_groups(LAYER, NORMKIT_F32, DENSE, 600, 512);
@@ -119,10 +106,10 @@ int main(int argc, char **argv) {
         run_scenario(&s, (normkit_context){.executor = run_in_order, .pool = &tasks}, 2);
         run_scenario(&s, (normkit_context){.threads = 2}, 2);
         run_scenario(&s, (normkit_context){0}, 1);
-        EXPECT(tasks == 0 && count_threads() == at_first);
+        EXPECT(tasks == 0 && list_threads().count == at_first);
         run_scenario(&s, (normkit_context){.executor = run_in_order, .pool = &tasks}, 1);
         run_scenario(&s, (normkit_context){.threads = 2}, 1);
-        EXPECT(tasks > 1 && (count_threads() > at_first) == (normkit_default_threads() > 1));
+        EXPECT(tasks > 1 && (list_threads().count > at_first) == (normkit_default_threads() > 1));
     }
     return finish_tests();
 }

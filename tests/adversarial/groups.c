@@ -11,11 +11,12 @@ const char *const x_pattern_names[X_PATTERNS] = {"plain",    "slight-offset", "l
 const char *const dy_pattern_names[DY_PATTERNS] = {"plain",  "constant", "lossy",
                                                    "like-x", "zero",     "any-size"};
 
-static double share(rng *r) { return (double)(random_bits(r) >> 11) * 0x1p-53; }
 static double any_sign(rng *r) { return random_chance(r, 50) ? 1 : -1; }
 
 /* Each power of two is as likely as the next. */
-static double between(rng *r, double low, double high) { return low * pow(high / low, share(r)); }
+static double between(rng *r, double low, double high) {
+    return low * pow(high / low, random_fraction(r));
+}
 
 static bool starts_a_chain(chains along, int64_t i) { return i / along.lanes % along.steps == 0; }
 
@@ -56,7 +57,7 @@ static void make_roundings_losses(double *x, group_plan group, rng *r) {
         if (starts_a_chain(group.along, i)) *sum = *square = 0;
         double target = x[i], worst = -INFINITY;
         for (int candidate = 0; candidate < CANDIDATES; candidate++) {
-            double value = (float)(target * (1 + reach * share(r)));
+            double value = (float)(target * (1 + reach * random_fraction(r)));
             if (group.dtype != NORMKIT_F32) value = round_to(group.dtype, value);
             double exact_sum = *sum + value, exact_square = *square + value * value;
             double harm = way * (((float)exact_square - exact_square) -

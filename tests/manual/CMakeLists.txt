@@ -14,17 +14,11 @@ add_library(normkit_manual INTERFACE)
 target_include_directories(normkit_manual INTERFACE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(normkit_manual INTERFACE normkit::normkit m)
 
-add_executable(test_readme readme.c)
-target_link_libraries(test_readme PRIVATE normkit_manual)
-add_test(NAME manual.readme COMMAND test_readme)
-
-add_executable(test_prepared_page prepared.c)
-target_link_libraries(test_prepared_page PRIVATE normkit_manual)
-add_test(NAME manual.prepared COMMAND test_prepared_page)
-
-add_executable(test_lrn_manual lrn.c)
-target_link_libraries(test_lrn_manual PRIVATE normkit_manual)
-add_test(NAME manual.lrn COMMAND test_lrn_manual)
+foreach(name readme prepared lrn)
+  add_executable(test_manual_${name} ${name}.c)
+  target_link_libraries(test_manual_${name} PRIVATE normkit_manual)
+  add_test(NAME manual.${name} COMMAND test_manual_${name})
+endforeach()
 
 # Running it would take a GPU.
 add_library(normkit_manual_cuda OBJECT cuda.c)

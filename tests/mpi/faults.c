@@ -206,7 +206,7 @@ static void check_traffic(bool backward, int64_t width) {
     EXPECT(wire.bytes == wire.messages * (HEADER_BYTES + CHANNELS * (backward ? 32 : 48)));
 }
 
-static void check_without_running(bool backward) {
+static void check_all_only_check(bool backward) {
     describe_case("all ranks only check, backward %d", backward);
     trial t;
     open_trial(&t, backward, 3, 5);
@@ -278,7 +278,7 @@ int main(int argc, char **argv) {
                 if (next_case()) check_disagreement(backward, kind, culprit);
             if (!backward && next_case()) check_idle_momentum(culprit);
         }
-        if (next_case()) check_without_running(backward);
+        if (next_case()) check_all_only_check(backward);
         if (next_case()) check_traffic(backward, 1);
         if (next_case()) check_traffic(backward, 2000);
         if (rank_count > 1 && next_case()) check_failing_wire(backward);

@@ -14,7 +14,8 @@ foreach(layer IN LISTS instruction_sets)
     target_compile_definitions(${name} PRIVATE
       NORMKIT_SIMD_HEADER="cpu/simd/${header}.h" NORMKIT_WIDE=$<STREQUAL:${type},f64>
       NORMKIT_TUNED=$<NOT:$<STREQUAL:${layer},portable>>)
-    target_compile_options(${name} PRIVATE ${${layer}_flags})
+    # At the level that the kernels are built at.
+    target_compile_options(${name} PRIVATE ${${layer}_flags} $<$<CONFIG:Release>:-O2>)
     target_link_libraries(${name} PRIVATE simd_main m)
     add_test(NAME ${name} COMMAND ${name})
     set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 LABELS simd)

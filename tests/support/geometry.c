@@ -11,23 +11,6 @@ cursor first_of(const normkit_view *view) {
     return (cursor){.view = view, .done = element_count(view) == 0};
 }
 
-void advance(cursor *c) {
-    c->number++;
-    for (int axis = c->view->rank - 1; axis >= 0; axis--) {
-        c->offset += c->view->strides[axis];
-        if (++c->index[axis] < c->view->shape[axis]) return;
-        c->offset -= c->index[axis] * c->view->strides[axis];
-        c->index[axis] = 0;
-    }
-    c->done = true;
-}
-
-int64_t offset_of(const normkit_view *view, const int64_t *index) {
-    int64_t offset = 0;
-    for (int axis = 0; axis < view->rank; axis++) offset += index[axis] * view->strides[axis];
-    return offset;
-}
-
 normkit_view slice(normkit_view view, int axis, int64_t begin, int64_t end) {
     if (!view.dtype) return view;
     view.shape[axis] = end - begin;
@@ -106,14 +89,4 @@ stretched stretch_numbers(const normkit_view *x, normkit_view view) {
         stride *= view.shape[axis];
     }
     return stretch(x, view);
-}
-
-int64_t stretched_offset(const stretched *s, const int64_t *index) {
-    int64_t offset = offset_of(&s->view, index);
-    if (s->run > 1) offset += (index[1] / s->run - index[1]) * s->view.strides[1];
-    return offset;
-}
-
-wide stretched_load(const stretched *s, const int64_t *index, wide if_absent) {
-    return s->view.dtype ? load(&s->view, stretched_offset(s, index)) : if_absent;
 }

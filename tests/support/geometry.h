@@ -1,4 +1,5 @@
-/* Walks over views, and works out which group and which parameter each element of x has. */
+/* Walks over views, and works out which group and which parameter each element of x has. What
+ * runs for every element is inline, since the tests spend most of their time there. */
 #ifndef NORMKIT_TESTS_GEOMETRY_H
 #define NORMKIT_TESTS_GEOMETRY_H
 
@@ -16,8 +17,24 @@ typedef struct cursor {
 } cursor;
 
 cursor first_of(const normkit_view *view);
-void advance(cursor *c);
-int64_t offset_of(const normkit_view *view, const int64_t *index);
+
+static inline void advance(cursor *c) {
+    c->number++;
+    for (int axis = c->view->rank - 1; axis >= 0; axis--) {
+        c->offset += c->view->strides[axis];
+        if (++c->index[axis] < c->view->shape[axis]) return;
+        c->offset -= c->index[axis] * c->view->strides[axis];
+        c->index[axis] = 0;
+    }
+    c->done = true;
+}
+
+static inline int64_t offset_of(const normkit_view *view, const int64_t *index) {
+    int64_t offset = 0;
+    for (int axis = 0; axis < view->rank; axis++) offset += index[axis] * view->strides[axis];
+    return offset;
+}
+
 /* The part of `view` from `begin` up to `end` along an axis. An absent view stays absent. */
 normkit_view slice(normkit_view view, int axis, int64_t begin, int64_t end);
 
@@ -45,7 +62,15 @@ typedef struct stretched {
 stretched stretch(const normkit_view *x, normkit_view view);
 /* Its offsets are the row-major numbers of the view's elements. */
 stretched stretch_numbers(const normkit_view *x, normkit_view view);
-int64_t stretched_offset(const stretched *s, const int64_t *index);
-wide stretched_load(const stretched *s, const int64_t *index, wide if_absent);
+
+static inline int64_t stretched_offset(const stretched *s, const int64_t *index) {
+    int64_t offset = offset_of(&s->view, index);
+    if (s->run > 1) offset += (index[1] / s->run - index[1]) * s->view.strides[1];
+    return offset;
+}
+
+static inline wide stretched_load(const stretched *s, const int64_t *index, wide if_absent) {
+    return s->view.dtype ? load(&s->view, stretched_offset(s, index)) : if_absent;
+}
 
 #endif

@@ -10,7 +10,9 @@
 #include <stdlib.h>
 
 bool oracle_covers(normkit_dtype dtype) {
-    return dtype != NORMKIT_F64 || (LDBL_MANT_DIG >= 64 && LDBL_MAX_EXP > 4 * DBL_MAX_EXP);
+    bool covers = dtype != NORMKIT_F64 || (LDBL_MANT_DIG >= 64 && LDBL_MAX_EXP > 4 * DBL_MAX_EXP);
+    if (!covers) skip_case("long double is too narrow here to judge f64 data");
+    return covers;
 }
 
 normkit_dtype data_type_of(const normkit_forward_args *args) {
@@ -268,7 +270,7 @@ static wide *spreads_of(const problem *p) {
     return spreads;
 }
 
-static estimate before_activation(const problem *p, const cursor *c, wide xhat, wide s) {
+static inline estimate before_activation(const problem *p, const cursor *c, wide xhat, wide s) {
     wide gamma = gamma_at(p, c);
     wide beta = stretched_load(&p->beta, c->index, 0);
     wide skip = stretched_load(&p->skip, c->index, 0);

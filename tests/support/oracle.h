@@ -6,7 +6,7 @@
 
 #include "estimate.h"
 
-/* False for f64 where long double is no wider. */
+/* False for f64 where long double is no wider, and the current case then counts as skipped. */
 bool oracle_covers(normkit_dtype dtype);
 
 /* The type that the bounds' u follows: x's, or the one that x + residual is rounded to. */

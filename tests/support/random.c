@@ -18,6 +18,8 @@ rng rng_of(uint64_t seed, uint64_t stream) {
 
 int random_below(rng *r, int limit) { return (int)(random_bits(r) % (uint64_t)limit); }
 
+double random_fraction(rng *r) { return (double)(random_bits(r) >> 11) * 0x1p-53; }
+
 bool random_chance(rng *r, int percent) { return random_below(r, 100) < percent; }
 
 int64_t random_magnitude(rng *r, int64_t limit) {

@@ -16,6 +16,8 @@ rng rng_of(uint64_t seed, uint64_t stream);
 uint64_t random_bits(rng *r);
 /* From 0 to limit - 1. */
 int random_below(rng *r, int limit);
+/* At least 0, and under 1. */
+double random_fraction(rng *r);
 bool random_chance(rng *r, int percent);
 /* From 1 to limit, each power of two being as likely as the next. */
 int64_t random_magnitude(rng *r, int64_t limit);

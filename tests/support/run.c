@@ -1,23 +1,12 @@
 /* Runs a fixture's calls on a backend, and checks what they wrote and what they left alone. */
 #include "apart.h"
+#include "executors.h"
 #include "fixture.h"
 #include "harness.h"
 #include "oracle.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-
-/* An executor that runs the tasks one at a time, in a random order. */
-static void run_shuffled(void *pool, int64_t count, normkit_task task, void *work) {
-    int64_t *order = allocate(count, sizeof *order);
-    for (int64_t i = 0; i < count; i++) {
-        int64_t other = (int64_t)(random_bits(pool) % (uint64_t)(i + 1));
-        order[i] = order[other];
-        order[other] = i;
-    }
-    for (int64_t i = 0; i < count; i++) task(work, order[i]);
-    free(order);
-}
 
 /* One call, which may write the roles from `first_output` to `last_output`. */
 typedef struct call {
@@ -177,7 +166,6 @@ bool check_fixture(const backend *b, const fixture *f) {
     normkit_forward_args args = forward_args_of(f);
     bool judged =
         oracle_covers(data_type_of(&args)) && (!f->scenario.from_y || oracle_covers(args.y.dtype));
-    if (!judged) skip_case("long double is too narrow here to judge f64 data");
     return run(b, f, judged) && judged;
 }
 
