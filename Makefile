@@ -31,10 +31,12 @@ analyze:
 	TIDY_FLAGS="$(addprefix --extra-arg=,-Xclang -analyzer-config -Xclang max-nodes=225000)" \
 	    .ci/steps/20-lint
 
+# Its build leaves out what the demo does not call, which is most of the compile time.
+DEMO_LEAVES_OUT = BACKWARD F16 BF16 QUANTIZED LRN
 demo:
-	cmake -S . -B $(BUILD) $(CMAKE_FLAGS)
-	cmake --build $(BUILD) --parallel $(JOBS) --target normkit_demo -- --no-print-directory
-	$(BUILD)/normkit_demo examples/demo/data
+	cmake -S . -B $(BUILD)/demo $(DEMO_LEAVES_OUT:%=-DNORMKIT_WITH_%=OFF) $(CMAKE_FLAGS)
+	cmake --build $(BUILD)/demo --parallel $(JOBS) --target normkit_demo -- --no-print-directory
+	$(BUILD)/demo/normkit_demo examples/demo/data
 
 bench:
 	bench/run $(ARGS)
