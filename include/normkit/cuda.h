@@ -8,8 +8,9 @@
  * it may be captured in a graph, and the memory must stay valid until the stream has run it.
  *
  * Of the context, the threads and the executor do not apply. Unlike the CPU's verbs, these refuse a
- * call that needs a workspace and has none. Quantized views, a gate, backward from y with a gamma
- * or beta, and tensors of more than 2^40 elements, are NORMKIT_UNSUPPORTED.
+ * call that needs a workspace and has none. These are NORMKIT_UNSUPPORTED: quantized views, other
+ * than a y with y_scale in the rows that docs/cuda.md lists; backward from y with a gamma or beta;
+ * and tensors of more than 2^40 elements.
  *
  * NORMKIT_DEVICE_ERROR means that a launch failed, as it does with no driver or device. Earlier
  * launches of the call may have been queued, so its outputs are then undefined. A fault in a

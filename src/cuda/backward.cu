@@ -13,11 +13,27 @@ DEVICE void store_gradient(const W &worker, role which, uint32_t accumulate_bit,
     worker.store(which, slot, gradient);
 }
 
+/* `gradient` is that of the gate's product with `gated`. The slope is at most 1.1, so in this order
+ * nothing overflows before the result does. */
+template <class W>
+DEVICE void store_dgate(const W &worker, typename W::Slot slot, const Pack<W::LANES> &gated,
+                        const Pack<W::LANES> &gradient) {
+    Pack<W::LANES> slope = gate_at<W::LANES>(worker.call, worker.place(slot)).slope;
+    store_gradient(worker, DGATE, NORMKIT_ACCUMULATE_DGATE, slot,
+                   only(worker.live(slot.held), gated * slope * gradient));
+}
+
 template <class W> DEVICE void write_dx(const W &worker, Walk walk) {
     const Call &call = worker.call;
     Cells<W> cells(worker);
     worker.walk_slots(walk, [&](auto slot) {
         auto in = cells.elements_at(slot, cells.terms);
+        if constexpr (W::MAY_GATE) {
+            if (call.gates_last && call.has(DGATE)) {
+                Pack<W::LANES> beta = cells.betas();
+                store_dgate(worker, slot, cells.y(slot, in, beta), worker.load(DY, slot));
+            }
+        }
         Pack<W::LANES> dz = cells.dz(slot, in);
         Pack<W::LANES> dx = only(in.live, in.dx(dz, call.frozen));
         if (RARELY(call.has(DSKIP))) {
@@ -25,11 +41,20 @@ template <class W> DEVICE void write_dx(const W &worker, Walk walk) {
             store_gradient(worker, DSKIP, NORMKIT_ACCUMULATE_DSKIP, slot,
                            cells.mended_gradient(slot, dz, as_it_is));
         }
-        if (!call.has(OUT)) return;
+        if (!call.has(OUT) && !(W::MAY_GATE && call.gates_first)) return;
         auto careful_dx = [&](const LaneInputs &one, double wide_dz) {
             return dx_of(one.x, one.gamma, wide_dz, call.frozen, *one.terms);
         };
         dx = cells.mended_gradient(slot, dx, careful_dx);
+        if constexpr (W::MAY_GATE) {
+            if (call.gates_first) {
+                Place place = worker.place(slot);
+                Pack<W::LANES> dv = dx;
+                dx = only(in.live, dv * gate_at<W::LANES>(call, place).value);
+                if (call.has(DGATE)) store_dgate(worker, slot, load_sum<W::LANES>(call, place), dv);
+                if (!call.has(OUT)) return;
+            }
+        }
         if (RARELY(call.has(DSUM))) dx = dx + worker.load(DSUM, slot);
         store_gradient(worker, OUT, NORMKIT_ACCUMULATE_DX, slot, dx);
     });

@@ -98,6 +98,8 @@ struct Call {
     normkit_op op;
     float narrow_a, narrow_b; /* The activation's, for f32 arithmetic. ReLU has become a clamp. */
     bool from_y, frozen;
+    bool gates_first, gates_last;
+    bool wide_gate;       /* It or x + residual is f64. */
     bool parameters_vary; /* gamma or beta does, within a cell. */
     bool weighs_elements; /* gamma does. */
     bool plain;           /* See worker.cuh. */
@@ -126,6 +128,7 @@ struct Call {
         else
             return narrow_factors;
     }
+    DEVICE bool gate_is_sigmoid() const { return op.flags & NORMKIT_GATE_SIGMOID; }
     DEVICE bool takes_mean() const {
         return op.method == NORMKIT_MEAN_VARIANCE || op.method == NORMKIT_MEAN_ONLY;
     }

@@ -41,12 +41,13 @@ normkit_status route_call(Prepared &prepared) {
     const plan &call = prepared.call;
     const normkit_context *context = &prepared.context;
     for (int which = 0; which < ROLE_COUNT; which++) {
-        if (call.present & BIT(which) && is_quantized(call.operands[which].dtype))
+        if (call.present & BIT(which) && is_quantized(call.operands[which].dtype) &&
+            !(which == OUT && finds_scales(&call)))
             return UNSUPPORTED(context,
-                               "a view is %s, but the CUDA library takes no quantized data",
+                               "a view is %s, but the CUDA library takes no quantized data except "
+                               "a y with y_scale",
                                normkit_dtype_name(call.operands[which].dtype));
     }
-    if (has(&call, GATE)) return UNSUPPORTED(context, "the CUDA library takes no gate");
     if (call.from_y && has_any(&call, BIT(GAMMA) | BIT(BETA)))
         return UNSUPPORTED(context, "the CUDA library's backward from y cannot undo a gamma or "
                                     "beta; pass x");
@@ -59,6 +60,9 @@ normkit_status route_call(Prepared &prepared) {
     if (elements > MOST_ELEMENTS)
         return UNSUPPORTED(context, "x has more than the CUDA library's limit of 2^40 elements");
     const Route &route = prepared.route = route_of(call);
+    if (finds_scales(&call) && route.loop != Loop::ROWS && call.groups > 0)
+        return UNSUPPORTED(context, "the CUDA library finds y_scale only for the calls that its "
+                                    "rows kernels take, which docs/cuda.md lists");
     int64_t blocks = std::max(
         {route.measuring.blocks, route.main.blocks, route.parameters.blocks, route.rows.blocks});
     if (blocks > INT32_MAX)

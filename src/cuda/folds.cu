@@ -148,11 +148,7 @@ struct GradientsJob {
     }
 };
 
-struct Total {
-    double value;
-};
-
-DEVICE Total merged(Total a, Total b) { return {a.value + b.value}; }
+using Total = OneSum<double>;
 
 /* Sixteen doubles side by side are one cache line. */
 constexpr int FOLDED_COLUMNS = 16;

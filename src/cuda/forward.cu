@@ -6,24 +6,33 @@
 namespace normkit {
 namespace {
 
-/* `sum` may overwrite x, so it is stored only once x has been read for the last time. */
-template <class W> DEVICE void write_y(const W &worker, Walk walk) {
+/* With any steps. y and `sum` may overwrite the inputs, so those are read first. */
+template <class W> DEVICE void write_run(const W &worker, typename W::Run run) {
     const Call &call = worker.call;
+    Cells<W> cells(worker);
+    Pack<W::LANES> beta = cells.betas();
+    worker.for_each_slot(run, [&](auto slot) {
+        auto in = cells.elements_at(slot, cells.terms);
+        Pack<W::LANES> y = cells.y(slot, in, beta), sum = in.x;
+        if constexpr (W::MAY_GATE) {
+            if (call.gates_last)
+                y = only(in.live, y * gate_at<W::LANES>(call, worker.place(slot)).value);
+            if (call.gates_first && call.has(SUM))
+                sum = load_sum<W::LANES>(call, worker.place(slot));
+        }
+        if (call.has(OUT)) worker.store(OUT, slot, y);
+        if (call.has(SUM)) worker.store(SUM, slot, sum);
+    });
+}
+
+template <class W> DEVICE void write_y(const W &worker, Walk walk) {
     bool is_lean = false;
     if constexpr (W::PLAIN) is_lean = Lines<W>(worker).suit();
     worker.walk(walk, [&](auto run) {
-        if (call.has(OUT) && is_lean) {
-            if constexpr (W::PLAIN) Lines<W>(worker).write(run);
-        } else if (call.has(OUT)) {
-            Cells<W> cells(worker);
-            Pack<W::LANES> beta = cells.betas();
-            worker.for_each_slot(run, [&](auto slot) {
-                worker.store(OUT, slot, cells.y(slot, cells.elements_at(slot, cells.terms), beta));
-            });
+        if constexpr (W::PLAIN) {
+            if (is_lean) return Lines<W>(worker).write(run);
         }
-        if (call.has(SUM))
-            worker.for_each_slot(run,
-                                 [&](auto slot) { worker.store(SUM, slot, worker.x(slot.held)); });
+        write_run(worker, run);
     });
 }
 

@@ -16,13 +16,13 @@ DEVICE float quick_exp2(float power) {
 #endif
 }
 
-/* Within 1 ulp. */
+/* Within 1 ulp, and 0 for a subnormal result. */
 DEVICE float quick_reciprocal(float value) {
 #ifdef __CUDA_ARCH__
     asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
     return value;
 #else
-    return 1 / value;
+    return fabsf(value) > 0x1p126F ? 0 : 1 / value;
 #endif
 }
 
@@ -36,19 +36,29 @@ DEVICE float quick_reciprocal_root(float value) {
 #endif
 }
 
-/* The nearest value from `least` to `most`. NaN stays. */
-DEVICE float clamped(float value, float least, float most) {
+/* As fmax and fmin, but a NaN value stays. */
+template <class Real> DEVICE Real limited_below(Real value, Real least) {
 #ifdef __CUDA_ARCH__
-    asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(least));
-    asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(most));
-    return value;
-#else
-    return value < least ? least : value > most ? most : value;
+    if constexpr (sizeof(Real) == sizeof(float)) {
+        asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(least));
+        return value;
+    }
 #endif
+    return value < least ? least : value;
 }
 
-DEVICE double clamped(double value, double least, double most) {
-    return value < least ? least : value > most ? most : value;
+template <class Real> DEVICE Real limited_above(Real value, Real most) {
+#ifdef __CUDA_ARCH__
+    if constexpr (sizeof(Real) == sizeof(float)) {
+        asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(most));
+        return value;
+    }
+#endif
+    return value > most ? most : value;
+}
+
+template <class Real> DEVICE Real clamped(Real value, Real least, Real most) {
+    return limited_above(limited_below(value, least), most);
 }
 
 /* The value, as one that the optimizer can neither trace back nor move. */

@@ -43,6 +43,9 @@ template <class W> class Lines {
     }
 
     DEVICE void write(typename W::Run run) const {
+        if (call_.has(SUM))
+            worker_.for_each_slot(
+                run, [&](auto slot) { worker_.store(SUM, slot, worker_.x(slot.held)); });
         if constexpr (!W::COLUMNS) {
             if (by_channel()) {
                 QuickTerms quick = terms()->quick;

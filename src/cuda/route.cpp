@@ -44,7 +44,7 @@ constexpr int MOST_CELLS_IN_BLOCK = 128;
 /* A group's channels that fill less than this many lanes would waste most of a plane's team. */
 constexpr int64_t SHORT_RUN = 64;
 
-constexpr uint32_t STAGED = BIT(X) | BIT(SUM) | BIT(DY);
+constexpr uint32_t STAGED = BIT(X) | BIT(SUM) | BIT(DY) | BIT(GATE);
 /* What backward shares with the forward before it, whose bits it must find again. */
 constexpr uint32_t SHARED_WITH_FORWARD = BIT(X) | PARAMETERS;
 
@@ -84,15 +84,15 @@ bool slopes_fit_f32(const normkit_activation &f) {
     return (f.kind != NORMKIT_LEAKY_RELU && f.kind != NORMKIT_ELU) || fits(f.a);
 }
 
-/* A type that holds every staged operand exactly. */
+/* A type that holds every staged operand exactly. A gate is staged as a product. */
 normkit_dtype held_type(const plan &call, uint32_t staged) {
-    uint32_t exact_inputs = SHARED_WITH_FORWARD | BIT(SUM) | BIT(SKIP);
+    uint32_t exact_inputs = SHARED_WITH_FORWARD | BIT(SUM) | BIT(SKIP) | BIT(GATE);
     if (any_of(call, exact_inputs, [](const operand &o) { return o.dtype == NORMKIT_F64; }) ||
         !slopes_fit_f32(call.op->activation))
         return NORMKIT_F64;
     normkit_dtype type = call.operands[X].dtype;
     bool mixed = any_of(call, staged, [type](const operand &o) { return o.dtype != type; });
-    return mixed ? NORMKIT_F32 : type;
+    return mixed || has_any(&call, staged & BIT(GATE)) ? NORMKIT_F32 : type;
 }
 
 /* The innermost of `dims` that each of the `guides` crosses with one stride. */
@@ -259,7 +259,8 @@ bool suits_rows(const plan &call, const Tiling &tiling) {
     bool is_given = call.backward ? call.frozen || call.from_y : has_any(&call, READ_STATISTICS);
     if (is_given || !has(&call, OUT) || has_any(&call, OTHER_STEPS) ||
         call.accumulate & NORMKIT_ACCUMULATE_DX || op.activation.kind != NORMKIT_NO_ACTIVATION ||
-        op.method == NORMKIT_MEAN_ONLY || op.eps > MOST_ROWS_EPS)
+        (call.backward && has(&call, GATE)) || op.method == NORMKIT_MEAN_ONLY ||
+        op.eps > MOST_ROWS_EPS)
         return false;
     uint32_t row = call.reduced;
     if (tiling.columns || tiling.dims[SPAN_INNER] != row || tiling.held == NORMKIT_F64 ||
@@ -277,14 +278,16 @@ bool suits_rows(const plan &call, const Tiling &tiling) {
         return (o.dtype != tiling.held && o.dtype != NORMKIT_F32) || has_gaps(o) ||
                o.varies & ~(row | batch_dim(call));
     };
-    return !any_of(call, DATA, is_odd_data) &&
+    uint32_t quantized = finds_scales(&call) ? BIT(OUT) : 0;
+    return !any_of(call, DATA & ~quantized, is_odd_data) && !any_of(call, quantized, has_gaps) &&
            !any_of(call, call.backward ? BIT(GAMMA) : PARAMETERS, is_odd_parameter);
 }
 
 RowsLayout rows_layout(const plan &call, const Rows &rows, int lanes) {
     RowsLayout shared{};
     auto reserve = [&shared](int bytes) { return (shared.size += bytes) - bytes; };
-    shared.staged_operands = 1 + call.backward + has(&call, RESIDUAL) + has(&call, DSUM);
+    shared.staged_operands =
+        1 + call.backward + has(&call, RESIDUAL) + has(&call, DSUM) + has(&call, GATE);
     shared.wide_parameters = rows.centered && !call.backward ? 2 : 1;
     reserve(shared.staged_operands * rows.threads * ROW_PACKS * PACK_BYTES);
     shared.parameters = reserve(shared.wide_parameters * std::max(rows.team, WARP) * ROW_PACKS *
@@ -301,7 +304,10 @@ void choose_row_blocks(Rows &rows, const plan &call, int lanes, bool few_blocks)
     /* In backward each further block is a further row of the tables. */
     if (!call.backward) most = std::min(most / 2, FORWARD_ROUNDS * rows.teams);
     most = std::max(1, most / rows.teams) * rows.teams;
-    int resident = (call.backward ? BACKWARD_ROW_THREADS : FORWARD_ROW_THREADS) / rows.threads;
+    int resident = (call.backward   ? BACKWARD_ROW_THREADS
+                    : rows.extended ? EXTENDED_ROW_THREADS
+                                    : FORWARD_ROW_THREADS) /
+                   rows.threads;
     int64_t wave = few_blocks ? 1 : wave_of(resident, rows.shared.size + most * ROW_BYTES);
     int64_t blocks = divide_up(call.groups, wave * most) * wave;
     /* Two rows to a block at least, or the tables would be far larger than the data. */
@@ -332,6 +338,7 @@ Rows rows_of(const plan &call, const Tiling &tiling, bool few_blocks) {
     rows.tables = sums_columns ? has(&call, DGAMMA) + has(&call, DBETA) : 0;
     rows.centered =
         call.op->method == NORMKIT_MEAN_VARIANCE || has(&call, call.backward ? DBETA : BETA);
+    rows.extended = has_any(&call, BIT(GATE) | BIT(Y_SCALE));
     rows.shared = rows_layout(call, rows, tiling.lanes);
     constexpr int LEAST_BLOCK_ROWS = BLOCK / 8;
     if (rows.shared.size + std::max(rows.teams, LEAST_BLOCK_ROWS) * ROW_BYTES > MOST_SHARED_BYTES)
@@ -409,19 +416,24 @@ operand numbering(const plan &call, uint32_t dims, int64_t size) {
 Route route_of(const plan &call, bool few_blocks) {
     Route route{};
     route.measures = !has_any(&call, READ_STATISTICS) && !call.from_y;
-    route.measuring =
-        tiling_of(call, statistic_cells(call), STAGED & ~BIT(DY), SHARED_WITH_FORWARD, few_blocks);
-    route.main = route.measuring;
+    auto measuring_with = [&](uint32_t staged) {
+        return tiling_of(call, statistic_cells(call), staged, SHARED_WITH_FORWARD, few_blocks);
+    };
+    /* Rows apply a gate in registers. */
+    route.measuring = measuring_with(STAGED & ~(BIT(DY) | BIT(GATE)));
     route.rows = rows_of(call, route.measuring, few_blocks);
     bool in_rows = route.rows.team;
+    if (!in_rows && has(&call, GATE)) route.measuring = measuring_with(STAGED & ~BIT(DY));
+    route.main = route.measuring;
     route.loop = in_rows ? Loop::ROWS : loop_of(call, route.measuring);
     route.measures_whole = (in_rows && !call.backward) || holds_whole_groups(call, route.measuring);
     if (call.backward && in_rows) {
         route.parameter_pass = has_any(&call, PARAMETER_GRADIENTS) && !route.rows.tables;
     } else if (call.backward) {
         route.main = tiling_of(call, gradient_cells(call), STAGED, SHARED_WITH_FORWARD, few_blocks);
-        route.sums = has(&call, PARTIAL_SUMS) ||
-                     (has(&call, OUT) && !call.frozen && !has(&call, TOTAL_SUMS));
+        bool needs_dx = has(&call, OUT) || (gates_first(&call) && has(&call, DGATE));
+        route.sums =
+            has(&call, PARTIAL_SUMS) || (needs_dx && !call.frozen && !has(&call, TOTAL_SUMS));
         route.sums_whole = holds_whole_groups(call, route.main);
         route.parameter_pass =
             has_any(&call, PARAMETER_GRADIENTS) && call.varies & route.main.span_dims();

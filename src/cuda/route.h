@@ -67,10 +67,13 @@ constexpr int ROW_PACKS = 4;
 constexpr int MOST_ROW_THREADS = 512;
 /* The threads that a multiprocessor has registers for: 80 each in forward, and 128 in backward. */
 constexpr int FORWARD_ROW_THREADS = 768, BACKWARD_ROW_THREADS = 512;
+/* The same in forward with a gate or y_scale, which take 128. */
+constexpr int EXTENDED_ROW_THREADS = 512;
 /* What a block keeps of each of its rows. Their number bounds the f32 sums down a column. */
 constexpr int ROW_BYTES = 64, MOST_BLOCK_ROWS = 512;
 
-/* A block's shared memory. It starts with the packs of x, dy, the residual and dsum. */
+/* A block's shared memory. It starts with the packs of x, dy, the residual, and dsum or the gate.
+ */
 struct RowsLayout {
     int staged_operands, wide_parameters;       /* How many there are. */
     int parameters, exchange, has_doubts, rows; /* Where they start, in bytes. */
@@ -85,6 +88,7 @@ struct Rows {
     int packs;     /* In a row. */
     uint32_t step; /* The bytes between a thread's packs. */
     bool centered; /* The call has a mean, beta or dbeta. */
+    bool extended; /* It has a gate or y_scale. */
     int tables;    /* Of parts of dgamma and dbeta in the workspace, with a row for each block. */
     int block_rows;
     int64_t set_rows, set_blocks, blocks;

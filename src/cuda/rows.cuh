@@ -19,7 +19,10 @@ namespace normkit {
 /* `Record` is what the direction keeps of a row. */
 template <class Record> struct alignas(PACK_BYTES) Row {
     Record record;
-    char *x, *residual, *dy, *sum, *out; /* `sum` is dsum in backward. */
+    char *x, *residual, *sum, *out; /* `sum` is dsum in backward. */
+    union {
+        char *dy, *gate;
+    };
 };
 
 class BlockRows {
@@ -63,6 +66,10 @@ DEVICE bool &has_doubts(const Call &call) { return *shared_at<bool>(call.rows.sh
 /* Of terms t and of products t w. */
 template <class Real> struct alignas(2 * sizeof(Real)) RowSums { Real terms, products; };
 
+template <class Real> DEVICE RowSums<Real> merged(RowSums<Real> a, RowSums<Real> b) {
+    return {a.terms + b.terms, a.products + b.products};
+}
+
 /* A thread's share of such sums, as a tree. A product meets at most LANES / 2 roundings in its
  * pack, one where the pack's halves join, and two among the packs: 5 for f32 data and 7 for 16
  * bits. A term meets one fewer. */
@@ -74,46 +81,50 @@ template <int LANES> class SumTree {
             RowSums<float> &half = halves[lane % 2];
             half = {half.terms + t[lane], fmaf(t[lane], w[lane], half.products)};
         }
-        RowSums<float> sums = added(halves[0], halves[1]);
-        pairs_[pack / 2] = pack % 2 ? added(pairs_[pack / 2], sums) : sums;
+        RowSums<float> sums = merged(halves[0], halves[1]);
+        pairs_[pack / 2] = pack % 2 ? merged(pairs_[pack / 2], sums) : sums;
     }
 
-    DEVICE RowSums<float> sums() const { return added(pairs_[0], pairs_[1]); }
+    DEVICE RowSums<float> sums() const { return merged(pairs_[0], pairs_[1]); }
 
   private:
     static_assert(ROW_PACKS == 4, "two pairs");
     RowSums<float> pairs_[2] = {};
-
-    static DEVICE RowSums<float> added(RowSums<float> a, RowSums<float> b) {
-        return {a.terms + b.terms, a.products + b.products};
-    }
 };
 
 /* For sums that have left their threads. */
 template <normkit_dtype TYPE>
 using TotalOf = std::conditional_t<TYPE == NORMKIT_F32, double, float>;
 
-/* Gives every thread of a team the same sums, after at most 9 more roundings. */
-template <class Real, bool WITH_TERMS> class TeamAdder {
+/* Gives every thread of a team the same merge of their records. A sum meets at most 9 more
+ * roundings. */
+class TeamMerger {
   public:
     /* `size` is a power of two up to a warp, or whole warps. */
-    DEVICE TeamAdder(const Call &call, const int &size, int member) : call_(call), size_(size) {
+    DEVICE TeamMerger(const Call &call, const int &size, int member) : call_(call), size_(size) {
         int warps = size / WARP, other = thread_in_block() & (spread() - 1);
         int first = (thread_in_block() - member) / WARP;
         other_warp_ = static_cast<int>(opaque(other < warps ? first + other : -1));
     }
 
     /* The whole block calls it. */
-    DEVICE RowSums<Real> operator()(RowSums<Real> sums) {
-        if (size_ < WARP) return in_warp(sums, size_);
-        sums = in_warp(sums, WARP);
-        if (size_ == WARP) return sums;
+    template <class Record> DEVICE Record operator()(Record record) {
+        static_assert(sizeof(Record) <= sizeof(RowSums<double>), "as the route reserves");
+        if (size_ < WARP) return in_warp(record, size_);
+        record = in_warp(record, WARP);
+        if (size_ == WARP) return record;
         /* Two sets of places by turns, since a warp may come back before another has read. */
-        auto *places = shared_at<RowSums<Real>>(call_.rows.shared.exchange) + turn_;
-        turn_ ^= MOST_ROW_THREADS / WARP;
-        if (threadIdx.x % WARP == 0) places[threadIdx.x / WARP] = sums;
+        auto *places = shared_at<Record>(call_.rows.shared.exchange + turn_);
+        turn_ ^= MOST_ROW_THREADS / WARP * sizeof(RowSums<double>);
+        if (threadIdx.x % WARP == 0) places[threadIdx.x / WARP] = record;
         __syncthreads();
-        return in_warp(other_warp_ < 0 ? RowSums<Real>{} : places[other_warp_], spread());
+        return in_warp(other_warp_ < 0 ? Record{} : places[other_warp_], spread());
+    }
+
+    /* Without terms, they are 0. */
+    template <class Real, bool WITH_TERMS> DEVICE RowSums<Real> add(RowSums<Real> sums) {
+        if (WITH_TERMS) return (*this)(sums);
+        return {0, (*this)(OneSum<Real>{sums.products}).value};
     }
 
   private:
@@ -124,14 +135,13 @@ template <class Real, bool WITH_TERMS> class TeamAdder {
 
     DEVICE int spread() const { return size_ > 8 * WARP ? 16 : size_ > 4 * WARP ? 8 : 4; }
 
-    static DEVICE RowSums<Real> in_warp(RowSums<Real> sums, int size) {
+    template <class Record> static DEVICE Record in_warp(Record record, int size) {
 #pragma unroll
         for (int distance = 1; distance < WARP; distance *= 2) {
             if (distance >= size) break;
-            if (WITH_TERMS) sums.terms += shuffled(sums.terms, distance);
-            sums.products += shuffled(sums.products, distance);
+            record = merged(record, shuffled(record, distance));
         }
-        return sums;
+        return record;
     }
 };
 
@@ -215,6 +225,9 @@ template <normkit_dtype TYPE, class Record> class RowWorker {
         }
     }
 
+    /* dsum or the gate. */
+    DEVICE int last_staged() const { return call.rows.shared.staged_operands - 1; }
+
     /* `operand` counts those that are staged. */
     DEVICE uint4 &staged(int operand, int pack) const {
         return shared_at<uint4>(slots_)[(operand * ROW_PACKS + pack) * WARP];
@@ -248,6 +261,19 @@ template <normkit_dtype TYPE, class Record> class RowWorker {
             if (pack < packs) *reinterpret_cast<uint4 *>(to.of[pack]) = bits[pack];
     }
 
+    /* For a pack of 8-bit data. */
+    DEVICE void store_bytes(char *row, int pack, const uint32_t (&words)[LANES / 4]) const {
+        struct alignas(LANES) Bytes {
+            uint32_t words[LANES / 4];
+        };
+        row += (member + pack * call.rows.team) * LANES;
+        if (RARELY(!call.aligned)) {
+            for (int i = 0; i < LANES; i++) row[i] = static_cast<char>(words[i / 4] >> i % 4 * 8);
+        } else {
+            *reinterpret_cast<Bytes *>(opaque_global(row)) = same_bits<Bytes>(words);
+        }
+    }
+
     DEVICE void request(int operand, char *row, int packs) const {
         with_fetch(packs, [&](auto fetch) { fetch(operand, row); });
     }
@@ -260,6 +286,7 @@ template <normkit_dtype TYPE, class Record> class RowWorker {
                 fetch(STAGED_X, at.x);
                 if (Record::HAS_DY) fetch(STAGED_DY, at.dy);
                 if (call.has(RESIDUAL)) fetch(STAGED_RESIDUAL, at.residual);
+                if (Record::MAY_GATE && call.has(GATE)) fetch(last_staged(), at.gate);
             });
         }
         __pipeline_commit();
@@ -326,6 +353,7 @@ template <normkit_dtype TYPE, class Record> class RowWorker {
         at.x = address_of(call, X, cell);
         at.out = address_of(call, OUT, cell);
         if (Record::HAS_DY) at.dy = address_of(call, DY, cell);
+        if (Record::MAY_GATE && call.has(GATE)) at.gate = address_of(call, GATE, cell);
         if (call.has(RESIDUAL)) at.residual = address_of(call, RESIDUAL, cell);
         if (call.has(SUM_OR_DSUM)) at.sum = address_of(call, SUM_OR_DSUM, cell);
     }
@@ -376,6 +404,11 @@ class WideRow {
             visit(column);
     }
 
+    DEVICE char *at(role which, int column) const {
+        return address_of(call_, which, cell_) +
+               column * call_.operands[which].index_strides[SPAN_INNER];
+    }
+
     DEVICE double load(role which, int column) const {
         return call_.has(which) ? load_as_f64(call_.operands[which].dtype, at(which, column)) : 0;
     }
@@ -392,6 +425,10 @@ class WideRow {
         return rounded_to(call_.tiling.held, sum);
     }
 
+    DEVICE float gate(int column) const {
+        return quick_gate(call_.gate_is_sigmoid(), static_cast<float>(load(GATE, column))).value;
+    }
+
     DEVICE double gamma(int column) const {
         bool adds_one = !call_.has(GAMMA) || call_.op.flags & NORMKIT_GAMMA_PLUS_ONE;
         return adds_one ? 1 + load(GAMMA, column) : load(GAMMA, column);
@@ -400,28 +437,17 @@ class WideRow {
   private:
     const Call &call_;
     Cell cell_;
-
-    DEVICE char *at(role which, int column) const {
-        return address_of(call_, which, cell_) +
-               column * call_.operands[which].index_strides[SPAN_INNER];
-    }
 };
 
 /* ---- Launching ------------------------------------------------------------------------------ */
 
-template <class Kernels, normkit_dtype TYPE> auto rows_kernel_for(const Rows &rows) {
-    if (rows.centered) return Kernels::template of<TYPE, true>();
-    return Kernels::template of<TYPE, false>();
-}
-
-/* Launches Kernels::of<TYPE, CENTERED>(), as suits the call. */
+/* Launches Kernels::of<TYPE>(rows). */
 template <class Kernels, class... Arguments>
 cudaError_t launch_rows(const Call &call, cudaStream_t stream, const Arguments &...arguments) {
     const Rows &rows = call.rows;
-    normkit_dtype type = call.tiling.held;
-    auto kernel = type == NORMKIT_F32   ? rows_kernel_for<Kernels, NORMKIT_F32>(rows)
-                  : type == NORMKIT_F16 ? rows_kernel_for<Kernels, NORMKIT_F16>(rows)
-                                        : rows_kernel_for<Kernels, NORMKIT_BF16>(rows);
+    auto kernel = Kernels::template of<NORMKIT_F32>(rows);
+    if (call.tiling.held == NORMKIT_F16) kernel = Kernels::template of<NORMKIT_F16>(rows);
+    if (call.tiling.held == NORMKIT_BF16) kernel = Kernels::template of<NORMKIT_BF16>(rows);
     return launch(kernel, {rows.blocks, rows.threads, rows.shared.size}, stream, call,
                   arguments...);
 }

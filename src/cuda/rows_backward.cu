@@ -17,7 +17,7 @@ namespace {
  *     dx   = (g - mean(g) - xhat * weight * sum(g xhat)) * rstd
  * 16-bit data has no pivot. The weight is NaN if the row is in doubt. */
 struct RowTerms {
-    static constexpr bool HAS_DY = true;
+    static constexpr bool HAS_DY = true, MAY_GATE = false;
     float scale, shift, rstd, weight, pivot;
 };
 
@@ -82,7 +82,7 @@ DEVICE double *parts_of(const Call &call, double *parts, role which) {
 template <normkit_dtype TYPE, bool CENTERED> class Backward {
   public:
     DEVICE explicit Backward(const Call &call)
-        : call_(call), worker_(call), adder_(call, call.rows.team, worker_.member) {}
+        : call_(call), worker_(call), merger_(call, call.rows.team, worker_.member) {}
 
     DEVICE void run(double *parts) {
         worker_.start([&](Cell cell, RowTerms &terms) {
@@ -119,10 +119,8 @@ template <normkit_dtype TYPE, bool CENTERED> class Backward {
 
     const Call &call_;
     const W worker_;
-    TeamAdder<Total, CENTERED> adder_;
+    TeamMerger merger_;
     ColumnSums dgamma_, dbeta_;
-
-    DEVICE int staged_dsum() const { return call_.rows.shared.staged_operands - 1; }
 
     DEVICE void take_row(int number, int packs) {
         Row<RowTerms> &row = worker_.row(number);
@@ -135,13 +133,13 @@ template <normkit_dtype TYPE, bool CENTERED> class Backward {
             held.dy[pack] = worker_.staged(W::STAGED_DY, pack);
         }
         if (call_.has(DSUM) && packs) {
-            worker_.request(staged_dsum(), row.sum, packs);
+            worker_.request(worker_.last_staged(), row.sum, packs);
             __pipeline_commit();
         }
         worker_.request_inputs(number + call_.rows.teams);
 
         RowSums<float> own = own_sums(held);
-        RowSums<Total> sums = adder_({own.terms, own.products});
+        RowSums<Total> sums = merger_.add<Total, CENTERED>({own.terms, own.products});
         float mean_g = 0, slope = static_cast<float>(sums.products * held.terms.weight);
         if (CENTERED) mean_g = static_cast<float>(sums.terms * call_.factors<Total>().mean_share);
         __pipeline_wait_prior(1);
@@ -194,7 +192,8 @@ template <normkit_dtype TYPE, bool CENTERED> class Backward {
                 dgamma_[pack][lane].add_product(dy[lane], xhat[lane]);
                 if (CENTERED) dbeta_[pack][lane].add_product(dy[lane], 1);
             }
-            if (RARELY(call_.has(DSUM))) dx = dx + W::values(worker_.staged(staged_dsum(), pack));
+            if (RARELY(call_.has(DSUM)))
+                dx = dx + W::values(worker_.staged(worker_.last_staged(), pack));
             held.x[pack] = packed(TYPE, dx);
         });
     }
@@ -229,8 +228,7 @@ template <normkit_dtype TYPE, bool CENTERED> class Backward {
 };
 
 /* The whole block calls it. */
-DEVICE void take_wide_row(const Call &call, Cell cell, TeamAdder<double, true> &adder,
-                          double *parts) {
+DEVICE void take_wide_row(const Call &call, Cell cell, TeamMerger &merger, double *parts) {
     WideRow row(call, cell);
     Terms terms;
     start_gradient_terms(call, read_statistics(call, cell), terms);
@@ -242,7 +240,7 @@ DEVICE void take_wide_row(const Call &call, Cell cell, TeamAdder<double, true> &
         if (parts && call.has(DGAMMA)) parts_of(call, parts, DGAMMA)[column] += product;
         if (parts && call.has(DBETA)) parts_of(call, parts, DBETA)[column] += dy;
     });
-    sums = adder(sums);
+    sums = merger(sums);
     complete_terms(call, {sums.terms, 0, sums.products, 0},
                    static_cast<double>(call.tiling.extents[SPAN_INNER]), terms);
     row.for_each_column([&](int column) {
@@ -253,11 +251,11 @@ DEVICE void take_wide_row(const Call &call, Cell cell, TeamAdder<double, true> &
 
 OUT_OF_LINE void take_doubtful_rows(const Call &call, double *parts) {
     BlockRows rows(call);
-    TeamAdder<double, true> adder(call, call.rows.threads, thread_in_block());
+    TeamMerger merger(call, call.rows.threads, thread_in_block());
 #pragma unroll 1
     for (int number = 0; number < rows.count; number++)
         if (isnan(row_at<RowTerms>(call, number).record.weight))
-            take_wide_row(call, rows.cell(number), adder, parts);
+            take_wide_row(call, rows.cell(number), merger, parts);
 }
 
 template <normkit_dtype TYPE, bool CENTERED>
@@ -269,8 +267,9 @@ __global__ void __launch_bounds__(BACKWARD_ROW_THREADS, 1)
 }
 
 struct BackwardKernels {
-    template <normkit_dtype TYPE, bool CENTERED> static auto of() {
-        return &rows_backward_kernel<TYPE, CENTERED>;
+    template <normkit_dtype TYPE> static auto of(const Rows &rows) {
+        if (rows.centered) return &rows_backward_kernel<TYPE, true>;
+        return &rows_backward_kernel<TYPE, false>;
     }
 };
 

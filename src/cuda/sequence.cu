@@ -90,7 +90,7 @@ bool suits_plain_workers(Call &call) {
             scalars ? (held ? HELD_SCALARS : F32_SCALARS) : (held ? HELD_VECTORS : F32_VECTORS);
         return (held || o.dtype == NORMKIT_F32) && (scalars || is_vectors(o, tiling));
     };
-    return tiling.held != NORMKIT_F64 && !(call.present & BIT(MASK)) &&
+    return tiling.held != NORMKIT_F64 && !(call.present & (BIT(MASK) | BIT(GATE))) &&
            tiling.extents[tiling.columns ? CELL_INNER : SPAN_INNER] % tiling.lanes == 0 &&
            std::max(tiling.strips, tiling.steps) <= INT32_MAX / PACK_BYTES &&
            lie_alike(call, BIT(X), PACK_BYTES, call.x_strides, is_data) &&
@@ -102,7 +102,8 @@ bool suits_plain_workers(Call &call) {
 Folding folding_of(const Call &call, bool measures) {
     normkit_activation_kind kind = call.op.activation.kind;
     bool is_common = kind == NORMKIT_NO_ACTIVATION || kind == NORMKIT_CLAMP || kind == NORMKIT_SILU;
-    if (!call.plain || !is_common || call.present & BIT(SKIP)) return UNFOLDED;
+    if (!call.plain || !is_common || (call.present & (BIT(OUT) | BIT(SKIP))) != BIT(OUT))
+        return UNFOLDED;
     if (!call.parameters_vary) return BY_CELL;
     const Tiling &tiling = call.tiling;
     bool are_scalars = call.parameter_form == HELD_SCALARS || call.parameter_form == F32_SCALARS;
@@ -123,14 +124,14 @@ template <class Real> RowFactors<Real> row_factors(const normkit_op &op, int64_t
 }
 
 bool has_aligned_rows(const Call &call) {
-    uintptr_t bits = 0;
     for (uint32_t roles = call.present & (DATA | PARAMETERS); roles; roles &= roles - 1) {
         const Operand &operand = call.operands[__builtin_ctz(roles)];
-        bits |= reinterpret_cast<uintptr_t>(operand.data);
+        auto bits = reinterpret_cast<uintptr_t>(operand.data);
         for (int dim = 0; dim < call.rank; dim++)
             if (call.kept_dims & BIT(dim)) bits |= static_cast<uintptr_t>(operand.dim_strides[dim]);
+        if (bits % std::min(PACK_BYTES, call.tiling.lanes * size_of(operand.dtype))) return false;
     }
-    return bits % PACK_BYTES == 0;
+    return true;
 }
 
 class Sequence {
@@ -146,6 +147,11 @@ class Sequence {
         call_.narrow_b = static_cast<float>(f.b);
         call_.from_y = source.from_y;
         call_.frozen = source.frozen;
+        call_.gates_first = gates_first(&source);
+        call_.gates_last = gates_last(&source);
+        call_.wide_gate = has(&source, GATE) &&
+                          (source.operands[GATE].dtype == NORMKIT_F64 ||
+                           source.operands[has(&source, SUM) ? SUM : X].dtype == NORMKIT_F64);
         call_.accumulate = source.accumulate;
         call_.kept_dims = kept_dims(source);
         call_.rank = source.rank;
@@ -291,7 +297,7 @@ class Sequence {
             pass = BackwardPass{};
             pass.group_sums = totals;
         }
-        pass.writes = has_any(&plan_, BIT(OUT) | BIT(DSKIP));
+        pass.writes = has_any(&plan_, DATA_GRADIENTS);
         if (pass.sums || pass.writes) run_pass(launch_backward, route_.main, pass);
     }
 

@@ -2,7 +2,7 @@
 #ifndef NORMKIT_CUDA_STAGING_CUH
 #define NORMKIT_CUDA_STAGING_CUH
 
-#include "cuda/hardware.cuh"
+#include "cuda/gate.cuh"
 #include "cuda/team.cuh"
 
 #include <cuda_pipeline_primitives.h>
@@ -24,7 +24,8 @@ OUT_OF_LINE float wide_sum(const Call &call, Place place, int lane, float x, nor
 }
 
 /* x + residual, rounded as it would be stored. */
-template <int LANES> DEVICE Pack<LANES> load_sum(const Call &call, const Place &place) {
+template <int LANES> OUT_OF_LINE Pack<LANES> load_sum(const Call &call, Place place) {
+    if (!call.has(RESIDUAL)) return load_any<LANES>(call, X, place);
     normkit_dtype type = call.operands[call.has(SUM) ? SUM : X].dtype;
     bool wide_residual = call.operands[RESIDUAL].dtype == NORMKIT_F64;
     Pack<LANES> sum = load_any<LANES>(call, X, place);
@@ -59,14 +60,29 @@ template <int LANES> DEVICE uint32_t live_lanes(const Call &call, const Place &p
     return lanes;
 }
 
-/* Copies that are vectors are only started. */
+/* A call with a gate holds f32 or f64. */
+template <int LANES>
+DEVICE uint4 times_gate(const Call &call, const Place &place, Pack<LANES> pack) {
+    pack = pack * gate_at<LANES>(call, place).value;
+    if (call.gates_first && !call.wide_gate)
+        for (auto &lane : pack.lane) lane = static_cast<float>(lane);
+    return same_bits<uint4>(pack);
+}
+
+/* A gate goes into x if it comes first, and otherwise into dy. Copies that are vectors are only
+ * started. */
 template <int LANES>
 OUT_OF_LINE void stage_any(const Call &call, Place place, int held, bool with_dy) {
-    if (call.has(RESIDUAL))
+    if constexpr (LANES != 8) {
+        if (call.gates_first) held_x(held) = times_gate(call, place, load_sum<LANES>(call, place));
+        if (call.gates_last && with_dy)
+            held_dy(call, held) = times_gate(call, place, load_any<LANES>(call, DY, place));
+    }
+    if (!call.gates_first && call.has(RESIDUAL))
         held_x(held) = packed(call.tiling.held, load_sum<LANES>(call, place));
-    else
+    else if (!call.gates_first)
         fetch<LANES>(call, X, place, held_x(held));
-    if (with_dy) fetch<LANES>(call, DY, place, held_dy(call, held));
+    if (with_dy && !call.gates_last) fetch<LANES>(call, DY, place, held_dy(call, held));
     held_lanes(call, held) = static_cast<uint8_t>(live_lanes<LANES>(call, place));
 }
 

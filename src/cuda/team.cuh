@@ -35,6 +35,12 @@ template <class Value> DEVICE Value shuffled(Value value, int distance) {
 
 DEVICE bool any_in_warp(bool holds) { return __any_sync(0xffffffff, holds); }
 
+template <class Real> struct OneSum { Real value; };
+
+template <class Real> DEVICE OneSum<Real> merged(OneSum<Real> a, OneSum<Real> b) {
+    return {a.value + b.value};
+}
+
 /* Merges over the warp's threads whose numbers differ only in the bits from `least` up to, but not
  * including, `limit`. The lowest of them has the result. The whole warp must call it. */
 template <class Record> DEVICE Record merged_in_warp(Record record, int least, int limit) {

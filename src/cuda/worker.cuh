@@ -19,6 +19,7 @@ template <int LANES_, bool COLUMNS_, normkit_dtype PLAIN_TYPE> class Worker {
     static constexpr bool COLUMNS = COLUMNS_, PLAIN = PLAIN_TYPE != NORMKIT_ABSENT;
     /* The cells that a pack reaches into. Lane i belongs to cell i % CELLS. */
     static constexpr int CELLS = COLUMNS ? LANES : 1;
+    static constexpr bool MAY_GATE = !PLAIN && LANES != 8;
     static constexpr uint32_t ALL_LANES = (1U << LANES) - 1;
     static constexpr int RESIDENT_BLOCKS = PLAIN ? plain_resident_blocks(COLUMNS) : 1;
     using Real = RealOf<LANES>;

@@ -15,7 +15,8 @@ add_compile_options(
 
 # Programs of the CPU's suite, which take any backend, then those of this directory.
 set(programs ../cross_product.c ../hard_inputs.c ../reproducible.c ../contained.c ../tails.c
-  ../activations.c ../long_sums.c ../adversarial.c smallest.c rows.c tilings.c records.c interface.cpp)
+  ../activations.c ../long_sums.c ../adversarial.c ../buffered_rows.c smallest.c rows.c
+  tilings.c records.c interface.cpp)
 set(more_of_adversarial ../adversarial/groups.c)
 foreach(name rows tilings few_blocks)
   set(more_of_${name} loops.cpp)

@@ -39,6 +39,14 @@ void check_limits() {
            said("quantized"));
 
     TrainingCall call(normkit_layer_norm(), dense(NORMKIT_F32, {4, 4}));
+    for (int64_t width : {4, 5}) {
+        TrainingCall scaled(normkit_rms_norm(), dense(NORMKIT_F32, {3, width}));
+        scaled.forward.y = dense(NORMKIT_S8, {3, width});
+        scaled.forward.y_scale = dense(NORMKIT_F32, {3});
+        normkit_status status =
+            normkit_cuda_forward_workspace(scaled.op, &scaled.forward, &bytes, &context);
+        EXPECT(width == 4 ? status == NORMKIT_OK : status == NORMKIT_UNSUPPORTED && said("rows"));
+    }
     EXPECT(normkit_cuda_backward_workspace(call.op, &call.backward, nullptr, &context) ==
            NORMKIT_INVALID);
     call.forward.gamma.shape[0] = 5;

@@ -51,16 +51,37 @@ static void adapt(scenario *s, usage use) {
     }
 }
 
-static void check_rows(layer kind, normkit_dtype dtype, int64_t rows, int64_t packs, usage use) {
+enum { GATE_FIRST = 1, GATE_LAST = 2, SCALED = 4 };
+
+/* Only forward has the extended kernels. */
+static void extend(scenario *s, int steps) {
+    operand *o = s->operands;
+    rng r = rng_of(case_seed(), 1);
+    drop_backward(s);
+    if (steps & (GATE_FIRST | GATE_LAST)) o[GATE] = o[X];
+    if (steps & GATE_FIRST) s->op.flags |= NORMKIT_GATE_FIRST;
+    if (random_chance(&r, 25)) s->op.flags |= NORMKIT_GATE_SIGMOID;
+    if (random_chance(&r, 25)) s->gate_spread = 40;
+    if (steps & SCALED) {
+        const normkit_dtype types[] = {NORMKIT_S8, NORMKIT_F8_E4M3FN, NORMKIT_F8_E5M2};
+        o[Y].dtype = types[random_below(&r, COUNT_OF(types))];
+        o[Y_SCALE].dtype = NORMKIT_F32;
+        s->overwrites[Y] = NO_ROLE;
+    }
+}
+
+static void check_rows(layer kind, normkit_dtype dtype, int64_t rows, int64_t packs, usage use,
+                       int steps) {
     int64_t width = packs * 16 / (int64_t)normkit_dtype_size(dtype);
     scenario s = training_scenario(kind, dtype, DENSE, 3, (const int64_t[]){2, rows, width});
     if (kind != LAYER) s.operands[BETA].dtype = s.operands[DBETA].dtype = NORMKIT_ABSENT;
     adapt(&s, use);
+    if (steps) extend(&s, steps);
     s.placement = ALIGNED;
     describe_scenario(&s);
     fixture *f = fixture_make(&s);
     EXPECT(forward_loop(s.op, forward_args_of(f)) == ROWS_LOOP);
-    EXPECT(backward_loop(s.op, backward_args_of(f)) == ROWS_LOOP);
+    EXPECT(steps || backward_loop(s.op, backward_args_of(f)) == ROWS_LOOP);
     check_fixture(&tested_backend, f);
 
     s.placement = UNALIGNED;
@@ -81,18 +102,28 @@ int main(int argc, char **argv) {
     int turn = 0;
     for (int type = 0; type < COUNT_OF(types); type++) {
         for (int kind = 0; kind < COUNT_OF(kinds); kind++, turn++) {
+            const int extensions[] = {GATE_FIRST, GATE_LAST, SCALED, GATE_FIRST | SCALED,
+                                      GATE_LAST | SCALED};
             for (int size = 0; size < COUNT_OF(sizes); size++) {
+                for (int i = 0; i < COUNT_OF(extensions); i++) {
+                    bool always = (turn + 5 * i) % COUNT_OF(sizes) == size;
+                    if (always ? next_case() : next_sampled_case())
+                        check_rows(kinds[kind], types[type], sizes[size][0], sizes[size][1],
+                                   (usage)((turn + i + size) % (OWN_PARAMETERS + 1)),
+                                   extensions[i]);
+                }
                 for (usage use = TRAINING; use < USAGES; use++) {
                     /* At any effort, each kernel meets four sizes, and each usage some kernels. */
                     bool always = (size + turn) % 3 == 0 && (size / 3 + turn) % USAGES == (int)use;
                     if (always ? next_case() : next_sampled_case())
-                        check_rows(kinds[kind], types[type], sizes[size][0], sizes[size][1], use);
+                        check_rows(kinds[kind], types[type], sizes[size][0], sizes[size][1], use,
+                                   0);
                 }
             }
         }
         /* The most warps that a team has, and teams that take several rows in turn. */
-        if (next_case()) check_rows(RMS, types[type], 1, type ? 1100 : 2048, TRAINING);
-        if (next_sampled_case()) check_rows(LAYER, types[type], 700, 129, MIXED_ROWS);
+        if (next_case()) check_rows(RMS, types[type], 1, type ? 1100 : 2048, TRAINING, 0);
+        if (next_sampled_case()) check_rows(LAYER, types[type], 700, 129, MIXED_ROWS, 0);
     }
     return finish_tests();
 }

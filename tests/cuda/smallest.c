@@ -19,6 +19,10 @@ static void train_with_activation(scenario *s) {
     s->op.activation = normkit_activation_of(NORMKIT_RELU);
 }
 
+static void train_with_gate(scenario *s) {
+    s->operands[GATE] = s->operands[DGATE] = s->operands[X];
+}
+
 static void train_with_running_statistics(scenario *s) {
     s->operands[RUNNING_MEAN] = s->operands[RUNNING_VAR] =
         (operand){s->operands[GAMMA].dtype, DENSE, FULL_RANK, 1U << 0};
@@ -34,6 +38,7 @@ static const struct {
     {LAYER, DENSE, train},
     {RMS, DENSE, train_without_beta},
     {LAYER, DENSE, train_with_activation},
+    {RMS, DENSE, train_with_gate},
     {LAYER_OVER_CHANNELS, DENSE, train},
     {BATCH, CHANNELS_LAST, train_with_running_statistics},
     {GROUP, CHANNELS_LAST, train},

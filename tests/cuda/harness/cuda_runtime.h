@@ -26,6 +26,12 @@ inline bool __any_sync(uint32_t lanes, bool holds) {
     if (lanes != UINT32_MAX) grid::fault("only whole warps may vote");
     return grid::vote(holds);
 }
+inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t choices) {
+    uint64_t bytes = uint64_t{high} << 32 | low;
+    uint32_t result = 0;
+    for (int i = 0; i < 4; i++) result |= (bytes >> 8 * (choices >> 4 * i & 7) & 0xff) << 8 * i;
+    return result;
+}
 [[noreturn]] inline void __trap() { grid::fault("a kernel trapped"); }
 /* NOLINTEND(bugprone-reserved-identifier) */
 
