@@ -152,7 +152,7 @@ static double f8_value(const normkit_view *model, int bits) {
     uint8_t pattern = (uint8_t)bits;
     normkit_view view = *model;
     view.data = &pattern;
-    return (double)load(&view, 0);
+    return load_narrow(&view, 0);
 }
 
 /* Every finite value, the tie above it and both sides of that tie, with either sign. Past the

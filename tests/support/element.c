@@ -1,14 +1,7 @@
 /* Reads, writes and rounds single elements of any type, independently of the library. */
 #include "element.h"
 
-#include <float.h>
-#include <math.h>
-
-static const struct {
-    size_t size;
-    double lowest, largest;
-    double smallest_normal, roundoff;
-} formats[] = {
+const element_format element_formats[] = {
     [NORMKIT_F32] = {4, -FLT_MAX, FLT_MAX, FLT_MIN, 0x1p-24},
     [NORMKIT_F64] = {8, -DBL_MAX, DBL_MAX, DBL_MIN, 0x1p-53},
     [NORMKIT_F16] = {2, -65504, 65504, 0x1p-14, 0x1p-11},
@@ -20,26 +13,6 @@ static const struct {
     [NORMKIT_F8_E4M3FN] = {1, -448, 448, 0x1p-6, 0x1p-4},
     [NORMKIT_F8_E5M2] = {1, -57344, 57344, 0x1p-14, 0x1p-3},
 };
-
-bool is_f8(normkit_dtype dtype) { return dtype == NORMKIT_F8_E4M3FN || dtype == NORMKIT_F8_E5M2; }
-
-bool is_quantized(normkit_dtype dtype) {
-    return dtype == NORMKIT_S8 || dtype == NORMKIT_U8 || dtype == NORMKIT_S16 || is_f8(dtype);
-}
-
-size_t element_size(normkit_dtype dtype) { return formats[dtype].size; }
-double lowest_of(normkit_dtype dtype) { return formats[dtype].lowest; }
-double largest_of(normkit_dtype dtype) { return formats[dtype].largest; }
-
-wide half_ulp(normkit_dtype dtype, wide value) {
-    union {
-        double value;
-        uint64_t bits;
-    } power = {.value = fabsl(value) < DBL_MAX ? (double)value : DBL_MAX};
-    power.bits &= UINT64_C(0x7FF) << 52;
-    double smallest = formats[dtype].smallest_normal;
-    return (wide)(power.value > smallest ? power.value : smallest) * formats[dtype].roundoff;
-}
 
 double round_to(normkit_dtype dtype, double value) {
     if (dtype == NORMKIT_F64 || !isfinite(value)) return value;
@@ -100,15 +73,9 @@ static int quantize(const normkit_view *view, double value) {
     return (int)fmin(fmax(level, lowest_of(view->dtype)), largest_of(view->dtype));
 }
 
-void *element_at(const normkit_view *view, int64_t offset) {
-    return (char *)view->data + offset * (int64_t)element_size(view->dtype);
-}
-
-wide load(const normkit_view *view, int64_t offset) {
+double load_narrow(const normkit_view *view, int64_t offset) {
     const void *at = element_at(view, offset);
     switch (view->dtype) {
-    case NORMKIT_F32: return *(const float *)at;
-    case NORMKIT_F64: return *(const double *)at;
     case NORMKIT_F16: return decode_f16(*(const uint16_t *)at);
     case NORMKIT_BF16: return (single){.bits = (uint32_t)(*(const uint16_t *)at) << 16}.value;
     case NORMKIT_S8: return (double)((*(const int8_t *)at - view->zero_point) * view->scale);

@@ -7,10 +7,6 @@
 #include <inttypes.h>
 #include <math.h>
 
-wide unit_of(normkit_dtype dtype) {
-    return dtype == NORMKIT_F64 ? 0x1p-53 : dtype == NORMKIT_F32 ? 0x1p-24 : 0x1p-18;
-}
-
 normkit_dtype compute_type(normkit_dtype dtype) {
     return dtype == NORMKIT_F64 ? NORMKIT_F64 : NORMKIT_F32;
 }

@@ -10,7 +10,10 @@ typedef struct estimate {
 } estimate;
 
 /* The u of the bounds, for data of a type. */
-wide unit_of(normkit_dtype dtype);
+static inline wide unit_of(normkit_dtype dtype) {
+    return dtype == NORMKIT_F64 ? 0x1p-53 : dtype == NORMKIT_F32 ? 0x1p-24 : 0x1p-18;
+}
+
 /* The narrowest type in which the library may compute on such data. */
 normkit_dtype compute_type(normkit_dtype dtype);
 

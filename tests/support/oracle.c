@@ -342,7 +342,10 @@ static void count_in(tally *t, wide value, wide bound) {
 
 typedef struct group_sums {
     tally g, g_xhat;
-    estimate k;
+    /* What dx loses to the mean, and to the spread for each unit of xhat. The second has one bound
+     * for each unit of |xhat|, and one for each unit of |xhat| + s. */
+    estimate of_mean, of_spread;
+    wide bound_per_h;
 } group_sums;
 
 /* The weight of dx's last term. `rounded_rstd` is the type of a saved rstd, if that is all there
@@ -362,6 +365,14 @@ static estimate k_of(const problem *p, const oracle_group *group, normkit_dtype 
     if (op.eps_mode == NORMKIT_EPS_OUTSIDE) return (estimate){sd > 0 ? 1 + op.eps / sd : 0, 0};
     if (fabsl(sd - op.eps) <= 8 * p->u * sd) return (estimate){0.5, 0.5};
     return (estimate){sd > op.eps, 0};
+}
+
+static void finish_sums(const problem *p, const oracle_group *group, estimate k, group_sums *sums) {
+    wide divisor = divisor_of(p->op, group), projection = sums->g_xhat.values.sum / divisor;
+    sums->of_mean = (estimate){takes_mean(p) ? sums->g.values.sum / group->count : 0,
+                               sums->g.bounds / group->count};
+    sums->of_spread = (estimate){k.value * projection, k.bound * fabsl(projection)};
+    sums->bound_per_h = (k.value + k.bound) * sums->g_xhat.bounds / divisor;
 }
 
 /* Adds an operand to a gradient, which costs one more rounding. */
@@ -438,10 +449,12 @@ static wide *normalize_for_backward(problem *p, const normkit_backward_args *arg
 }
 
 /* dy, taken back through a gate that comes last, and the activation. */
-static estimate dz_at(const problem *p, const cursor *c, const normkit_view *dy, estimate z,
+static estimate dz_at(const problem *p, const cursor *c, const normkit_view *dy, wide xhat, wide s,
                       const stretched *y) {
     estimate incoming = {load(dy, offset_of(dy, c->index)), 0};
     if (p->gates_last) incoming = times_gate(p, c, incoming);
+    if (!p->op.activation.kind) return incoming;
+    estimate z = before_activation(p, c, xhat, s);
     estimate slope = activation_slope(p->op.activation, z, p->compute,
                                       stretched_load(y, c->index, 0), y->view.dtype);
     return (estimate){incoming.value * slope.value,
@@ -466,13 +479,10 @@ static estimate dx_at(const problem *p, const cursor *c, estimate dz, wide xhat,
     wide gamma = gamma_at(p, c);
     estimate dx = {gamma * dz.value, fabsl(gamma) * weight_of(p, dz)};
     if (!p->given && !(p->op.flags & NORMKIT_FROZEN_STATISTICS)) {
-        wide divisor = divisor_of(p->op, group);
-        wide projection = xhat * sums->g_xhat.values.sum / divisor;
-        if (takes_mean(p)) dx.value -= sums->g.values.sum / group->count;
-        dx.value -= sums->k.value * projection;
-        dx.bound +=
-            sums->g.bounds / group->count + sums->k.bound * fabsl(projection) +
-            (sums->k.value + sums->k.bound) * (fabsl(xhat) + s) * sums->g_xhat.bounds / divisor;
+        dx.value -= sums->of_mean.value;
+        dx.value -= sums->of_spread.value * xhat;
+        dx.bound += sums->of_mean.bound + sums->of_spread.bound * fabsl(xhat) +
+                    sums->bound_per_h * (fabsl(xhat) + s);
     }
     return (estimate){group->rstd * dx.value, group->rstd * dx.bound + p->underflow};
 }
@@ -514,19 +524,18 @@ backward_result oracle_backward_from(normkit_view product, normkit_op op,
     for (cursor c = first_of(&inputs.x); !c.done; advance(&c)) {
         if (is_masked(&p, &c)) continue;
         int64_t i = group_of(&p, &c);
-        estimate z = before_activation(&p, &c, xhat[c.number], spreads[i]);
-        dz[c.number] = dz_at(&p, &c, &args->dy, z, &y);
+        dz[c.number] = dz_at(&p, &c, &args->dy, xhat[c.number], spreads[i], &y);
         wide value = dz[c.number].value;
         wide weight = weight_of(&p, dz[c.number]);
         wide gamma = gamma_at(&p, &c);
         wide h = fabsl(xhat[c.number]) + spreads[i];
-        count_in(tally_at(&dbeta, &c), value, weight);
-        count_in(tally_at(&dgamma, &c), value * xhat[c.number], weight * h);
+        if (args->dbeta.dtype) count_in(tally_at(&dbeta, &c), value, weight);
+        if (args->dgamma.dtype) count_in(tally_at(&dgamma, &c), value * xhat[c.number], weight * h);
         count_in(&sums[i].g, gamma * value, fabsl(gamma) * weight);
         count_in(&sums[i].g_xhat, gamma * value * xhat[c.number], fabsl(gamma) * weight * h);
     }
     for (int64_t i = 0; i < p.geometry.group_count; i++) {
-        sums[i].k = k_of(&p, &p.groups[i], args->saved.rstd.dtype);
+        finish_sums(&p, &p.groups[i], k_of(&p, &p.groups[i], args->saved.rstd.dtype), &sums[i]);
     }
     backward_result result = {.dx = estimates_for(&args->dx),
                               .dskip = estimates_for(&args->dskip),
@@ -547,9 +556,10 @@ backward_result oracle_backward_from(normkit_view product, normkit_op op,
             estimate dy = {load(&args->dy, offset_of(&args->dy, c.index)), 0};
             result.dgate[c.number] = dgate_at(&p, &c, activate(op.activation, z, p.compute), dy);
         }
+        if (!result.dskip) continue;
         /* dy, the slope and their product are each rounded to the compute type. */
         at.bound += 3 * unit_of(p.compute) * fabsl(at.value) + p.underflow;
-        if (result.dskip) result.dskip[c.number] = at;
+        result.dskip[c.number] = at;
     }
     add_view(&p, result.dx, &args->dsum);
     if (args->accumulate & NORMKIT_ACCUMULATE_DX) add_view(&p, result.dx, &args->dx);

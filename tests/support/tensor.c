@@ -140,9 +140,12 @@ bool padding_intact(const tensor *t) {
     for (cursor c = first_of(&t->view); !c.done; advance(&c)) owned[origin + c.offset] = true;
     uint64_t word = poison_word(t);
     bool intact = true;
-    for (size_t i = 0; i < t->block_size / element && intact; i++) {
-        const char *poison = (const char *)&word + i * element % sizeof word;
-        intact = owned[i] || memcmp(t->block + i * element, poison, element) == 0;
+    for (size_t at = 0; at < t->block_size; at += sizeof word) {
+        if (memcmp(t->block + at, &word, sizeof word) == 0) continue;
+        for (size_t i = 0, number = at / element; i < sizeof word; i += element, number++) {
+            intact &=
+                owned[number] || memcmp(t->block + at + i, (const char *)&word + i, element) == 0;
+        }
     }
     free(owned);
     return intact;
