@@ -60,7 +60,10 @@ struct forward_rows {
 INLINE void fetch_ahead(const struct rows *rows, const struct forward_rows *row,
                         struct forward_form form, int64_t column) {
     seldom_read_ahead(row->x + column, AHEAD_BYTES);
-    if (is_any(form) && row->addend) seldom_read_ahead(row->addend + column, AHEAD_BYTES);
+    if (is_any(form) && row->addend) {
+        seldom_read_ahead(row->addend + column, AHEAD_BYTES);
+        seldom_read_ahead(row->sum + column, HALF_AHEAD_BYTES);
+    }
     if (!(is_any(form) && rows->stream)) seldom_read_ahead(row->y + column, HALF_AHEAD_BYTES);
 }
 
