@@ -16,7 +16,11 @@
 
 #include "cpu/kernels/rows.h"
 
-enum { TREE_STEPS = 4 };
+enum {
+    TREE_STEPS = 4,
+    /* Two longer rows of f32, with gamma and y, push each other out of the first-level cache. */
+    LONGEST_OVERLAPPED = 2560
+};
 
 /* The f32 whose halves are each 1 in bf16. */
 #define BF16_ONES 0x1.007fp0F
@@ -64,12 +68,14 @@ INLINE void fetch_ahead(const struct rows *rows, const struct forward_rows *row,
         seldom_read_ahead(row->addend + column, AHEAD_BYTES);
         seldom_read_ahead(row->sum + column, HALF_AHEAD_BYTES);
     }
-    if (!(is_any(form) && rows->stream)) seldom_read_ahead(row->y + column, HALF_AHEAD_BYTES);
+    if (form.writing && !(is_any(form) && rows->stream))
+        seldom_read_ahead(row->y + column, HALF_AHEAD_BYTES);
 }
 
 INLINE void forward_step(struct run *run, const struct rows *rows, struct forward_rows *row,
                          struct forward_form form, int64_t column, int count) {
     if (form.fetches && __builtin_expect(rows->far, 0)) fetch_ahead(rows, row, form, column);
+    if (form.fetches && !form.writing) read_ahead(row->y + column, 0);
     if (form.summing) {
         const stored *from = row->x + column;
         if (is_any(form) && row->addend) {
@@ -273,6 +279,15 @@ INLINE bool may_go_on(const struct pipeline *pipeline, struct forward_form form)
     return is_any(form) || !is_centered(form) || pipeline->form != ANY_ROWS;
 }
 
+/* In place of one loop for both, the sums overlap the fetching of the lines that come next. */
+INLINE struct row_total write_then_sum(const struct rows *rows, struct forward_rows row,
+                                       struct forward_form form) {
+    forward_row(rows, &row, (struct forward_form){false, true, form.sums, form.form, false}, true);
+    row.y = next_row(row.y, rows->out.stride);
+    form.writing = false;
+    return forward_row(rows, &row, form, false);
+}
+
 /* Keeps the sums and the line in registers. */
 INLINE int64_t sweep_row_by_row(struct pipeline *pipeline, const struct rows *rows,
                                 struct turn_of_rows turn, struct forward_form form) {
@@ -280,16 +295,17 @@ INLINE int64_t sweep_row_by_row(struct pipeline *pipeline, const struct rows *ro
     struct row_line line = line_in(pipeline, 0);
     int64_t summed = turn.summed;
     form.fetches = true;
-    bool flagged;
+    bool overlaps = STORED_16 || is_any(form) || rows->length <= LONGEST_OVERLAPPED, flagged;
     do {
         use_line(&row, line);
-        struct row_total total = forward_row(rows, &row, form, false);
+        struct row_total total =
+            overlaps ? forward_row(rows, &row, form, false) : write_then_sum(rows, row, form);
         if (REG_HAS_BF16 && row.hasty) keep_line(pipeline, 0, line);
         mend_haste(pipeline, &row, summed - 1, 1);
         row.hasty = REG_HAS_BF16 && pipeline->hasty;
         step_down(&row, pipeline, rows, form);
         /* The next row's stores cannot start yet, but their cache lines can be on the way. */
-        for (int i = 0; i < 8 && !(is_any(form) && rows->stream); i++)
+        for (int i = 0; i < 8 && overlaps && !(is_any(form) && rows->stream); i++)
             __builtin_prefetch(moved_by(row.y, i * 64), 1);
         flagged = settle_row(pipeline, summed, is_centered(form),
                              lanes_of(&total, PRODUCTS, is_exact_form(form)),
