@@ -10,7 +10,7 @@ enum {
     SMALL_BLOCK_ELEMENTS = 4096,
     /* The most rows of a group that are taken at once, and columns that narrow rows are joined to.
      * The stack must hold this many lines in any precision. */
-    MOST_LINES = SMALL_STACK ? 16 : 64,
+    MOST_LINES = SMALL_STACK ? 16 : NARROW_COLUMNS,
     CHUNK_ELEMENTS = 16384,
     /* Rows in a chunk, and a chunk's elements for each parameter. These keep partial sums to a
      * small fraction of the data. */

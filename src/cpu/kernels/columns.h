@@ -106,6 +106,23 @@ INLINE void sum_column_run(const struct tile *tile, const struct totals *totals,
     }
 }
 
+/* As sum_column_run, for whole turns of a tile that is_narrow. */
+INLINE void sum_narrow_run(struct tile tile, const struct totals *totals, struct variant how,
+                           int64_t gap, int64_t first, int64_t end) {
+    vec waiting[2][2] = {{vec_splat(-0.0F), vec_splat(-0.0F)},
+                         {vec_splat(-0.0F), vec_splat(-0.0F)}};
+    tile.far = false;
+    for (int64_t row = first; row < end; row++)
+#pragma GCC unroll 2
+        for (int step = 0; step < 2; step++)
+            sum_turn(&tile, totals, how, (struct place){row, step * LANES, LANES},
+                     (struct turn){bands_of(how), gap, false, false}, waiting[step]);
+#pragma GCC unroll 2
+    for (int step = 0; step < 2; step++)
+        sum_turn(&tile, totals, how, (struct place){0, step * LANES, LANES},
+                 (struct turn){.rows = 0, .last = true}, waiting[step]);
+}
+
 INLINE void sum_columns(const struct tile *shared, const struct totals *shared_totals,
                         struct variant how) {
     const struct tile tile = *shared;
@@ -117,7 +134,10 @@ INLINE void sum_columns(const struct tile *shared, const struct totals *shared_t
     int64_t turns = (tile.rows + bands_of(how) - 1) / bands_of(how);
     int64_t height = waits(how) ? run_turns(how) : turns;
     int64_t width = waits(how) ? WAITING_COLUMNS : tile.columns;
-    for (int64_t first = 0; first < turns; first += height)
+    int64_t first = 0;
+    for (; is_narrow(&tile, how) && first + height <= gap; first += height)
+        sum_narrow_run(tile, &totals, how, gap, first, first + height);
+    for (; first < turns; first += height)
         for (int64_t left = 0; left < tile.columns; left += width)
             sum_column_run(&tile, &totals, how, gap, first,
                            first + height < turns ? first + height : turns, left,

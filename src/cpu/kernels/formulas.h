@@ -173,6 +173,15 @@ INLINE void write_at(const struct tile *tile, struct strip strip, struct place a
 #endif
 }
 
+/* Steps of 8 bits are never streamed. */
+INLINE void stream_at(const struct tile *tile, struct place at, vec v) {
+#if STORED_8
+    (void)tile, (void)at, (void)v;
+#else
+    vec_stream_aligned(address_of(tile->out, at), v);
+#endif
+}
+
 /* Leaves dz for dskip, which may lie where an input does. */
 INLINE vec dx_at(const struct tile *tile, struct variant how, const struct line *line,
                  struct place at, vec *dz) {
@@ -217,10 +226,8 @@ INLINE void write_step(const struct tile *tile, struct variant how, const struct
             write_at(tile, tile->out, at, out, true);
             return;
         } else if (at.count == LANES) {
-#if !STORED_8
-            vec_stream_aligned(address_of(tile->out, at), out);
+            stream_at(tile, at, out);
             return;
-#endif
         }
     }
 #if !STORED_8
@@ -248,11 +255,35 @@ INLINE void write_run(const struct tile *tile, struct variant how) {
     }
 }
 
+/* Backward on f32 only waits for memory. Where a row is two steps, registers can hold its
+ * coefficients or its sums, and the hardware's own prefetching then does best, by a tenth. */
+INLINE bool is_narrow(const struct tile *tile, struct variant how) {
+    return NORMKIT_STORED == NORMKIT_F32 && 2 * LANES == NARROW_COLUMNS && reads_dy(how) &&
+           !how.by_row && how.form < CROSSED && tile->columns == NARROW_COLUMNS &&
+           tile->x.stride == NARROW_COLUMNS && tile->dy.stride == NARROW_COLUMNS;
+}
+
+INLINE void stream_narrow_run(const struct tile *tile, struct variant how) {
+    struct line lines[] = {line_at(tile, how, (struct place){0, 0, LANES}),
+                           line_at(tile, how, (struct place){0, LANES, LANES})};
+    for (int64_t done = 0; done < tile->rows * tile->columns; done += 2 * LANES)
+#pragma GCC unroll 2
+        for (int step = 0; step < 2; step++) {
+            struct place at = {0, done + step * LANES, LANES};
+            vec dz;
+            stream_at(tile, at, dx_at(tile, how, &lines[step], at, &dz));
+        }
+}
+
 /* Front to back, whichever way the lines lie. */
 INLINE void write_tile(const struct tile *shared, struct variant how) {
     /* A private copy, which the compiler knows that no store can change. */
     struct tile tile = *shared;
     int rest = (int)((uint64_t)tile.columns % LANES);
+    if (is_narrow(&tile, how) && is_one_run(&tile, how) && tile.far && tile.stream) {
+        stream_narrow_run(&tile, how);
+        return;
+    }
     if (is_one_run(&tile, how)) {
         /* Such a loop is short, so it pays to have one for each way of reaching memory. */
         tile.ahead = tile.out_ahead = AHEAD_BYTES;

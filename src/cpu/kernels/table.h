@@ -16,6 +16,8 @@
 
 /* No instruction set handles more elements in a step. */
 enum { MAX_LANES = 32 };
+/* Narrower rows of columns are joined up to this width, if the stack has room. */
+enum { NARROW_COLUMNS = 64 };
 /* Nor does a rows kernel take more rows at once. Longer rows than this are as fast one by one. */
 enum { MAX_BATCH = 16, BATCHED_LENGTH = 256 };
 /* How early far data is fetched. Hardware prefetchers stop at the end of each page. Half suits
