@@ -13,7 +13,7 @@
 
 /* Constant in each loop. Only ANY_ROWS may lack a row to sum or one to write. */
 struct backward_form {
-    bool centered;
+    bool centered, pivoted;
     enum row_form form;
 };
 
@@ -27,13 +27,15 @@ struct backward_rows {
 };
 
 INLINE vec less_pivot(vec x, vec pivot, struct backward_form form) {
-    return form.centered && (asks_rows(form) || !STORED_16) ? vec_sub(x, pivot) : x;
+    return form.pivoted ? vec_sub(x, pivot) : x;
 }
 
 INLINE void sum_gradient(struct run *run, const struct backward_rows *row,
                          struct backward_form form, vec x, vec dy, vec gamma) {
     vec g = vec_mul(dy, gamma);
-    add_to_run(run, g, g, less_pivot(x, row->next_pivot, form));
+    run->sums[PRODUCTS] = vec_fma(g, less_pivot(x, row->next_pivot, form), run->sums[PRODUCTS]);
+    /* The pair is added first, which rounds as often, and spares one of AVX2's 16 registers. */
+    run->sums[TERMS].low = reg_add(run->sums[TERMS].low, reg_add(g.low, g.high));
 }
 
 /* Returns dx, and adds the terms of dgamma and dbeta to `parts`. */
@@ -212,15 +214,21 @@ INLINE int64_t backward_loop(struct pipeline *pipeline, struct turn_of_rows turn
 #define BACKWARD(name, ...)                                                                        \
     ROW_LOOP(name) { return backward_loop(pipeline, *turn, (struct backward_form){__VA_ARGS__}); }
 
-BACKWARD(rms_back, false, F32_PARAMETERS)
-BACKWARD(rms_back_stored, false, STORED_PARAMETERS)
-BACKWARD(rms_back_any, false, ANY_ROWS)
-BACKWARD(centered_back, true, F32_PARAMETERS)
-BACKWARD(centered_back_stored, true, STORED_PARAMETERS)
-BACKWARD(centered_back_any, true, ANY_ROWS)
+BACKWARD(rms_back, false, false, F32_PARAMETERS)
+BACKWARD(rms_back_stored, false, false, STORED_PARAMETERS)
+BACKWARD(rms_back_any, false, false, ANY_ROWS)
+BACKWARD(centered_back, true, false, F32_PARAMETERS)
+BACKWARD(centered_back_stored, true, false, STORED_PARAMETERS)
+BACKWARD(centered_back_any, true, true, ANY_ROWS)
+BACKWARD(pivoted_back, true, true, F32_PARAMETERS)
 
 #if NORMKIT_WITH_BACKWARD
-#define BACKWARD_LOOPS .backward = {FORMS(rms_back), FORMS(centered_back)}
+/* 16-bit data seldom needs a pivot. */
+#define BACKWARD_LOOPS                                                                             \
+    .backward = {                                                                                  \
+        FORMS(rms_back),                                                                           \
+        FORMS(centered_back),                                                                      \
+        {STORED_16 ? centered_back_any : pivoted_back, centered_back_any, centered_back_any}}
 #else
 #define BACKWARD_LOOPS
 #endif

@@ -88,7 +88,7 @@ static void settle_backward(struct pipeline *pipeline, int64_t first, int count)
 
 INLINE int64_t run_backward(struct pipeline *pipeline, struct turn_of_rows turn) {
     enum row_form form = turn.summed < 0 || turn.written < 0 ? ANY_ROWS : pipeline->form;
-    return pipeline->rows.loops->backward[pipeline->centered][form](pipeline, &turn);
+    return pipeline->rows.loops->backward[pipeline->mean][form](pipeline, &turn);
 }
 
 /* Sums that do not fit are no cause for doubt if the products are 0 because one side is padding,
@@ -101,7 +101,8 @@ static bool is_backward_in_doubt(struct pipeline *pipeline, int64_t row, int pla
     if (field_of(&rows->groups, MEAN_HI)[row] != 0 || !is_all_zeros(rows, rows->x, row))
         return true;
     if (!pipeline->centered) {
-        rows->loops->backward[true][ANY_ROWS](pipeline, &(struct turn_of_rows){row, -1, 0, 1});
+        rows->loops->backward[MEAN_WITH_PIVOT][ANY_ROWS](pipeline,
+                                                         &(struct turn_of_rows){row, -1, 0, 1});
         g = pipeline->brief ? reg_sum(pipeline->lanes[TERMS].brief[0])
                             : dreg_sum(pipeline->lanes[TERMS].wide[0]);
     }
@@ -112,9 +113,10 @@ static struct progress differentiate_rows(const struct rows *rows, int64_t first
     struct pipeline pipeline;
     start_pipeline(&pipeline, rows, first, 2, rows->length <= 8 * LANES,
                    rows->length <= BATCHED_LENGTH);
-    if ((rows->pivoted && !rows->is_f32) || rows->totals.arrays != 1 + pipeline.centered ||
-        is_one_step(rows))
-        pipeline.form = ANY_ROWS;
+    if (rows->totals.arrays != 1 + pipeline.centered || is_one_step(rows)) pipeline.form = ANY_ROWS;
+    pipeline.mean = !pipeline.centered ? NO_MEAN
+                    : rows->pivoted    ? MEAN_WITH_PIVOT
+                                       : MEAN_WITHOUT_PIVOT;
     pipeline.settle = settle_backward;
     pipeline.emptied = first;
     struct progress done =

@@ -158,6 +158,7 @@ typedef int64_t row_loop(struct pipeline *pipeline, const struct turn_of_rows *t
  * parameter. */
 enum row_form { F32_PARAMETERS, STORED_PARAMETERS, ANY_ROWS, ROW_FORMS };
 enum row_sums { SQUARES_ALONE, CENTERED_SUMS, EXACT_SUMS, ROW_SUMS };
+enum row_mean { NO_MEAN, MEAN_WITHOUT_PIVOT, MEAN_WITH_PIVOT, ROW_MEANS };
 
 /* How forward turns a row's sums into coefficients, which decides their last bits. */
 enum settling { BRIEF_IN_F32, BRIEF_IN_F64, BATCH_IN_F64, ROW_BY_ROW };
@@ -195,7 +196,8 @@ struct row_loops {
     buffered_loop *sum_buffered[2], *write_buffered[2]; /* Forward's, and backward's. */
     lone_loop *lone[2][LONE_FORMS];
     row_loop *sum[ROW_SUMS], *sweep[ROW_SUMS][ROW_FORMS];
-    row_loop *write[2][ROW_FORMS], *backward[2][ROW_FORMS]; /* By whether a mean is taken. */
+    row_loop *write[2][ROW_FORMS]; /* By whether a mean is taken. */
+    row_loop *backward[ROW_MEANS][ROW_FORMS];
 };
 
 /* What is added to gamma. Adding -0 changes nothing, not even a zero's sign. */

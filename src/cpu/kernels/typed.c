@@ -105,7 +105,6 @@ INLINE enum form form_of_g(const struct tile *tile) {
 
 static void sum_gradients(const struct tile *tile, const struct totals *totals) {
     enum form form = tile->magnitudes ? ANY : form_of_g(tile);
-    if (form == NO_PIVOT && STORED_16 && !REG_HAS_BF16) form = PLAIN;
     (form == CROSSED    ? crossed_column_gradients
      : form == NO_PIVOT ? no_pivot_column_gradients
      : form == PLAIN    ? (tile->by_row ? plane_gradients : column_gradients)

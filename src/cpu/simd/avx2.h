@@ -163,10 +163,10 @@ INLINE reg reg_pack_bf16(reg low, reg high) {
     __m256i b = _mm256_shuffle_epi8(bits_of(high), separate);
     __m256i dropped = _mm256_unpacklo_epi64(a, b);
     __m256i kept = _mm256_unpackhi_epi64(a, b);
-    /* A carry must not leave the NaNs. This stops a negative one, and saturation a positive. */
-    kept = _mm256_min_epu16(kept, _mm256_set1_epi16((int16_t)0xffc0));
     /* An even last bit tips a tie under the half. */
     __m256i tipped = _mm256_subs_epu16(dropped, _mm256_andnot_si256(kept, _mm256_set1_epi16(1)));
+    /* A carry must not leave the NaNs. This stops a negative one, and saturation a positive. */
+    kept = _mm256_min_epu16(kept, _mm256_set1_epi16((int16_t)0xffc0));
     __m256i rounded = _mm256_adds_epi16(kept, _mm256_srli_epi16(tipped, 15));
     return from_bits(_mm256_permute4x64_epi64(rounded, 0xd8));
 }
