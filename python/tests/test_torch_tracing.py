@@ -116,6 +116,30 @@ def test_export_saves_and_loads(models, strict):
         assert_close(loaded(x), original(x))
 
 
+class Wrapped(nn.LayerNorm):
+    def forward(self, x):
+        return F.layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
+
+
+GRAPHS = {
+    "export": lambda model, x: torch.export.export(model, (x,)).module(),
+    "strict export": lambda model, x: torch.export.export(model, (x,), strict=True).module(),
+    "make_fx": lambda model, x: make_fx(model)(x),
+}
+
+
+@pytest.mark.parametrize("graph", GRAPHS)
+@pytest.mark.parametrize("gradient", [False, True])
+def test_a_graph_does_not_depend_on_enable(models, graph, gradient):
+    model, x = models[1].append(Wrapped(4).double()).eval(), sample()
+    normkit.torch.convert(model)
+    with torch.set_grad_enabled(gradient):
+        expected = GRAPHS[graph](model, x).code
+        with normkit.torch.enable():
+            assert GRAPHS[graph](model, x).code == expected
+    assert expected.count("torch.ops.normkit.forward") == NORM_COUNT + 1
+
+
 def test_an_exported_program_maps_but_refuses_a_tangent():
     xs = torch.randn(2, 3, 4)
     exported = torch.export.export(normkit.torch.LayerNorm(4), (xs[0],)).module()

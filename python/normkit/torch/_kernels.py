@@ -9,9 +9,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from .. import _native
-from ._private import fused_rms_norm
+from ._private import fused_rms_norm, is_making_graph
 
 # The extension also borrows PyTorch's threads through this library, whether enabled or not.
 _missing = _native.find_pytorch(os.fsencode(Path(torch.__file__).parent / "lib/libtorch_cpu.so"))
@@ -19,8 +20,11 @@ is_on = False
 
 
 def is_reached_by_enable(input: Tensor) -> bool:
-    """Whether PyTorch's own layer runs on normkit, and at less cost than a call from Python."""
-    return not torch.compiler.is_dynamo_compiling() and is_on and input.is_cpu
+    """Whether PyTorch's own layer runs on normkit, and at less cost than a call from Python.
+
+    Never for a call that goes into a graph, which may run after `disable`, or in another process.
+    """
+    return not is_dynamo_compiling() and is_on and input.is_cpu and not is_making_graph()
 
 
 def _register_quietly() -> str | None:

@@ -12,8 +12,9 @@ from torch import Tensor, is_grad_enabled, nn
 from torch.compiler import is_dynamo_compiling
 from torch.fx import Proxy
 
-from . import _kernels, functional
+from . import functional
 from ._dispatch import is_compiling
+from ._kernels import is_reached_by_enable
 from ._private import BatchNormBase, InstanceNormBase, has_hooks
 from .functional import Fused, RowFused
 
@@ -37,8 +38,8 @@ class Norm(Converted):
             return not fused and self._is_left_to_compiler()
         if isinstance(input, Tensor):
             # PyTorch's operator records gradients more cheaply, but is otherwise the longer way.
-            is_enough = _kernels.is_on and self._is_enable_enough and not fused
-            return is_enough and input.is_cpu and is_grad_enabled()
+            is_enough = is_grad_enabled() and self._is_enable_enough and not fused
+            return is_enough and is_reached_by_enable(input)
         return isinstance(input, Proxy)
 
     def _as_node(self, input: Proxy, fused: Fused) -> Tensor | None:

@@ -32,6 +32,12 @@ is_batched_by_autograd = _find("torch._C._functorch:is_legacy_batchedtensor", _p
 is_tracing = _find("torch.jit._trace:is_tracing", _perhaps)
 # Quicker, but torch.compile does not know it.
 is_tracing_eagerly = _find("torch._C:_is_tracing", is_tracing)
+_proxy_mode = _find("torch.fx.experimental.proxy_tensor:get_proxy_mode", _perhaps)
+
+
+def is_making_graph() -> bool:
+    """Whether make_fx is at work, as it is in torch.export. The first two are quicker to ask."""
+    return bool((has_dispatch_mode() or has_function_mode()) and _proxy_mode() is not None)
 
 
 def is_exporting() -> bool:
