@@ -49,12 +49,13 @@ static bool refuse(PyObject *error, const char *name, const char *reason) {
     return false;
 }
 
-static bool refuse_element_type(PyObject *object, const char *name) {
+static bool refuse_element_type(PyObject *object, const char *name, bool holds_integers) {
     PyObject *dtype = PyObject_GetAttrString(object, "dtype");
     PyErr_Clear();
     const char *taken =
-        strcmp(name, "mask") == 0
-            ? "a mask must be bool"
+        strcmp(name, "mask") == 0 ? "a mask must be bool"
+        : holds_integers
+            ? "convert it to floats, since only int8, uint8 and int16 can be Quantized"
             : "normkit takes float32, float64, float16 and bfloat16, quantized int8, uint8, int16, "
               "float8_e4m3fn and float8_e5m2, and bool masks";
     PyErr_Format(PyExc_TypeError, "%s has type %S; %s", name,
@@ -95,7 +96,8 @@ static bool view_of_numpy(PyObject *object, const array_struct *array, const cha
         if (element_types[i].foreign_name && element_types[i].bits / 8 == array->item_size &&
             attribute_reads(object, "dtype", element_types[i].foreign_name))
             view->dtype = element_types[i].dtype;
-    if (!view->dtype) return refuse_element_type(object, name);
+    if (!view->dtype)
+        return refuse_element_type(object, name, array->kind == 'i' || array->kind == 'u');
     if ((PyType_GetFlags(Py_TYPE(object)) & Py_TPFLAGS_HEAPTYPE) &&
         PyObject_HasAttrString(object, "hardmask"))
         return refuse(PyExc_TypeError, name,
@@ -125,7 +127,9 @@ static bool view_on_any_device(PyObject *object, const dlpack_tensor *tensor, co
         if (element_types[i].dlpack_code == tensor->type_code &&
             element_types[i].bits == tensor->bits)
             view->dtype = element_types[i].dtype;
-    if (!view->dtype || tensor->lanes != 1) return refuse_element_type(object, name);
+    if (!view->dtype || tensor->lanes != 1)
+        return refuse_element_type(
+            object, name, tensor->type_code == DLPACK_INT || tensor->type_code == DLPACK_UINT);
     if (!tensor->strides) {
         *view = normkit_contiguous(data, view->dtype, tensor->rank, tensor->shape);
         return true;

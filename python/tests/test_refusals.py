@@ -132,6 +132,14 @@ def test_refusal_of_other_calls(call, error, message):
         call()
 
 
+@pytest.mark.parametrize("dtype", [kind + size for kind in "iu" for size in "1248"])
+@pytest.mark.parametrize("wrap", [np.asarray, OnlyDLPack])
+@pytest.mark.parametrize("name", ["x", "gamma"])
+def test_integers_are_told_to_be_floats(dtype, wrap, name):
+    with pytest.raises(TypeError, match=f"^{name} .*; convert it to floats"):
+        normkit.layer_norm(**{"x": X, name: wrap(X.astype(dtype))})
+
+
 def test_an_integer_mask_is_told_to_be_bool():
     with pytest.raises(TypeError, match="mask holds integers; convert it to bool"):
         normkit.layer_norm(X, mask=X.astype(np.uint8))
