@@ -16,12 +16,12 @@ from ._layers import (
     rms_norm,
 )
 from ._lrn import local_response_norm, local_response_norm_backward
+from ._moments import Moments
 from ._native import VERSION as _VERSION
 from ._native import call_count, default_threads, isa
 from ._options import Activation, Op, Options
 from ._passes import (
     Gradients,
-    Moments,
     backward,
     empty_moments,
     forward,

@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias, TypedDict
 from numpy.typing import DTypeLike
 
 from ._arrays import Array, Data, Parameter
+from ._moments import Moments
 
 Layer: TypeAlias = Literal[
     "batch", "instance", "group", "layer", "rms", "l2", "mvn", "mvn_across_channels"
@@ -61,7 +62,7 @@ class _Inputs(TypedDict, total=False):
     given_mean: Parameter | None
     given_var: Parameter | None
     given_rstd: Parameter | None
-    given_moments: Array | None
+    given_moments: Array | Moments | None
     threads: int | None
 
 
@@ -69,7 +70,7 @@ class _BothWays(_Inputs, total=False):
     saved_mean: Array | None
     saved_var: Array | None
     saved_rstd: Array | None
-    saved_moments: Array | None
+    saved_moments: Array | Moments | None
 
 
 class ForwardArguments(_BothWays, total=False):

@@ -5,19 +5,17 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, Unpack
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from . import _native
 from ._arrays import Array, Data, Parameter, Result, empty_like
+from ._moments import Moments, Records
 from ._options import BackwardArguments, ForwardArguments, Op, check_keywords
 from ._scales import forward_quantized
 
 GradientName: TypeAlias = Literal["dx", "dgamma", "dbeta", "dskip", "partial_sums", "dgate"]
-Records: TypeAlias = NDArray[np.float64]
 
 _ACCUMULATE_BITS = {"dx": 1, "dgamma": 2, "dbeta": 4, "dskip": 8, "dgate": 16}
-# Those of normkit_moments.
-_MOMENTS_FIELDS = ("count", "mean_hi", "mean_lo", "squares_hi", "squares_lo", "exponent")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,51 +28,6 @@ class Gradients:
     dskip: Result = None
     partial_sums: Result = None
     dgate: Result = None
-
-
-class Moments:
-    """Reads moments by name: those of `measure`, `merge_moments`, `saved_moments`, or a file.
-
-    Each accessor gives a new float64 array with one element for each group.
-    """
-
-    def __init__(self, records: ArrayLike) -> None:
-        self.records: Records = np.asarray(records, np.float64)
-        if self.records.shape[-1:] != (_native.MOMENTS_WIDTH,):
-            raise ValueError(
-                f"moments have rows of {_native.MOMENTS_WIDTH}, not the shape {self.records.shape}"
-            )
-
-    def __repr__(self) -> str:
-        return f"Moments(count={self.count}, mean={self.mean}, var={self.var})"
-
-    def _field(self, name: str) -> NDArray[np.float64]:
-        return self.records[..., _MOMENTS_FIELDS.index(name)]
-
-    def _scaled(self, values: NDArray[np.float64], power: int) -> NDArray[np.float64]:
-        exponent = self._field("exponent")
-        with np.errstate(over="ignore"):
-            return np.ldexp(values, power * exponent.astype(np.intc)) if exponent.any() else values
-
-    def _is_constant(self) -> NDArray[np.bool_]:
-        """Unlike `var`, this cannot underflow."""
-        return np.equal(self._field("squares_hi"), 0)
-
-    @property
-    def count(self) -> NDArray[np.float64]:
-        """The number of elements, without those that a mask left out."""
-        return self._field("count").copy()
-
-    @property
-    def mean(self) -> NDArray[np.float64]:
-        """0 for RMS and L2 norm, and for a group of no elements."""
-        return self._scaled(self._field("mean_hi") + self._field("mean_lo"), 1)
-
-    @property
-    def var(self) -> NDArray[np.float64]:
-        """The mean square of x - mean, so it divides by `count`. 0 for a group of no elements."""
-        squares = self._field("squares_hi") + self._field("squares_lo")
-        return self._scaled(squares / np.maximum(self._field("count"), 1), 2)
 
 
 def _keywords(op: Op) -> Mapping[str, object]:
@@ -123,7 +76,7 @@ def measure(op: Op, x: Data, **arguments: Unpack[ForwardArguments]) -> Result:
     return arguments["saved_moments"]
 
 
-def _merge(merge: Callable[[Records, Array], None], parts: Iterable[Array], width: int) -> Records:
+def _merge(merge: Callable[[Records, Any], None], parts: Iterable[object], width: int) -> Records:
     total = None
     for part in parts:
         if total is None:
@@ -136,8 +89,7 @@ def _merge(merge: Callable[[Records, Array], None], parts: Iterable[Array], widt
 
 def merge_moments(parts: Iterable[Array | Moments]) -> Records:
     """Merges, in order, moments taken over different elements of the same groups."""
-    records = (part.records if isinstance(part, Moments) else part for part in parts)
-    return _merge(_native.merge_moments, records, _native.MOMENTS_WIDTH)
+    return _merge(_native.merge_moments, parts, _native.MOMENTS_WIDTH)
 
 
 def merge_sums(parts: Iterable[Array]) -> Records:

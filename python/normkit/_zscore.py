@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
+from ._moments import Moments
 from ._options import Axes, Op
-from ._passes import Moments, forward, measure
+from ._passes import forward, measure
 
 NanPolicy: TypeAlias = Literal["propagate", "omit", "raise"]
 
@@ -50,10 +51,10 @@ def _scores(x: NDArray[Any], axes: list[int], ddof: float, counted: NDArray[Any]
     # The library gives a constant group 0, but a score of 0 / 0 is NaN.
     is_defined = ~moments._is_constant() & (moments.count > ddof)
     if ddof == 0 and is_defined.all():
-        return forward(op, x, given_moments=moments.records)
+        return forward(op, x, given_moments=moments)
     share = np.where(is_defined, (moments.count - ddof) / np.maximum(moments.count, 1), np.nan)
     gamma = np.sqrt(share).reshape([1 if axis in axes else n for axis, n in enumerate(x.shape)])
-    return forward(op, x, gamma, given_moments=moments.records)
+    return forward(op, x, gamma, given_moments=moments)
 
 
 def zscore(

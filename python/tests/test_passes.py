@@ -136,3 +136,28 @@ def test_moments_print_and_merge():
     first, second = (normkit.measure(Op("batch"), [[value]]) for value in (1, 5))
     merged = normkit.Moments(normkit.merge_moments([normkit.Moments(first), second]))
     assert repr(merged) == "Moments(count=[2.], mean=[3.], var=[4.])"
+
+
+def test_whatever_takes_moments_takes_them_by_name(rng, tmp_path):
+    op, (x, other, dy) = normkit.Op("batch"), rng.standard_normal((3, 5, 4))
+    records = normkit.measure(op, other)
+    named = normkit.Moments(records)
+    for read in (
+        lambda m: normkit.forward(op, x, given_moments=m),
+        lambda m: normkit.batch_norm(x, None, None, given_moments=m),
+        lambda m: normkit.batch_norm(x, None, None, given_moments=m, quantize=np.int8)[0],
+        lambda m: normkit.backward(op, x, dy, given_moments=m).dx,
+        lambda m: normkit.backward(op, other, dy, saved_moments=m).dx,
+        lambda m: normkit.Moments(m).records,
+        lambda m: normkit.Moments([m, m]).records,
+    ):
+        np.testing.assert_array_equal(read(named), read(records), strict=True)
+    for write in (
+        lambda m: normkit.measure(op, other, saved_moments=m),
+        lambda m: normkit.forward(op, other, saved_moments=m),
+        lambda m: normkit.batch_norm(other, None, None, training=True, saved_moments=m),
+    ):
+        write(written := normkit.Moments(normkit.empty_moments(op, x)))
+        np.testing.assert_array_equal(written.records, records)
+    np.save(tmp_path / "moments.npy", named)
+    np.testing.assert_array_equal(np.load(tmp_path / "moments.npy"), records)

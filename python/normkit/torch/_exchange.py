@@ -17,7 +17,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .._passes import Records
+from .._moments import Records
 
 
 def is_distributed() -> bool:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.fx import Proxy
 
+from .._moments import Moments
 from .._options import check_keywords
-from .._passes import Moments
 from . import _passes, functional
 from ._dispatch import is_plain_eager, record
 from ._modules import BatchNormOfAnyRank, count_batch, next_batch
