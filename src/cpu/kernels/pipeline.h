@@ -51,9 +51,9 @@ struct pipeline {
     int64_t last_off_center; /* The last row that was summed again in f64. */
 
     /* Backward. */
-    enum row_mean mean;
-    uint32_t misfits; /* A bit for each row whose coefficients do not fit f32. */
-    int64_t emptied;  /* The parts hold the rows from this one on. */
+    row_loop *usual, *general; /* For turns that both sum and write, and for any. */
+    uint32_t misfits;          /* A bit for each row whose coefficients do not fit f32. */
+    int64_t emptied;           /* The parts hold the rows from this one on. */
 };
 
 struct row_line {

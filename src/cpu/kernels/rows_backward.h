@@ -11,13 +11,15 @@
 #include "cpu/kernels/rows.h"
 #include "plan/features.h"
 
-/* Constant in each loop. Only ANY_ROWS may lack a row to sum or one to write. */
+/* Constant in each loop. */
 struct backward_form {
     bool centered, pivoted;
     enum row_form form;
+    bool dx_alone;
 };
 
-INLINE bool asks_rows(struct backward_form form) { return form.form == ANY_ROWS; }
+/* Only such a loop may stream, have an addend, or lack a row to sum or one to write. */
+INLINE bool asks_rows(struct backward_form form) { return form.form == ANY_ROWS && !form.dx_alone; }
 
 /* One row to sum and one to write. Either x may be NULL. */
 struct backward_rows {
@@ -49,7 +51,7 @@ INLINE vec gradient_of(struct run *parts, const struct backward_rows *row,
 }
 
 INLINE int part_arrays(const struct rows *rows, struct backward_form form) {
-    return asks_rows(form) ? rows->totals.arrays : 1 + form.centered;
+    return asks_rows(form) ? rows->totals.arrays : form.dx_alone ? 0 : 1 + form.centered;
 }
 
 INLINE void read_parts(struct run *parts, const struct rows *rows, int arrays, int64_t column) {
@@ -68,9 +70,9 @@ INLINE void write_parts(const struct run *parts, const struct rows *rows, int ar
 }
 
 INLINE vec gamma_at(const struct rows *rows, struct backward_form form, int64_t column, int count) {
-    if (asks_rows(form) && !rows->gamma) return vec_splat(1);
+    if (form.form == ANY_ROWS && !rows->gamma) return vec_splat(1);
     vec gamma = parameter_from(rows, rows->gamma, form.form, column, count);
-    return asks_rows(form) ? vec_add(gamma, vec_splat(rows->gamma_addend)) : gamma;
+    return form.form == ANY_ROWS ? vec_add(gamma, vec_splat(rows->gamma_addend)) : gamma;
 }
 
 INLINE void backward_step(struct run *run, const struct rows *rows, const struct backward_rows *row,
@@ -214,21 +216,23 @@ INLINE int64_t backward_loop(struct pipeline *pipeline, struct turn_of_rows turn
 #define BACKWARD(name, ...)                                                                        \
     ROW_LOOP(name) { return backward_loop(pipeline, *turn, (struct backward_form){__VA_ARGS__}); }
 
-BACKWARD(rms_back, false, false, F32_PARAMETERS)
-BACKWARD(rms_back_stored, false, false, STORED_PARAMETERS)
-BACKWARD(rms_back_any, false, false, ANY_ROWS)
-BACKWARD(centered_back, true, false, F32_PARAMETERS)
-BACKWARD(centered_back_stored, true, false, STORED_PARAMETERS)
-BACKWARD(centered_back_any, true, true, ANY_ROWS)
-BACKWARD(pivoted_back, true, true, F32_PARAMETERS)
+BACKWARD(rms_back, false, false, F32_PARAMETERS, false)
+BACKWARD(rms_back_stored, false, false, STORED_PARAMETERS, false)
+BACKWARD(rms_back_any, false, false, ANY_ROWS, false)
+BACKWARD(centered_back, true, false, F32_PARAMETERS, false)
+BACKWARD(centered_back_stored, true, false, STORED_PARAMETERS, false)
+BACKWARD(centered_back_any, true, true, ANY_ROWS, false)
+BACKWARD(pivoted_back, true, true, F32_PARAMETERS, false)
+BACKWARD(rms_dx, false, false, ANY_ROWS, true)
+BACKWARD(centered_dx, true, true, ANY_ROWS, true)
 
 #if NORMKIT_WITH_BACKWARD
 /* 16-bit data seldom needs a pivot. */
+#define PIVOTED_FORMS                                                                              \
+    { STORED_16 ? centered_back_any : pivoted_back, centered_back_any, centered_back_any }
 #define BACKWARD_LOOPS                                                                             \
-    .backward = {                                                                                  \
-        FORMS(rms_back),                                                                           \
-        FORMS(centered_back),                                                                      \
-        {STORED_16 ? centered_back_any : pivoted_back, centered_back_any, centered_back_any}}
+    .backward = {FORMS(rms_back), FORMS(centered_back), PIVOTED_FORMS},                            \
+    .dx_alone = {rms_dx, centered_dx}
 #else
 #define BACKWARD_LOOPS
 #endif

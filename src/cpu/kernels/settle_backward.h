@@ -87,8 +87,20 @@ static void settle_backward(struct pipeline *pipeline, int64_t first, int count)
 }
 
 INLINE int64_t run_backward(struct pipeline *pipeline, struct turn_of_rows turn) {
-    enum row_form form = turn.summed < 0 || turn.written < 0 ? ANY_ROWS : pipeline->form;
-    return pipeline->rows.loops->backward[pipeline->mean][form](pipeline, &turn);
+    return (turn.summed < 0 || turn.written < 0 ? pipeline->general : pipeline->usual)(pipeline,
+                                                                                       &turn);
+}
+
+INLINE void choose_backward_loops(struct pipeline *pipeline) {
+    const struct rows *rows = &pipeline->rows;
+    bool centered = pipeline->centered;
+    row_loop *const *forms = rows->loops->backward[!centered       ? NO_MEAN
+                                                   : rows->pivoted ? MEAN_WITH_PIVOT
+                                                                   : MEAN_WITHOUT_PIVOT];
+    pipeline->usual = pipeline->general = forms[ANY_ROWS];
+    if (is_one_step(rows) || rows->addend.data || rows->stream) return;
+    if (rows->totals.arrays == 0) pipeline->usual = rows->loops->dx_alone[centered];
+    if (rows->totals.arrays == 1 + centered) pipeline->usual = forms[pipeline->form];
 }
 
 /* Sums that do not fit are no cause for doubt if the products are 0 because one side is padding,
@@ -113,10 +125,7 @@ static struct progress differentiate_rows(const struct rows *rows, int64_t first
     struct pipeline pipeline;
     start_pipeline(&pipeline, rows, first, 2, rows->length <= 8 * LANES,
                    rows->length <= BATCHED_LENGTH);
-    if (rows->totals.arrays != 1 + pipeline.centered || is_one_step(rows)) pipeline.form = ANY_ROWS;
-    pipeline.mean = !pipeline.centered ? NO_MEAN
-                    : rows->pivoted    ? MEAN_WITH_PIVOT
-                                       : MEAN_WITHOUT_PIVOT;
+    choose_backward_loops(&pipeline);
     pipeline.settle = settle_backward;
     pipeline.emptied = first;
     struct progress done =

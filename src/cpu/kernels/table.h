@@ -198,6 +198,7 @@ struct row_loops {
     row_loop *sum[ROW_SUMS], *sweep[ROW_SUMS][ROW_FORMS];
     row_loop *write[2][ROW_FORMS]; /* By whether a mean is taken. */
     row_loop *backward[ROW_MEANS][ROW_FORMS];
+    row_loop *dx_alone[2]; /* For any gamma, if it has no gradient. By whether a mean is taken. */
 };
 
 /* What is added to gamma. Adding -0 changes nothing, not even a zero's sign. */
