@@ -27,8 +27,16 @@ static void check_option(const command_line *line, command_bit command, const ch
 
 command_line parse_command_line(command_bit command, int argc, char **argv) {
     enum { FIRST_CODE = 256 }; /* Above every letter. */
+    /* These short forms were unambiguous in version 0.1.0, and keep their meaning. */
+    enum { KEPT_FORMS = 5 };
+    struct option table[KEPT_FORMS + OPTION_COUNT] = {
+        {"dg", required_argument, NULL, FIRST_CODE + OPT_DGAMMA},
+        {"dga", required_argument, NULL, FIRST_CODE + OPT_DGAMMA},
+        {"w", required_argument, NULL, FIRST_CODE + OPT_WITH},
+        {"wi", required_argument, NULL, FIRST_CODE + OPT_WITH},
+        {"wit", required_argument, NULL, FIRST_CODE + OPT_WITH}};
+    struct option *entry = table + KEPT_FORMS;
     /* Other commands' options are listed too, or --mean would pass as short for --mean-only. */
-    struct option table[OPTION_COUNT] = {{0}}, *entry = table;
     for (int id = 0; id < OPTION_COUNT; id++) {
         const option_spec *spec = &option_specs[id];
         /* --beta is a number for lrn, and a file for the others. */

@@ -23,6 +23,7 @@ for layer in batch instance mvn 'group --groups 2' layer rms l2; do
 done
 moves 5120 batch --type u8 --output-type f32 --mean-only
 moves 12288 rms --type f16 --with residual,sum,skip --sum-type f32
+for short in --w --wi --wit; do moves 12288 rms --type f16 $short residual,sum,skip --sum-type f32; done
 moves 24576 layer --backward --with sum,skip --activation relu --threads 1
 contains "$report" 'layer backward, 2x4x8x16 nchw f32'
 contains "$report" '1 thread,'

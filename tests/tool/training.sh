@@ -31,6 +31,10 @@ train "$@" -o y.npy --mean mean.npy --var var.npy
 expect dx.npy f4 4x1 2 -2 0 0
 expect dgamma.npy f8 - -4
 expect dbeta.npy f4 1 4
+for short in --dg --dga; do
+    train --gamma gamma.npy --dy dy.npy $short "short$short.npy"
+    same "short$short.npy" dgamma.npy
+done
 train "$@" --accumulate dx,dbeta
 expect dx.npy f4 4x1 4 -4 0 0
 expect dgamma.npy f8 - -4
