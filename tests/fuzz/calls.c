@@ -4,9 +4,15 @@
 #include "decode.h"
 #include "fuzz.h"
 
+#include <math.h>
 #include <string.h>
 
-enum { MOST_BYTES = 1 << 19, MOST_ELEMENTS = 1 << 17, LONGEST_STRUCT = 1 << 15 };
+enum {
+    MOST_BYTES = 1 << 19,
+    MOST_ELEMENTS = 1 << 17,
+    MOST_TERMS = 1 << 20,
+    LONGEST_STRUCT = 1 << 15
+};
 
 typedef struct block {
     unsigned char *bytes, *before;
@@ -64,6 +70,17 @@ static bool give_memory(call *c, int index, block *b) {
     return small;
 }
 
+/* Local response normalization of extreme values sums a window for each element, and in backward
+ * one for each place of that. */
+static bool has_few_terms(const call *c) {
+    if (c->verb < LRN_FORWARD) return true;
+    const normkit_axes *axes = &c->lrn.axes;
+    double elements = reach_of(&c->views[0]).elements;
+    double count = axes->complement ? (double)c->views[0].rank - axes->count : axes->count;
+    double places = fmin(pow((double)c->lrn.window_size, count), elements);
+    return elements * places * (c->verb == LRN_BACKWARD ? places : 1) <= MOST_TERMS;
+}
+
 /* As the caller that its `size` describes would hold it. */
 static void *as_sized(const void *fields, size_t full_size, uint8_t surplus) {
     size_t size = *(const size_t *)fields;
@@ -95,6 +112,8 @@ static normkit_status invoke(const call *c, normkit_context settings, size_t *by
         status = bytes ? normkit_backward_workspace(c->op, args, bytes, context)
                        : normkit_backward(c->op, args, context);
     if (c->verb == FOLD && !bytes) status = normkit_fold_batch_norm(c->op, args, context);
+    if (c->verb == LRN_FORWARD && !bytes) status = normkit_lrn_forward(c->lrn, args, context);
+    if (c->verb == LRN_BACKWARD && !bytes) status = normkit_lrn_backward(c->lrn, args, context);
 
     REQUIRE(status == NORMKIT_OK || status == NORMKIT_INVALID || status == NORMKIT_UNSUPPORTED);
     if (settings.size == sizeof settings && settings.message_size == NORMKIT_MESSAGE_SIZE) {
@@ -182,7 +201,7 @@ static bool try_call(const call *c, bool small) {
     if (can_check) REQUIRE(status == checked);
     free(context.workspace);
     bool ran = status == NORMKIT_OK && !(can_check && context.check_only);
-    if (ran && c->verb != FOLD) try_prepared(c);
+    if (ran && c->verb <= BACKWARD) try_prepared(c);
     return ran;
 }
 
@@ -194,7 +213,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     bool small = true;
     for (int index = 0; index < c.view_count; index++)
         small &= give_memory(&c, index, &blocks[index]);
-    bool ran = try_call(&c, small);
+    bool ran = try_call(&c, small && has_few_terms(&c));
     for (int index = 0; index < MOST_VIEWS; index++) {
         const block *b = &blocks[index];
         if (b->size && !(ran && may_write(&c, index)))

@@ -51,7 +51,20 @@ static normkit_op take_op(reader *r) {
     if (changes & 2) op.parameter_axes = take_axes(r);
     if (changes & 4) op.method = take(r, NORMKIT_L2 + 1);
     if (changes & 8) op.activation = normkit_activation_of(take(r, NORMKIT_HARD_SWISH + 1));
-    if (changes & 16) op.flags = (uint32_t)take(r, 2 * NORMKIT_FROZEN_STATISTICS);
+    if (changes & 16) op.flags = (uint32_t)take(r, 2 * NORMKIT_GATE_SIGMOID);
+    return op;
+}
+
+static normkit_lrn_op take_lrn(reader *r) {
+    int64_t size = take_integer(r);
+    normkit_lrn_op op =
+        take(r, 2) ? normkit_lrn_within_channel(size) : normkit_lrn_across_channels(size);
+    int changes = take(r, 32);
+    if (changes & 1) op.axes = take_axes(r);
+    if (changes & 2) op.alpha = take_real(r);
+    if (changes & 4) op.beta = take_real(r);
+    if (changes & 8) op.k = take_real(r);
+    if (changes & 16) op.flags = NORMKIT_LRN_EXTRA_AFTER;
     return op;
 }
 
@@ -74,7 +87,9 @@ static void take_strides(reader *r, normkit_view *view) {
  * moments, gradient sums (g) or mask (k). */
 static const char *const letters[VERBS] = {[FORWARD] = "dDppsssmSSSMSSdDdkdS",
                                            [BACKWARD] = "ddDppPPsssmsssmdddDkdGgdD",
-                                           [FOLD] = "dpDPppsssm"};
+                                           [FOLD] = "dpDPppsssm",
+                                           [LRN_FORWARD] = "dD",
+                                           [LRN_BACKWARD] = "ddD"};
 
 static normkit_view usual_view(char letter, normkit_op op, normkit_view x) {
     switch (tolower(letter)) {
@@ -117,7 +132,12 @@ static void overwrite_word(reader *r, void *bytes, size_t size) {
 
 static void spoil(reader *r, call *c, size_t header) {
     switch (take(r, 8)) {
-    case 0: overwrite_word(r, &c->op, sizeof c->op); break;
+    case 0:
+        if (c->verb >= LRN_FORWARD)
+            overwrite_word(r, &c->lrn, sizeof c->lrn);
+        else
+            overwrite_word(r, &c->op, sizeof c->op);
+        break;
     case 1: overwrite_word(r, &c->context, sizeof c->context); break;
     case 2: overwrite_word(r, &c->args, header); break;
     case 3: c->args.forward.size = header + (size_t)take(r, 32) * sizeof(normkit_view); break;
@@ -127,15 +147,19 @@ static void spoil(reader *r, call *c, size_t header) {
 }
 
 void decode(call *c, const uint8_t *bytes, size_t size) {
-    static const size_t headers[VERBS] = {offsetof(normkit_forward_args, x),
-                                          offsetof(normkit_backward_args, x),
-                                          offsetof(normkit_fold_args, weights)};
+    static const size_t headers[VERBS] = {
+        offsetof(normkit_forward_args, x), offsetof(normkit_backward_args, x),
+        offsetof(normkit_fold_args, weights), offsetof(normkit_lrn_forward_args, x),
+        offsetof(normkit_lrn_backward_args, x)};
     /* A bit for each view of the verb's simplest call. */
-    static const uint32_t usual_views[VERBS] = {0x3, 0x7, 0xcd};
+    static const uint32_t usual_views[VERBS] = {0x3, 0x7, 0xcd, 0x3, 0x7};
     reader *r = &(reader){bytes, bytes + size};
     memset(c, 0, sizeof *c);
     c->verb = (enum verb)take(r, VERBS);
-    c->op = take_op(r);
+    if (c->verb >= LRN_FORWARD)
+        c->lrn = take_lrn(r);
+    else
+        c->op = take_op(r);
     c->values = (uint8_t)take(r, 256);
     c->lends = take(r, 2);
     c->context = (normkit_context){

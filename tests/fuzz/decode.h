@@ -5,7 +5,7 @@
 #include <normkit/normkit.h>
 #include <stdbool.h>
 
-enum verb { FORWARD, BACKWARD, FOLD, VERBS };
+enum verb { FORWARD, BACKWARD, FOLD, LRN_FORWARD, LRN_BACKWARD, VERBS };
 enum { MOST_VIEWS = 25 }; /* As backward has. */
 
 enum memory {
@@ -19,10 +19,13 @@ enum memory {
 typedef struct call {
     enum verb verb;
     normkit_op op;
+    normkit_lrn_op lrn; /* In its place, for the last two verbs. */
     union {
         normkit_forward_args forward;
         normkit_backward_args backward;
         normkit_fold_args fold;
+        normkit_lrn_forward_args lrn_forward;
+        normkit_lrn_backward_args lrn_backward;
     } args;
     size_t full_size; /* Of the verb's struct. */
     normkit_context context;
