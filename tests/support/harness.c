@@ -149,6 +149,7 @@ int64_t scaled(int64_t amount) { return (int64_t)ceil((double)amount * effort); 
 uint64_t case_seed(void) { return rng_of(seed, (uint64_t)case_number).state; }
 
 static bool move_on(double share) {
+    if (cases_failed && getenv("NORMKIT_TEST_STOP_AT_FAILURE")) return false;
     case_number++;
     bool sampled = (double)(case_seed() >> 11) * 0x1p-53 < share;
     if (only_case ? case_number != only_case : !sampled) return false;
