@@ -34,7 +34,8 @@ extern "C" {
 #endif
 
 /* As normkit_forward. Saved and running statistics are those of the whole groups. Given
- * statistics are used as they are, and neither merged nor compared. */
+ * statistics are used as they are, and neither merged nor compared. A y_scale is that of this
+ * rank's shard. */
 NORMKIT_API normkit_status normkit_mpi_forward(normkit_op op, const normkit_forward_args *args,
                                                MPI_Comm comm, const normkit_context *context);
 
