@@ -304,6 +304,16 @@ static void check_repeated_trees(double offset) {
     free(x);
 }
 
+/* A block of planes is measured in the loop that writes the one before, unless that has extremes.
+ */
+static void check_blocks_of_extremes(void) {
+    scenario s = scenario_with_groups(INSTANCE, NORMKIT_F32, DENSE, 801, 50);
+    drop_backward(&s);
+    s.mixed = true;
+    s.threads = 1;
+    check_scenario(&tested_backend, &s);
+}
+
 /* The width is that of the contiguous run, which for columns goes across the groups. */
 static void check_width(int64_t width, bool f32_rows) {
     rng r = rng_of(case_seed(), 1);
@@ -349,5 +359,6 @@ int main(int argc, char **argv) {
     const double offsets[] = {0.7, 1.5, 2, 2.5, 3, 5};
     for (int i = 0; i < COUNT_OF(offsets); i++)
         if (next_case()) check_repeated_trees(offsets[i]);
+    if (next_case()) check_blocks_of_extremes();
     return finish_tests();
 }

@@ -97,6 +97,16 @@ static void check_gamma_of_zero(layer kind, layout order, normkit_dtype type) {
     fixture_free(f);
 }
 
+/* Threads would share the chunks of so long a group, but for its one scale. */
+static void check_one_long_group(bool given) {
+    scenario s = rows_with(SCALED, NORMKIT_F32, 1, 70000);
+    s.mixed = false;
+    if (given) give_statistics(&s);
+    s.threads = 4;
+    s.shuffled = true;
+    check_scenario(&tested_backend, &s);
+}
+
 /* The first row has a root mean square of 2, and so a y of (2, 0, 0, 0) times gamma. */
 static void check_stated_scales(normkit_dtype type, double gamma) {
     describe_case("the scales of zeros, NaN and infinity in %s, with a gamma of %g",
@@ -161,6 +171,8 @@ int main(int argc, char **argv) {
     for (int type = 0; type < COUNT_OF(scaled_types); type++)
         for (int i = 0; i < COUNT_OF(gammas); i++)
             if (next_case()) check_stated_scales(scaled_types[type], gammas[i]);
+    for (int given = 0; given < 2; given++)
+        if (next_case()) check_one_long_group(given);
     if (next_case()) check_worked_gates();
     return finish_tests();
 }

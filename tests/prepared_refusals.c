@@ -108,6 +108,12 @@ static void check_counts(void) {
     prepared = prepare(normkit_batch_norm(), 0);
     expect_run_refused(&prepared, &right, 1, 0, 1,
                        "rows is 1 but must be 3, since groups span axis 0");
+    /* Given statistics free the rows from one another, but y_scale ties them again. */
+    normkit_forward_args scaled = forward_args();
+    scaled.given.mean = scaled.given.var = scaled.y_scale = scaled.gamma;
+    scaled.y.dtype = NORMKIT_S8;
+    EXPECT(!normkit_prepare_forward(&prepared, normkit_batch_norm(), &scaled, 0, NULL));
+    expect_run_refused(&prepared, &right, 1, 0, 1, "rows is 1 but must be 3");
 
     /* One group, but not one row. */
     normkit_view vector = normkit_vector(NULL, NORMKIT_F32, WIDTH);

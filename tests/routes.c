@@ -239,14 +239,17 @@ static void check_buffered_rows(normkit_dtype type, int64_t groups, int fused) {
     fixture_free(f);
 }
 
-/* A dy of another layout is copied to dx first, unless x lies there. 1 + gamma is formed in the
+/* A dy of another layout is copied to dx first, unless dsum lies there. 1 + gamma is formed in the
  * stage, which the rows in doubt use too. */
-static void check_staged_operands(normkit_dtype type, layout dy_order, bool over_x) {
-    scenario s = scenario_with_groups(over_x ? RMS : LAYER, type, DENSE, 150, 136);
+static void check_staged_operands(normkit_dtype type, layout dy_order, bool over_dsum) {
+    scenario s = scenario_with_groups(over_dsum ? RMS : LAYER, type, DENSE, 150, 136);
     s.operands[DY].layout = dy_order;
     s.op.flags |= NORMKIT_GAMMA_PLUS_ONE;
     s.mixed = case_seed() % 2;
-    if (over_x) s.overwrites[DX] = X;
+    if (over_dsum) {
+        s.operands[DSUM] = s.operands[DX];
+        s.overwrites[DX] = DSUM;
+    }
     describe_scenario(&s);
     fixture *f = fixture_outline(&s);
     for (int direction = 0; direction < DIRECTIONS; direction++)
