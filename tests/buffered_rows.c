@@ -97,6 +97,12 @@ static void check_gamma_of_zero(layer kind, layout order, normkit_dtype type) {
     fixture_free(f);
 }
 
+/* From 1 MiB of x on, the loops also fetch the rows that follow. */
+static void check_fetched_rows(void) {
+    scenario s = rows_with(GATE_FIRST, NORMKIT_F32, 256, 1024);
+    check_scenario(&tested_backend, &s);
+}
+
 /* Threads would share the chunks of so long a group, but for its one scale. */
 static void check_one_long_group(bool given) {
     scenario s = rows_with(SCALED, NORMKIT_F32, 1, 70000);
@@ -174,5 +180,6 @@ int main(int argc, char **argv) {
     for (int given = 0; given < 2; given++)
         if (next_case()) check_one_long_group(given);
     if (next_case()) check_worked_gates();
+    if (next_case()) check_fetched_rows();
     return finish_tests();
 }
