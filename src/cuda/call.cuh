@@ -103,6 +103,7 @@ struct Call {
     bool parameters_vary; /* gamma or beta does, within a cell. */
     bool weighs_elements; /* gamma does. */
     bool plain;           /* See worker.cuh. */
+    bool wraps;           /* A plain call's data jumps where SPAN_OUTER moves on. */
     bool aligned;         /* In a rows kernel, each pack of each operand is. */
     bool reversed;        /* The last tiles come first. */
     uint32_t accumulate;
@@ -119,6 +120,7 @@ struct Call {
     Rows rows;
     RowFactors<float> narrow_factors;
     RowFactors<double> wide_factors;
+    float largest_q, per_largest_q; /* With y_scale: of y's type, and its reciprocal. */
     Operands operands;
 
     DEVICE bool has(role which) const { return present >> which & 1; }

@@ -63,8 +63,8 @@ normkit_status route_call(Prepared &prepared) {
     if (finds_scales(&call) && route.loop != Loop::ROWS && call.groups > 0)
         return UNSUPPORTED(context, "the CUDA library finds y_scale only for the calls that its "
                                     "rows kernels take, which docs/cuda.md lists");
-    int64_t blocks = std::max(
-        {route.measuring.blocks, route.main.blocks, route.parameters.blocks, route.rows.blocks});
+    int64_t blocks = std::max({route.measuring.blocks, route.main.blocks, route.writing.blocks,
+                               route.parameters.blocks, route.rows.blocks});
     if (blocks > INT32_MAX)
         return UNSUPPORTED(context, "x needs %lld blocks of threads, but CUDA allows 2^31 - 1",
                            static_cast<long long>(blocks));

@@ -7,18 +7,23 @@
 
 namespace normkit {
 
-/* Of G's 8u, the exponential takes 4, the sum 1, the reciprocal 2 and the product 1. Past the
- * limits the sigmoid is 0 or 1, since subnormals are flushed. */
-DEVICE Point<float> quick_gate(bool is_sigmoid, float gate) {
+/* Of G's 8u, the exponential takes 4, the sum 1, the reciprocal 2 and the product 1. Below the
+ * limit the sigmoid is 0, since subnormals are flushed.
+ *
+ * A ROUGH one may be 110 roundings further off. The bounds have room for that where the gate comes
+ * after the norm of 16-bit data. */
+template <bool ROUGH = false> DEVICE Point<float> quick_gate(bool is_sigmoid, float gate) {
     constexpr float LIMIT = 88, LN_2_HIGH = 0x1.62e43p-1F, LN_2_LOW = -0x1.05c61p-29F;
-    float above = limited_below(gate, -LIMIT), limited = limited_above(above, LIMIT),
-          power = limited * -LOG2_E;
-    /* e^-gate is 2^power (1 + rest). */
-    float rest = fmaf(power, -LN_2_LOW, fmaf(power, -LN_2_HIGH, -limited));
-    float odds = quick_exp2(power), sigmoid = quick_reciprocal(fmaf(odds, rest, 1) + odds);
-    float slope = odds * sigmoid * sigmoid;
+    gate = limited_below(gate, -LIMIT);
+    /* e^-gate is 2^power (1 + rest). The addend keeps the rest positive, so that it can be
+     * saturated, which is free and turns the NaN of an infinite gate into 0. */
+    float power = fmaf(gate, -LOG2_E, ROUGH ? 0 : -0x1p-17F);
+    float rest = __saturatef(fmaf(power, -LN_2_LOW, fmaf(power, -LN_2_HIGH, -gate)));
+    float odds = quick_exp2(power);
+    float sigmoid = quick_reciprocal(ROUGH ? 1 + odds : fmaf(odds, rest, 1) + odds);
+    float slope = (ROUGH ? odds : fmaf(odds, rest, odds)) * sigmoid * sigmoid;
     if (is_sigmoid) return {sigmoid, slope};
-    return {above * sigmoid, fmaf(limited, slope, sigmoid)};
+    return {gate * sigmoid, fmaf(fminf(gate, LIMIT), slope, sigmoid)};
 }
 
 template <int LANES> struct GatePack { Pack<LANES> value, slope; };

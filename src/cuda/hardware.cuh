@@ -2,7 +2,7 @@
 #ifndef NORMKIT_CUDA_HARDWARE_CUH
 #define NORMKIT_CUDA_HARDWARE_CUH
 
-#include "cuda/call.cuh"
+#include "cuda/pack.cuh"
 
 namespace normkit {
 
@@ -36,13 +36,15 @@ DEVICE float quick_reciprocal_root(float value) {
 #endif
 }
 
-/* As fmax and fmin, but a NaN value stays. */
+/* As fmax and fmin, but a NaN value stays. So does a NaN `least` in f32. */
 template <class Real> DEVICE Real limited_below(Real value, Real least) {
 #ifdef __CUDA_ARCH__
     if constexpr (sizeof(Real) == sizeof(float)) {
         asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(least));
         return value;
     }
+#else
+    if (isnan(least)) return least;
 #endif
     return value < least ? least : value;
 }
@@ -59,6 +61,31 @@ template <class Real> DEVICE Real limited_above(Real value, Real most) {
 
 template <class Real> DEVICE Real clamped(Real value, Real least, Real most) {
     return limited_above(limited_below(value, least), most);
+}
+
+/* Two f16, each rounded toward 0. */
+DEVICE uint32_t truncated_halves(float low, float high) {
+#ifdef __CUDA_ARCH__
+    uint32_t halves;
+    asm("cvt.rz.f16x2.f32 %0, %1, %2;" : "=r"(halves) : "f"(high), "f"(low));
+    return halves;
+#else
+    auto truncated = [](float value) -> uint32_t {
+        __half nearest = to_f16(value);
+        return same_bits<uint16_t>(nearest) - (fabsf(__half2float(nearest)) > fabsf(value));
+    };
+    return truncated(high) << 16 | truncated(low);
+#endif
+}
+
+/* Those of `inside` where the mask is set, and of `outside` elsewhere. */
+DEVICE uint32_t selected_bits(uint32_t mask, uint32_t inside, uint32_t outside) {
+#ifdef __CUDA_ARCH__
+    asm("lop3.b32 %0, %1, %0, %2, 0xca;" : "+r"(inside) : "r"(mask), "r"(outside));
+    return inside;
+#else
+    return (inside & mask) | (outside & ~mask);
+#endif
 }
 
 /* The value, as one that the optimizer can neither trace back nor move. */

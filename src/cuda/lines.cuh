@@ -51,7 +51,7 @@ template <class W> class Lines {
                 QuickTerms quick = terms()->quick;
                 const auto *table = shared_at<Parameters<float>>(opaque(channels_start()));
                 /* x was measured, so |xhat| is at most 2^20, and z is finite. */
-                return write<true>(run, [&](auto slot, int /*cell*/) {
+                return write<true, 2>(run, [&](auto slot, int /*cell*/) {
                     return Line::of(quick, table[worker_.channel_of(slot)]);
                 });
             }
@@ -59,7 +59,7 @@ template <class W> class Lines {
         Line lines[W::CELLS];
         for (int cell = 0; cell < W::CELLS; cell++)
             lines[cell] = Line::of(terms()[cell].quick, terms()[cell].narrow);
-        write<false>(run, [&](auto /*slot*/, int cell) { return lines[cell]; });
+        write<false, 1>(run, [&](auto /*slot*/, int cell) { return lines[cell]; });
     }
 
   private:
@@ -90,10 +90,10 @@ template <class W> class Lines {
             visit(channel);
     }
 
-    template <bool IS_FINITE, class LineOf>
+    template <bool IS_FINITE, int UNROLLED, class LineOf>
     DEVICE void write(typename W::Run run, LineOf line_of) const {
         Activation<float>(call_).choose<IS_FINITE>([&](auto activation) {
-            worker_.for_each_slot(run, [&](auto slot) {
+            worker_.template for_each_slot<UNROLLED>(run, [&](auto slot) {
                 Pack<W::LANES> y = worker_.x(slot.held);
                 Line lines[W::CELLS];
                 for (int cell = 0; cell < W::CELLS; cell++) lines[cell] = line_of(slot, cell);

@@ -123,8 +123,8 @@ template <class W> class Measurer {
         if (takes_mean_) {
             if (int wanted = packs_for_pivot(run.packs); wanted > pivot_packs_)
                 move_pivots({run.first, wanted > packs_ ? wanted - packs_ : 0});
-            worker_.template for_each_slot<W::PLAIN ? 2 : 1>(
-                run, [&](auto slot) { take_pack(slot.held); });
+            constexpr int UNROLLED = !W::PLAIN ? 1 : W::LANES == 8 && !W::COLUMNS ? 4 : 2;
+            worker_.template for_each_slot<UNROLLED>(run, [&](auto slot) { take_pack(slot.held); });
         } else {
             for_each_element(run, [&](int cell, float x) { of_[cell].squares.add_product(x, x); });
         }

@@ -1,77 +1,73 @@
-/* Takes packs of y to s8 or an 8-bit float, by their row's scale. The machine code for sm_80 has no
- * conversion to those floats, so all three are rounded by an addition. */
+/* Takes packs of y to s8 or an 8-bit float, by their row's scale. */
 #ifndef NORMKIT_CUDA_QUANTIZED_CUH
 #define NORMKIT_CUDA_QUANTIZED_CUH
 
-#include "cuda/pack.cuh"
+#include "cuda/team.cuh"
 #include "plan/scales.h"
 
 namespace normkit {
 
-/* The largest |y| so far, as bits, among which NaN is the largest of all. */
+/* The largest |y| so far, or NaN if any was. */
 struct Largest {
-    uint32_t bits;
+    float value;
 
-    DEVICE void take(float y) { *this = merged(*this, {same_bits<uint32_t>(fabsf(y))}); }
-    friend DEVICE Largest merged(Largest a, Largest b) {
-        return {a.bits > b.bits ? a.bits : b.bits};
+    DEVICE void take(float y) { value = limited_below(value, fabsf(y)); }
+};
+
+DEVICE Largest merged(Largest a, Largest b) { return {limited_below(a.value, b.value)}; }
+
+/* One instruction, since magnitudes have the order of their bits. */
+DEVICE Largest merged_across_warp(Largest own, int /*threads*/) {
+    return same_bits<Largest>(__reduce_max_sync(0xffffffff, same_bits<uint32_t>(own)));
+}
+
+/* Those of `scale_for` and `factor_for`, for a finite peak. One step of Newton's method rounds each
+ * quotient as a division would. */
+struct QuickScale {
+    float scale, factor;
+
+    static DEVICE QuickScale of(const Call &call, float peak) {
+        float scale = peak * call.per_largest_q;
+        scale = fmaxf(fmaf(fmaf(scale, -call.largest_q, peak), call.per_largest_q, scale), FLT_MIN);
+        float factor = quick_reciprocal(scale);
+        factor = fmaf(fmaf(scale, -factor, 1), factor, factor);
+        return peak == 0 ? QuickScale{} : QuickScale{scale, factor};
     }
 };
 
-class Quantizer {
-  public:
-    /* The scale is that of `scale_for`, found without f64. */
-    DEVICE Quantizer(normkit_dtype type, Largest largest) : type_(type) {
-        auto peak = same_bits<float>(largest.bits);
-        scale_ = !(peak <= FLT_MAX) ? NAN
-                 : peak == 0        ? 0
-                                    : fmaxf(peak / largest_value(type), FLT_MIN);
-        factor_ = peak == 0 ? 0 : 1 / scale_;
+template <int LANES> struct alignas(LANES) Bytes { uint32_t words[LANES / 4]; };
+
+/* Calls use(encode), where encode(y) gives the Bytes of a pack times `factor`. That must be within
+ * the type's range, and `factor` 0 or at least 2^-118. */
+template <int LANES, class Use>
+DEVICE void with_encoder(normkit_dtype type, float factor, Use use) {
+    auto by_pairs = [&](auto pair_of, uint32_t places) {
+        use([&](const Pack<LANES> &y) {
+            Bytes<LANES> bytes;
+            for (int i = 0; i < LANES; i += 4)
+                bytes.words[i / 4] =
+                    __byte_perm(pair_of(y[i], y[i + 1]), pair_of(y[i + 2], y[i + 3]), places);
+            return bytes;
+        });
+    };
+    if (type == NORMKIT_S8) {
+        /* The last bit of the addend is worth 1. */
+        auto rounded = [&](float y) { return same_bits<uint32_t>(fmaf(y, factor, 0x1.8p23F)); };
+        return by_pairs([&](float a, float b) { return __byte_perm(rounded(a), rounded(b), 0x40); },
+                        0x5410);
     }
-
-    DEVICE float scale() const { return scale_; }
-
-    /* A byte for each lane. Nothing needs saturating, since the scale keeps it in range. */
-    template <int LANES>
-    DEVICE void encode(const Pack<LANES> &y, uint32_t (&words)[LANES / 4]) const {
-        if (RARELY(isnan(scale_))) {
-            for (uint32_t &word : words) word = type_ == NORMKIT_S8 ? 0 : 0x7f7f7f7f;
-        } else if (type_ == NORMKIT_S8) {
-            for (int i = 0; i < LANES / 4; i++)
-                words[i] = __byte_perm(integers(y[4 * i], y[4 * i + 1]),
-                                       integers(y[4 * i + 2], y[4 * i + 3]), 0x5410);
-        } else {
-            for (int i = 0; i < LANES / 4; i++)
-                words[i] = __byte_perm(floats(y[4 * i], y[4 * i + 1]),
-                                       floats(y[4 * i + 2], y[4 * i + 3]), 0x7531);
-        }
-    }
-
-  private:
-    normkit_dtype type_;
-    float scale_, factor_;
-
-    /* In bytes 0 and 1. The last bit of the addend is worth 1. */
-    DEVICE uint32_t integers(float first, float second) const {
-        auto rounded = [&](float y) { return same_bits<uint32_t>(fmaf(y, factor_, 0x1.8p23F)); };
-        return __byte_perm(rounded(first), rounded(second), 0x0040);
-    }
-
-    /* In bytes 1 and 3. E5M2 is the upper half of an f16. So is E4M3 over 2^8, with a 0 after its
-     * sign. The last bit of the addend is worth one step of the type. */
-    DEVICE uint32_t floats(float first, float second) const {
-        bool is_e4 = type_ == NORMKIT_F8_E4M3FN;
-        float least_normal = is_e4 ? 0x1p-6F : 0x1p-14F, addend = is_e4 ? 0x1.8p20F : 0x1.8p21F;
-        auto rounded = [&](float y) {
-            float q = y * factor_;
-            float binade =
-                fmaxf(same_bits<float>(same_bits<uint32_t>(q) & 0x7f800000), least_normal);
-            return fmaf(binade, -addend, fmaf(binade, addend, q)) * (is_e4 ? 0x1p-8F : 1);
-        };
-        auto halves = same_bits<uint32_t>(__floats2half2_rn(rounded(first), rounded(second)));
-        return (halves & 0x80008000) | (halves << is_e4 & 0x7fff7fff);
-    }
-};
+    /* sm_80 has no conversion to these. E5M2 is the upper half of an f16, and so is E4M3 over 2^8,
+     * but for a 0 after its sign. Adding half a step to the truncated f16 rounds only once. */
+    bool is_e4 = type == NORMKIT_F8_E4M3FN;
+    uint32_t shift = opaque(is_e4 ? 2 : 1);
+    factor *= is_e4 ? 0x1p-8F : 1;
+    by_pairs(
+        [&](float a, float b) {
+            uint32_t halves = truncated_halves(a * factor, b * factor);
+            return selected_bits(0x80008000, halves, halves * shift + 0x00800080);
+        },
+        0x7531);
+}
 
 } // namespace normkit
 

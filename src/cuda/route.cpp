@@ -173,16 +173,24 @@ int64_t wave_of(int resident, int shared_bytes) {
 
 /* The fewest splits from `least` up that keep the card busy: in whole waves, if the route may look
  * at the batch. */
-int64_t splits_for(const Tiling &tiling, const plan &call, int64_t least, int shared_bytes) {
-    int64_t samples = std::max<int64_t>(1, count_of(call, batch_dim(call) & tiling.cell_dims()));
-    int64_t blocks = std::max<int64_t>(1, divide_up(tiling.strips / samples, BLOCK / tiling.team));
-    if (!spans_samples(call, tiling)) return std::max(least, divide_up(SAMPLE_BLOCKS, blocks));
+int64_t splits_for(const Tiling &tiling, const plan &call, bool sums, int64_t least,
+                   int shared_bytes) {
+    auto blocks_of = [&](int64_t samples) {
+        return std::max<int64_t>(1, divide_up(tiling.strips / samples, BLOCK / tiling.team));
+    };
+    if (sums && !spans_samples(call, tiling)) {
+        int64_t samples =
+            std::max<int64_t>(1, count_of(call, batch_dim(call) & tiling.cell_dims()));
+        return std::max(least, divide_up(SAMPLE_BLOCKS, blocks_of(samples)));
+    }
     int64_t wave = wave_of(plain_resident_blocks(tiling.columns), shared_bytes);
-    return divide_up(least * blocks, wave) * wave / blocks;
+    return divide_up(least * blocks_of(1), wave) * wave / blocks_of(1);
 }
 
-/* Splits are as even as they can be, so that no block is left with a sliver. */
-void choose_splits(Tiling &tiling, const plan &call, int staged_operands, bool few_blocks) {
+/* Splits are as even as they can be, so that no block is left with a sliver. They decide the bits
+ * of a pass only if it `sums`. */
+void choose_splits(Tiling &tiling, const plan &call, int staged_operands, bool sums,
+                   bool few_blocks) {
     auto bytes_for = [&](int64_t packs) {
         return shared_layout(tiling, packs, staged_operands).size;
     };
@@ -191,7 +199,7 @@ void choose_splits(Tiling &tiling, const plan &call, int staged_operands, bool f
         int64_t longest = STREAM_PACKS / staged_operands;
         while (bytes_for(2 * longest) > MOST_SHARED_BYTES) longest--;
         int64_t splits = divide_up(packs, MOST_PACKS_IN_SPLIT);
-        if (!few_blocks) splits = splits_for(tiling, call, splits, bytes_for(2 * longest));
+        if (!few_blocks) splits = splits_for(tiling, call, sums, splits, bytes_for(2 * longest));
         packs = divide_up(packs, std::min(splits, divide_up(packs, longest)));
         run = std::min(packs, longest);
     }
@@ -211,7 +219,7 @@ Tiling tiling_of(const plan &call, uint32_t cell_dims, uint32_t staged, uint32_t
     tiling.lanes = PACK_BYTES / size_of(tiling.held);
     choose_indices(tiling, call, cell_dims, guides);
     choose_team(tiling, call, staged_operands);
-    choose_splits(tiling, call, staged_operands, few_blocks);
+    choose_splits(tiling, call, staged_operands, true, few_blocks);
     return tiling;
 }
 
@@ -250,6 +258,9 @@ bool holds_whole_groups(const plan &call, const Tiling &tiling) {
     return tiling.cell_dims() == kept_dims(call) && tiling.splits == 1;
 }
 
+/* Backward needs y, and so beta, for the gradient of a gate that comes last. */
+bool forms_y(const plan &call) { return !call.backward || gates_last(&call); }
+
 /* Whether each group is a row that the rows kernels can take. Neither the pointers nor the strides
  * between rows have a say, so that a sample goes the same way alone and in a batch. */
 bool suits_rows(const plan &call, const Tiling &tiling) {
@@ -258,8 +269,8 @@ bool suits_rows(const plan &call, const Tiling &tiling) {
     const normkit_op &op = *call.op;
     bool is_given = call.backward ? call.frozen || call.from_y : has_any(&call, READ_STATISTICS);
     if (is_given || !has(&call, OUT) || has_any(&call, OTHER_STEPS) ||
-        call.accumulate & NORMKIT_ACCUMULATE_DX || op.activation.kind != NORMKIT_NO_ACTIVATION ||
-        (call.backward && has(&call, GATE)) || op.method == NORMKIT_MEAN_ONLY ||
+        call.accumulate & (NORMKIT_ACCUMULATE_DX | NORMKIT_ACCUMULATE_DGATE) ||
+        op.activation.kind != NORMKIT_NO_ACTIVATION || op.method == NORMKIT_MEAN_ONLY ||
         op.eps > MOST_ROWS_EPS)
         return false;
     uint32_t row = call.reduced;
@@ -280,7 +291,7 @@ bool suits_rows(const plan &call, const Tiling &tiling) {
     };
     uint32_t quantized = finds_scales(&call) ? BIT(OUT) : 0;
     return !any_of(call, DATA & ~quantized, is_odd_data) && !any_of(call, quantized, has_gaps) &&
-           !any_of(call, call.backward ? BIT(GAMMA) : PARAMETERS, is_odd_parameter);
+           !any_of(call, forms_y(call) ? PARAMETERS : BIT(GAMMA), is_odd_parameter);
 }
 
 RowsLayout rows_layout(const plan &call, const Rows &rows, int lanes) {
@@ -288,7 +299,7 @@ RowsLayout rows_layout(const plan &call, const Rows &rows, int lanes) {
     auto reserve = [&shared](int bytes) { return (shared.size += bytes) - bytes; };
     shared.staged_operands =
         1 + call.backward + has(&call, RESIDUAL) + has(&call, DSUM) + has(&call, GATE);
-    shared.wide_parameters = rows.centered && !call.backward ? 2 : 1;
+    shared.wide_parameters = rows.centered && forms_y(call) ? 2 : 1;
     reserve(shared.staged_operands * rows.threads * ROW_PACKS * PACK_BYTES);
     shared.parameters = reserve(shared.wide_parameters * std::max(rows.team, WARP) * ROW_PACKS *
                                 lanes * int{sizeof(float)});
@@ -304,10 +315,7 @@ void choose_row_blocks(Rows &rows, const plan &call, int lanes, bool few_blocks)
     /* In backward each further block is a further row of the tables. */
     if (!call.backward) most = std::min(most / 2, FORWARD_ROUNDS * rows.teams);
     most = std::max(1, most / rows.teams) * rows.teams;
-    int resident = (call.backward   ? BACKWARD_ROW_THREADS
-                    : rows.extended ? EXTENDED_ROW_THREADS
-                                    : FORWARD_ROW_THREADS) /
-                   rows.threads;
+    int resident = resident_row_threads(call.backward, rows.steps, lanes) / rows.threads;
     int64_t wave = few_blocks ? 1 : wave_of(resident, rows.shared.size + most * ROW_BYTES);
     int64_t blocks = divide_up(call.groups, wave * most) * wave;
     /* Two rows to a block at least, or the tables would be far larger than the data. */
@@ -320,27 +328,30 @@ void choose_row_blocks(Rows &rows, const plan &call, int lanes, bool few_blocks)
 
 /* It has no team unless the rows kernels take the call. */
 Rows rows_of(const plan &call, const Tiling &tiling, bool few_blocks) {
-    if (!suits_rows(call, tiling) || tiling.steps > MOST_ROW_THREADS * ROW_PACKS) return {};
     Rows rows{};
+    rows.steps = call.present & (BIT(GATE) | BIT(Y_SCALE));
+    int most_threads =
+        std::min(MOST_ROW_THREADS, resident_row_threads(call.backward, rows.steps, tiling.lanes));
+    if (!suits_rows(call, tiling) || tiling.steps > most_threads * ROW_PACKS) return {};
     rows.packs = static_cast<int>(tiling.steps);
     auto wanted = static_cast<int>(divide_up(rows.packs, ROW_PACKS));
     rows.team = wanted > WARP
                     ? static_cast<int>(divide_up(wanted, WARP)) * WARP
                     : power_of_two_for(wanted, power_of_two_for(rows.packs, 1, LEAST_TEAM), WARP);
     rows.step = rows.team * PACK_BYTES;
-    /* In forward a team may sum twice, so it cannot share its barriers with another. */
-    int threads = call.backward ? BLOCK : rows.team > WARP ? rows.team : BLOCK / 2;
+    /* In forward a team may sum twice, so it cannot share its barriers with another. Backward
+     * with a gate has few threads on a multiprocessor, and two blocks cover each other's waits. */
+    int threads = call.backward && !rows.steps ? BLOCK : rows.team > WARP ? rows.team : BLOCK / 2;
     rows.teams = std::max(1, threads / rows.team);
     rows.threads = rows.teams * rows.team;
     uint32_t row = call.reduced;
     bool sums_columns =
         !any_of(call, PARAMETER_GRADIENTS, [row](const operand &o) { return o.varies != row; });
     rows.tables = sums_columns ? has(&call, DGAMMA) + has(&call, DBETA) : 0;
-    rows.centered =
-        call.op->method == NORMKIT_MEAN_VARIANCE || has(&call, call.backward ? DBETA : BETA);
-    rows.extended = has_any(&call, BIT(GATE) | BIT(Y_SCALE));
+    rows.centered = call.op->method == NORMKIT_MEAN_VARIANCE || has(&call, DBETA) ||
+                    (has(&call, BETA) && forms_y(call));
     rows.shared = rows_layout(call, rows, tiling.lanes);
-    constexpr int LEAST_BLOCK_ROWS = BLOCK / 8;
+    constexpr int LEAST_BLOCK_ROWS = 24;
     if (rows.shared.size + std::max(rows.teams, LEAST_BLOCK_ROWS) * ROW_BYTES > MOST_SHARED_BYTES)
         return {};
     uint32_t sets = parameters_vary(call, batch_dim(call)) ? batch_dim(call) : 0;
@@ -420,11 +431,11 @@ Route route_of(const plan &call, bool few_blocks) {
         return tiling_of(call, statistic_cells(call), staged, SHARED_WITH_FORWARD, few_blocks);
     };
     /* Rows apply a gate in registers. */
-    route.measuring = measuring_with(STAGED & ~(BIT(DY) | BIT(GATE)));
-    route.rows = rows_of(call, route.measuring, few_blocks);
+    route.main = route.measuring = measuring_with(STAGED & ~(BIT(DY) | BIT(GATE)));
+    route.rows = rows_of(call, route.main, few_blocks);
     bool in_rows = route.rows.team;
-    if (!in_rows && has(&call, GATE)) route.measuring = measuring_with(STAGED & ~BIT(DY));
-    route.main = route.measuring;
+    if (has(&call, GATE)) route.measuring = measuring_with(STAGED & ~BIT(DY));
+    if (!in_rows) route.main = route.measuring;
     route.loop = in_rows ? Loop::ROWS : loop_of(call, route.measuring);
     route.measures_whole = (in_rows && !call.backward) || holds_whole_groups(call, route.measuring);
     if (call.backward && in_rows) {
@@ -438,6 +449,8 @@ Route route_of(const plan &call, bool few_blocks) {
         route.parameter_pass =
             has_any(&call, PARAMETER_GRADIENTS) && call.varies & route.main.span_dims();
     }
+    route.writing = route.main;
+    if (!in_rows) choose_splits(route.writing, call, call.backward ? 2 : 1, false, few_blocks);
     if (route.parameter_pass) {
         plan numbered = call;
         numbered.operands[GROUP] = numbering(call, kept_dims(call), 1);

@@ -65,15 +65,16 @@ struct Tiling {
  * sums large, and more would not leave registers for dgamma and dbeta. */
 constexpr int ROW_PACKS = 4;
 constexpr int MOST_ROW_THREADS = 512;
-/* The threads that a multiprocessor has registers for: 80 each in forward, and 128 in backward. */
-constexpr int FORWARD_ROW_THREADS = 768, BACKWARD_ROW_THREADS = 512;
-/* The same in forward with a gate or y_scale, which take 128. */
-constexpr int EXTENDED_ROW_THREADS = 512;
+/* The threads of a rows kernel that a multiprocessor has registers for: 80 each in forward, 128 in
+ * backward or with `steps`, and in backward with a gate 168, or 255 for 16-bit data. */
+constexpr int resident_row_threads(bool backward, uint32_t steps, int lanes) {
+    if (backward && steps) return lanes == 8 ? 256 : 384;
+    return backward || steps ? 512 : 768;
+}
 /* What a block keeps of each of its rows. Their number bounds the f32 sums down a column. */
-constexpr int ROW_BYTES = 64, MOST_BLOCK_ROWS = 512;
+constexpr int ROW_BYTES = 80, MOST_BLOCK_ROWS = 512;
 
-/* A block's shared memory. It starts with the packs of x, dy, the residual, and dsum or the gate.
- */
+/* A block's shared memory. It starts with the packs of x, dy, the residual, dsum and the gate. */
 struct RowsLayout {
     int staged_operands, wide_parameters;       /* How many there are. */
     int parameters, exchange, has_doubts, rows; /* Where they start, in bytes. */
@@ -85,11 +86,11 @@ struct RowsLayout {
 struct Rows {
     int team; /* A power of two up to a warp, or whole warps. */
     int teams, threads;
-    int packs;     /* In a row. */
-    uint32_t step; /* The bytes between a thread's packs. */
-    bool centered; /* The call has a mean, beta or dbeta. */
-    bool extended; /* It has a gate or y_scale. */
-    int tables;    /* Of parts of dgamma and dbeta in the workspace, with a row for each block. */
+    int packs;      /* In a row. */
+    uint32_t step;  /* The bytes between a thread's packs. */
+    bool centered;  /* The call has a mean, beta or dbeta. */
+    uint32_t steps; /* Those of the roles GATE and Y_SCALE that it has. */
+    int tables;     /* Of parts of dgamma and dbeta in the workspace, with a row for each block. */
     int block_rows;
     int64_t set_rows, set_blocks, blocks;
     RowsLayout shared;
@@ -116,7 +117,8 @@ struct Route {
     bool measures_whole, sums_whole;
     bool parameter_pass; /* dgamma and dbeta cannot come from the main pass. */
     Tiling measuring, main, parameters;
-    Rows rows; /* In that loop, it takes the place of the main pass. */
+    Tiling writing; /* As `main`, for a pass that sums nothing. */
+    Rows rows;      /* In that loop, it takes the place of the main pass. */
     WorkspaceLayout workspace;
 };
 

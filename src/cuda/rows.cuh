@@ -14,15 +14,15 @@
 
 namespace normkit {
 
+template <normkit_dtype TYPE> constexpr int LANES_OF = TYPE == NORMKIT_F32 ? 4 : 8;
+
 /* ---- A block's rows ------------------------------------------------------------------------- */
 
 /* `Record` is what the direction keeps of a row. */
 template <class Record> struct alignas(PACK_BYTES) Row {
     Record record;
     char *x, *residual, *sum, *out; /* `sum` is dsum in backward. */
-    union {
-        char *dy, *gate;
-    };
+    char *dy, *gate, *dgate;
 };
 
 class BlockRows {
@@ -96,6 +96,17 @@ template <int LANES> class SumTree {
 template <normkit_dtype TYPE>
 using TotalOf = std::conditional_t<TYPE == NORMKIT_F32, double, float>;
 
+/* Gives each thread of a warp the merge of the first `threads` / WARP records, which repeat along
+ * the warp as TeamMerger::spread says. A kind of record may have a quicker way. */
+template <class Record> DEVICE Record merged_across_warp(Record record, int threads) {
+#pragma unroll
+    for (int distance = 1; distance < WARP; distance *= 2) {
+        if (distance >= 4 && distance * WARP >= threads) break;
+        record = merged(record, shuffled(record, distance));
+    }
+    return record;
+}
+
 /* Gives every thread of a team the same merge of their records. A sum meets at most 9 more
  * roundings. */
 class TeamMerger {
@@ -110,15 +121,15 @@ class TeamMerger {
     /* The whole block calls it. */
     template <class Record> DEVICE Record operator()(Record record) {
         static_assert(sizeof(Record) <= sizeof(RowSums<double>), "as the route reserves");
-        if (size_ < WARP) return in_warp(record, size_);
-        record = in_warp(record, WARP);
+        if (size_ < WARP) return in_part_of_warp(record);
+        record = merged_across_warp(record, WARP * WARP);
         if (size_ == WARP) return record;
         /* Two sets of places by turns, since a warp may come back before another has read. */
         auto *places = shared_at<Record>(call_.rows.shared.exchange + turn_);
         turn_ ^= MOST_ROW_THREADS / WARP * sizeof(RowSums<double>);
         if (threadIdx.x % WARP == 0) places[threadIdx.x / WARP] = record;
         __syncthreads();
-        return in_warp(other_warp_ < 0 ? Record{} : places[other_warp_], spread());
+        return merged_across_warp(other_warp_ < 0 ? Record{} : places[other_warp_], size_);
     }
 
     /* Without terms, they are 0. */
@@ -135,10 +146,10 @@ class TeamMerger {
 
     DEVICE int spread() const { return size_ > 8 * WARP ? 16 : size_ > 4 * WARP ? 8 : 4; }
 
-    template <class Record> static DEVICE Record in_warp(Record record, int size) {
+    template <class Record> DEVICE Record in_part_of_warp(Record record) const {
 #pragma unroll
-        for (int distance = 1; distance < WARP; distance *= 2) {
-            if (distance >= size) break;
+        for (int distance = 1; distance < WARP / 2; distance *= 2) {
+            if (distance >= size_) break;
             record = merged(record, shuffled(record, distance));
         }
         return record;
@@ -155,19 +166,22 @@ DEVICE void fetch_loose(uint4 &to, const char *from) {
         reinterpret_cast<uint16_t *>(&to)[i] = reinterpret_cast<const uint16_t *>(from)[i];
 }
 
-DEVICE void store_loose(char *to, uint4 bits) {
-    auto *halves = reinterpret_cast<uint16_t *>(to);
-    auto words = same_bits<Four<uint32_t>>(bits);
-    for (uint32_t word : words.item) {
-        *halves++ = static_cast<uint16_t>(word);
-        *halves++ = static_cast<uint16_t>(word >> 16);
-    }
+template <class Bits> DEVICE void store_loose(char *to, Bits bits) {
+    struct Words {
+        uint32_t word[sizeof(Bits) / sizeof(uint32_t)];
+    };
+    using Piece = std::conditional_t<sizeof(Bits) == PACK_BYTES, uint16_t, uint8_t>;
+    auto *pieces = reinterpret_cast<Piece *>(to);
+    auto words = same_bits<Words>(bits);
+    for (uint32_t word : words.word)
+        for (size_t i = 0; i < sizeof word / sizeof(Piece); i++)
+            *pieces++ = static_cast<Piece>(word >> 8 * sizeof(Piece) * i);
 }
 
 /* One thread's packs of the block's rows: the same columns of each. */
-template <normkit_dtype TYPE, class Record> class RowWorker {
+template <normkit_dtype TYPE, class Record, bool MAY_GATE> class RowWorker {
   public:
-    static constexpr int LANES = TYPE == NORMKIT_F32 ? 4 : 8;
+    static constexpr int LANES = LANES_OF<TYPE>;
     using Values = Pack<LANES>;
 
     static constexpr int STAGED_X = 0, STAGED_DY = 1, STAGED_RESIDUAL = Record::HAS_DY ? 2 : 1;
@@ -225,8 +239,8 @@ template <normkit_dtype TYPE, class Record> class RowWorker {
         }
     }
 
-    /* dsum or the gate. */
-    DEVICE int last_staged() const { return call.rows.shared.staged_operands - 1; }
+    DEVICE int staged_gate() const { return call.rows.shared.staged_operands - 1; }
+    DEVICE int staged_dsum() const { return staged_gate() - MAY_GATE; }
 
     /* `operand` counts those that are staged. */
     DEVICE uint4 &staged(int operand, int pack) const {
@@ -250,28 +264,23 @@ template <normkit_dtype TYPE, class Record> class RowWorker {
         return same_bits<Values>(vectors);
     }
 
-    DEVICE void store(char *row, const uint4 (&bits)[ROW_PACKS], int packs) const {
-        Addresses to = addresses_in(row);
+    /* `Bits` is a pack of TYPE, or of 8-bit data. */
+    template <class Bits>
+    DEVICE void store(char *row, const Bits (&bits)[ROW_PACKS], int packs) const {
+        Addresses to = addresses_in<sizeof(Bits)>(row);
         if (RARELY(!call.aligned)) {
             for_each_pack(packs, [&](int pack) { store_loose(to.of[pack], bits[pack]); });
             return;
         }
 #pragma unroll
         for (int pack = 0; pack < ROW_PACKS; pack++)
-            if (pack < packs) *reinterpret_cast<uint4 *>(to.of[pack]) = bits[pack];
+            if (pack < packs) *reinterpret_cast<Bits *>(to.of[pack]) = bits[pack];
     }
 
-    /* For a pack of 8-bit data. */
-    DEVICE void store_bytes(char *row, int pack, const uint32_t (&words)[LANES / 4]) const {
-        struct alignas(LANES) Bytes {
-            uint32_t words[LANES / 4];
-        };
-        row += (member + pack * call.rows.team) * LANES;
-        if (RARELY(!call.aligned)) {
-            for (int i = 0; i < LANES; i++) row[i] = static_cast<char>(words[i / 4] >> i % 4 * 8);
-        } else {
-            *reinterpret_cast<Bytes *>(opaque_global(row)) = same_bits<Bytes>(words);
-        }
+    DEVICE void round_and_store(char *row, const Values (&values)[ROW_PACKS], int packs) const {
+        uint4 bits[ROW_PACKS];
+        for (int pack = 0; pack < ROW_PACKS; pack++) bits[pack] = packed(TYPE, values[pack]);
+        store(row, bits, packs);
     }
 
     DEVICE void request(int operand, char *row, int packs) const {
@@ -286,7 +295,7 @@ template <normkit_dtype TYPE, class Record> class RowWorker {
                 fetch(STAGED_X, at.x);
                 if (Record::HAS_DY) fetch(STAGED_DY, at.dy);
                 if (call.has(RESIDUAL)) fetch(STAGED_RESIDUAL, at.residual);
-                if (Record::MAY_GATE && call.has(GATE)) fetch(last_staged(), at.gate);
+                if (MAY_GATE && call.has(GATE)) fetch(staged_gate(), at.gate);
             });
         }
         __pipeline_commit();
@@ -321,11 +330,12 @@ template <normkit_dtype TYPE, class Record> class RowWorker {
     }
 
     /* Opaque, or each would be worked out behind a branch of its own. */
-    DEVICE Addresses addresses_in(char *row) const {
+    template <uint32_t BYTES = PACK_BYTES> DEVICE Addresses addresses_in(char *row) const {
         Addresses addresses;
-        row += static_cast<uint32_t>(member) * uint64_t{PACK_BYTES};
+        row += static_cast<uint32_t>(member) * uint64_t{BYTES};
         for (int pack = 0; pack < ROW_PACKS; pack++)
-            addresses.of[pack] = opaque_global(row + uint64_t{call.rows.step} * pack);
+            addresses.of[pack] =
+                opaque_global(row + uint64_t{call.rows.step / (PACK_BYTES / BYTES)} * pack);
         return addresses;
     }
 
@@ -353,7 +363,8 @@ template <normkit_dtype TYPE, class Record> class RowWorker {
         at.x = address_of(call, X, cell);
         at.out = address_of(call, OUT, cell);
         if (Record::HAS_DY) at.dy = address_of(call, DY, cell);
-        if (Record::MAY_GATE && call.has(GATE)) at.gate = address_of(call, GATE, cell);
+        if (MAY_GATE && call.has(GATE)) at.gate = address_of(call, GATE, cell);
+        if (MAY_GATE && call.has(DGATE)) at.dgate = address_of(call, DGATE, cell);
         if (call.has(RESIDUAL)) at.residual = address_of(call, RESIDUAL, cell);
         if (call.has(SUM_OR_DSUM)) at.sum = address_of(call, SUM_OR_DSUM, cell);
     }
@@ -392,8 +403,14 @@ template <normkit_dtype TYPE, class Record> class RowWorker {
 
 /* ---- A doubtful row ------------------------------------------------------------------------- */
 
+OUT_OF_LINE char *element_at(const Call &call, role which, int64_t outer, int64_t inner,
+                             int column) {
+    return address_of(call, which, Cell{outer, inner}) +
+           column * call.operands[which].index_strides[SPAN_INNER];
+}
+
 /* Its elements one at a time, with the block's threads as its team. */
-class WideRow {
+template <bool MAY_GATE> class WideRow {
   public:
     DEVICE WideRow(const Call &call, Cell cell) : call_(call), cell_(cell) {}
 
@@ -405,8 +422,7 @@ class WideRow {
     }
 
     DEVICE char *at(role which, int column) const {
-        return address_of(call_, which, cell_) +
-               column * call_.operands[which].index_strides[SPAN_INNER];
+        return element_at(call_, which, cell_.outer, cell_.inner, column);
     }
 
     DEVICE double load(role which, int column) const {
@@ -417,16 +433,25 @@ class WideRow {
         store_from_f64(call_.operands[which].dtype, at(which, column), value);
     }
 
-    /* With the residual. */
-    DEVICE double x(int column) const {
-        double x = load(X, column);
+    /* x + residual, rounded as it would be stored. */
+    DEVICE float sum(int column) const {
+        auto x = static_cast<float>(load(X, column));
         if (!call_.has(RESIDUAL)) return x;
-        float sum = static_cast<float>(x) + static_cast<float>(load(RESIDUAL, column));
-        return rounded_to(call_.tiling.held, sum);
+        return rounded_to(call_.tiling.held, x + static_cast<float>(load(RESIDUAL, column)));
     }
 
-    DEVICE float gate(int column) const {
-        return quick_gate(call_.gate_is_sigmoid(), static_cast<float>(load(GATE, column))).value;
+    DEVICE Point<float> gate(int column) const {
+        return quick_gate(call_.gate_is_sigmoid(), static_cast<float>(load(GATE, column)));
+    }
+
+    /* What is normalized. */
+    DEVICE float x(int column) const {
+        return MAY_GATE && call_.gates_first ? sum(column) * gate(column).value : sum(column);
+    }
+
+    /* For y and dy. */
+    DEVICE double gated_last(double value, int column) const {
+        return MAY_GATE && call_.gates_last ? value * gate(column).value : value;
     }
 
     DEVICE double gamma(int column) const {
@@ -440,6 +465,9 @@ class WideRow {
 };
 
 /* ---- Launching ------------------------------------------------------------------------------ */
+
+template <bool BACKWARD, uint32_t STEPS, normkit_dtype TYPE>
+constexpr int RESIDENT_THREADS = resident_row_threads(BACKWARD, STEPS, LANES_OF<TYPE>);
 
 /* Launches Kernels::of<TYPE>(rows). */
 template <class Kernels, class... Arguments>

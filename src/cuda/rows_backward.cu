@@ -1,4 +1,5 @@
-/* The backward kernel for rows: dx, and the block's share of dgamma and dbeta, from one read.
+/* The backward kernel for rows: dx, dgate, and the block's share of dgamma and dbeta, from one
+ * read.
  *
  * Of dx's 32u, its last term takes the most. For f32 data rstd enters it three times, with 4u from
  * forward and a rounding. The two xhat take 2 each, g 2, the sum 5, the slope 2 and the fma 1: 29.
@@ -17,8 +18,14 @@ namespace {
  *     dx   = (g - mean(g) - xhat * weight * sum(g xhat)) * rstd
  * 16-bit data has no pivot. The weight is NaN if the row is in doubt. */
 struct RowTerms {
-    static constexpr bool HAS_DY = true, MAY_GATE = false;
+    static constexpr bool HAS_DY = true;
     float scale, shift, rstd, weight, pivot;
+
+    template <bool CENTERED, int LANES> DEVICE Pack<LANES> xhat(Pack<LANES> x) const {
+        if (CENTERED && LANES == 4) x = x - splat<LANES>(pivot);
+        for (float &lane : x.lane) lane = CENTERED ? fmaf(lane, scale, shift) : lane * scale;
+        return x;
+    }
 };
 
 /* With no pivot, shift's rounding costs xhat as many roundings as the mean has deviations. */
@@ -46,31 +53,141 @@ OUT_OF_LINE RowTerms terms_of_row(const Call &call, int64_t outer, int64_t inner
     return row;
 }
 
-/* The largest magnitude among some packs, NaN aside. Any of f16 is harmless, and counts as 1. */
-template <normkit_dtype TYPE> class Peak {
+/* A thread's packs of a row, as they are stored. dz is dy, taken back through a gate. */
+template <normkit_dtype TYPE, bool CENTERED> class StoredPacks {
   public:
-    DEVICE void take(uint4 bits) {
-        auto words = same_bits<Four<Word>>(bits);
-        for (Word word : words.item) {
-            if constexpr (TYPE == NORMKIT_F32)
-                peak_ = fmaxf(peak_, fabsf(word));
-            else
-                peak_ = __hmax2(peak_, __habs2(word));
+    using W = RowWorker<TYPE, RowTerms, false>;
+    using Values = typename W::Values;
+
+    DEVICE explicit StoredPacks(const W &worker) {
+        for (int pack = 0; pack < ROW_PACKS; pack++) {
+            x_[pack] = worker.staged(W::STAGED_X, pack);
+            dy_[pack] = worker.staged(W::STAGED_DY, pack);
         }
     }
 
-    DEVICE float value() const {
-        if constexpr (TYPE == NORMKIT_F32)
-            return peak_;
-        else if constexpr (TYPE == NORMKIT_BF16)
-            return fmaxf(__bfloat162float(peak_.x), __bfloat162float(peak_.y));
-        else
-            return 1;
+    DEVICE Values xhat(int pack, const RowTerms &terms) const {
+        return terms.xhat<CENTERED>(W::values(x_[pack]));
+    }
+    DEVICE Values dz(int pack) const { return W::values(dy_[pack]); }
+
+    /* There are no registers to keep a pack unpacked in from one sweep to the next. */
+    DEVICE Values xhat_again(int pack, const RowTerms &terms) {
+        x_[pack] = opaque(x_[pack]);
+        return xhat(pack, terms);
+    }
+    DEVICE Values dz_again(int pack) const { return W::values(opaque(dy_[pack])); }
+
+    DEVICE void note_peak(int pack) {
+        auto words = same_bits<Four<Word>>(dy_[pack]);
+        for (Word word : words.item) {
+            if constexpr (TYPE == NORMKIT_F32)
+                most_ = fmaxf(most_, fabsf(word));
+            else
+                most_ = __hmax2(most_, word), least_ = __hmin2(least_, word);
+        }
+    }
+
+    /* The largest |dz| of those packs, NaN aside. Any of f16 is harmless, and counts as 1. */
+    DEVICE float peak() const {
+        if constexpr (TYPE == NORMKIT_F32) {
+            return most_;
+        } else {
+            Word peaks = __hmax2(most_, __habs2(least_));
+            return TYPE == NORMKIT_F16
+                       ? 1
+                       : fmaxf(__bfloat162float(peaks.x), __bfloat162float(peaks.y));
+        }
+    }
+
+    /* It takes the place of x. */
+    DEVICE void keep_dx(int pack, const Values &dx) { x_[pack] = packed(TYPE, dx); }
+
+    DEVICE void store(const W &worker, const Row<RowTerms> &row, int packs) const {
+        worker.store(row.out, x_, packs);
     }
 
   private:
     using Word = std::conditional_t<TYPE == NORMKIT_F32, float, __nv_bfloat162>;
-    Word peak_ = same_bits<Word>(0U);
+    uint4 x_[ROW_PACKS], dy_[ROW_PACKS];
+    Word most_ = same_bits<Word>(0U), least_ = most_;
+};
+
+/* The same with a gate, whose function costs too much to find twice. */
+template <normkit_dtype TYPE, bool CENTERED> class GatedPacks {
+  public:
+    using W = RowWorker<TYPE, RowTerms, true>;
+    using Values = typename W::Values;
+
+    DEVICE explicit GatedPacks(const W &worker) : worker_(worker), call_(worker.call) {
+        for (int pack = 0; pack < ROW_PACKS; pack++) {
+            xhat_[pack] = W::values(worker.staged(W::STAGED_X, pack));
+            dz_[pack] = W::values(worker.staged(W::STAGED_DY, pack));
+            gate_[pack] = W::values(worker.staged(worker.staged_gate(), pack));
+        }
+    }
+
+    /* Makes each member what its name says. */
+    DEVICE void apply_gate(int packs, const RowTerms &terms) {
+        if (call_.gates_first)
+            W::for_each_pack(packs, [&](int pack) { gate_first(pack, terms); });
+        else
+            W::for_each_pack(packs, [&](int pack) { gate_last(pack, terms); });
+    }
+
+    DEVICE Values xhat(int pack, const RowTerms & /*terms*/) const { return xhat_[pack]; }
+    DEVICE Values dz(int pack) const { return dz_[pack]; }
+    DEVICE Values xhat_again(int pack, const RowTerms &terms) const { return xhat(pack, terms); }
+    DEVICE Values dz_again(int pack) const { return dz(pack); }
+
+    DEVICE void note_peak(int pack) {
+        for (float lane : dz_[pack].lane) peak_ = fmaxf(peak_, fabsf(lane));
+    }
+    DEVICE float peak() const { return peak_; }
+
+    /* Gives dx, from the gradient of what was normalized. */
+    DEVICE Values through_gate(int pack, const Values &gradient) {
+        if (!call_.gates_first) return gradient;
+        dgate_[pack] = dgate_[pack] * gradient;
+        return gradient * gate_[pack];
+    }
+
+    /* It takes the place of dz. */
+    DEVICE void keep_dx(int pack, const Values &dx) { dz_[pack] = dx; }
+
+    DEVICE void store(const W &worker, const Row<RowTerms> &row, int packs) const {
+        worker.round_and_store(row.out, dz_, packs);
+        if (call_.has(DGATE)) worker.round_and_store(row.dgate, dgate_, packs);
+    }
+
+  private:
+    const W &worker_;
+    const Call &call_;
+    /* Where the gate comes first, dgate lacks a factor until `through_gate`. */
+    Values xhat_[ROW_PACKS], dz_[ROW_PACKS], gate_[ROW_PACKS], dgate_[ROW_PACKS];
+    float peak_ = 0;
+
+    DEVICE void gate_first(int pack, const RowTerms &terms) {
+        Values x = xhat_[pack];
+        for (int lane = 0; lane < W::LANES; lane++) {
+            Point<float> gate = quick_gate(call_.gate_is_sigmoid(), gate_[pack][lane]);
+            gate_[pack][lane] = gate.value;
+            dgate_[pack][lane] = x[lane] * gate.slope;
+        }
+        xhat_[pack] = terms.xhat<CENTERED>(x * gate_[pack]);
+    }
+
+    DEVICE void gate_last(int pack, const RowTerms &terms) {
+        xhat_[pack] = terms.xhat<CENTERED>(xhat_[pack]);
+        Values gamma = worker_.parameter(GAMMA, pack), beta = splat<W::LANES>(0);
+        if (call_.rows.centered) beta = worker_.parameter(BETA, pack);
+        for (int lane = 0; lane < W::LANES; lane++) {
+            auto gate = quick_gate<W::LANES == 8>(call_.gate_is_sigmoid(), gate_[pack][lane]);
+            float z = fmaf(xhat_[pack][lane], gamma[lane], beta[lane]);
+            dgate_[pack][lane] = z * gate.slope * dz_[pack][lane];
+            dz_[pack][lane] *= gate.value;
+        }
+    }
 };
 
 /* The block's row of a table. */
@@ -79,7 +196,7 @@ DEVICE double *parts_of(const Call &call, double *parts, role which) {
     return parts + (table * call.rows.blocks + blockIdx.x) * call.tiling.extents[SPAN_INNER];
 }
 
-template <normkit_dtype TYPE, bool CENTERED> class Backward {
+template <normkit_dtype TYPE, bool CENTERED, bool GATED> class Backward {
   public:
     DEVICE explicit Backward(const Call &call)
         : call_(call), worker_(call), merger_(call, call.rows.team, worker_.member) {}
@@ -96,26 +213,12 @@ template <normkit_dtype TYPE, bool CENTERED> class Backward {
     }
 
   private:
-    using W = RowWorker<TYPE, RowTerms>;
+    using Held = std::conditional_t<GATED, GatedPacks<TYPE, CENTERED>, StoredPacks<TYPE, CENTERED>>;
+    using W = typename Held::W;
     using Total = TotalOf<TYPE>;
     using Values = typename W::Values;
     static constexpr int LANES = W::LANES;
     using ColumnSums = RunningSum<LANES>[ROW_PACKS][LANES];
-
-    /* A thread's packs of a row, as they are stored. */
-    struct Held {
-        uint4 x[ROW_PACKS], dy[ROW_PACKS];
-        int packs;
-        RowTerms terms;
-
-        DEVICE Values xhat(int pack) const {
-            Values xhat = W::values(x[pack]);
-            if (CENTERED && LANES == 4) xhat = xhat - splat<LANES>(terms.pivot);
-            for (float &lane : xhat.lane)
-                lane = CENTERED ? fmaf(lane, terms.scale, terms.shift) : lane * terms.scale;
-            return xhat;
-        }
-    };
 
     const Call &call_;
     const W worker_;
@@ -124,23 +227,19 @@ template <normkit_dtype TYPE, bool CENTERED> class Backward {
 
     DEVICE void take_row(int number, int packs) {
         Row<RowTerms> &row = worker_.row(number);
-        Held held;
-        held.packs = packs;
-        held.terms = row.record;
+        RowTerms terms = row.record;
         worker_.add_residual(packs);
-        for (int pack = 0; pack < ROW_PACKS; pack++) {
-            held.x[pack] = worker_.staged(W::STAGED_X, pack);
-            held.dy[pack] = worker_.staged(W::STAGED_DY, pack);
-        }
+        Held held(worker_);
         if (call_.has(DSUM) && packs) {
-            worker_.request(worker_.last_staged(), row.sum, packs);
+            worker_.request(worker_.staged_dsum(), row.sum, packs);
             __pipeline_commit();
         }
         worker_.request_inputs(number + call_.rows.teams);
+        if constexpr (GATED) held.apply_gate(packs, terms);
 
-        RowSums<float> own = own_sums(held);
+        RowSums<float> own = own_sums(held, packs, terms);
         RowSums<Total> sums = merger_.add<Total, CENTERED>({own.terms, own.products});
-        float mean_g = 0, slope = static_cast<float>(sums.products * held.terms.weight);
+        float mean_g = 0, slope = static_cast<float>(sums.products * terms.weight);
         if (CENTERED) mean_g = static_cast<float>(sums.terms * call_.factors<Total>().mean_share);
         __pipeline_wait_prior(1);
         if (packs == 0) return;
@@ -148,54 +247,49 @@ template <normkit_dtype TYPE, bool CENTERED> class Backward {
             if (worker_.member == 0) row.record.weight = NAN, has_doubts(call_) = true;
             return;
         }
-        write_dx(held, mean_g, slope);
-        worker_.store(row.out, held.x, packs);
+        W::for_each_pack(packs, [&](int pack) { finish_pack(held, pack, terms, mean_g, slope); });
+        held.store(worker_, row, packs);
     }
 
     /* Of g and g xhat. The second is NaN if the thread doubts them. */
-    DEVICE RowSums<float> own_sums(const Held &held) const {
+    DEVICE RowSums<float> own_sums(Held &held, int packs, const RowTerms &terms) const {
         SumTree<LANES> tree;
-        Peak<TYPE> largest;
-        W::for_each_pack(held.packs, [&](int pack) {
-            Values dy = W::values(held.dy[pack]);
-            tree.take(pack, dy * worker_.parameter(GAMMA, pack), held.xhat(pack));
-            largest.take(held.dy[pack]);
+        W::for_each_pack(packs, [&](int pack) {
+            tree.take(pack, held.dz(pack) * worker_.parameter(GAMMA, pack), held.xhat(pack, terms));
+            held.note_peak(pack);
         });
         RowSums<float> sums = tree.sums();
-        float peak = largest.value();
+        float peak = held.peak();
         bool doubts = peak > MOST_DY || (peak < LEAST_G && peak != 0);
         /* Any larger sum shows that mean |g| dwarfs whatever underflowed. */
         if (RARELY(fabsf(sums.products) < LEAST_G) && peak != 0) {
-            W::for_each_pack(held.packs, [&](int pack) {
-                Values dy = W::values(opaque(held.dy[pack])),
-                       gamma = worker_.parameter(GAMMA, pack);
+            W::for_each_pack(packs, [&](int pack) {
+                Values dz = held.dz_again(pack), gamma = worker_.parameter(GAMMA, pack);
                 for (int lane = 0; lane < LANES; lane++)
-                    doubts |= fabsf(dy[lane] * gamma[lane]) < LEAST_G && dy[lane] != 0 &&
+                    doubts |= fabsf(dz[lane] * gamma[lane]) < LEAST_G && dz[lane] != 0 &&
                               gamma[lane] != 0;
             });
         }
         return {sums.terms, doubts ? NAN : sums.products};
     }
 
-    /* dx takes the place of x. */
-    DEVICE void write_dx(Held &held, float mean_g, float slope) {
+    /* Adds to dgamma and dbeta, and finds dx. */
+    DEVICE void finish_pack(Held &held, int pack, const RowTerms &terms, float mean_g,
+                            float slope) {
         /* They are equal for f32 data, which has no register for both. */
-        float rstd = LANES == 4 ? held.terms.scale : held.terms.rstd;
-        W::for_each_pack(held.packs, [&](int pack) {
-            /* There are no registers to keep them unpacked in since the sums. */
-            held.x[pack] = opaque(held.x[pack]);
-            Values dy = W::values(opaque(held.dy[pack])), xhat = held.xhat(pack);
-            Values dx = worker_.parameter(GAMMA, pack);
-            for (int lane = 0; lane < LANES; lane++) {
-                float g = CENTERED ? fmaf(dx[lane], dy[lane], -mean_g) : dx[lane] * dy[lane];
-                dx[lane] = fmaf(-xhat[lane], slope, g) * rstd;
-                dgamma_[pack][lane].add_product(dy[lane], xhat[lane]);
-                if (CENTERED) dbeta_[pack][lane].add_product(dy[lane], 1);
-            }
-            if (RARELY(call_.has(DSUM)))
-                dx = dx + W::values(worker_.staged(worker_.last_staged(), pack));
-            held.x[pack] = packed(TYPE, dx);
-        });
+        float rstd = LANES == 4 ? terms.scale : terms.rstd;
+        Values xhat = held.xhat_again(pack, terms), dz = held.dz_again(pack);
+        Values dx = worker_.parameter(GAMMA, pack);
+        for (int lane = 0; lane < LANES; lane++) {
+            float g = CENTERED ? fmaf(dx[lane], dz[lane], -mean_g) : dx[lane] * dz[lane];
+            dx[lane] = fmaf(-xhat[lane], slope, g) * rstd;
+            dgamma_[pack][lane].add_product(dz[lane], xhat[lane]);
+            if (CENTERED) dbeta_[pack][lane].add_product(dz[lane], 1);
+        }
+        if constexpr (GATED) dx = held.through_gate(pack, dx);
+        if (RARELY(call_.has(DSUM)))
+            dx = dx + W::values(worker_.staged(worker_.staged_dsum(), pack));
+        held.keep_dx(pack, dx);
     }
 
     /* The teams' sums meet where x and dy were staged. The whole block calls it. */
@@ -228,48 +322,60 @@ template <normkit_dtype TYPE, bool CENTERED> class Backward {
 };
 
 /* The whole block calls it. */
+template <bool GATED>
 DEVICE void take_wide_row(const Call &call, Cell cell, TeamMerger &merger, double *parts) {
-    WideRow row(call, cell);
+    WideRow<GATED> row(call, cell);
     Terms terms;
     start_gradient_terms(call, read_statistics(call, cell), terms);
     RowSums<double> sums{};
     row.for_each_column([&](int column) {
-        double dy = row.load(DY, column), product = dy * xhat_of(row.x(column), terms);
-        double gamma = row.gamma(column);
-        sums = {fma(gamma, dy, sums.terms), fma(gamma, product, sums.products)};
+        double dz = row.gated_last(row.load(DY, column), column);
+        double product = dz * xhat_of(row.x(column), terms), gamma = row.gamma(column);
+        sums = {fma(gamma, dz, sums.terms), fma(gamma, product, sums.products)};
         if (parts && call.has(DGAMMA)) parts_of(call, parts, DGAMMA)[column] += product;
-        if (parts && call.has(DBETA)) parts_of(call, parts, DBETA)[column] += dy;
+        if (parts && call.has(DBETA)) parts_of(call, parts, DBETA)[column] += dz;
     });
     sums = merger(sums);
     complete_terms(call, {sums.terms, 0, sums.products, 0},
                    static_cast<double>(call.tiling.extents[SPAN_INNER]), terms);
     row.for_each_column([&](int column) {
-        double dx = dx_of(row.x(column), row.gamma(column), row.load(DY, column), false, terms);
-        row.store(OUT, column, call.has(DSUM) ? dx + row.load(DSUM, column) : dx);
+        double x = row.x(column), gamma = row.gamma(column), dy = row.load(DY, column);
+        double dx = dx_of(x, gamma, row.gated_last(dy, column), false, terms);
+        double dsum = row.load(DSUM, column);
+        if constexpr (GATED) {
+            Point<float> gate = row.gate(column);
+            double product = call.gates_first
+                                 ? row.sum(column) * dx
+                                 : affine(x, gamma, row.load(BETA, column), terms) * dy;
+            if (call.has(DGATE)) row.store(DGATE, column, product * gate.slope);
+            if (call.gates_first) dx *= gate.value;
+        }
+        row.store(OUT, column, call.has(DSUM) ? dx + dsum : dx);
     });
 }
 
-OUT_OF_LINE void take_doubtful_rows(const Call &call, double *parts) {
+template <bool GATED> OUT_OF_LINE void take_doubtful_rows(const Call &call, double *parts) {
     BlockRows rows(call);
     TeamMerger merger(call, call.rows.threads, thread_in_block());
 #pragma unroll 1
     for (int number = 0; number < rows.count; number++)
         if (isnan(row_at<RowTerms>(call, number).record.weight))
-            take_wide_row(call, rows.cell(number), merger, parts);
+            take_wide_row<GATED>(call, rows.cell(number), merger, parts);
 }
 
-template <normkit_dtype TYPE, bool CENTERED>
-__global__ void __launch_bounds__(BACKWARD_ROW_THREADS, 1)
+template <normkit_dtype TYPE, bool CENTERED, bool GATED>
+__global__ void __launch_bounds__((RESIDENT_THREADS<true, GATED, TYPE>), 1)
     rows_backward_kernel(GRID_CONSTANT(Call) padded_call, double *parts) {
     const Call &call = padded_call.value;
-    Backward<TYPE, CENTERED>(call).run(parts);
-    if (RARELY(has_doubts(call))) take_doubtful_rows(call, parts);
+    Backward<TYPE, CENTERED, GATED>(call).run(parts);
+    if (RARELY(has_doubts(call))) take_doubtful_rows<GATED>(call, parts);
 }
 
 struct BackwardKernels {
     template <normkit_dtype TYPE> static auto of(const Rows &rows) {
-        if (rows.centered) return &rows_backward_kernel<TYPE, true>;
-        return &rows_backward_kernel<TYPE, false>;
+        if (rows.steps) return &rows_backward_kernel<TYPE, true, true>;
+        if (rows.centered) return &rows_backward_kernel<TYPE, true, false>;
+        return &rows_backward_kernel<TYPE, false, false>;
     }
 };
 

@@ -1,5 +1,5 @@
 /* The forward kernel for rows: y = (x + residual - mean) * rstd * gamma + beta, from one read. Its
- * *extended* form also takes a gate, and a y of 8 bits with its scale.
+ * STEPS say whether it also takes a gate, and a y of 8 bits with its scale.
  *
  * A row is summed about a pivot of 0, and again about its mean if that proves large. Let r be the
  * distance from pivot to mean, in deviations. If squares meet a roundings and terms b, var is
@@ -18,8 +18,10 @@
 namespace normkit {
 namespace {
 
-template <class Total, bool EXTENDED> struct Measured {
-    static constexpr bool HAS_DY = false, MAY_GATE = EXTENDED;
+constexpr uint32_t GATED = BIT(GATE), SCALED = BIT(Y_SCALE);
+
+template <class Total> struct Measured {
+    static constexpr bool HAS_DY = false;
     static constexpr float IN_DOUBT = -1;
     Total differences, squares;
     float pivot;
@@ -41,8 +43,8 @@ template <class Total> struct RowMeasure {
     }
 };
 
-/* The extended form is CENTERED, and then asks the call. */
-template <normkit_dtype TYPE, bool CENTERED, bool EXTENDED> class Forward {
+/* The form with both STEPS takes any call, and so asks which of them and beta it has. */
+template <normkit_dtype TYPE, bool CENTERED, uint32_t STEPS> class Forward {
   public:
     DEVICE explicit Forward(const Call &call)
         : call_(call), worker_(call), merger_(call, call.rows.team, worker_.member) {}
@@ -54,10 +56,13 @@ template <normkit_dtype TYPE, bool CENTERED, bool EXTENDED> class Forward {
 
   private:
     using Total = TotalOf<TYPE>;
-    using Record = Measured<Total, EXTENDED>;
-    using W = RowWorker<TYPE, Record>;
+    using Record = Measured<Total>;
+    using W = RowWorker<TYPE, Record, (STEPS & GATED) != 0>;
     using Values = typename W::Values;
     static constexpr int LANES = W::LANES;
+    static constexpr bool ASKS = STEPS == (GATED | SCALED);
+    /* rstd can then wait, and join the factor that takes y to q. */
+    static constexpr bool DEFERS_RSTD = !CENTERED && STEPS == SCALED;
     /* A constant row needs two: one to come within a few roundings, and one to land on it. */
     static constexpr int MOST_MOVES = 2;
 
@@ -65,24 +70,26 @@ template <normkit_dtype TYPE, bool CENTERED, bool EXTENDED> class Forward {
     const W worker_;
     TeamMerger merger_;
 
-    DEVICE void take_row(int number, int packs) {
+    /* A thread's packs of a row. Only forms with STEPS have registers for more than x. */
+    struct Held {
         Values x[ROW_PACKS];
+        uint4 sum[ROW_PACKS], gate[ROW_PACKS];
+    };
+
+    DEVICE void take_row(int number, int packs) {
+        Held held;
+        Values(&x)[ROW_PACKS] = held.x;
         worker_.add_residual(packs);
-        /* Opaque, or they would be unpacked again for y. */
-        for (int pack = 0; pack < ROW_PACKS; pack++)
-            x[pack] = opaque_real(W::values(worker_.staged(W::STAGED_X, pack)));
-        /* The gate if it is yet to come, or else x + residual. */
-        uint4 kept[ROW_PACKS];
-        if constexpr (EXTENDED) {
-            for (int pack = 0; pack < ROW_PACKS; pack++)
-                kept[pack] = worker_.staged(call_.has(GATE) ? worker_.last_staged() : 0, pack);
-            if (call_.gates_first) {
-                apply_gate(x, kept, packs);
-                for (int pack = 0; pack < ROW_PACKS; pack++)
-                    kept[pack] = worker_.staged(W::STAGED_X, pack);
-            }
+        for (int pack = 0; pack < ROW_PACKS; pack++) {
+            held.sum[pack] = worker_.staged(W::STAGED_X, pack);
+            /* Opaque, or they would be unpacked again for y. */
+            x[pack] = opaque_real(W::values(held.sum[pack]));
+            if (STEPS & GATED) held.gate[pack] = worker_.staged(worker_.staged_gate(), pack);
         }
         worker_.request_inputs(number + call_.rows.teams);
+        if (STEPS & GATED && call_.gates_first)
+            W::for_each_pack(packs,
+                             [&](int pack) { x[pack] = gated<false>(x[pack], held.gate[pack]); });
 
         float pivot = 0;
         RowMeasure<Total> measure = measured(x, packs, pivot);
@@ -95,17 +102,27 @@ template <normkit_dtype TYPE, bool CENTERED, bool EXTENDED> class Forward {
             measure = measured(x, packs, pivot);
         }
         Row<Record> &row = worker_.row(number);
-        bool is_sound = measure.is_sound();
-        float y_scale = 0;
-        if constexpr (EXTENDED)
-            y_scale = write_extended(row, x, kept, is_sound ? packs : 0, pivot, measure);
+        if constexpr (STEPS == 0)
+            write_plain(row, x, packs, pivot, measure);
+        else
+            write_with_steps(row, held, packs, pivot, measure);
+    }
+
+    /* None of a row that is not sound may be overwritten. */
+    DEVICE void note(Row<Record> &row, float pivot, const RowMeasure<Total> &measure, bool is_sound,
+                     float y_scale) const {
+        if (worker_.member != 0) return;
+        row.record = {measure.sums.terms, measure.sums.products, pivot,
+                      is_sound ? y_scale : Record::IN_DOUBT};
+        if (RARELY(!is_sound)) has_doubts(call_) = true;
+    }
+
+    DEVICE void write_plain(Row<Record> &row, Values (&x)[ROW_PACKS], int packs, float pivot,
+                            const RowMeasure<Total> &measure) const {
         if (packs == 0) return;
-        if (worker_.member == 0) {
-            row.record = {measure.sums.terms, measure.sums.products, pivot,
-                          is_sound ? y_scale : Record::IN_DOUBT};
-            if (RARELY(!is_sound)) has_doubts(call_) = true;
-        }
-        if (EXTENDED || RARELY(!is_sound)) return;
+        bool is_sound = measure.is_sound();
+        note(row, pivot, measure, is_sound, 0);
+        if (RARELY(!is_sound)) return;
         uint4 bits[ROW_PACKS];
         if (call_.has(SUM)) {
             for (int pack = 0; pack < ROW_PACKS; pack++) bits[pack] = packed(TYPE, x[pack]);
@@ -115,6 +132,40 @@ template <normkit_dtype TYPE, bool CENTERED, bool EXTENDED> class Forward {
         normalize(x, packs, pivot, measure,
                   [&](int pack, const Values &y) { bits[pack] = opaque(packed(TYPE, y)); });
         worker_.store(row.out, bits, packs);
+    }
+
+    /* The whole block calls it. */
+    DEVICE void write_with_steps(Row<Record> &row, Held &held, int packs, float pivot,
+                                 const RowMeasure<Total> &measure) {
+        Values(&y)[ROW_PACKS] = held.x;
+        bool is_scaled = ASKS ? call_.has(Y_SCALE) : STEPS == SCALED;
+        Largest largest{};
+        float rest_of_y = normalize(held.x, packs, pivot, measure, [&](int pack, Values values) {
+            if (STEPS & GATED && call_.gates_last)
+                values = gated<LANES == 8>(values, held.gate[pack]);
+            if (is_scaled)
+                for (float lane : values.lane) largest.take(lane);
+            y[pack] = values;
+        });
+        bool is_sound = measure.is_sound();
+        QuickScale scale{};
+        if (is_scaled) {
+            float peak = merger_(largest).value;
+            scale = QuickScale::of(call_, peak * rest_of_y);
+            /* Without rstd, a y may be 0 by underflow. */
+            float zero_if_exact = DEFERS_RSTD ? static_cast<float>(measure.sums.products) : peak;
+            is_sound &= peak <= 0x1p60F && (peak >= 0x1p-60F || zero_if_exact == 0);
+        }
+        if (packs == 0) return;
+        note(row, pivot, measure, is_sound, scale.scale);
+        if (RARELY(!is_sound)) return;
+        if (call_.has(SUM)) worker_.store(row.sum, held.sum, packs);
+        if (!is_scaled) return worker_.round_and_store(row.out, y, packs);
+        Bytes<LANES> bytes[ROW_PACKS];
+        with_encoder<LANES>(call_.operands[OUT].dtype, scale.factor * rest_of_y, [&](auto encode) {
+            W::for_each_pack(packs, [&](int pack) { bytes[pack] = encode(y[pack]); });
+        });
+        worker_.store(row.out, bytes, packs);
     }
 
     DEVICE RowMeasure<Total> measured(const Values (&x)[ROW_PACKS], int packs, float pivot) {
@@ -151,16 +202,10 @@ template <normkit_dtype TYPE, bool CENTERED, bool EXTENDED> class Forward {
                 fmaxf(fmaf(inside, quick_reciprocal_root(inside), f.eps_outside), f.eps_floor));
     }
 
-    DEVICE void store(char *row, const Values (&values)[ROW_PACKS], int packs) const {
-        uint4 bits[ROW_PACKS];
-        for (int pack = 0; pack < ROW_PACKS; pack++) bits[pack] = packed(TYPE, values[pack]);
-        worker_.store(row, bits, packs);
-    }
-
-    /* Calls use(pack, y) for each. x is spoilt. */
+    /* Calls use(pack, y) for each, and returns the factor that y still lacks. x is spoilt. */
     template <class Use>
-    DEVICE void normalize(Values (&x)[ROW_PACKS], int packs, float pivot,
-                          const RowMeasure<Total> &measure, Use use) const {
+    DEVICE float normalize(Values (&x)[ROW_PACKS], int packs, float pivot,
+                           const RowMeasure<Total> &measure, Use use) const {
         if (CENTERED && RARELY(pivot != 0))
             for (Values &pack : x) pack = opaque_real(pack - splat<LANES>(pivot));
         Total wide_rstd = rstd_of(measure);
@@ -168,55 +213,23 @@ template <normkit_dtype TYPE, bool CENTERED, bool EXTENDED> class Forward {
         auto shift = static_cast<float>(-measure.offset * wide_rstd);
         W::for_each_pack(packs, [&](int pack) {
             Values y = worker_.parameter(GAMMA, pack);
-            if (EXTENDED ? call_.rows.centered : CENTERED) {
+            if (ASKS ? call_.rows.centered : CENTERED) {
                 Values beta = worker_.parameter(BETA, pack);
                 for (int lane = 0; lane < LANES; lane++)
                     y[lane] = fmaf(fmaf(x[pack][lane], rstd, shift), y[lane], beta[lane]);
             } else {
-                y = x[pack] * splat<LANES>(rstd) * y;
+                y = (DEFERS_RSTD ? x[pack] : x[pack] * splat<LANES>(rstd)) * y;
             }
             use(pack, y);
         });
+        return DEFERS_RSTD ? rstd : 1;
     }
 
-    DEVICE void apply_gate(Values (&values)[ROW_PACKS], const uint4 (&gates)[ROW_PACKS],
-                           int packs) const {
-        W::for_each_pack(packs, [&](int pack) {
-            Values gate = W::values(gates[pack]);
-            for (int lane = 0; lane < LANES; lane++)
-                values[pack][lane] *= quick_gate(call_.gate_is_sigmoid(), gate[lane]).value;
-        });
-    }
-
-    /* Returns y_scale. The whole block calls it, with no packs for a row that is to be left. */
-    DEVICE float write_extended(const Row<Record> &row, Values (&x)[ROW_PACKS],
-                                const uint4 (&kept)[ROW_PACKS], int packs, float pivot,
-                                const RowMeasure<Total> &measure) {
-        if (call_.has(SUM) && packs) {
-            if (call_.gates_last)
-                store(row.sum, x, packs);
-            else
-                worker_.store(row.sum, kept, packs);
-        }
-        Values(&y)[ROW_PACKS] = x;
-        normalize(x, packs, pivot, measure,
-                  [&](int pack, const Values &values) { y[pack] = values; });
-        if (call_.gates_last) apply_gate(y, kept, packs);
-        if (!call_.has(Y_SCALE)) {
-            if (packs) store(row.out, y, packs);
-            return 0;
-        }
-        Largest largest{};
-        W::for_each_pack(packs, [&](int pack) {
-            for (float lane : y[pack].lane) largest.take(lane);
-        });
-        Quantizer quantizer(call_.operands[OUT].dtype, merger_(largest));
-        W::for_each_pack(packs, [&](int pack) {
-            uint32_t words[LANES / 4];
-            quantizer.encode(y[pack], words);
-            worker_.store_bytes(row.out, pack, words);
-        });
-        return quantizer.scale();
+    template <bool ROUGH> DEVICE Values gated(Values values, uint4 gate_bits) const {
+        Values gate = W::values(gate_bits);
+        for (int lane = 0; lane < LANES; lane++)
+            values[lane] *= quick_gate<ROUGH>(call_.gate_is_sigmoid(), gate[lane]).value;
+        return values;
     }
 };
 
@@ -225,18 +238,21 @@ DEVICE normkit_moments row_moments(const Call &call, RowSums<double> sums, float
                                 static_cast<int>(call.tiling.extents[SPAN_INNER])});
 }
 
+DEVICE char encoded(normkit_dtype type, float q) {
+    if (isnan(q)) return type == NORMKIT_S8 ? 0 : 0x7f;
+    uint32_t word = 0;
+    with_encoder<4>(type, 1, [&](auto encode) { word = encode(splat<4>(q)).words[0]; });
+    return static_cast<char>(word);
+}
+
 /* The whole block calls it. */
-template <bool EXTENDED>
+template <bool WITH_STEPS>
 DEVICE void take_wide_row(const Call &call, Cell cell, TeamMerger &merger) {
-    WideRow row(call, cell);
-    auto input_at = [&](int column) {
-        auto x = static_cast<float>(row.x(column));
-        return EXTENDED && call.gates_first ? x * row.gate(column) : x;
-    };
-    float pivot = call.takes_mean() ? input_at(0) : 0;
+    WideRow<WITH_STEPS> row(call, cell);
+    float pivot = call.takes_mean() ? row.x(0) : 0;
     RowSums<double> sums{};
     row.for_each_column([&](int column) {
-        double difference = wide_difference(input_at(column), pivot);
+        double difference = wide_difference(row.x(column), pivot);
         sums = {sums.terms + difference, fma(difference, difference, sums.products)};
     });
     normkit_moments moments = row_moments(call, merger(sums), pivot);
@@ -244,41 +260,41 @@ DEVICE void take_wide_row(const Call &call, Cell cell, TeamMerger &merger) {
     Terms terms;
     start_terms(call, statistics_of(call, moments), terms);
     auto y_at = [&](int column) {
-        double y = affine(input_at(column), row.gamma(column), row.load(BETA, column), terms);
-        return EXTENDED && call.gates_last ? y * row.gate(column) : y;
+        double z = affine(row.x(column), row.gamma(column), row.load(BETA, column), terms);
+        return row.gated_last(z, column);
     };
 
-    bool is_scaled = EXTENDED && call.has(Y_SCALE);
-    Largest largest{};
+    bool is_scaled = WITH_STEPS && call.has(Y_SCALE);
+    normkit_dtype type = call.operands[OUT].dtype;
+    double factor = 0;
     if (is_scaled) {
+        Largest largest{};
         row.for_each_column([&](int column) { largest.take(static_cast<float>(y_at(column))); });
-        largest = merger(largest);
+        float scale = scale_for(merger(largest).value, type);
+        if (thread_in_block() == 0) store_scalar(call, Y_SCALE, cell, scale);
+        factor = factor_for(scale);
     }
-    Quantizer quantizer(call.operands[OUT].dtype, largest);
-    if (is_scaled && thread_in_block() == 0) store_scalar(call, Y_SCALE, cell, quantizer.scale());
     row.for_each_column([&](int column) {
         double y = y_at(column);
-        if (call.has(SUM)) row.store(SUM, column, row.x(column));
+        if (call.has(SUM)) row.store(SUM, column, row.sum(column));
         if (!is_scaled) return row.store(OUT, column, y);
-        uint32_t word[1];
-        quantizer.encode(splat<4>(static_cast<float>(y)), word);
-        *row.at(OUT, column) = static_cast<char>(word[0]);
+        /* As the scale saw it. */
+        y = static_cast<float>(y);
+        *row.at(OUT, column) = encoded(type, static_cast<float>(y * factor));
     });
 }
 
 /* Saves the statistics and scales, and takes the doubtful rows. */
-template <class Total, bool EXTENDED> OUT_OF_LINE void finish_rows(const Call &call) {
-    auto record_of = [&](int number) {
-        return row_at<Measured<Total, EXTENDED>>(call, number).record;
-    };
+template <class Total, bool WITH_STEPS> OUT_OF_LINE void finish_rows(const Call &call) {
+    auto record_of = [&](int number) { return row_at<Measured<Total>>(call, number).record; };
     BlockRows rows(call);
     __syncthreads();
-    if (call.present & (SAVED_STATISTICS | BIT(Y_SCALE))) {
+    if (call.present & (SAVED_STATISTICS | SCALED)) {
         rows.share_out([&](int number) {
             auto row = record_of(number);
             if (!row.is_sound()) return;
             Cell cell = rows.cell(number);
-            if (EXTENDED && call.has(Y_SCALE)) store_scalar(call, Y_SCALE, cell, row.y_scale);
+            if (WITH_STEPS && call.has(Y_SCALE)) store_scalar(call, Y_SCALE, cell, row.y_scale);
             if (call.present & SAVED_STATISTICS)
                 save_statistics(call, cell,
                                 row_moments(call, {row.differences, row.squares}, row.pivot));
@@ -288,21 +304,27 @@ template <class Total, bool EXTENDED> OUT_OF_LINE void finish_rows(const Call &c
     TeamMerger merger(call, call.rows.threads, thread_in_block());
 #pragma unroll 1
     for (int number = 0; number < rows.count; number++)
-        if (!record_of(number).is_sound()) take_wide_row<EXTENDED>(call, rows.cell(number), merger);
+        if (!record_of(number).is_sound())
+            take_wide_row<WITH_STEPS>(call, rows.cell(number), merger);
 }
 
-template <normkit_dtype TYPE, bool CENTERED, bool EXTENDED>
-__global__ void __launch_bounds__(EXTENDED ? EXTENDED_ROW_THREADS : FORWARD_ROW_THREADS, 1)
+template <normkit_dtype TYPE, bool CENTERED, uint32_t STEPS>
+__global__ void __launch_bounds__((RESIDENT_THREADS<false, STEPS, TYPE>), 1)
     rows_forward_kernel(GRID_CONSTANT(Call) padded_call) {
-    Forward<TYPE, CENTERED, EXTENDED>(padded_call.value).run();
-    finish_rows<TotalOf<TYPE>, EXTENDED>(padded_call.value);
+    Forward<TYPE, CENTERED, STEPS>(padded_call.value).run();
+    finish_rows<TotalOf<TYPE>, STEPS != 0>(padded_call.value);
 }
 
+/* RMS norm is what models gate or quantize, so it has a form for each step. */
 struct ForwardKernels {
     template <normkit_dtype TYPE> static auto of(const Rows &rows) {
-        if (rows.extended) return &rows_forward_kernel<TYPE, true, true>;
-        if (rows.centered) return &rows_forward_kernel<TYPE, true, false>;
-        return &rows_forward_kernel<TYPE, false, false>;
+        if (!rows.steps)
+            return rows.centered ? &rows_forward_kernel<TYPE, true, 0>
+                                 : &rows_forward_kernel<TYPE, false, 0>;
+        if (!rows.centered && rows.steps == GATED) return &rows_forward_kernel<TYPE, false, GATED>;
+        if (!rows.centered && rows.steps == SCALED)
+            return &rows_forward_kernel<TYPE, false, SCALED>;
+        return &rows_forward_kernel<TYPE, true, GATED | SCALED>;
     }
 };
 

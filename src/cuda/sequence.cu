@@ -2,6 +2,7 @@
 #include "cuda/sequence.cuh"
 
 #include "cuda/kernels.cuh"
+#include "plan/scales.h"
 
 #include <algorithm>
 #include <cmath>
@@ -171,7 +172,7 @@ class Sequence {
         else if (has_any(&plan_, SAVED_STATISTICS))
             queue(fold_moments, fold_of(plan_, call_.kept_dims, call_.kept_dims, 1), nullptr);
         if (writes && !fused)
-            run_pass(launch_forward, route_.main, ForwardPass{false, true, nullptr});
+            run_pass(launch_forward, route_.writing, ForwardPass{false, true, nullptr});
         if (has_any(&plan_, RUNNING_STATISTICS)) {
             role running = has(&plan_, RUNNING_MEAN) ? RUNNING_MEAN : RUNNING_VAR;
             queue(fold_running, fold_of(plan_, call_.kept_dims, varies(running), 1));
@@ -242,6 +243,8 @@ class Sequence {
         call_.aligned = has_aligned_rows(call_);
         call_.narrow_factors = row_factors<float>(call_.op, plan_.group_size);
         call_.wide_factors = row_factors<double>(call_.op, plan_.group_size);
+        call_.largest_q = largest_value(call_.operands[OUT].dtype);
+        call_.per_largest_q = 1 / call_.largest_q;
         queue(launch_kernel, arguments...);
     }
 
@@ -254,6 +257,8 @@ class Sequence {
         call_.by_inner_strips = divisor_for(tiling.inner_strips);
         call_.by_inner_steps = divisor_for(tiling.inner_steps);
         call_.plain = suits_plain_workers(call_);
+        call_.wraps = tiling.extents[SPAN_OUTER] > 1 &&
+                      (call_.x_strides.wrap || (call_.data_strides.wrap && plan_.backward));
         call_.folding = folding_of(call_, route_.measures);
         queue(launch_kernel, arguments...);
         /* The next pass starts with what this one leaves in the cache. */
@@ -298,7 +303,8 @@ class Sequence {
             pass.group_sums = totals;
         }
         pass.writes = has_any(&plan_, DATA_GRADIENTS);
-        if (pass.sums || pass.writes) run_pass(launch_backward, route_.main, pass);
+        if (pass.sums || pass.writes)
+            run_pass(launch_backward, pass.sums ? route_.main : route_.writing, pass);
     }
 
     /* One fold serves both gradients where they have one shape. */

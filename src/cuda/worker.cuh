@@ -278,20 +278,33 @@ template <int LANES_, bool COLUMNS_, normkit_dtype PLAIN_TYPE> class Worker {
         return static_cast<int32_t>(start + slot.step * strides.step + outer * strides.wrap);
     }
 
+    DEVICE uint4 *vector_at(role which, uint32_t offset) const {
+        return reinterpret_cast<uint4 *>(call.operands[which].data) + static_cast<int32_t>(offset);
+    }
+
     DEVICE uint4 *vector(role which, Slot slot) const {
-        return reinterpret_cast<uint4 *>(call.operands[which].data) +
-               (which == X ? plain_offset(call.x_strides, x_start_, slot)
-                           : plain_offset(call.data_strides, data_start_, slot));
+        return vector_at(which, which == X ? plain_offset(call.x_strides, x_start_, slot)
+                                           : plain_offset(call.data_strides, data_start_, slot));
     }
 
     template <int UNROLLED> DEVICE void request(Run run) const {
         if constexpr (PLAIN) {
-            for_each_slot<UNROLLED>(run, [&](Slot slot) {
-                __pipeline_memcpy_async(&held_x(slot.held), vector(X, slot), PACK_BYTES);
-                if (with_dy_)
-                    __pipeline_memcpy_async(&held_dy(call, slot.held), vector(DY, slot),
-                                            PACK_BYTES);
-            });
+            auto fetch = [&](Slot slot, const uint4 *x, const uint4 *dy) {
+                __pipeline_memcpy_async(&held_x(slot.held), x, PACK_BYTES);
+                if (with_dy_) __pipeline_memcpy_async(&held_dy(call, slot.held), dy, PACK_BYTES);
+            };
+            if (call.wraps) {
+                for_each_slot<UNROLLED>(
+                    run, [&](Slot slot) { fetch(slot, vector(X, slot), vector(DY, slot)); });
+            } else {
+                uint32_t x = x_start_ + run.first.step * call.x_strides.step,
+                         dy = data_start_ + run.first.step * call.data_strides.step;
+                for_each_slot<UNROLLED>(run, [&](Slot slot) {
+                    fetch(slot, vector_at(X, x), vector_at(DY, dy));
+                    x += call.x_strides.step << call.tiling.team_shift;
+                    dy += call.data_strides.step << call.tiling.team_shift;
+                });
+            }
             if (RARELY(call.present & (BIT(RESIDUAL) | BIT(SKIP) | BIT(DSUM))))
                 prefetch_others(run);
         } else {

@@ -6,6 +6,8 @@ extern "C" {
 #include "harness.h"
 }
 
+#include <utility>
+
 using namespace normkit;
 
 namespace {
@@ -14,8 +16,9 @@ struct Routes {
     Route forward, backward;
 };
 
-Routes routes_of(normkit_op op, normkit_view x) {
+Routes routes_of(normkit_op op, normkit_view x, bool gated = false) {
     TrainingCall training(op, x);
+    if (gated) training.forward.gate = training.backward.gate = training.backward.dgate = x;
     normkit_context context{};
     plan forward, backward;
     if (!EXPECT(!normkit_plan_forward(&forward, &op, &training.forward, false, &context) &&
@@ -45,6 +48,12 @@ void check_widest_rows() {
     EXPECT(!takes_rows(layer_norm_of(NORMKIT_BF16, 64, 9224).forward));
     EXPECT(takes_rows(layer_norm_of(NORMKIT_BF16, 64, 12288).backward));
     EXPECT(!takes_rows(layer_norm_of(NORMKIT_BF16, 64, 12296).backward));
+    for (auto [dtype, widest] : {std::pair{NORMKIT_BF16, 8192}, {NORMKIT_F32, 6144}}) {
+        Routes gated = routes_of(normkit_rms_norm(), dense(dtype, {64, widest}), true);
+        EXPECT(takes_rows(gated.forward) && takes_rows(gated.backward));
+        gated = routes_of(normkit_rms_norm(), dense(dtype, {64, widest + 8}), true);
+        EXPECT(!takes_rows(gated.backward));
+    }
     for (int64_t width : {8192, 8196}) {
         Routes f32 = layer_norm_of(NORMKIT_F32, 64, width);
         EXPECT(takes_rows(f32.forward) == (width == 8192));
@@ -98,6 +107,11 @@ void check_whole_waves() {
         EXPECT(fills(planes.forward, 396) && fills(planes.backward, 396));
         EXPECT(fills(columns.forward, 264) && fills(columns.backward, 264));
     }
+    /* A pass that only writes may look at the batch even where samples stand apart. */
+    for (int64_t batch : {1, 2, 4}) {
+        Route route = routes_of(normkit_group_norm(32), nhwc(batch, 128, 256)).forward;
+        EXPECT(route.measuring.blocks == 32 * batch && route.writing.blocks == 256);
+    }
 }
 
 void check_more_than_32_bits() {
@@ -123,7 +137,10 @@ void check_sound(const Tiling &tiling) {
 }
 
 void check_sound(const Route &route, int64_t groups) {
-    if (route.loop != Loop::ROWS) return check_sound(route.main);
+    if (route.loop != Loop::ROWS) {
+        check_sound(route.main);
+        return check_sound(route.writing);
+    }
     const Rows &rows = route.rows;
     EXPECT(rows.threads % WARP == 0 && rows.threads <= MOST_ROW_THREADS);
     EXPECT(rows.team * ROW_PACKS >= rows.packs && rows.shared.size <= MOST_SHARED_BYTES);

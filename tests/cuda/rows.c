@@ -53,20 +53,22 @@ static void adapt(scenario *s, usage use) {
 
 enum { GATE_FIRST = 1, GATE_LAST = 2, SCALED = 4 };
 
-/* Only forward has the extended kernels. */
 static void extend(scenario *s, int steps) {
     operand *o = s->operands;
     rng r = rng_of(case_seed(), 1);
-    drop_backward(s);
-    if (steps & (GATE_FIRST | GATE_LAST)) o[GATE] = o[X];
+    if (steps & (GATE_FIRST | GATE_LAST)) o[GATE] = o[DGATE] = o[X];
     if (steps & GATE_FIRST) s->op.flags |= NORMKIT_GATE_FIRST;
-    if (random_chance(&r, 25)) s->op.flags |= NORMKIT_GATE_SIGMOID;
     if (random_chance(&r, 25)) s->gate_spread = 40;
+    if (random_chance(&r, 30)) {
+        s->op.flags |= NORMKIT_GATE_SIGMOID;
+        if (random_chance(&r, 50)) s->gate_spread = 1e30; /* Infinite in f16. */
+    }
     if (steps & SCALED) {
         const normkit_dtype types[] = {NORMKIT_S8, NORMKIT_F8_E4M3FN, NORMKIT_F8_E5M2};
         o[Y].dtype = types[random_below(&r, COUNT_OF(types))];
         o[Y_SCALE].dtype = NORMKIT_F32;
         s->overwrites[Y] = NO_ROLE;
+        drop_backward(s);
     }
 }
 
@@ -81,7 +83,7 @@ static void check_rows(layer kind, normkit_dtype dtype, int64_t rows, int64_t pa
     describe_scenario(&s);
     fixture *f = fixture_make(&s);
     EXPECT(forward_loop(s.op, forward_args_of(f)) == ROWS_LOOP);
-    EXPECT(steps || backward_loop(s.op, backward_args_of(f)) == ROWS_LOOP);
+    EXPECT(steps & SCALED || backward_loop(s.op, backward_args_of(f)) == ROWS_LOOP);
     check_fixture(&tested_backend, f);
 
     s.placement = UNALIGNED;
@@ -90,6 +92,23 @@ static void check_rows(layer kind, normkit_dtype dtype, int64_t rows, int64_t pa
     expect_same_outputs(f, loose, "unaligned");
     fixture_free(loose);
     fixture_free(f);
+}
+
+/* y is gamma, and its scale is 1. `least` is the type's smallest positive value. */
+static void check_ties(normkit_dtype type, float tie, float above, float least) {
+    describe_case("ties in %s", normkit_dtype_name(type));
+    const float x[] = {1, 1, 1, 1}, gamma[] = {(float)largest_of(type), tie, -tie, least / 2};
+    uint8_t q[4];
+    float scale = 0;
+    normkit_op op = normkit_rms_norm();
+    op.eps = 0;
+    normkit_forward_args args = {.size = sizeof args,
+                                 .x = normkit_matrix(x, NORMKIT_F32, 1, 4),
+                                 .y = normkit_matrix(q, type, 1, 4),
+                                 .gamma = normkit_vector(gamma, NORMKIT_F32, 4),
+                                 .y_scale = normkit_vector(&scale, NORMKIT_F32, 1)};
+    EXPECT(tested_backend.forward(op, &args, NULL) == NORMKIT_OK && scale == 1);
+    EXPECT(load(&args.y, 1) == above && load(&args.y, 2) == -above && load(&args.y, 3) == least);
 }
 
 int main(int argc, char **argv) {
@@ -109,8 +128,7 @@ int main(int argc, char **argv) {
                     bool always = (turn + 5 * i) % COUNT_OF(sizes) == size;
                     if (always ? next_case() : next_sampled_case())
                         check_rows(kinds[kind], types[type], sizes[size][0], sizes[size][1],
-                                   (usage)((turn + i + size) % (OWN_PARAMETERS + 1)),
-                                   extensions[i]);
+                                   (usage)((turn + i + size) % USAGES), extensions[i]);
                 }
                 for (usage use = TRAINING; use < USAGES; use++) {
                     /* At any effort, each kernel meets four sizes, and each usage some kernels. */
@@ -125,5 +143,7 @@ int main(int argc, char **argv) {
         if (next_case()) check_rows(RMS, types[type], 1, type ? 1100 : 2048, TRAINING, 0);
         if (next_sampled_case()) check_rows(LAYER, types[type], 700, 129, MIXED_ROWS, 0);
     }
+    if (next_case()) check_ties(NORMKIT_F8_E4M3FN, 17, 18, 0x1p-9F);
+    if (next_case()) check_ties(NORMKIT_F8_E5M2, 18, 20, 0x1p-16F);
     return finish_tests();
 }

@@ -26,6 +26,10 @@ inline __nv_bfloat162 __hmax2(__nv_bfloat162 a, __nv_bfloat162 b) {
     return __floats2bfloat162_rn(fmaxf(__bfloat162float(a.x), __bfloat162float(b.x)),
                                  fmaxf(__bfloat162float(a.y), __bfloat162float(b.y)));
 }
+inline __nv_bfloat162 __hmin2(__nv_bfloat162 a, __nv_bfloat162 b) {
+    return __floats2bfloat162_rn(fminf(__bfloat162float(a.x), __bfloat162float(b.x)),
+                                 fminf(__bfloat162float(a.y), __bfloat162float(b.y)));
+}
 /* NOLINTEND(bugprone-reserved-identifier) */
 
 #endif

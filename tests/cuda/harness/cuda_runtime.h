@@ -26,6 +26,14 @@ inline bool __any_sync(uint32_t lanes, bool holds) {
     if (lanes != UINT32_MAX) grid::fault("only whole warps may vote");
     return grid::vote(holds);
 }
+inline uint32_t __reduce_max_sync(uint32_t lanes, uint32_t value) {
+    for (int distance = 1; distance < 32; distance *= 2) {
+        uint32_t other = __shfl_xor_sync(lanes, value, distance);
+        if (other > value) value = other;
+    }
+    return value;
+}
+inline float __saturatef(float value) { return value > 0 ? fminf(value, 1) : 0; }
 inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t choices) {
     uint64_t bytes = uint64_t{high} << 32 | low;
     uint32_t result = 0;
