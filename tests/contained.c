@@ -130,7 +130,8 @@ static void check_running(scenario s, double value, bool skips) {
     if (skips) s.op.flags |= NORMKIT_SKIP_NONFINITE;
     describe_scenario(&s);
     fixture *spoiled = fixture_make(&s);
-    store(view_of(spoiled, X), offset_of(view_of(spoiled, X), (const int64_t[]){1, 1, 7}), value);
+    const int64_t index[NORMKIT_MAX_RANK] = {1, 1, 7};
+    store(view_of(spoiled, X), offset_of(view_of(spoiled, X), index), value);
     run_fixture(&tested_backend, clean);
     run_fixture(&tested_backend, spoiled);
     for (role r = RUNNING_MEAN; r <= RUNNING_VAR; r++) {
