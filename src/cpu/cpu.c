@@ -103,11 +103,14 @@ static bool is_far(const struct job *job, int64_t bytes, int threads) {
 }
 
 /* Other data needs some of the cache too. An output would push out inputs that are yet to be read
- * again, so it streams sooner then, unless a costly activation hides that. In place, its lines are
- * there already. */
-static bool should_stream(const struct job *job, int64_t bytes) {
+ * again, so it streams sooner then, unless a costly activation hides that. Backward of rows does
+ * too on one thread, which streams as fast as it writes to the cache. In place, the output's lines
+ * are there already. */
+static bool should_stream(const struct job *job, int64_t bytes, int threads) {
     const struct plan *plan = job->plan;
-    bool sooner = reads_twice(&job->route) && plan->op->activation.kind <= NORMKIT_CLAMP;
+    bool sooner = job->route.loop == ROWS
+                      ? plan->backward && threads == 1
+                      : reads_twice(&job->route) && plan->op->activation.kind <= NORMKIT_CLAMP;
     bool large = bytes > normkit_last_cache_bytes() / 8 * (sooner ? 4 : 7);
     return large && has(plan, OUT) && job->route.value != OUT && !job->route.gathers_dy &&
            !(addends_of(plan) & BIT(OUT)) && !is_in_place(plan);
@@ -121,7 +124,7 @@ static struct workspace fit(struct job *job, const struct portion *only, bool to
     int64_t bytes = bytes_of_x(plan) * count_bits(plan->present & DATA_ROLES);
     int threads =
         only ? (int)least(only->parts, INT32_MAX) : normkit_threads_for(job->context, bytes);
-    job->stream = should_stream(job, bytes);
+    job->stream = should_stream(job, bytes, threads);
     job->far = job->stream || is_far(job, bytes, threads);
     job->overlaps = route->overlaps && !job->stream;
     job->dealing = normkit_choose_dealing(job, threads);

@@ -17,7 +17,7 @@ INLINE void start_pipeline(struct pipeline *pipeline, const struct rows *rows, i
                            int inputs, bool brief, bool batched) {
     pipeline->rows = *rows;
     pipeline->centered = takes_mean(rows->op);
-    bool any = rows->addend.data || rows->stream || !rows->gamma || rows->gamma_addend != 0;
+    bool any = rows->addend.data || !rows->gamma || rows->gamma_addend != 0;
     pipeline->form = any ? ANY_ROWS : rows->stored_parameters ? STORED_PARAMETERS : F32_PARAMETERS;
     pipeline->brief = brief;
     pipeline->flags = 0;

@@ -18,7 +18,7 @@ struct backward_form {
     bool dx_alone;
 };
 
-/* Only such a loop may stream, have an addend, or lack a row to sum or one to write. */
+/* Only such a loop may have an addend, or lack a row to sum or one to write. */
 INLINE bool asks_rows(struct backward_form form) { return form.form == ANY_ROWS && !form.dx_alone; }
 
 /* One row to sum and one to write. Either x may be NULL. */
@@ -78,6 +78,7 @@ INLINE vec gamma_at(const struct rows *rows, struct backward_form form, int64_t 
 INLINE void backward_step(struct run *run, const struct rows *rows, const struct backward_rows *row,
                           struct backward_form form, int64_t column, int count) {
     vec gamma = gamma_at(rows, form, column, count);
+    if (form.form == F32_PARAMETERS) gamma = vec_held(gamma);
     if (!asks_rows(form) || row->next_x)
         sum_gradient(run, row, form, vec_read(row->next_x + column, count),
                      vec_read(row->next_dy + column, count), gamma);
@@ -85,19 +86,20 @@ INLINE void backward_step(struct run *run, const struct rows *rows, const struct
 
     struct run parts;
     read_parts(&parts, rows, part_arrays(rows, form), column);
-    vec dx = gradient_of(&parts, row, form, vec_read(row->x + column, count),
-                         vec_read(row->dy + column, count), gamma);
+    vec dx = gradient_of(&parts, row, form, vec_read_once(row->x + column, count),
+                         vec_read_once(row->dy + column, count), gamma);
     if (asks_rows(form) && row->addend) dx = vec_add(dx, vec_read(row->addend + column, count));
     write_parts(&parts, rows, part_arrays(rows, form), column, LANES);
     if (rows->far) {
         if (!asks_rows(form) || row->next_x) read_ahead(row->next_x + column, HALF_AHEAD_BYTES);
         if (!asks_rows(form) || row->next_x) read_ahead(row->next_dy + column, HALF_AHEAD_BYTES);
-        if (!(asks_rows(form) && rows->stream)) read_ahead(row->dx + column, HALF_AHEAD_BYTES);
+        if (rows->stream) {
+            vec_write(row->dx + column, dx, count, true);
+            return;
+        }
+        read_ahead(row->dx + column, HALF_AHEAD_BYTES);
     }
-    if (asks_rows(form) && rows->stream)
-        vec_write(row->dx + column, dx, count, true);
-    else
-        vec_write_nonzero(row->dx + column, dx, count);
+    vec_write_nonzero(row->dx + column, dx, count);
 }
 
 INLINE struct row_total backward_row(const struct rows *rows, const struct backward_rows *row,

@@ -146,7 +146,7 @@ static struct progress normalize_rows(const struct rows *rows, int64_t first) {
     enum settling settling = settling_for(op, rows->length, rows->is_f32);
     start_pipeline(&pipeline, rows, first, 1, settling == BRIEF_IN_F32 || settling == BRIEF_IN_F64,
                    settling != ROW_BY_ROW);
-    if ((rows->beta != NULL) != pipeline.centered) pipeline.form = ANY_ROWS;
+    if (rows->stream || (rows->beta != NULL) != pipeline.centered) pipeline.form = ANY_ROWS;
     pipeline.written = rows->addend.data ? rows->sum : rows->x;
     pipeline.hasty = rows->out.data != pipeline.written.data && !rows->stream;
     pipeline.is_usual = has_usual_rstd(op);

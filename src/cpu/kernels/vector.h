@@ -22,6 +22,7 @@ INLINE vec vec_splat(real value) { return (vec){reg_splat(value), reg_splat(valu
 INLINE vec vec_add(vec a, vec b) { return (vec){reg_add(a.low, b.low), reg_add(a.high, b.high)}; }
 INLINE vec vec_sub(vec a, vec b) { return (vec){reg_sub(a.low, b.low), reg_sub(a.high, b.high)}; }
 INLINE vec vec_mul(vec a, vec b) { return (vec){reg_mul(a.low, b.low), reg_mul(a.high, b.high)}; }
+INLINE vec vec_held(vec v) { return (vec){reg_held(v.low), reg_held(v.high)}; }
 INLINE vec vec_abs(vec v) { return (vec){reg_abs(v.low), reg_abs(v.high)}; }
 
 INLINE vec vec_fma(vec a, vec b, vec c) {
@@ -61,6 +62,19 @@ INLINE vec vec_load(const real *from, int count) {
     if (count == REG_LANES) return (vec){reg_load(from), reg_splat(0)};
     if (count < REG_LANES) return (vec){reg_load_bytes(from, bytes), reg_splat(0)};
     return (vec){reg_load(from), reg_load_bytes(from + REG_LANES, bytes - HALF_BYTES)};
+}
+
+/* Takes a lane from each register in turn. */
+INLINE vec vec_interleaved(vec v) {
+    real halves[LANES], lanes[LANES];
+    reg_store(halves, v.low);
+    reg_store(halves + REG_LANES, v.high);
+#pragma omp simd
+    for (int i = 0; i < REG_LANES; i++) {
+        lanes[2 * i] = halves[i];
+        lanes[2 * i + 1] = halves[REG_LANES + i];
+    }
+    return vec_load(lanes, LANES);
 }
 
 INLINE void put_register(void *to, reg v, int bytes) {
@@ -169,6 +183,11 @@ INLINE void vec_write(stored *to, vec v, int count, bool stream) {
 #endif
 
 #if !STORED_8
+/* For values that are used twice. Narrower ones are in registers anyway. */
+INLINE vec vec_read_once(const stored *from, int count) {
+    return STORED_16 ? vec_read(from, count) : vec_held(vec_read(from, count));
+}
+
 /* For results that are seldom 0: one with no zeros had nothing flushed, which is quicker to see
  * than a subnormal. */
 INLINE void vec_write_nonzero(stored *to, vec v, int count) {

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #define REG_MASKS_LOADS 1
+#define REG_RELOADS 1
 
 #if NORMKIT_WIDE
 typedef __m256d reg;
@@ -32,6 +33,11 @@ INLINE reg reg_fma(reg a, reg b, reg c) { return TYPED(fmadd)(a, b, c); }
 INLINE reg reg_abs(reg v) { return TYPED(andnot)(reg_splat((real)-0.0), v); }
 INLINE reg reg_min(reg limit, reg v) { return TYPED(min)(limit, v); }
 INLINE reg reg_max(reg limit, reg v) { return TYPED(max)(limit, v); }
+
+INLINE reg reg_held(reg v) {
+    __asm__("" : "+x"(v));
+    return v;
+}
 
 INLINE reg reg_round(reg v) {
     return TYPED(round)(v, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
@@ -145,7 +151,7 @@ INLINE reg reg_load_bf16(const void *from, int half) {
 }
 
 INLINE reg reg_load_alternate_bf16(const void *from, int odd) {
-    __m256i bits = _mm256_loadu_si256(from);
+    __m256i bits = bits_of(reg_held(reg_load(from)));
     return from_bits(odd ? _mm256_and_si256(bits, _mm256_set1_epi32(-0x10000))
                          : _mm256_slli_epi32(bits, 16));
 }

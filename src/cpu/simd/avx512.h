@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #define REG_HAS_MASKS 1
+#define REG_RELOADS 1
 #define NEAREST (_MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)
 
 #if NORMKIT_WIDE
@@ -38,6 +39,11 @@ INLINE reg reg_abs(reg v) { return TYPED(andnot)(reg_splat((real)-0.0), v); }
 INLINE reg reg_min(reg limit, reg v) { return TYPED(min)(limit, v); }
 INLINE reg reg_max(reg limit, reg v) { return TYPED(max)(limit, v); }
 INLINE real reg_sum(reg v) { return TYPED(reduce_add)(v); }
+
+INLINE reg reg_held(reg v) {
+    __asm__("" : "+v"(v));
+    return v;
+}
 
 /* The masked forms of this and others, because gcc's unoptimized plain ones trip its warnings. */
 INLINE reg reg_round(reg v) { return TYPED(maskz_roundscale)((lane_mask)-1, v, NEAREST); }
@@ -102,12 +108,8 @@ INLINE reg reg_keep(reg v, const uint8_t *mask) {
 
 INLINE reg reg_load_f16(const void *from) { return _mm512_cvtph_ps(_mm256_loadu_si256(from)); }
 
-/* One load serves both halves; the compiler would fold a load of its own into each. */
-INLINE __m512i loaded_once(const void *from) {
-    __m512i bits = _mm512_loadu_si512(from);
-    __asm__("" : "+v"(bits));
-    return bits;
-}
+/* One load serves both halves. */
+INLINE __m512i loaded_once(const void *from) { return bits_of(reg_held(reg_load(from))); }
 
 INLINE reg reg_load_bf16(const void *from, int half) {
 #ifdef __AVX512BF16__

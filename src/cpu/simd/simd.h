@@ -74,6 +74,12 @@ typedef float real;
 #ifndef REG_MASKS_LOADS
 #define REG_MASKS_LOADS REG_HAS_MASKS
 #endif
+/* If 1, instructions can take operands from memory, and the compiler would load a value again for
+ * each of its uses. reg_held(v) is v, kept in a register. */
+#ifndef REG_RELOADS
+#define REG_RELOADS 0
+INLINE reg reg_held(reg v) { return v; }
+#endif
 /* If 1, reg_estimate_inverse_root(v) is 1 / sqrt(v) within a relative 2^-14, for normal v. */
 #ifndef REG_HAS_ROOT_ESTIMATE
 #define REG_HAS_ROOT_ESTIMATE 0
