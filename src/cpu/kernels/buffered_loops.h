@@ -64,7 +64,7 @@ INLINE void sum_value(const struct buffered_rows *rows, struct row_state *row,
     if (loop.form == GATE_IS_FIRST) v = times_gate(v, gate_in(rows, row, column, count));
     vec_store(row->buffer + column, v, LANES, false);
     if (loop.pass == SUM_EXACTLY)
-        add_exact_powers(&row->total.run, v, NULL, 2);
+        add_exact_powers(&row->total.run, v, NULL, true);
     else
         add_to_run(&row->total.run, v, v, v);
 }

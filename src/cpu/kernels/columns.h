@@ -73,6 +73,10 @@ INLINE void sum_turn(const struct tile *tile, const struct totals *totals, struc
         waiting[TERMS] = run.sums[TERMS];
         return;
     }
+    if (sums_alternately(how)) {
+        run.sums[PRODUCTS] = vec_interleaved(run.sums[PRODUCTS]);
+        run.sums[TERMS] = vec_interleaved(run.sums[TERMS]);
+    }
     if (defers_xhat(tile, how))
         run.sums[PRODUCTS] =
             vec_fma(run.sums[PRODUCTS], coefficient_at(tile->gradient, SLOPE, false, at),

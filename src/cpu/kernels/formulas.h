@@ -64,10 +64,12 @@ INLINE vec coefficient_at(struct coefficients set, enum coefficient which, bool 
     return by_row ? vec_splat(values[at.row]) : vec_load(values + at.column, at.count);
 }
 
-INLINE struct line line_at(const struct tile *tile, struct variant how, struct place at) {
+INLINE struct coefficients coefficients_for(const struct tile *tile, struct variant how) {
+    return how.formula == POWERS || how.formula == Y ? tile->z : tile->gradient;
+}
+
+INLINE struct line line_from(struct coefficients set, struct variant how, struct place at) {
     struct line line = {.pivot = vec_splat(0)};
-    struct coefficients set = how.formula == POWERS || how.formula == Y ? tile->z : tile->gradient;
-    if (how.formula == POWERS && !asks(how, tile->shifted)) return line;
     line.pivot = coefficient_at(set, PIVOT, how.by_row, at);
     line.slope = coefficient_at(set, SLOPE, how.by_row, at);
     line.offset = coefficient_at(set, OFFSET, how.by_row, at);
@@ -76,12 +78,19 @@ INLINE struct line line_at(const struct tile *tile, struct variant how, struct p
         line.weight = coefficient_at(set, WEIGHT, how.by_row, at);
         line.bias = coefficient_at(set, BIAS, how.by_row, at);
     }
+    if (how.formula == DX) line.dx_slope = coefficient_at(set, DX_SLOPE, how.by_row, at);
+    if (how.formula == DX && NORMKIT_WIDE) line.gain = coefficient_at(set, GAIN, how.by_row, at);
+    return line;
+}
+
+INLINE struct line line_at(const struct tile *tile, struct variant how, struct place at) {
+    if (how.formula == POWERS && !asks(how, tile->shifted))
+        return (struct line){.pivot = vec_splat(0)};
+    struct line line = line_from(coefficients_for(tile, how), how, at);
     if (how.form == CLAMPED && how.formula != Y) {
         line.z_slope = coefficient_at(tile->z, SLOPE, how.by_row, at);
         line.z_offset = coefficient_at(tile->z, OFFSET, how.by_row, at);
     }
-    if (how.formula == DX) line.dx_slope = coefficient_at(set, DX_SLOPE, how.by_row, at);
-    if (how.formula == DX && NORMKIT_WIDE) line.gain = coefficient_at(set, GAIN, how.by_row, at);
     return line;
 }
 
@@ -247,11 +256,17 @@ INLINE bool is_one_run(const struct tile *tile, struct variant how) {
 }
 
 INLINE void write_run(const struct tile *tile, struct variant how) {
-    int64_t column = 0;
+    struct coefficients set = coefficients_for(tile, how);
+    real *first = set.data, *end = first + tile->columns;
     for (int64_t done = 0; done < tile->rows * tile->columns; done += LANES) {
-        struct line line = line_at(tile, how, (struct place){0, column, LANES});
+        /* Moving the set spares the loop a sum for each address. A clamped dx has two sets. */
+        struct line line =
+            how.form == CLAMPED && how.formula != Y
+                ? line_at(tile, how, (struct place){0, (real *)set.data - first, LANES})
+                : line_from(set, how, (struct place){0, 0, LANES});
         write_step(tile, how, &line, (struct place){0, done, LANES});
-        column = column + LANES < tile->columns ? column + LANES : 0;
+        set.data = (real *)set.data + LANES;
+        if (set.data == end) set.data = first;
     }
 }
 
@@ -316,10 +331,27 @@ INLINE bool is_exact(struct variant how) {
     return NORMKIT_STORED == NORMKIT_F32 && how.formula == POWERS;
 }
 
+/* Where a sum down the columns needs no coefficient, bf16 is read without a shuffle: the even
+ * columns go to one register, and the odd ones to the other. */
+INLINE bool sums_alternately(struct variant how) {
+    return NORMKIT_TUNED && NORMKIT_STORED == NORMKIT_BF16 && !how.by_row &&
+           how.form == (how.formula == POWERS ? PLAIN : NO_PIVOT);
+}
+
+INLINE vec read_term(const struct tile *tile, struct variant how, struct strip strip,
+                     struct place at) {
+#if STORED_16
+    if (sums_alternately(how))
+        return vec_load_16(address_of(strip, at), at.count, NORMKIT_STORED, false);
+#endif
+    (void)how;
+    return read_at(tile, strip, at);
+}
+
 INLINE void add_powers(struct run *run, const struct tile *tile, struct variant how,
                        const struct line *line, struct place at) {
     bool shifted = asks(how, tile->shifted);
-    vec d = read_at(tile, tile->x, at);
+    vec d = read_term(tile, how, tile->x, at);
     if (shifted)
         d = vec_first(unless_masked(deviation(tile, how, line, at), tile, how, at), at.count);
 #if NORMKIT_STORED == 1
@@ -327,7 +359,7 @@ INLINE void add_powers(struct run *run, const struct tile *tile, struct variant 
                      how.form != ANY && !is_masked(at.count) && at.count == LANES
                          ? address_of(tile->x, at)
                          : NULL,
-                     DREGS);
+                     false);
 #else
     add_to_run(run, d, d, d);
 #endif
@@ -342,6 +374,11 @@ INLINE void sum_step(struct run *run, const struct tile *tile, struct variant ho
                      const struct line *line, struct place at) {
     if (how.formula == POWERS) {
         add_powers(run, tile, how, line, at);
+        return;
+    }
+    if (sums_alternately(how)) {
+        vec dy = read_term(tile, how, tile->dy, at);
+        add_to_run(run, dy, dy, read_term(tile, how, tile->x, at));
         return;
     }
     vec d = deviation(tile, how, line, at), g = dz_at(tile, how, line, at);

@@ -85,7 +85,7 @@ INLINE void forward_step(struct run *run, const struct rows *rows, struct forwar
         }
         if (is_exact_form(form))
             add_exact_powers(run, vec_read(from, count),
-                             STORED_16 || is_masked(count) || count < LANES ? NULL : from, 2);
+                             STORED_16 || is_masked(count) || count < LANES ? NULL : from, true);
         else
             add_powers_along(run, from, count);
     }

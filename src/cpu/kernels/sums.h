@@ -74,18 +74,18 @@ INLINE dreg quarter_of(vec v, int quarter) {
     return quarter % 2 ? dreg_high(half) : dreg_low(half);
 }
 
-/* `from` is NULL, or holds d as f32: widening straight from memory saves a shuffle. Along a row,
- * fewer `ways` than DREGS leave less to add up at its end. */
-INLINE void add_exact_powers(struct run *run, vec d, const void *from, int ways) {
+/* `from` is NULL, or holds d as f32: widening straight from memory saves a shuffle. `along` a row,
+ * one sum of the terms leaves less to add up at its end. Squares would then wait for each other. */
+INLINE void add_exact_powers(struct run *run, vec d, const void *from, bool along) {
     dreg parts[DREGS];
 #pragma GCC unroll 4
     for (int i = 0; i < DREGS; i++) {
         parts[i] = from ? dreg_load_f32((const float *)from + i * DREG_LANES) : quarter_of(d, i);
-        dreg *squares = &run->exact[PRODUCTS][i % ways];
+        dreg *squares = &run->exact[PRODUCTS][i];
         *squares = dreg_fma(parts[i], parts[i], *squares);
-        if (ways == DREGS) run->exact[TERMS][i] = dreg_add(run->exact[TERMS][i], parts[i]);
+        if (!along) run->exact[TERMS][i] = dreg_add(run->exact[TERMS][i], parts[i]);
     }
-    if (ways == DREGS) return;
+    if (!along) return;
     dreg step = dreg_add(dreg_add(parts[0], parts[1]), dreg_add(parts[2], parts[3]));
     run->exact[TERMS][0] = dreg_add(run->exact[TERMS][0], step);
 }
