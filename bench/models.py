@@ -209,7 +209,8 @@ def compare(case: Case, seconds: float) -> str:
     sides.insert(1, sides[0])
     repeats = max(1, int(5e-3 / warm))
     # A change of way leaves the caches and the dispatcher cold, which only a short call notices.
-    untimed = math.ceil(repeats / 4) if warm < 0.1 else 0
+    # The heap then takes a dozen calls to settle on one buffer for the output.
+    untimed = max(20, repeats // 4) if warm < 3e-3 else int(warm < 0.1)
     times: list[list[float]] = [[] for _ in sides]
     end = time.perf_counter() + seconds
     while len(times[0]) < 6 or time.perf_counter() < end:
