@@ -50,11 +50,15 @@ static void check_streamed(const scenario *s, bool should_stream) {
     describe_scenario(s);
     fixture *cached = run_watched(s, INT64_MAX);
     EXPECT(y_stores.ordinary > 0 && y_stores.streamed == 0 && dx_stores.streamed == 0);
-    /* Data that fills half of the cache is prefetched, and mostly not streamed. */
+    /* Data that fills half of the cache is prefetched, and mostly not streamed. For backward of
+     * rows, a quarter does that. */
     const normkit_view *x = view_of(cached, X);
-    fixture *fetched = run_watched(s, 4 * element_count(x) * (int64_t)element_size(x->dtype));
-    expect_same_outputs(cached, fetched, "when prefetched");
-    fixture_free(fetched);
+    for (int64_t times = 4; times <= 8; times *= 2) {
+        fixture *fetched =
+            run_watched(s, times * element_count(x) * (int64_t)element_size(x->dtype));
+        expect_same_outputs(cached, fetched, "when prefetched");
+        fixture_free(fetched);
+    }
     fixture *streamed = run_watched(s, 0);
     expect_same_outputs(cached, streamed, "when streamed");
     /* The f64 kernels lack SiLU, which then goes through a buffer. Given statistics take its

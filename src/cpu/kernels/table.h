@@ -154,8 +154,8 @@ struct turn_of_rows {
 typedef int64_t row_loop(struct pipeline *pipeline, const struct turn_of_rows *turn);
 
 /* The first two have a gamma, a beta just if a mean is taken, and nothing else. ANY_ROWS gives
- * their bits, and asks at each step for a pivot, an addend, 1 + gamma, streaming and each
- * parameter. */
+ * their bits, and asks at each step for a pivot, an addend, 1 + gamma and each parameter. In
+ * forward, it alone streams. */
 enum row_form { F32_PARAMETERS, STORED_PARAMETERS, ANY_ROWS, ROW_FORMS };
 enum row_sums { SQUARES_ALONE, CENTERED_SUMS, EXACT_SUMS, ROW_SUMS };
 enum row_mean { NO_MEAN, MEAN_WITHOUT_PIVOT, MEAN_WITH_PIVOT, ROW_MEANS };

@@ -78,6 +78,8 @@ typedef float real;
  * each of its uses. reg_held(v) is v, kept in a register. */
 #ifndef REG_RELOADS
 #define REG_RELOADS 0
+#endif
+#if !REG_RELOADS
 INLINE reg reg_held(reg v) { return v; }
 #endif
 /* If 1, reg_estimate_inverse_root(v) is 1 / sqrt(v) within a relative 2^-14, for normal v. */
