@@ -116,11 +116,12 @@ INLINE void sum_narrow_run(struct tile tile, const struct totals *totals, struct
     vec waiting[2][2] = {{vec_splat(-0.0F), vec_splat(-0.0F)},
                          {vec_splat(-0.0F), vec_splat(-0.0F)}};
     tile.far = false;
-    for (int64_t row = first; row < end; row++)
+    for (int64_t row = first; row < end; row++) {
 #pragma GCC unroll 2
         for (int step = 0; step < 2; step++)
             sum_turn(&tile, totals, how, (struct place){row, step * LANES, LANES},
                      (struct turn){bands_of(how), gap, false, false}, waiting[step]);
+    }
 #pragma GCC unroll 2
     for (int step = 0; step < 2; step++)
         sum_turn(&tile, totals, how, (struct place){0, step * LANES, LANES},
