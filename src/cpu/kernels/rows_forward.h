@@ -359,6 +359,6 @@ FORWARD_FORMS(sweep_exactly, true, true, EXACT_SUMS)
               FORMS(sweep_centered),                                                               \
               {STORED_16 ? sweep_exactly_any : sweep_exactly, sweep_exactly_any,                   \
                sweep_exactly_any}},                                                                \
-    .write = {{write_rows, write_rows, write_rows}, {write_rows, write_rows, write_rows}}
+    .write = write_rows
 
 #endif

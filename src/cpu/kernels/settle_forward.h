@@ -92,7 +92,7 @@ INLINE void accept_sums(struct pipeline *pipeline, bool exact, bool surely) {
 
 INLINE int64_t run_forward(struct pipeline *pipeline, struct turn_of_rows turn) {
     const struct row_loops *loops = pipeline->rows.loops;
-    if (turn.summed < 0) return loops->write[pipeline->centered][pipeline->form](pipeline, &turn);
+    if (turn.summed < 0) return loops->write(pipeline, &turn);
     pipeline->exact = pipeline->always_exact || pipeline->next_exact;
     accept_sums(pipeline, pipeline->exact, pipeline->next_exact);
     enum row_sums sums = pipeline->exact ? EXACT_SUMS : pipeline->centered;

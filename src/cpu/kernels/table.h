@@ -195,8 +195,7 @@ typedef void buffered_loop(const struct buffered_rows *rows);
 struct row_loops {
     buffered_loop *sum_buffered[2], *write_buffered[2]; /* Forward's, and backward's. */
     lone_loop *lone[2][LONE_FORMS];
-    row_loop *sum[ROW_SUMS], *sweep[ROW_SUMS][ROW_FORMS];
-    row_loop *write[2][ROW_FORMS]; /* By whether a mean is taken. */
+    row_loop *sum[ROW_SUMS], *sweep[ROW_SUMS][ROW_FORMS], *write;
     row_loop *backward[ROW_MEANS][ROW_FORMS];
     row_loop *dx_alone[2]; /* For any gamma, if it has no gradient. By whether a mean is taken. */
 };
