@@ -92,14 +92,12 @@ static bool reads_twice(const struct route *route) {
 }
 
 /* Prefetching gains up to a third if the data has left the last cache, which others use too, and
- * loses up to a sixth if it has not. Several threads may have more cache between them. Loops that
- * often pause to settle gain sooner: those of short rows, and of rows in backward. */
+ * loses up to a sixth if it has not. Several threads may have more cache between them. Rows in
+ * backward, which often pause to settle, gain sooner. */
 static bool is_far(const struct job *job, int64_t bytes, int threads) {
     int64_t half = normkit_last_cache_bytes() / 2;
-    bool rows = job->route.loop == ROWS;
-    if (rows && job->plan->backward) return 2 * bytes >= half;
-    bool pauses = rows && job->plan->group_size <= BATCHED_LENGTH;
-    return bytes >= (pauses || threads == 1 ? half : 2 * half);
+    if (job->route.loop == ROWS && job->plan->backward) return 2 * bytes >= half;
+    return bytes >= (threads == 1 ? half : 2 * half);
 }
 
 /* Other data needs some of the cache too. An output would push out inputs that are yet to be read

@@ -12,6 +12,7 @@ enum {
     LEAST_COLUMNS = 256,
     MOST_COLUMNS = 2048,
     MOST_ROWS = 256,
+    LONG_ROW = 1024,
     TINY_GROUP = 16,
     /* Rows that share a transposed cache line, or a run of sums across them. */
     ROW_DEPTH = 16,
@@ -187,6 +188,8 @@ static int64_t groups_in_a_block(const struct route *route, const struct plan *p
                                        : route->measures || route->sums_gradients;
     /* Their statistics are most of the work, and should stay in the first-level cache. */
     if (!route->by_row && plan->group_size < TINY_GROUP) room = least(room, LEAST_COLUMNS);
+    /* Long rows leave most of the scratch to their parameters. */
+    if (route->loop == ROWS && !plan->backward && plan->group_size > LONG_ROW) room /= 4;
     if (!rereads) return room;
     int64_t size = most(plan->group_size, 1);
     int64_t bytes = route->by_row ? PLANE_BLOCK_BYTES : COLUMN_BLOCK_BYTES;

@@ -115,22 +115,26 @@ static void gather_dy(const struct part *part) {
     }
 }
 
-/* 1 + gamma is formed once for several rows, where the stage and the rest of the stack can hold it.
- * The plain loops then serve. Rows in doubt use the stage too. */
+/* Until a row is in doubt, the scratch has room from the groups' fields on. 1 + gamma is formed
+ * there once for several rows, so that the plain loops serve. */
 static void find_gamma(const struct block *block, struct rows *rows) {
     const struct job *job = block->job;
     rows->gamma = rows_of(block, GAMMA).data;
     rows->stored_parameters = has_stored_parameters(&job->route, job->plan);
     rows->gamma_addend = gamma_addend(rows->op);
+    rows->arranged = false;
+    rows->spare = (float *)(void *)(block->scratch + job->areas[BLOCK_TOTALS]);
+    rows->spare_floats = (STACK_SCRATCH_BYTES - job->areas[BLOCK_TOTALS]) / (int64_t)sizeof(float);
     if (rows->gamma_addend == 0 || !rows->gamma || rows->groups.count < LEAST_STAGING_ROWS ||
         (has(job->plan, BETA) && rows->stored_parameters) ||
-        job->areas[STAGE] + rows->length * (int64_t)sizeof(float) > STACK_SCRATCH_BYTES)
+        row_pitch(rows->length) > rows->spare_floats)
         return;
-    void *staged = block->scratch + job->areas[STAGE];
-    convert_array(job, staged, NORMKIT_F32, rows->gamma, job->plan->operands[GAMMA].dtype,
+    convert_array(job, rows->spare, NORMKIT_F32, rows->gamma, job->plan->operands[GAMMA].dtype,
                   rows->length);
-    typed_of(job, NORMKIT_F32)->add_one(staged, rows->length);
-    rows->gamma = staged;
+    typed_of(job, NORMKIT_F32)->add_one(rows->spare, rows->length);
+    rows->gamma = rows->spare;
+    rows->spare += row_pitch(rows->length);
+    rows->spare_floats -= row_pitch(rows->length);
     rows->stored_parameters = false;
     rows->gamma_addend = -0.0F;
 }

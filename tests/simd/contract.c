@@ -242,6 +242,14 @@ static void expect_rounding(const half_type *type, float size, unsigned bits) {
                      ? isnan(half_value(type, found[lane])) && isnan(half_value(type, found[other]))
                      : found[lane] == bits && found[other] == (bits | 0x8000);
     if (!right) fail("%a as %s is %x, not %x", size, type->name, found[lane], bits);
+#if REG_PACKS_ALTERNATE
+    if (type == &f16) return;
+    uint16_t alternate[2 * REG_LANES];
+    reg_store(alternate, reg_pack_alternate_bf16(low, high));
+    for (int i = 0; i < 2 * REG_LANES; i++)
+        if (alternate[i] != found[i % 2 * REG_LANES + i / 2])
+            fail("%a has other bits from reg_pack_alternate_bf16, at %d", size, i);
+#endif
 }
 
 static void check_rounding(const half_type *type) {

@@ -8,10 +8,13 @@
 enum {
     /* Two batches of inputs and one of outputs leave room in the first-level cache. */
     BATCH_BYTES = 8192,
+    LEAST_ARRANGED_ROWS = 4,
     EVERY_LANE = (1 << DREG_LANES) - 1
 };
 
 INLINE int64_t stored_size(const struct rows *rows) { return rows->is_f32 ? 4 : 2; }
+
+INLINE uint32_t first_rows(int count) { return (UINT32_C(1) << count) - 1; }
 
 INLINE void start_pipeline(struct pipeline *pipeline, const struct rows *rows, int64_t first,
                            int inputs, bool brief, bool batched) {
@@ -20,7 +23,6 @@ INLINE void start_pipeline(struct pipeline *pipeline, const struct rows *rows, i
     bool any = rows->addend.data || !rows->gamma || rows->gamma_addend != 0;
     pipeline->form = any ? ANY_ROWS : rows->stored_parameters ? STORED_PARAMETERS : F32_PARAMETERS;
     pipeline->brief = brief;
-    pipeline->flags = 0;
     int at_once = pipeline->brief ? REG_LANES : DREG_LANES;
     bool small = MAX_BATCH * inputs * rows->length * stored_size(rows) <= BATCH_BYTES;
     pipeline->batch = !batched ? 1 : small || at_once == MAX_BATCH ? MAX_BATCH : MAX_BATCH / 2;
@@ -30,11 +32,25 @@ INLINE void start_pipeline(struct pipeline *pipeline, const struct rows *rows, i
         pipeline->lanes[PRODUCTS].brief[i] = pipeline->lanes[TERMS].brief[i] = reg_splat(0);
 }
 
+/* Returns whether gamma, and perhaps beta, were worth arranging and had room. They are f32. */
+static bool arrange_parameters(struct pipeline *pipeline, int64_t first, bool with_beta) {
+    const struct rows *rows = &pipeline->rows;
+    int64_t pitch = row_pitch(rows->length);
+    if (rows->groups.count - first < LEAST_ARRANGED_ROWS ||
+        (1 + with_beta) * pitch > rows->spare_floats)
+        return false;
+    for (int i = 0; i <= with_beta; i++) {
+        rows->loops->arrange(rows->spare + i * pitch, i ? rows->beta : rows->gamma, rows->length);
+        pipeline->arranged[i] = rows->spare + i * pitch;
+    }
+    return true;
+}
+
 /* What differs between the directions. */
 struct direction {
     int64_t (*run)(struct pipeline *pipeline, struct turn_of_rows turn);
-    /* Returns whether a flagged row must be left alone. */
-    bool (*is_in_doubt)(struct pipeline *pipeline, int64_t row, int place);
+    /* Returns the bits of the flagged rows that must be left alone. */
+    uint32_t (*find_doubts)(struct pipeline *pipeline, int64_t first, int count);
 };
 
 INLINE struct progress run_batches(struct pipeline *pipeline, struct direction direction,
@@ -43,14 +59,12 @@ INLINE struct progress run_batches(struct pipeline *pipeline, struct direction d
     int batch = pipeline->batch;
     for (;;) {
         int waiting = (int)(count - first < batch ? count - first : batch);
+        pipeline->flags = first_rows(waiting);
         direction.run(pipeline, (struct turn_of_rows){first, -1, 0, waiting});
         pipeline->settle(pipeline, first, waiting);
         uint32_t doubts = 0;
         for (;;) {
-            for (uint32_t flags = pipeline->flags; flags; flags &= flags - 1) {
-                int place = __builtin_ctz(flags);
-                doubts |= (uint32_t)direction.is_in_doubt(pipeline, first + place, place) << place;
-            }
+            if (pipeline->flags) doubts = direction.find_doubts(pipeline, first, waiting);
             if (doubts || first + 2 * batch > count) break;
             first = direction.run(pipeline, (struct turn_of_rows){first + batch, first, 0, batch});
         }
@@ -84,7 +98,7 @@ INLINE void settle_batch(struct pipeline *pipeline, int64_t first, int count, bo
         dreg terms = centered ? dreg_sums(pipeline->lanes[TERMS].wide + i) : dreg_splat(0);
         flags |= lanes(pipeline, first, i, centered, products, terms) << i;
     }
-    pipeline->flags = flags & ((UINT32_C(1) << count) - 1);
+    pipeline->flags = flags & first_rows(count);
 }
 
 INLINE void set_coefficient(struct pipeline *pipeline, enum coefficient which, int place, dreg v) {

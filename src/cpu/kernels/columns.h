@@ -23,8 +23,7 @@ INLINE bool waits(struct variant how) { return !NORMKIT_WIDE && !is_exact(how); 
 
 struct turn {
     int rows;
-    int64_t gap;      /* From each of them to the next. */
-    bool first, last; /* In its run. */
+    int64_t gap; /* From each of them to the next. */
 };
 
 INLINE void sum_row(struct run *run, const struct tile *tile, struct variant how, struct line line,
@@ -42,6 +41,21 @@ INLINE void fetch_bands(const struct tile *tile, struct variant how, struct plac
         fetch_inputs(tile, how, (struct place){top.row + i * gap, top.column, top.count}, ahead);
 }
 
+INLINE void add_to_totals(struct run run, const struct tile *tile, const struct totals *totals,
+                          struct variant how, struct place at) {
+    if (how.alternate) {
+        run.sums[PRODUCTS] = vec_interleaved(run.sums[PRODUCTS]);
+        run.sums[TERMS] = vec_interleaved(run.sums[TERMS]);
+    }
+    if (defers_xhat(tile, how))
+        run.sums[PRODUCTS] =
+            vec_fma(run.sums[PRODUCTS], coefficient_at(tile->gradient, SLOPE, false, at),
+                    vec_mul(run.sums[TERMS], coefficient_at(tile->gradient, OFFSET, false, at)));
+    add_lanes(&run, PRODUCTS, totals, at.column, at.count);
+    if (how.formula != ACROSS_LINES || totals->arrays > TERMS)
+        add_lanes(&run, TERMS, totals, at.column, at.count);
+}
+
 INLINE void sum_turn(const struct tile *tile, const struct totals *totals, struct variant how,
                      struct place at, struct turn turn, vec *waiting) {
     struct run run = empty_run();
@@ -55,35 +69,30 @@ INLINE void sum_turn(const struct tile *tile, const struct totals *totals, struc
             fetch_bands(tile, how, at, turn.gap, tile->ahead);
     }
     if (how.form != ANY && how.form != CLAMPED && __builtin_constant_p(turn.rows)) {
-#pragma GCC unroll 4
+#pragma GCC unroll 8
         for (int i = 0; i < turn.rows; i++) sum_row(&run, tile, how, line, at, i * turn.gap);
     } else {
         for (int i = 0; i < turn.rows; i++) sum_row(&run, tile, how, line, at, i * turn.gap);
     }
     if (is_exact(how)) {
         move_exact_sums(&run, totals, at.column, at.count, true);
-        return;
+    } else if (waits(how)) {
+        waiting[PRODUCTS] = vec_add(run.sums[PRODUCTS], waiting[PRODUCTS]);
+        waiting[TERMS] = vec_add(run.sums[TERMS], waiting[TERMS]);
+    } else {
+        add_to_totals(run, tile, totals, how, at);
     }
-    if (waits(how) && !turn.first) {
-        run.sums[PRODUCTS] = vec_add(run.sums[PRODUCTS], waiting[PRODUCTS]);
-        run.sums[TERMS] = vec_add(run.sums[TERMS], waiting[TERMS]);
-    }
-    if (waits(how) && !turn.last) {
-        waiting[PRODUCTS] = run.sums[PRODUCTS];
-        waiting[TERMS] = run.sums[TERMS];
-        return;
-    }
-    if (sums_alternately(how)) {
-        run.sums[PRODUCTS] = vec_interleaved(run.sums[PRODUCTS]);
-        run.sums[TERMS] = vec_interleaved(run.sums[TERMS]);
-    }
-    if (defers_xhat(tile, how))
-        run.sums[PRODUCTS] =
-            vec_fma(run.sums[PRODUCTS], coefficient_at(tile->gradient, SLOPE, false, at),
-                    vec_mul(run.sums[TERMS], coefficient_at(tile->gradient, OFFSET, false, at)));
-    add_lanes(&run, PRODUCTS, totals, at.column, at.count);
-    if (how.formula != ACROSS_LINES || totals->arrays > TERMS)
-        add_lanes(&run, TERMS, totals, at.column, at.count);
+}
+
+INLINE void clear_waiting(vec (*waiting)[2], int64_t columns) {
+    for (int64_t step = 0; step * LANES < columns; step++)
+        waiting[step][PRODUCTS] = waiting[step][TERMS] = vec_splat(-(real)0);
+}
+
+INLINE void end_waiting(const struct tile *tile, const struct totals *totals, struct variant how,
+                        struct place at, vec *waiting) {
+    add_to_totals((struct run){.sums = {waiting[0], waiting[1]}}, tile, totals, how, at);
+    waiting[PRODUCTS] = waiting[TERMS] = vec_splat(-(real)0);
 }
 
 /* Sums the columns from `left` to `right` over one run, from turn `first` to `end`. */
@@ -91,7 +100,7 @@ INLINE void sum_column_run(const struct tile *tile, const struct totals *totals,
                            int64_t gap, int64_t first, int64_t end, int64_t left, int64_t right,
                            vec (*waiting)[2]) {
     for (int64_t row = first; row < end; row++) {
-        struct turn turn = {bands_of(how), gap, row == first, row + 1 == end};
+        struct turn turn = {bands_of(how), gap};
         struct place at = {row, left, LANES};
         vec(*pair)[2] = waiting;
         for (; has_whole_steps(how) && row < gap && at.column + LANES <= right;
@@ -108,24 +117,14 @@ INLINE void sum_column_run(const struct tile *tile, const struct totals *totals,
             sum_turn(tile, totals, how, at, turn, *pair);
         }
     }
-}
-
-/* As sum_column_run, for whole turns of a tile that is_narrow. */
-INLINE void sum_narrow_run(struct tile tile, const struct totals *totals, struct variant how,
-                           int64_t gap, int64_t first, int64_t end) {
-    vec waiting[2][2] = {{vec_splat(-0.0F), vec_splat(-0.0F)},
-                         {vec_splat(-0.0F), vec_splat(-0.0F)}};
-    tile.far = false;
-    for (int64_t row = first; row < end; row++) {
-#pragma GCC unroll 2
-        for (int step = 0; step < 2; step++)
-            sum_turn(&tile, totals, how, (struct place){row, step * LANES, LANES},
-                     (struct turn){bands_of(how), gap, false, false}, waiting[step]);
+    if (!waits(how)) return;
+    struct place at = {0, left, LANES};
+    for (; has_whole_steps(how) && at.column + LANES <= right; at.column += LANES)
+        end_waiting(tile, totals, how, at, *waiting++);
+    for (; at.column < right; at.column += LANES) {
+        at.count = (int)(right - at.column < LANES ? right - at.column : LANES);
+        end_waiting(tile, totals, how, at, *waiting++);
     }
-#pragma GCC unroll 2
-    for (int step = 0; step < 2; step++)
-        sum_turn(&tile, totals, how, (struct place){0, step * LANES, LANES},
-                 (struct turn){.rows = 0, .last = true}, waiting[step]);
 }
 
 INLINE void sum_columns(const struct tile *shared, const struct totals *shared_totals,
@@ -139,10 +138,11 @@ INLINE void sum_columns(const struct tile *shared, const struct totals *shared_t
     int64_t turns = (tile.rows + bands_of(how) - 1) / bands_of(how);
     int64_t height = waits(how) ? run_turns(how) : turns;
     int64_t width = waits(how) ? WAITING_COLUMNS : tile.columns;
-    int64_t first = 0;
-    for (; is_narrow(&tile, how) && first + height <= gap; first += height)
-        sum_narrow_run(tile, &totals, how, gap, first, first + height);
-    for (; first < turns; first += height)
+    if (waits(how)) clear_waiting(waiting, tile.columns < width ? tile.columns : width);
+    /* Where a sum needs no coefficient, bf16 is read without a shuffle. */
+    how.alternate = NORMKIT_TUNED && NORMKIT_STORED == NORMKIT_BF16 && !how.by_row &&
+                    how.form == (how.formula == POWERS ? PLAIN : NO_PIVOT);
+    for (int64_t first = 0; first < turns; first += height)
         for (int64_t left = 0; left < tile.columns; left += width)
             sum_column_run(&tile, &totals, how, gap, first,
                            first + height < turns ? first + height : turns, left,

@@ -1,5 +1,5 @@
-/* What the tile kernels compute at one place: a row, and up to LANES columns of it. planes.h and
- * columns.h have the loops around this. */
+/* What the tile kernels compute at one place: a row, and up to LANES columns of it. planes.h,
+ * columns.h and outputs.h have the loops around this. */
 #ifndef NORMKIT_CPU_KERNELS_FORMULAS_H
 #define NORMKIT_CPU_KERNELS_FORMULAS_H
 
@@ -19,6 +19,7 @@ struct variant {
     enum formula formula;
     enum form form;
     bool by_row;
+    bool alternate; /* bf16 is taken alternately. */
 };
 
 struct place {
@@ -43,7 +44,12 @@ INLINE uint8_t sign_bit_of(const struct tile *tile) {
 }
 #endif
 
-INLINE vec read_at(const struct tile *tile, struct strip strip, struct place at) {
+INLINE vec read_at(const struct tile *tile, struct variant how, struct strip strip,
+                   struct place at) {
+    (void)how;
+#if STORED_16
+    if (how.alternate) return vec_load_16(address_of(strip, at), at.count, NORMKIT_STORED, false);
+#endif
 #if STORED_8
     return vec_read_steps(address_of(strip, at), at.count, sign_bit_of(tile));
 #else
@@ -109,7 +115,7 @@ INLINE vec unless_masked(vec v, const struct tile *tile, struct variant how, str
 /* Scaling by a power of two is exact, so this rounds once, and not at all near the pivot. */
 INLINE vec deviation(const struct tile *tile, struct variant how, const struct line *line,
                      struct place at) {
-    vec x = read_at(tile, tile->x, at);
+    vec x = read_at(tile, how, tile->x, at);
     if (how.form == NO_PIVOT) return x;
     bool scaled = how.formula == POWERS;
     return vec_sub(scaled || NORMKIT_WIDE ? vec_mul(x, line->scale) : x, line->pivot);
@@ -122,7 +128,8 @@ INLINE vec z_at(const struct tile *tile, struct variant how, const struct line *
         z = vec_fma(z, parameter_at(tile->gamma, 1, how, at), parameter_at(tile->beta, 0, how, at));
     else if (NORMKIT_WIDE)
         z = vec_fma(z, line->weight, line->bias);
-    return !STORED_8 && asks(how, tile->skip.data) ? vec_add(z, read_at(tile, tile->skip, at)) : z;
+    return !STORED_8 && asks(how, tile->skip.data) ? vec_add(z, read_at(tile, how, tile->skip, at))
+                                                   : z;
 }
 
 INLINE vec y_at(const struct tile *tile, struct variant how, const struct line *line,
@@ -139,7 +146,7 @@ INLINE vec z_again(const struct tile *tile, struct variant how, const struct lin
                    struct place at) {
     if (how.form == CLAMPED)
         return vec_fma(deviation(tile, how, line, at), line->z_slope, line->z_offset);
-    struct variant forward = {Y, ANY, how.by_row};
+    struct variant forward = {Y, ANY, how.by_row, false};
     struct line own = line_at(tile, forward, at);
     return z_at(tile, forward, &own, at);
 }
@@ -147,7 +154,7 @@ INLINE vec z_again(const struct tile *tile, struct variant how, const struct lin
 /* dy, taken back through the activation and the mask. */
 INLINE vec dz_at(const struct tile *tile, struct variant how, const struct line *line,
                  struct place at) {
-    vec dy = read_at(tile, tile->dy, at);
+    vec dy = read_at(tile, how, tile->dy, at);
     bool through_silu = HAS_SILU && asks(how, tile->silu);
     if (how.form == CLAMPED || asks(how, tile->clamp) || through_silu) {
         vec z = z_again(tile, how, line, at);
@@ -183,11 +190,14 @@ INLINE void write_at(const struct tile *tile, struct strip strip, struct place a
 }
 
 /* Steps of 8 bits are never streamed. */
-INLINE void stream_at(const struct tile *tile, struct place at, vec v) {
+INLINE void stream_at(const struct tile *tile, struct variant how, struct place at, vec v) {
 #if STORED_8
-    (void)tile, (void)at, (void)v;
+    (void)tile, (void)how, (void)at, (void)v;
 #else
-    vec_stream_aligned(address_of(tile->out, at), v);
+    if (how.alternate)
+        vec_stream_alternately(address_of(tile->out, at), v);
+    else
+        vec_stream_aligned(address_of(tile->out, at), v);
 #endif
 }
 
@@ -201,7 +211,7 @@ INLINE vec dx_at(const struct tile *tile, struct variant how, const struct line 
     vec dx = vec_fma(times_gamma(*dz, tile, how, at), line->weight, through_statistics);
     if (NORMKIT_WIDE) dx = vec_mul(vec_mul(dx, line->gain), line->scale);
     dx = unless_masked(dx, tile, how, at);
-    return asks(how, tile->addend.data) ? vec_add(dx, read_at(tile, tile->addend, at)) : dx;
+    return asks(how, tile->addend.data) ? vec_add(dx, read_at(tile, how, tile->addend, at)) : dx;
 }
 
 INLINE vec output_at(const struct tile *tile, struct variant how, const struct line *line,
@@ -235,94 +245,21 @@ INLINE void write_step(const struct tile *tile, struct variant how, const struct
             write_at(tile, tile->out, at, out, true);
             return;
         } else if (at.count == LANES) {
-            stream_at(tile, at, out);
+            stream_at(tile, how, at, out);
             return;
         }
     }
 #if !STORED_8
     if (how.form < CLAMPED) {
-        vec_write_nonzero(address_of(tile->out, at), out, at.count);
+        vec_write_nonzero(address_of(tile->out, at), out, at.count, how.alternate);
+        return;
+    }
+    if (how.alternate) {
+        vec_write_alternately(address_of(tile->out, at), out, at.count, false);
         return;
     }
 #endif
     write_at(tile, tile->out, at, out, false);
-}
-
-/* Rows of whole steps that adjoin are one run, around which the columns' coefficients go. */
-INLINE bool is_one_run(const struct tile *tile, struct variant how) {
-    return NORMKIT_TUNED && !how.by_row && how.form < CROSSED && tile->columns % LANES == 0 &&
-           tile->x.stride == tile->columns && tile->out.stride == tile->columns &&
-           (how.formula == Y || tile->dy.stride == tile->columns);
-}
-
-INLINE void write_run(const struct tile *tile, struct variant how) {
-    struct coefficients set = coefficients_for(tile, how);
-    real *first = set.data, *end = first + tile->columns;
-    for (int64_t done = 0; done < tile->rows * tile->columns; done += LANES) {
-        /* Moving the set spares the loop a sum for each address. A clamped dx has two sets. */
-        struct line line =
-            how.form == CLAMPED && how.formula != Y
-                ? line_at(tile, how, (struct place){0, (real *)set.data - first, LANES})
-                : line_from(set, how, (struct place){0, 0, LANES});
-        write_step(tile, how, &line, (struct place){0, done, LANES});
-        set.data = (real *)set.data + LANES;
-        if (set.data == end) set.data = first;
-    }
-}
-
-/* Backward on f32 only waits for memory. Where a row is two steps, registers can hold its
- * coefficients or its sums, and the hardware's own prefetching then does best, by a tenth. */
-INLINE bool is_narrow(const struct tile *tile, struct variant how) {
-    return NORMKIT_STORED == NORMKIT_F32 && 2 * LANES == NARROW_COLUMNS && reads_dy(how) &&
-           !how.by_row && how.form < CROSSED && tile->columns == NARROW_COLUMNS &&
-           tile->x.stride == NARROW_COLUMNS && tile->dy.stride == NARROW_COLUMNS;
-}
-
-INLINE void stream_narrow_run(const struct tile *tile, struct variant how) {
-    struct line lines[] = {line_at(tile, how, (struct place){0, 0, LANES}),
-                           line_at(tile, how, (struct place){0, LANES, LANES})};
-    for (int64_t done = 0; done < tile->rows * tile->columns; done += 2 * LANES)
-#pragma GCC unroll 2
-        for (int step = 0; step < 2; step++) {
-            struct place at = {0, done + step * LANES, LANES};
-            vec dz;
-            stream_at(tile, at, dx_at(tile, how, &lines[step], at, &dz));
-        }
-}
-
-/* Front to back, whichever way the lines lie. */
-INLINE void write_tile(const struct tile *shared, struct variant how) {
-    /* A private copy, which the compiler knows that no store can change. */
-    struct tile tile = *shared;
-    int rest = (int)((uint64_t)tile.columns % LANES);
-    if (is_narrow(&tile, how) && is_one_run(&tile, how) && tile.far && tile.stream) {
-        stream_narrow_run(&tile, how);
-        return;
-    }
-    if (is_one_run(&tile, how)) {
-        /* Such a loop is short, so it pays to have one for each way of reaching memory. */
-        tile.ahead = tile.out_ahead = AHEAD_BYTES;
-        if (!tile.far)
-            write_run(&tile, how); // NOLINT(bugprone-branch-clone)
-        else if (!STORED_8 && tile.stream)
-            write_run(&tile, how);
-        else
-            write_run(&tile, how);
-        return;
-    }
-    for (int64_t row = 0; row < tile.rows; row++) {
-        struct place at = {row, 0, LANES};
-        struct line line;
-        if (how.by_row) line = line_at(&tile, how, at);
-        for (; at.column < tile.columns - rest; at.column += LANES) {
-            if (!how.by_row) line = line_at(&tile, how, at);
-            write_step(&tile, how, &line, at);
-        }
-        if (!rest) continue;
-        at.count = rest;
-        if (!how.by_row) line = line_at(&tile, how, at);
-        write_step(&tile, how, &line, at);
-    }
 }
 
 /* f32 data is measured in f64. A pivot would cost nearly as much, and leave no room in the bound.
@@ -331,27 +268,10 @@ INLINE bool is_exact(struct variant how) {
     return NORMKIT_STORED == NORMKIT_F32 && how.formula == POWERS;
 }
 
-/* Where a sum down the columns needs no coefficient, bf16 is read without a shuffle: the even
- * columns go to one register, and the odd ones to the other. */
-INLINE bool sums_alternately(struct variant how) {
-    return NORMKIT_TUNED && NORMKIT_STORED == NORMKIT_BF16 && !how.by_row &&
-           how.form == (how.formula == POWERS ? PLAIN : NO_PIVOT);
-}
-
-INLINE vec read_term(const struct tile *tile, struct variant how, struct strip strip,
-                     struct place at) {
-#if STORED_16
-    if (sums_alternately(how))
-        return vec_load_16(address_of(strip, at), at.count, NORMKIT_STORED, false);
-#endif
-    (void)how;
-    return read_at(tile, strip, at);
-}
-
 INLINE void add_powers(struct run *run, const struct tile *tile, struct variant how,
                        const struct line *line, struct place at) {
     bool shifted = asks(how, tile->shifted);
-    vec d = read_term(tile, how, tile->x, at);
+    vec d = read_at(tile, how, tile->x, at);
     if (shifted)
         d = vec_first(unless_masked(deviation(tile, how, line, at), tile, how, at), at.count);
 #if NORMKIT_STORED == 1
@@ -374,11 +294,6 @@ INLINE void sum_step(struct run *run, const struct tile *tile, struct variant ho
                      const struct line *line, struct place at) {
     if (how.formula == POWERS) {
         add_powers(run, tile, how, line, at);
-        return;
-    }
-    if (sums_alternately(how)) {
-        vec dy = read_term(tile, how, tile->dy, at);
-        add_to_run(run, dy, dy, read_term(tile, how, tile->x, at));
         return;
     }
     vec d = deviation(tile, how, line, at), g = dz_at(tile, how, line, at);

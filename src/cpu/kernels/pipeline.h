@@ -13,8 +13,11 @@
 #include "cpu/kernels/sums.h"
 
 /* The steps in a run of f32 sums. The loops' headers say what they cost in roundings. */
-INLINE int forward_run_steps(bool is_f32) { return is_f32 ? 8 : 16; }
+INLINE int forward_run_steps(bool is_f32, bool centered) { return !is_f32 ? 16 : centered ? 6 : 8; }
 INLINE int backward_run_steps(bool is_f32) { return is_f32 ? 8 : 64; }
+
+/* Backward adds up the lanes of such a row in f32. */
+enum { BRIEF_STEPS = 8 };
 
 /* The limits on mean^2 / var within which sums are accepted. */
 struct offsets {
@@ -36,6 +39,7 @@ struct pipeline {
     int batch;  /* 1, or enough rows to share transposed reductions, roots and divisions. */
     enum row_form form;
     struct rows rows;
+    const float *arranged[2]; /* gamma and beta, where bf16 is taken alternately. */
     void (*settle)(struct pipeline *pipeline, int64_t first, int count);
 
     /* Forward. */
@@ -66,8 +70,8 @@ INLINE void keep_line(struct pipeline *pipeline, int place, struct row_line line
     pipeline->coefficients[OFFSET][place] = line.offset;
 }
 
-/* Forward's settling for one row, which returns its flag. The next row waits for the line, so the
- * usual way there has no step to spare. */
+/* Forward's settling for one row, which returns its flag, and gives the bits of settle_lanes. The
+ * next row waits for the line, so the usual way there has no step to spare. */
 INLINE bool settle_row(struct pipeline *pipeline, int64_t row, bool centered, dreg squares,
                        dreg terms, struct row_line *line) {
     double sum = centered ? dreg_sum(terms) : 0, mean = centered ? sum * pipeline->share : 0;
@@ -78,7 +82,7 @@ INLINE bool settle_row(struct pipeline *pipeline, int64_t row, bool centered, dr
         rstd = 1 / sqrt(var + pipeline->eps.inside);
     else
         rstd = rstd_of(spread * pipeline->var_share, pipeline->eps);
-    *line = (struct row_line){0, (float)rstd, (float)(-mean * rstd)};
+    *line = (struct row_line){0, (float)rstd, (float)((0 - mean) * rstd)};
     if (centered && __builtin_expect(square > pipeline->slack * var, 0)) {
         line->pivot = (float)mean;
         line->offset = (float)((line->pivot - mean) * rstd);

@@ -129,7 +129,8 @@ INLINE void write_and_sum_planes(const struct tile *shared, int64_t distance,
     const struct tile tile = *shared;
     struct tile next = tile;
     next.x.data = (stored *)tile.x.data + distance;
-    sweep_rows((struct sweep){&next, &tile, {POWERS, PLAIN, true}, {Y, form, true}}, totals);
+    sweep_rows((struct sweep){&next, &tile, {POWERS, PLAIN, true, false}, {Y, form, true, false}},
+               totals);
 }
 
 #endif

@@ -8,6 +8,10 @@ INLINE stored *row_of(struct strip strip, int64_t row) {
     return (stored *)strip.data + row * strip.stride;
 }
 
+INLINE stored *next_row(const stored *row, int64_t stride) {
+    return moved_by(row, stride * (int64_t)sizeof(stored));
+}
+
 /* The sums of one row: the run so far, and those before it. */
 struct row_total {
     struct run run;
@@ -40,10 +44,14 @@ INLINE void keep_sum(struct pipeline *pipeline, int place, const struct row_tota
 }
 
 INLINE vec parameter_from(const struct rows *rows, const void *values, enum row_form form,
-                          int64_t column, int count) {
+                          bool alternately, int64_t column, int count) {
     if (STORED_16 && (form == ANY_ROWS ? rows->stored_parameters : form == STORED_PARAMETERS))
-        return vec_read((const stored *)values + column, count);
-    return vec_load((const float *)values + column, count);
+        return alternately ? vec_read_alternately((const stored *)values + column, count)
+                           : vec_read((const stored *)values + column, count);
+    const float *from = (const float *)values + column;
+    if (!alternately) return vec_load(from, count);
+    if (form != ANY_ROWS || rows->arranged) return vec_load(from, LANES);
+    return vec_arranged(vec_load(from, count));
 }
 
 #define ROW_LOOP(name)                                                                             \

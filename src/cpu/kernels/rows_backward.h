@@ -21,8 +21,9 @@ struct backward_form {
 /* Only such a loop may have an addend, or lack a row to sum or one to write. */
 INLINE bool asks_rows(struct backward_form form) { return form.form == ANY_ROWS && !form.dx_alone; }
 
-/* One row to sum and one to write. Either x may be NULL. */
+/* One row to sum and one to write. */
 struct backward_rows {
+    bool sums, writes;
     const stored *next_x, *next_dy, *x, *dy, *addend;
     stored *dx;
     vec next_pivot, pivot, slope, offset, weight, dx_slope, bias;
@@ -71,7 +72,7 @@ INLINE void write_parts(const struct run *parts, const struct rows *rows, int ar
 
 INLINE vec gamma_at(const struct rows *rows, struct backward_form form, int64_t column, int count) {
     if (form.form == ANY_ROWS && !rows->gamma) return vec_splat(1);
-    vec gamma = parameter_from(rows, rows->gamma, form.form, column, count);
+    vec gamma = parameter_from(rows, rows->gamma, form.form, ALTERNATES, column, count);
     return form.form == ANY_ROWS ? vec_add(gamma, vec_splat(rows->gamma_addend)) : gamma;
 }
 
@@ -79,41 +80,43 @@ INLINE void backward_step(struct run *run, const struct rows *rows, const struct
                           struct backward_form form, int64_t column, int count) {
     vec gamma = gamma_at(rows, form, column, count);
     if (form.form == F32_PARAMETERS) gamma = vec_held(gamma);
-    if (!asks_rows(form) || row->next_x)
-        sum_gradient(run, row, form, vec_read(row->next_x + column, count),
-                     vec_read(row->next_dy + column, count), gamma);
-    if (asks_rows(form) && !row->x) return;
+    if (row->sums)
+        sum_gradient(run, row, form, vec_read_alternately(row->next_x + column, count),
+                     vec_read_alternately(row->next_dy + column, count), gamma);
+    if (!row->writes) return;
 
     struct run parts;
     read_parts(&parts, rows, part_arrays(rows, form), column);
     vec dx = gradient_of(&parts, row, form, vec_read_once(row->x + column, count),
                          vec_read_once(row->dy + column, count), gamma);
-    if (asks_rows(form) && row->addend) dx = vec_add(dx, vec_read(row->addend + column, count));
+    if (asks_rows(form) && row->addend)
+        dx = vec_add(dx, vec_read_alternately(row->addend + column, count));
     write_parts(&parts, rows, part_arrays(rows, form), column, LANES);
     if (rows->far) {
-        if (!asks_rows(form) || row->next_x) read_ahead(row->next_x + column, HALF_AHEAD_BYTES);
-        if (!asks_rows(form) || row->next_x) read_ahead(row->next_dy + column, HALF_AHEAD_BYTES);
+        if (row->sums) read_ahead(row->next_x + column, HALF_AHEAD_BYTES);
+        if (row->sums) read_ahead(row->next_dy + column, HALF_AHEAD_BYTES);
         if (rows->stream) {
-            vec_write(row->dx + column, dx, count, true);
+            vec_write_alternately(row->dx + column, dx, count, true);
             return;
         }
         read_ahead(row->dx + column, HALF_AHEAD_BYTES);
     }
-    vec_write_nonzero(row->dx + column, dx, count);
+    vec_write_nonzero(row->dx + column, dx, count, true);
 }
 
 INLINE struct row_total backward_row(const struct rows *rows, const struct backward_rows *row,
                                      struct backward_form form) {
-    int64_t length = rows->length, column = 0, run = backward_run_steps(!STORED_16) * LANES;
+    int64_t length = rows->length, run = backward_run_steps(!STORED_16) * LANES;
     int rest = (int)((uint64_t)length % LANES);
     struct row_total total = empty_row_total();
-    for (;; end_run(&total)) {
-        bool last = length - column <= run;
-        for (int64_t end = last ? length - rest : column + run; column < end; column += LANES)
+    for (int64_t first = 0;; first += run, end_run(&total)) {
+        bool last = length - first <= run;
+        for (int64_t column = first, end = last ? length - rest : first + run; column < end;
+             column += LANES)
             backward_step(&total.run, rows, row, form, column, LANES);
         if (last) break;
     }
-    if (rest) backward_step(&total.run, rows, row, form, column, rest);
+    if (__builtin_expect(rest, 0)) backward_step(&total.run, rows, row, form, length - rest, rest);
     return total;
 }
 
@@ -171,47 +174,69 @@ INLINE void sweep_one_step(struct pipeline *pipeline, const struct rows *rows,
     write_parts(&parts, rows, part_arrays(rows, form), 0, most);
 }
 
-/* `rows` is a private copy, which the compiler knows that no store can change. */
-INLINE void sweep_backward(struct pipeline *pipeline, const struct rows *rows,
-                           struct turn_of_rows turn, struct backward_form form) {
-    struct backward_rows row = {.x = NULL};
-    const bool brief = pipeline->brief;
-    for (int i = 0; i < turn.count; i++) {
-        int64_t summed = turn.summed + i, written = turn.written + i;
-        if (!asks_rows(form) || turn.summed >= 0) {
-            row.next_x = row_of(rows->x, summed);
-            row.next_dy = row_of(rows->dy, summed);
-            row.next_pivot = vec_splat((float)field_of(&rows->groups, MEAN_HI)[summed]);
-        }
-        if (!asks_rows(form) || turn.written >= 0) {
-            row.x = row_of(rows->x, written);
-            row.dy = row_of(rows->dy, written);
-            row.dx = row_of(rows->out, written);
-            if (asks_rows(form) && rows->addend.data) row.addend = row_of(rows->addend, written);
-            use_coefficients(&row, pipeline, turn.place + i);
-        }
+INLINE struct backward_rows backward_rows_at(const struct rows *rows, struct turn_of_rows turn) {
+    return (struct backward_rows){.next_x = row_of(rows->x, turn.summed),
+                                  .next_dy = row_of(rows->dy, turn.summed),
+                                  .x = row_of(rows->x, turn.written),
+                                  .dy = row_of(rows->dy, turn.written),
+                                  .addend =
+                                      rows->addend.data ? row_of(rows->addend, turn.written) : NULL,
+                                  .dx = row_of(rows->out, turn.written)};
+}
+
+INLINE void step_down_backward(struct backward_rows *row, const struct rows *rows) {
+    row->next_x = next_row(row->next_x, rows->x.stride);
+    row->next_dy = next_row(row->next_dy, rows->dy.stride);
+    row->x = next_row(row->x, rows->x.stride);
+    row->dy = next_row(row->dy, rows->dy.stride);
+    row->dx = next_row(row->dx, rows->out.stride);
+    if (row->addend) row->addend = next_row(row->addend, rows->addend.stride);
+}
+
+/* Settles the batch that was summed, and returns whether another follows. */
+INLINE bool next_turn(struct pipeline *pipeline, struct turn_of_rows *turn, int64_t rows) {
+    pipeline->settle(pipeline, turn->summed, turn->count);
+    turn->written = turn->summed;
+    turn->summed += turn->count;
+    return turn->summed + turn->count <= rows && !pipeline->flags;
+}
+
+/* `rows` is a private copy, which the compiler knows that no store can change. One loop over the
+ * rows of all batches leaves it nothing to set up for each. */
+INLINE int64_t sweep_backward(struct pipeline *pipeline, const struct rows *rows,
+                              struct turn_of_rows turn, struct backward_form form) {
+    const bool sums = !asks_rows(form) || turn.summed >= 0;
+    const bool writes = !asks_rows(form) || turn.written >= 0, brief = pipeline->brief;
+    struct backward_rows row = backward_rows_at(
+        rows, (struct turn_of_rows){sums ? turn.summed : 0, writes ? turn.written : 0, 0, 0});
+    row.sums = sums;
+    row.writes = writes;
+    for (int i = 0;; step_down_backward(&row, rows)) {
+        if (sums)
+            row.next_pivot = vec_splat((float)field_of(&rows->groups, MEAN_HI)[turn.summed + i]);
+        if (writes) use_coefficients(&row, pipeline, asks_rows(form) ? turn.place + i : i);
         struct row_total total = backward_row(rows, &row, form);
-        if (asks_rows(form) && turn.summed < 0) continue;
-        keep_sum(pipeline, i, &total, PRODUCTS, brief, false);
-        if (form.centered) keep_sum(pipeline, i, &total, TERMS, brief, false);
+        if (sums) keep_sum(pipeline, i, &total, PRODUCTS, brief, false);
+        if (sums && form.centered) keep_sum(pipeline, i, &total, TERMS, brief, false);
+        if (++i < turn.count) continue;
+        if (!sums || !writes || !next_turn(pipeline, &turn, rows->groups.count))
+            return turn.written;
+        i = 0;
     }
 }
 
 INLINE int64_t backward_loop(struct pipeline *pipeline, struct turn_of_rows turn,
                              struct backward_form form) {
     const struct rows rows = pipeline->rows;
+    if (STORED_16 || !asks_rows(form) || !is_one_step(&rows))
+        return sweep_backward(pipeline, &rows, turn, form);
     do {
-        if (STORED_16 || !asks_rows(form) || !is_one_step(&rows))
-            sweep_backward(pipeline, &rows, turn, form);
-        else if (REG_HAS_MASKS && rows.length <= REG_LANES)
+        if (REG_HAS_MASKS && rows.length <= REG_LANES)
             sweep_one_step(pipeline, &rows, turn, form, REG_LANES);
         else
             sweep_one_step(pipeline, &rows, turn, form, LANES);
-        if (asks_rows(form) && (turn.summed < 0 || turn.written < 0)) break;
-        pipeline->settle(pipeline, turn.summed, turn.count);
-        turn.written = turn.summed;
-        turn.summed += turn.count;
-    } while (turn.summed + turn.count <= rows.groups.count && !pipeline->flags);
+    } while (turn.summed >= 0 && turn.written >= 0 &&
+             next_turn(pipeline, &turn, rows.groups.count));
     return turn.written;
 }
 

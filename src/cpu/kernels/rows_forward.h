@@ -7,8 +7,11 @@
  * - Squares alone cannot cancel. One meets at most 10 roundings: 8 steps and the pair, or in a
  * brief row 5 steps, the pair and 4 across the lanes. After 3 steps it is 8, which leaves room for
  * a root and a division in f32.
- * - About a mean, runs are trees, in which a square meets 4 and a term 3. With r = |mean| /
- * deviation, var is then within (4 (1 + r^2) + 6 r sqrt(1 + r^2)) u. So r^2 may be 1/2, or 1/3.
+ * - About a mean, a run has s steps, at most 6. A square meets s + 1 roundings. A term meets 2 to
+ * s, whose root mean square is below t = 0.65 s + 0.85. With r = |mean| / deviation, var is then
+ * within
+ * ((s + 1)(1 + r^2) + 2 t r sqrt(1 + r^2)) u. That limits r^2 to 0.7 for 2 steps and 0.065 for 6,
+ * or to 0.1 where var may be off by 11u: without 1 + gamma, and if backward's own sums leave room.
  * - For 16-bit data u is 64 times as large, which leaves 1,000 roundings of var. Runs of up to 32
  * terms and 4 across the lanes lose fewer while r^2 is below 9. */
 #ifndef NORMKIT_CPU_KERNELS_ROWS_FORWARD_H
@@ -16,11 +19,8 @@
 
 #include "cpu/kernels/rows.h"
 
-enum {
-    TREE_STEPS = 4,
-    /* Two longer rows of f32, with gamma and y, push each other out of the first-level cache. */
-    LONGEST_OVERLAPPED = 2560
-};
+/* Two longer rows of f32, with gamma and y, push each other out of the first-level cache. */
+enum { LONGEST_OVERLAPPED = 2560 };
 
 /* The f32 whose halves are each 1 in bf16. */
 #define BF16_ONES 0x1.007fp0F
@@ -30,12 +30,21 @@ struct forward_form {
     bool summing, writing;
     enum row_sums sums;
     enum row_form form;
-    bool fetches; /* Far data at each step, rather than a row at once. */
+    bool fetches; /* Data that is far, ahead of each step. */
 };
 
 INLINE bool is_any(struct forward_form form) { return form.form == ANY_ROWS; }
 INLINE bool is_centered(struct forward_form form) { return form.sums != SQUARES_ALONE; }
 INLINE bool is_exact_form(struct forward_form form) { return form.sums == EXACT_SUMS; }
+
+INLINE bool goes_alternately(struct forward_form form) {
+    return ALTERNATES && form.summing && !is_any(form);
+}
+
+INLINE vec forward_parameter(const struct rows *rows, const void *values, struct forward_form form,
+                             int64_t column, int count) {
+    return parameter_from(rows, values, form.form, goes_alternately(form), column, count);
+}
 
 /* Adds x and x^2 of a row's next step, in any order. A lane may take two terms in turn. */
 INLINE void add_powers_along(struct run *run, const stored *from, int count) {
@@ -47,8 +56,9 @@ INLINE void add_powers_along(struct run *run, const stored *from, int count) {
     vec x = vec_load_16(from, count, NORMKIT_STORED, false);
     add_to_run(run, x, x, x);
 #else
-    vec x = vec_read(from, count);
-    add_to_run(run, x, x, x);
+    vec x = vec_read_once(from, count);
+    run->sums[PRODUCTS] = vec_fma(x, x, run->sums[PRODUCTS]);
+    run->sums[TERMS].low = reg_add(run->sums[TERMS].low, reg_add(x.low, x.high));
 #endif
 }
 
@@ -80,7 +90,7 @@ INLINE void forward_step(struct run *run, const struct rows *rows, struct forwar
         const stored *from = row->x + column;
         if (is_any(form) && row->addend) {
             vec sum = vec_add(vec_read(from, count), vec_read(row->addend + column, count));
-            vec_write_nonzero(row->sum + column, sum, count);
+            vec_write_nonzero(row->sum + column, sum, count, false);
             from = row->sum + column;
         }
         if (is_exact_form(form))
@@ -91,53 +101,60 @@ INLINE void forward_step(struct run *run, const struct rows *rows, struct forwar
     }
     if (!form.writing) return;
 
-    vec y = vec_read(row->written + column, count);
+    vec y = goes_alternately(form) ? vec_read_alternately(row->written + column, count)
+                                   : vec_read(row->written + column, count);
     if (is_centered(form) && is_any(form)) y = vec_sub(y, row->pivot);
     y = is_centered(form) ? vec_fma(y, row->slope, row->offset) : vec_mul(y, row->slope);
     vec gamma = vec_splat(1);
     if (!is_any(form) || rows->gamma) {
-        gamma = parameter_from(rows, rows->gamma, form.form, column, count);
+        gamma = forward_parameter(rows, rows->gamma, form, column, count);
         if (is_any(form)) gamma = vec_add(gamma, row->gamma_addend);
     }
     if (is_any(form) ? rows->beta != NULL : is_centered(form))
-        y = vec_fma(y, gamma, parameter_from(rows, rows->beta, form.form, column, count));
+        y = vec_fma(y, gamma, forward_parameter(rows, rows->beta, form, column, count));
     else
         y = vec_mul(y, gamma);
 #if REG_HAS_BF16
     if (__builtin_expect(row->hasty, 1) && !is_masked(count)) {
         reg bits = reg_pack_bf16_flushing(y.low, y.high);
         row->least = reg_least_bf16(row->least, bits);
-        reg_store(row->y + column, bits);
+        reg_store(row->y + column, goes_alternately(form) ? reg_interleave_bf16(bits) : bits);
         return;
     }
 #endif
-    vec_write(row->y + column, y, count, is_any(form) && rows->stream);
+    if (goes_alternately(form))
+        vec_write_alternately(row->y + column, y, count, false);
+    else
+        vec_write(row->y + column, y, count, is_any(form) && rows->stream);
 }
 
+INLINE void forward_steps(struct run *run, const struct rows *rows, struct forward_rows *row,
+                          struct forward_form form, int64_t column, int64_t end) {
+    /* The usual case has a loop of its own, which asks nothing. */
+    if (form.writing && !is_any(form) &&
+        __builtin_expect(!(form.fetches && rows->far) && (!REG_HAS_BF16 || row->hasty), 1)) {
+        form.fetches = false;
+        for (; column < end; column += LANES) forward_step(run, rows, row, form, column, LANES);
+        return;
+    }
+    for (; column < end; column += LANES) forward_step(run, rows, row, form, column, LANES);
+}
+
+/* Unrolled steps would be slower: prefetchers look for a steady stride in each instruction. */
 INLINE struct row_total forward_row(const struct rows *rows, struct forward_rows *row,
                                     struct forward_form form, bool one_run) {
-    int64_t length = rows->length, column = 0, run = forward_run_steps(!STORED_16) * LANES;
+    int64_t length = rows->length, run = forward_run_steps(!STORED_16, is_centered(form)) * LANES;
+    /* A lane takes one term in each step, and not two. */
+    if (STORED_16 && !REG_HAS_BF16) run *= 2;
     int rest = (int)((uint64_t)length % LANES);
     struct row_total total = empty_row_total();
     bool has_runs = form.summing && !one_run && !is_exact_form(form);
-    bool has_trees = has_runs && is_centered(form) && !STORED_16;
-    for (; has_trees && length - column >= TREE_STEPS * LANES; end_run(&total)) {
-        struct run other = empty_run();
-#pragma GCC unroll 4
-        for (int step = 0; step < TREE_STEPS; step++, column += LANES)
-            forward_step(step % 2 ? &other : &total.run, rows, row, form, column, LANES);
-        join_runs(&total.run, &other);
-        if (column == length) return total;
-    }
-    for (;; end_run(&total)) {
-        bool last = !has_runs || has_trees || length - column <= run;
-        for (int64_t end = last ? length - rest : column + run; column < end; column += LANES)
-            forward_step(&total.run, rows, row, form, column, LANES);
+    for (int64_t column = 0;; column += run, end_run(&total)) {
+        bool last = !has_runs || length - column <= run;
+        forward_steps(&total.run, rows, row, form, column, last ? length - rest : column + run);
         if (last) break;
     }
-    /* A chain of three steps is as deep as a tree. */
-    if (rest && has_trees && column / LANES % TREE_STEPS == 3) end_run(&total);
-    if (rest) forward_step(&total.run, rows, row, form, column, rest);
+    if (__builtin_expect(rest, 0)) forward_step(&total.run, rows, row, form, length - rest, rest);
     return total;
 }
 
@@ -215,10 +232,6 @@ INLINE struct forward_rows rows_at(const struct pipeline *pipeline, const struct
     return row;
 }
 
-INLINE stored *next_row(const stored *row, int64_t stride) {
-    return moved_by(row, stride * (int64_t)sizeof(stored));
-}
-
 INLINE void step_down(struct forward_rows *row, const struct pipeline *pipeline,
                       const struct rows *rows, struct forward_form form) {
     row->x = next_row(row->x, rows->x.stride);
@@ -255,21 +268,36 @@ INLINE void mend_haste(struct pipeline *pipeline, struct forward_rows *row, int6
 #endif
 }
 
+INLINE void keep_sums(struct pipeline *pipeline, int place, const struct row_total *total,
+                      struct forward_form form, bool brief) {
+    brief &= STORED_16 ? !is_exact_form(form) : !is_centered(form);
+    keep_sum(pipeline, place, total, PRODUCTS, brief, is_exact_form(form));
+    if (is_centered(form)) keep_sum(pipeline, place, total, TERMS, brief, is_exact_form(form));
+}
+
+INLINE int64_t sum_flagged_rows(struct pipeline *pipeline, struct turn_of_rows turn,
+                                enum row_sums sums) {
+    const struct forward_form form = {true, false, sums, ANY_ROWS, false};
+    const struct rows rows = pipeline->rows;
+    for (uint32_t flags = pipeline->flags; flags; flags &= flags - 1) {
+        int place = __builtin_ctz(flags);
+        struct forward_rows row =
+            rows_at(pipeline, &rows, (struct turn_of_rows){.summed = turn.summed + place}, form);
+        struct row_total total = forward_row(&rows, &row, form, false);
+        keep_sums(pipeline, place, &total, form, pipeline->brief);
+    }
+    return turn.summed;
+}
+
 /* `rows` is a private copy, which the compiler knows that no store can change. */
 INLINE void sweep_forward(struct pipeline *pipeline, const struct rows *rows,
-                          struct turn_of_rows turn, struct forward_form form) {
-    const bool brief = (STORED_16 ? !is_exact_form(form) : !is_centered(form)) && pipeline->brief;
+                          struct turn_of_rows turn, struct forward_form form, bool one_run) {
+    const bool brief = pipeline->brief;
     struct forward_rows row = rows_at(pipeline, rows, turn, form);
-    /* Asking at each step costs short rows a tenth, but streamed ones gain by the even pace. */
-    form.fetches = form.writing && is_any(form);
     for (int i = 0; i < turn.count; i++, step_down(&row, pipeline, rows, form)) {
-        if (form.writing && !form.fetches && __builtin_expect(rows->far, 0))
-            for (int64_t column = 0; column < rows->length; column += LANES)
-                fetch_ahead(rows, &row, form, column);
-        if (form.writing) use_line(&row, line_in(pipeline, turn.place + i));
-        struct row_total total = forward_row(rows, &row, form, form.writing);
-        keep_sum(pipeline, i, &total, PRODUCTS, brief, is_exact_form(form));
-        if (is_centered(form)) keep_sum(pipeline, i, &total, TERMS, brief, is_exact_form(form));
+        use_line(&row, line_in(pipeline, i));
+        struct row_total total = forward_row(rows, &row, form, one_run);
+        keep_sums(pipeline, i, &total, form, brief);
     }
     mend_haste(pipeline, &row, turn.written, turn.count);
 }
@@ -294,7 +322,6 @@ INLINE int64_t sweep_row_by_row(struct pipeline *pipeline, const struct rows *ro
     struct forward_rows row = rows_at(pipeline, rows, turn, form);
     struct row_line line = line_in(pipeline, 0);
     int64_t summed = turn.summed;
-    form.fetches = true;
     bool overlaps = STORED_16 || is_any(form) || rows->length <= LONGEST_OVERLAPPED, flagged;
     do {
         use_line(&row, line);
@@ -318,17 +345,21 @@ INLINE int64_t sweep_row_by_row(struct pipeline *pipeline, const struct rows *ro
 
 INLINE int64_t forward_loop(struct pipeline *pipeline, struct turn_of_rows turn,
                             struct forward_form form) {
-    const struct rows rows = pipeline->rows;
-    if (!form.writing) {
-        sweep_forward(pipeline, &rows, turn, form);
-        return turn.summed;
+    struct rows rows = pipeline->rows;
+    if (ALTERNATES && form.form == F32_PARAMETERS) {
+        rows.gamma = pipeline->arranged[0];
+        rows.beta = pipeline->arranged[1];
     }
-    /* About a mean, batches of f32 are always summed in f64, and those of 16 bits never are. */
-    if (turn.count == 1 || (is_centered(form) && is_exact_form(form) == STORED_16))
+    /* Batches of 16 bits are never summed in f64. */
+    if (turn.count == 1 || (STORED_16 && is_exact_form(form)))
         return sweep_row_by_row(pipeline, &rows, turn, form);
-    turn.place = 0;
+    /* Only centred f32 rows can be both batched and longer than a run. */
+    bool may_have_runs = !STORED_16 && form.sums == CENTERED_SUMS;
     do {
-        sweep_forward(pipeline, &rows, turn, form);
+        if (may_have_runs && (is_any(form) || rows.length > forward_run_steps(true, true) * LANES))
+            sweep_forward(pipeline, &rows, turn, form, false);
+        else
+            sweep_forward(pipeline, &rows, turn, form, true);
         pipeline->settle(pipeline, turn.summed, turn.count);
         turn.written = turn.summed;
         turn.summed += turn.count;
@@ -337,21 +368,21 @@ INLINE int64_t forward_loop(struct pipeline *pipeline, struct turn_of_rows turn,
     return turn.written;
 }
 
-#define FORWARD(name, ...)                                                                         \
+#define SWEEP(name, sums, form)                                                                    \
     ROW_LOOP(name) {                                                                               \
-        return forward_loop(pipeline, *turn, (struct forward_form){__VA_ARGS__, false});           \
+        return forward_loop(pipeline, *turn, (struct forward_form){true, true, sums, form, true}); \
     }
-#define FORWARD_FORMS(name, ...)                                                                   \
-    FORWARD(name, __VA_ARGS__, F32_PARAMETERS)                                                     \
-    FORWARD(name##_stored, __VA_ARGS__, STORED_PARAMETERS)                                         \
-    FORWARD(name##_any, __VA_ARGS__, ANY_ROWS)
+#define SWEEPS(name, sums)                                                                         \
+    SWEEP(name, sums, F32_PARAMETERS)                                                              \
+    SWEEP(name##_stored, sums, STORED_PARAMETERS)                                                  \
+    SWEEP(name##_any, sums, ANY_ROWS)
 
-FORWARD(sum_rms, true, false, SQUARES_ALONE, ANY_ROWS)
-FORWARD(sum_centered, true, false, CENTERED_SUMS, ANY_ROWS)
-FORWARD(sum_exactly, true, false, EXACT_SUMS, ANY_ROWS)
-FORWARD_FORMS(sweep_rms, true, true, SQUARES_ALONE)
-FORWARD_FORMS(sweep_centered, true, true, CENTERED_SUMS)
-FORWARD_FORMS(sweep_exactly, true, true, EXACT_SUMS)
+ROW_LOOP(sum_rms) { return sum_flagged_rows(pipeline, *turn, SQUARES_ALONE); }
+ROW_LOOP(sum_centered) { return sum_flagged_rows(pipeline, *turn, CENTERED_SUMS); }
+ROW_LOOP(sum_exactly) { return sum_flagged_rows(pipeline, *turn, EXACT_SUMS); }
+SWEEPS(sweep_rms, SQUARES_ALONE)
+SWEEPS(sweep_centered, CENTERED_SUMS)
+SWEEPS(sweep_exactly, EXACT_SUMS)
 
 #define FORWARD_LOOPS                                                                              \
     .sum = {sum_rms, sum_centered, sum_exactly},                                                   \
@@ -359,6 +390,6 @@ FORWARD_FORMS(sweep_exactly, true, true, EXACT_SUMS)
               FORMS(sweep_centered),                                                               \
               {STORED_16 ? sweep_exactly_any : sweep_exactly, sweep_exactly_any,                   \
                sweep_exactly_any}},                                                                \
-    .write = write_rows
+    .write = write_rows, .arrange = ALTERNATES ? arrange : NULL
 
 #endif

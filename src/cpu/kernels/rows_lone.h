@@ -18,12 +18,6 @@ INLINE float fma_as_in_lanes(float a, float b, float c) {
     return first_lane(reg_fma(reg_splat(a), reg_splat(b), reg_splat(c)));
 }
 
-INLINE double wide_fma_as_in_lanes(double a, double b, double c) {
-    double lanes[DREG_LANES];
-    dreg_store(lanes, dreg_fma(dreg_splat(a), dreg_splat(b), dreg_splat(c)));
-    return lanes[0];
-}
-
 /* A batch of equal rows, of which the compiler keeps one step for each level of the tree. */
 INLINE float brief_sum(const struct row_total *total, int sum) {
     reg batch[REG_LANES];
@@ -54,21 +48,22 @@ INLINE bool settle_lone_row(const struct lone_rows *lone, const struct row_total
     double mean = centered ? sum * lone->share : 0;
     double spread = centered ? squares - sum * mean : squares, var = spread * lone->share;
     if (!(var > LEAST_VAR && var < MOST_VAR)) return false;
-    if (centered && !(mean * mean < lone->most_offset * var)) return false;
-    double root = sqrt(batched ? wide_fma_as_in_lanes(spread, lone->var_share, lone->eps.inside)
-                               : spread * lone->var_share + lone->eps.inside);
+    double most_offset = exact ? slack_for(true, false) : lone->most_in_f32;
+    if (centered && !(mean * mean < most_offset * var)) return false;
+    double root = sqrt(spread * lone->var_share + lone->eps.inside);
     if (__builtin_expect(!lone->is_usual, 0)) {
         root += lone->eps.outside;
         root = root < lone->eps.floor ? lone->eps.floor : root;
     }
     double rstd = 1 / root;
     line->slope = (float)rstd;
-    /* The two differ in the sign of a zero. */
-    if (centered) line->offset = (float)(batched ? (0 - mean) * rstd : -mean * rstd);
+    if (centered) line->offset = (float)((0 - mean) * rstd);
     return true;
 }
 
 INLINE stored *sum_of(const normkit_forward_pointers *at) { return at->sum ? at->sum : at->y; }
+
+static lone_loop lone_exactly;
 
 INLINE bool lone_row(const struct lone_rows *lone, const normkit_forward_pointers *at,
                      enum row_sums sums, bool batched, bool adds) {
@@ -79,10 +74,14 @@ INLINE bool lone_row(const struct lone_rows *lone, const normkit_forward_pointer
         row.sum = sum_of(at);
         if (!row.addend) __builtin_unreachable();
     }
-    struct row_total total = forward_row(
-        &rows, &row, (struct forward_form){true, false, sums, ANY_ROWS, false}, batched && !adds);
+    bool has_exact_sums = !STORED_16 && sums == CENTERED_SUMS;
+    if (has_exact_sums && batched && lone->most_in_f32 == 0) return lone_exactly(lone, at);
+    struct row_total total =
+        forward_row(&rows, &row, (struct forward_form){true, false, sums, ANY_ROWS, false},
+                    batched && !adds && !has_exact_sums);
     struct row_line line = {0};
-    if (!settle_lone_row(lone, &total, sums, batched, &line)) return false;
+    if (!settle_lone_row(lone, &total, sums, batched, &line))
+        return has_exact_sums && lone_exactly(lone, at);
     return row_writers[sums != SQUARES_ALONE][lone->form](
         adds ? row.sum : row.x, at->y, at->gamma, at->beta, rows.length,
         lone->stored_parameters ? WITH_STORED_PARAMETERS : 0, line.slope, line.offset, 0,
@@ -98,8 +97,9 @@ INLINE bool lone_row(const struct lone_rows *lone, const normkit_forward_pointer
 LONE(lone_short_rms, SQUARES_ALONE, true, false)
 LONE(lone_long_rms, SQUARES_ALONE, false, false)
 LONE(lone_added_rms, SQUARES_ALONE, lone->settling != ROW_BY_ROW, true)
-LONE(lone_short_centered, STORED_16 ? CENTERED_SUMS : EXACT_SUMS, true, false)
+LONE(lone_short_centered, CENTERED_SUMS, true, false)
 LONE(lone_long_centered, CENTERED_SUMS, false, false)
+LONE(lone_exactly, EXACT_SUMS, false, false)
 
 static elementwise add; /* typed.c's. */
 

@@ -57,11 +57,13 @@ INLINE unsigned settle_gradient_lanes(struct pipeline *pipeline, int64_t first, 
 
 static __attribute__((noinline)) void empty_parts(struct pipeline *pipeline, int64_t end) {
     const struct rows rows = pipeline->rows;
+    bool alternate = rows.loops->arrange;
     pipeline->emptied = end;
     for (int sum = PRODUCTS; sum < rows.totals.arrays; sum++)
         for (int64_t column = 0; column < rows.length; column += LANES) {
             float *part = part_at(&rows, rows.totals.arrays, sum, column);
             struct run run = {.sums = {vec_load(part, LANES)}};
+            if (alternate) run.sums[PRODUCTS] = vec_interleaved(run.sums[PRODUCTS]);
             struct totals total = {.data = total_of(&rows.totals, sum)};
             if (column + LANES <= rows.length)
                 add_lanes(&run, PRODUCTS, &total, column, LANES);
@@ -72,7 +74,13 @@ static __attribute__((noinline)) void empty_parts(struct pipeline *pipeline, int
 }
 
 /* The rows before `first` have been written. */
-static void settle_backward(struct pipeline *pipeline, int64_t first, int count) {
+INLINE void limit_parts(struct pipeline *pipeline, int64_t first, int count) {
+    if (first + count - pipeline->emptied > (pipeline->rows.is_f32 ? 24 : 128))
+        empty_parts(pipeline, first);
+}
+
+static __attribute__((noinline)) void settle_backward(struct pipeline *pipeline, int64_t first,
+                                                      int count) {
     bool centered = pipeline->centered;
     pipeline->misfits = 0;
     if (pipeline->batch > 1) {
@@ -82,8 +90,48 @@ static void settle_backward(struct pipeline *pipeline, int64_t first, int count)
         dreg g = dreg_splat(centered ? dreg_sum(pipeline->lanes[TERMS].wide[0]) : 0);
         pipeline->flags = settle_gradients(pipeline, first, 0, true, centered, g_d, g) & 1;
     }
-    if (first + count - pipeline->emptied > (pipeline->rows.is_f32 ? 24 : 128))
-        empty_parts(pipeline, first);
+    limit_parts(pipeline, first, count);
+}
+
+INLINE double lesser(double a, double b) { return a < b ? a : b; }
+
+/* The next row waits for this, so a row that is well within all the limits takes a short cut. */
+INLINE void settle_long_row(struct pipeline *pipeline, int64_t row, bool centered) {
+    const struct groups *groups = &pipeline->rows.groups;
+    double rstd = field_of(groups, GROUP_RSTD)[row], gain = field_of(groups, DX_GAIN)[row];
+    double rest = -field_of(groups, MEAN_LO)[row], count = field_of(groups, COUNT)[row];
+    double loss = pipeline->rows.op->method == NORMKIT_L2 ? -gain : -gain / count;
+    double g = centered ? dreg_sum(pipeline->lanes[TERMS].wide[0]) : 0;
+    double g_d = dreg_sum(pipeline->lanes[PRODUCTS].wide[0]);
+    double g_xhat = (centered ? rest * g + g_d : g_d) * rstd;
+    double slope = g_xhat * (field_of(groups, MEAN_G_XHAT)[row] * rstd * loss);
+    double bias = centered ? g * loss + rest * slope : slope;
+    if (!(fabs(slope) + fabs(bias) + fabs(g_xhat) + fabs(g) + gain < 0x1p60 &&
+          lesser(lesser(fabs(slope), fabs(bias)), gain) > FLT_MIN && fabs(g_xhat) > 0x1p-60 &&
+          count >= 1 && field_of(groups, EXTREME)[row] <= 0)) {
+        settle_backward(pipeline, row, 1);
+        return;
+    }
+    pipeline->coefficients[SLOPE][0] = (float)rstd;
+    pipeline->coefficients[WEIGHT][0] = (float)gain;
+    pipeline->coefficients[DX_SLOPE][0] = (float)slope;
+    if (centered) {
+        pipeline->coefficients[PIVOT][0] = (float)field_of(groups, MEAN_HI)[row];
+        pipeline->coefficients[OFFSET][0] = (float)(rest * rstd);
+        pipeline->coefficients[BIAS][0] = (float)bias;
+    }
+    pipeline->flags = 0;
+    limit_parts(pipeline, row, 1);
+}
+
+static void settle_long_rms(struct pipeline *pipeline, int64_t row, int count) {
+    (void)count;
+    settle_long_row(pipeline, row, false);
+}
+
+static void settle_long_centered(struct pipeline *pipeline, int64_t row, int count) {
+    (void)count;
+    settle_long_row(pipeline, row, true);
 }
 
 INLINE int64_t run_backward(struct pipeline *pipeline, struct turn_of_rows turn) {
@@ -121,15 +169,33 @@ static bool is_backward_in_doubt(struct pipeline *pipeline, int64_t row, int pla
     return !terms_fit_f32(fabs(g));
 }
 
+static uint32_t find_backward_doubts(struct pipeline *pipeline, int64_t first, int count) {
+    uint32_t doubts = 0;
+    for (int place = 0; place < count; place++)
+        if (pipeline->flags >> place & 1)
+            doubts |= (uint32_t)is_backward_in_doubt(pipeline, first + place, place) << place;
+    return doubts;
+}
+
 static struct progress differentiate_rows(const struct rows *rows, int64_t first) {
     struct pipeline pipeline;
-    start_pipeline(&pipeline, rows, first, 2, rows->length <= 8 * LANES,
+    start_pipeline(&pipeline, rows, first, 2, rows->length <= BRIEF_STEPS * LANES,
                    rows->length <= BATCHED_LENGTH);
+    /* The lanes' order decides the sums' bits, so every loop takes bf16 alternately, or none. */
+    if (rows->loops->arrange && rows->gamma && !rows->stored_parameters) {
+        pipeline.rows.arranged = arrange_parameters(&pipeline, first, false);
+        if (pipeline.rows.arranged)
+            pipeline.rows.gamma = pipeline.arranged[0];
+        else
+            pipeline.form = ANY_ROWS;
+    }
     choose_backward_loops(&pipeline);
-    pipeline.settle = settle_backward;
+    pipeline.settle = pipeline.batch > 1  ? settle_backward
+                      : pipeline.centered ? settle_long_centered
+                                          : settle_long_rms;
     pipeline.emptied = first;
     struct progress done =
-        run_batches(&pipeline, (struct direction){run_backward, is_backward_in_doubt}, first);
+        run_batches(&pipeline, (struct direction){run_backward, find_backward_doubts}, first);
     empty_parts(&pipeline, done.end);
     return done;
 }

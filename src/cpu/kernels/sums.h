@@ -37,11 +37,6 @@ INLINE void add_to_run(struct run *run, vec term, vec a, vec b) {
     run->sums[PRODUCTS] = vec_fma(a, b, run->sums[PRODUCTS]);
 }
 
-INLINE void join_runs(struct run *run, const struct run *other) {
-    run->sums[TERMS] = vec_add(run->sums[TERMS], other->sums[TERMS]);
-    run->sums[PRODUCTS] = vec_add(run->sums[PRODUCTS], other->sums[PRODUCTS]);
-}
-
 #if NORMKIT_WIDE
 
 /* Knuth's two-sum, as add_exactly. */
@@ -83,7 +78,10 @@ INLINE void add_exact_powers(struct run *run, vec d, const void *from, bool alon
         parts[i] = from ? dreg_load_f32((const float *)from + i * DREG_LANES) : quarter_of(d, i);
         dreg *squares = &run->exact[PRODUCTS][i];
         *squares = dreg_fma(parts[i], parts[i], *squares);
-        if (!along) run->exact[TERMS][i] = dreg_add(run->exact[TERMS][i], parts[i]);
+        if (along) continue;
+        /* Widening keeps the adders busy, so the multipliers take half of the terms. */
+        dreg *terms = &run->exact[TERMS][i];
+        *terms = i % 2 ? dreg_fma(parts[i], dreg_splat(1), *terms) : dreg_add(*terms, parts[i]);
     }
     if (!along) return;
     dreg step = dreg_add(dreg_add(parts[0], parts[1]), dreg_add(parts[2], parts[3]));

@@ -143,7 +143,7 @@ static inline double *field_of(const struct groups *groups, enum group_field fie
 struct pipeline;
 
 /* Sums `count` rows from `summed` on, and writes as many from `written` on. -1 is none. Their
- * coefficients begin at `place`. */
+ * coefficients begin at `place`. Forward's loops that only sum take the flagged rows alone. */
 struct turn_of_rows {
     int64_t summed, written;
     int place, count;
@@ -153,9 +153,10 @@ struct turn_of_rows {
  * batch is left. It returns where the last batch that it summed begins. */
 typedef int64_t row_loop(struct pipeline *pipeline, const struct turn_of_rows *turn);
 
-/* The first two have a gamma, a beta just if a mean is taken, and nothing else. ANY_ROWS gives
+/* All but ANY_ROWS have a gamma, a beta just if a mean is taken, and nothing else. ANY_ROWS gives
  * their bits, and asks at each step for a pivot, an addend, 1 + gamma and each parameter. In
- * forward, it alone streams. */
+ * forward, it alone streams. Where bf16 is taken alternately, the first needs its parameters
+ * arranged. */
 enum row_form { F32_PARAMETERS, STORED_PARAMETERS, ANY_ROWS, ROW_FORMS };
 enum row_sums { SQUARES_ALONE, CENTERED_SUMS, EXACT_SUMS, ROW_SUMS };
 enum row_mean { NO_MEAN, MEAN_WITHOUT_PIVOT, MEAN_WITH_PIVOT, ROW_MEANS };
@@ -184,7 +185,7 @@ struct lone_rows {
     enum settling settling;
     float gamma_addend, narrow_share, narrow_eps;
     double share, var_share;
-    double most_offset; /* Of mean^2 / var. */
+    double most_in_f32; /* Of mean^2 / var. */
     struct eps_terms eps;
     lone_loop *run;
 };
@@ -196,6 +197,8 @@ struct row_loops {
     buffered_loop *sum_buffered[2], *write_buffered[2]; /* Forward's, and backward's. */
     lone_loop *lone[2][LONE_FORMS];
     row_loop *sum[ROW_SUMS], *sweep[ROW_SUMS][ROW_FORMS], *write;
+    /* Where rows are taken alternately. `to` has room for whole steps. */
+    void (*arrange)(float *to, const float *from, int64_t count);
     row_loop *backward[ROW_MEANS][ROW_FORMS];
     row_loop *dx_alone[2]; /* For any gamma, if it has no gradient. By whether a mean is taken. */
 };
@@ -216,6 +219,9 @@ struct rows {
     const void *gamma, *beta; /* Contiguous. NULL is 1 and 0. */
     bool stored_parameters;   /* They have x's type, which is not f32. */
     float gamma_addend;
+    bool arranged; /* Backward sets this, with a gamma of its own. */
+    float *spare;  /* Room to arrange them, of `spare_floats`. */
+    int64_t spare_floats;
     enum streaming stream;
     bool far; /* As for a tile. */
     /* One for each row. Backward reads the statistics. Forward sets MEAN_HI and SPREAD, if there is

@@ -1,6 +1,7 @@
 /* The kernels for one stored type: which loops exist, and which of them a tile takes. Compiled once
  * for each type and instruction set. */
 #include "cpu/kernels/columns.h"
+#include "cpu/kernels/outputs.h"
 #include "cpu/kernels/planes.h"
 #include "plan/features.h"
 
@@ -12,10 +13,12 @@
 #define LOOP static __attribute__((noinline, unused)) void
 #define SUMS(name, loop, formula, form, by_row)                                                    \
     LOOP name(const struct tile *tile, const struct totals *totals) {                              \
-        loop(tile, totals, (struct variant){formula, form, by_row});                               \
+        loop(tile, totals, (struct variant){formula, form, by_row, false});                        \
     }
 #define WRITES(name, loop, formula, form, by_row)                                                  \
-    LOOP name(const struct tile *tile) { loop(tile, (struct variant){formula, form, by_row}); }
+    LOOP name(const struct tile *tile) {                                                           \
+        loop(tile, (struct variant){formula, form, by_row, false});                                \
+    }
 
 SUMS(plane_powers, sum_planes, POWERS, PLAIN, true)
 SUMS(any_plane_powers, sum_planes, POWERS, ANY, true)

@@ -77,6 +77,19 @@ INLINE vec vec_interleaved(vec v) {
     return vec_load(lanes, LANES);
 }
 
+/* The reverse. */
+INLINE vec vec_arranged(vec v) {
+    real lanes[LANES], halves[LANES];
+    reg_store(lanes, v.low);
+    reg_store(lanes + REG_LANES, v.high);
+#pragma omp simd
+    for (int i = 0; i < REG_LANES; i++) {
+        halves[i] = lanes[2 * i];
+        halves[REG_LANES + i] = lanes[2 * i + 1];
+    }
+    return vec_load(halves, LANES);
+}
+
 INLINE void put_register(void *to, reg v, int bytes) {
     if (!is_masked(bytes) && bytes == HALF_BYTES)
         reg_store(to, v);
@@ -130,14 +143,17 @@ INLINE reg vec_pack_16(vec v, normkit_dtype type) {
     return type == NORMKIT_F16 ? reg_pack_f16(v.low, v.high) : reg_pack_bf16(v.low, v.high);
 }
 
-INLINE void vec_store_16(uint16_t *to, vec v, int count, bool stream, normkit_dtype type) {
-    reg bits = vec_pack_16(v, type);
+INLINE void put_packed(uint16_t *to, reg bits, int count, bool stream) {
     if (stream && __builtin_constant_p(count) && count == LANES)
         reg_stream(to, bits);
     else if (stream)
         stream_tail(to, (vec){bits, bits}, 2 * count);
     else
         put_register(to, bits, 2 * count);
+}
+
+INLINE void vec_store_16(uint16_t *to, vec v, int count, bool stream, normkit_dtype type) {
+    put_packed(to, vec_pack_16(v, type), count, stream);
 }
 
 #endif
@@ -182,25 +198,58 @@ INLINE void vec_write(stored *to, vec v, int count, bool stream) {
 }
 #endif
 
+/* A loop may take bf16 *alternately*, from load to store: the even elements of a step in one
+ * register, and the odd ones in the other. Its f32 operands must then be *arranged* to match. */
+#define ALTERNATES (REG_PACKS_ALTERNATE && NORMKIT_STORED == 4)
+
+#if ALTERNATES
+INLINE vec vec_read_alternately(const stored *from, int count) {
+    return vec_load_16(from, count, NORMKIT_STORED, false);
+}
+INLINE void vec_write_alternately(stored *to, vec v, int count, bool stream) {
+    put_packed(to, reg_pack_alternate_bf16(v.low, v.high), count, stream);
+}
+INLINE void vec_stream_alternately(stored *to, vec v) {
+    reg_stream_aligned(to, reg_pack_alternate_bf16(v.low, v.high));
+}
+#else
+#define vec_read_alternately vec_read
+#define vec_write_alternately vec_write
+#define vec_stream_alternately vec_stream_aligned
+#endif
+
 #if !STORED_8
-/* For values that are used twice. Narrower ones are in registers anyway. */
+/* For values that are used twice, alternately. Narrower ones are in registers anyway. */
 INLINE vec vec_read_once(const stored *from, int count) {
-    return STORED_16 ? vec_read(from, count) : vec_held(vec_read(from, count));
+    return STORED_16 ? vec_read_alternately(from, count) : vec_held(vec_read(from, count));
 }
 
 /* For results that are seldom 0: one with no zeros had nothing flushed, which is quicker to see
  * than a subnormal. */
-INLINE void vec_write_nonzero(stored *to, vec v, int count) {
+INLINE void vec_write_nonzero(stored *to, vec v, int count, bool alternately) {
 #if REG_HAS_BF16 && NORMKIT_STORED == 4
     reg bits = reg_pack_bf16_flushing(v.low, v.high);
     if (!is_masked(count) && __builtin_expect(!reg_has_zero_bf16(bits), 1)) {
-        reg_store(to, bits);
+        reg_store(to, alternately ? reg_interleave_bf16(bits) : bits);
         return;
     }
 #endif
-    vec_write(to, v, count, false);
+    if (ALTERNATES && alternately)
+        vec_write_alternately(to, v, count, false);
+    else
+        vec_write(to, v, count, false);
 }
 #endif
+
+/* `to` has room for whole steps, and may be `from`. */
+static __attribute__((unused)) void arrange(real *to, const real *from, int64_t count) {
+    int64_t column = 0;
+    for (; column + LANES <= count; column += LANES)
+        vec_store(to + column, vec_arranged(vec_load(from + column, LANES)), LANES, false);
+    if (column == count) return;
+    vec_store(to + column, vec_arranged(vec_load(from + column, (int)(count - column))), LANES,
+              false);
+}
 
 /* Such an address may lie outside the view, so it is formed as an integer. */
 INLINE stored *moved_by(const stored *from, int64_t bytes) {

@@ -161,20 +161,29 @@ INLINE reg reg_pack_f16(reg low, reg high) {
                                        _mm256_cvtps_ph(high, _MM_FROUND_TO_NEAREST_INT)));
 }
 
-/* Separates the kept and the dropped halves first, so that sixteen values round at once. */
+/* With the kept and the dropped halves apart, sixteen values round at once. */
+INLINE __m256i rounded_halves(__m256i kept, __m256i dropped) {
+    /* An even last bit tips a tie under the half. */
+    __m256i tipped = _mm256_subs_epu16(dropped, _mm256_andnot_si256(kept, _mm256_set1_epi16(1)));
+    /* A carry must not leave the NaNs. This stops a negative one, and saturation a positive. */
+    kept = _mm256_min_epu16(kept, _mm256_set1_epi16((int16_t)0xffc0));
+    return _mm256_adds_epi16(kept, _mm256_srli_epi16(tipped, 15));
+}
+
 INLINE reg reg_pack_bf16(reg low, reg high) {
     __m256i separate = _mm256_broadcastsi128_si256(
         _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
     __m256i a = _mm256_shuffle_epi8(bits_of(low), separate);
     __m256i b = _mm256_shuffle_epi8(bits_of(high), separate);
-    __m256i dropped = _mm256_unpacklo_epi64(a, b);
-    __m256i kept = _mm256_unpackhi_epi64(a, b);
-    /* An even last bit tips a tie under the half. */
-    __m256i tipped = _mm256_subs_epu16(dropped, _mm256_andnot_si256(kept, _mm256_set1_epi16(1)));
-    /* A carry must not leave the NaNs. This stops a negative one, and saturation a positive. */
-    kept = _mm256_min_epu16(kept, _mm256_set1_epi16((int16_t)0xffc0));
-    __m256i rounded = _mm256_adds_epi16(kept, _mm256_srli_epi16(tipped, 15));
+    __m256i rounded = rounded_halves(_mm256_unpackhi_epi64(a, b), _mm256_unpacklo_epi64(a, b));
     return from_bits(_mm256_permute4x64_epi64(rounded, 0xd8));
+}
+
+#define REG_PACKS_ALTERNATE 1
+INLINE reg reg_pack_alternate_bf16(reg even, reg odd) {
+    __m256i a = bits_of(even), b = bits_of(odd);
+    return from_bits(rounded_halves(_mm256_blend_epi16(_mm256_srli_epi32(a, 16), b, 0xaa),
+                                    _mm256_blend_epi16(a, _mm256_slli_epi32(b, 16), 0xaa)));
 }
 
 INLINE reg reg_load_8(const void *from, uint8_t flip) {

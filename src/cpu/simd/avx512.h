@@ -135,14 +135,8 @@ INLINE reg reg_pack_f16(reg low, reg high) {
     return from_bits(_mm512_inserti64x4(_mm512_castsi256_si512(to_f16(low)), to_f16(high), 1));
 }
 
-/* Separates the kept and the dropped halves first, so that 32 values round at once. */
-INLINE reg rounded_to_bf16(reg low, reg high) {
-    __m512i separate =
-        _mm512_broadcast_i32x4(_mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
-    __m512i a = _mm512_shuffle_epi8(bits_of(low), separate);
-    __m512i b = _mm512_shuffle_epi8(bits_of(high), separate);
-    __m512i dropped = _mm512_permutex2var_epi64(a, _mm512_set_epi64(14, 12, 10, 8, 6, 4, 2, 0), b);
-    __m512i kept = _mm512_permutex2var_epi64(a, _mm512_set_epi64(15, 13, 11, 9, 7, 5, 3, 1), b);
+/* With the kept and the dropped halves apart, 32 values round at once. */
+INLINE reg rounded_halves(__m512i kept, __m512i dropped) {
     /* A NaN is cut short, since a carry could take it out of the NaNs. */
     __m512i magnitude = _mm512_and_si512(kept, _mm512_set1_epi16(0x7fff));
     __mmask32 finite = _mm512_cmplt_epu16_mask(magnitude, _mm512_set1_epi16(0x7f80));
@@ -151,6 +145,18 @@ INLINE reg rounded_to_bf16(reg low, reg high) {
     __mmask32 up = _mm512_mask_cmpgt_epu16_mask(finite, tipped, _mm512_set1_epi16(INT16_MIN));
     return from_bits(_mm512_mask_add_epi16(kept, up, kept, _mm512_set1_epi16(1)));
 }
+
+INLINE reg rounded_to_bf16(reg low, reg high) {
+    __m512i separate =
+        _mm512_broadcast_i32x4(_mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
+    __m512i a = _mm512_shuffle_epi8(bits_of(low), separate);
+    __m512i b = _mm512_shuffle_epi8(bits_of(high), separate);
+    __m512i dropped = _mm512_permutex2var_epi64(a, _mm512_set_epi64(14, 12, 10, 8, 6, 4, 2, 0), b);
+    __m512i kept = _mm512_permutex2var_epi64(a, _mm512_set_epi64(15, 13, 11, 9, 7, 5, 3, 1), b);
+    return rounded_halves(kept, dropped);
+}
+
+#define REG_PACKS_ALTERNATE 1
 
 #ifdef __AVX512BF16__
 
@@ -183,9 +189,25 @@ INLINE reg reg_pack_bf16(reg low, reg high) {
     return reg_pack_bf16_flushing(low, high);
 }
 
+INLINE reg reg_interleave_bf16(reg bits) {
+    __m512i even = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+    __m512i odd = _mm512_slli_epi32(_mm512_add_epi32(even, _mm512_set1_epi32(16)), 16);
+    return from_bits(_mm512_permutexvar_epi16(_mm512_or_si512(even, odd), bits_of(bits)));
+}
+
+INLINE reg reg_pack_alternate_bf16(reg even, reg odd) {
+    return reg_interleave_bf16(reg_pack_bf16(even, odd));
+}
+
 #else
 
 INLINE reg reg_pack_bf16(reg low, reg high) { return rounded_to_bf16(low, high); }
+
+INLINE reg reg_pack_alternate_bf16(reg even, reg odd) {
+    __m512i a = bits_of(even), b = bits_of(odd);
+    return rounded_halves(_mm512_mask_blend_epi16(0xaaaaaaaa, _mm512_srli_epi32(a, 16), b),
+                          _mm512_mask_blend_epi16(0xaaaaaaaa, a, _mm512_slli_epi32(b, 16)));
+}
 
 #endif
 

@@ -86,10 +86,16 @@ INLINE reg reg_held(reg v) { return v; }
 #ifndef REG_HAS_ROOT_ESTIMATE
 #define REG_HAS_ROOT_ESTIMATE 0
 #endif
+/* If 1, reg_pack_alternate_bf16(even, odd) undoes reg_load_alternate_bf16, and rounds as
+ * reg_pack_bf16 does. The two together take less time than keeping the values in order. */
+#ifndef REG_PACKS_ALTERNATE
+#define REG_PACKS_ALTERNATE 0
+#endif
 /* If 1, there are more for registers of bf16. The first two take subnormals for 0.
  *
  *   reg_dot_bf16(a, b, sum)            adds each lane's two products to sum, in turn
  *   reg_pack_bf16_flushing(low, high)  as reg_pack_bf16
+ *   reg_interleave_bf16(bits)          a value from each half in turn
  *   reg_least_bf16(least, bits)        the smaller size in each place; `least` has no signs
  *   reg_has_zero_bf16(bits)            whether any is 0 or -0
  */

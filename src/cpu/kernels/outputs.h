@@ -1,0 +1,126 @@
+/* The loops that write a tile's y or dx, from front to back, whichever way its lines lie.
+ *
+ * Where lines are columns and the rows adjoin, the tile is one run, and the coefficients repeat
+ * along it. Their *period* is a few rows that make whole steps, so that no step is cut short. */
+#ifndef NORMKIT_CPU_KERNELS_OUTPUTS_H
+#define NORMKIT_CPU_KERNELS_OUTPUTS_H
+
+#include "cpu/kernels/formulas.h"
+
+enum {
+    /* Of a period's coefficients, where they cannot be read from the tile's. */
+    PERIOD_VALUES = SMALL_STACK ? 256 : 1280,
+    LEAST_PERIODS = 8, /* That pay for copying those. */
+    FAIR_PERIOD = 8 * LANES
+};
+
+struct period {
+    int64_t rows, length;
+    const real *values[DX_COEFFICIENTS]; /* SLOPE and OFFSET are those of z. */
+};
+
+INLINE bool is_one_run(const struct tile *tile, struct variant how) {
+    return NORMKIT_TUNED && !how.by_row && how.form < CROSSED && tile->x.stride == tile->columns &&
+           tile->out.stride == tile->columns &&
+           (how.formula == Y || tile->dy.stride == tile->columns);
+}
+
+INLINE unsigned coefficients_used(struct variant how) {
+    unsigned z = 1U << SLOPE | 1U << OFFSET, dx = 1U << WEIGHT | 1U << BIAS | 1U << DX_SLOPE;
+    return (how.form == NO_PIVOT ? 0 : 1U << PIVOT) | (how.formula == DX ? dx : 0) |
+           (how.formula == Y || how.form == CLAMPED ? z : 0);
+}
+
+/* Returns false if the tile is better taken row by row. */
+static __attribute__((noinline, unused)) bool find_period(struct period *period, real *room,
+                                                          const struct tile *tile, unsigned used) {
+    int64_t columns = tile->columns,
+            whole_rows = LANES >> __builtin_ctzll((uint64_t)columns | LANES);
+    int64_t most = PERIOD_VALUES / __builtin_popcount(used), rows = whole_rows;
+    while (rows * columns < FAIR_PERIOD && 2 * rows * columns <= most &&
+           2 * rows * LEAST_PERIODS <= tile->rows)
+        rows *= 2;
+    bool copies = rows > 1 || ALTERNATES;
+    if (copies && (rows * columns > most || rows * LEAST_PERIODS > tile->rows)) return false;
+    period->rows = rows;
+    period->length = rows * columns;
+    bool is_dx = used >> WEIGHT & 1;
+    for (; used; used &= used - 1) {
+        int which = __builtin_ctz(used);
+        struct coefficients set =
+            is_dx && which != SLOPE && which != OFFSET ? tile->gradient : tile->z;
+        const real *values = (const real *)set.data + which * set.pitch;
+        period->values[which] = copies ? room : values;
+        if (!copies) continue;
+        for (int64_t row = 0; row < rows; row++)
+            memcpy(room + row * columns, values, (size_t)columns * sizeof *room);
+        if (ALTERNATES) arrange(room, room, period->length);
+        room += period->length;
+    }
+    return true;
+}
+
+INLINE vec period_at(const struct period *period, struct variant how, enum coefficient which,
+                     int64_t column) {
+    if (!(coefficients_used(how) >> which & 1)) return vec_splat(0);
+    return vec_load(period->values[which] + column, LANES);
+}
+
+INLINE void write_periods(struct tile tile, struct variant how, struct period period,
+                          int64_t count) {
+    how.alternate = ALTERNATES;
+    for (; count; count--) {
+        for (int64_t column = 0; column < period.length; column += LANES) {
+            struct line line = {.pivot = period_at(&period, how, PIVOT, column),
+                                .weight = period_at(&period, how, WEIGHT, column),
+                                .bias = period_at(&period, how, BIAS, column),
+                                .dx_slope = period_at(&period, how, DX_SLOPE, column)};
+            line.slope = line.z_slope = period_at(&period, how, SLOPE, column);
+            line.offset = line.z_offset = period_at(&period, how, OFFSET, column);
+            write_step(&tile, how, &line, (struct place){0, column, LANES});
+        }
+        tile.x.data = (stored *)tile.x.data + period.length;
+        tile.out.data = (stored *)tile.out.data + period.length;
+        if (how.formula == DX) tile.dy.data = (stored *)tile.dy.data + period.length;
+    }
+}
+
+/* Returns how many rows it wrote. */
+INLINE int64_t write_run(const struct tile *shared, struct variant how) {
+    _Alignas(64) real room[PERIOD_VALUES];
+    struct period period;
+    if (!find_period(&period, room, shared, coefficients_used(how))) return 0;
+    struct tile tile = *shared;
+    int64_t count = tile.rows / period.rows;
+    /* Such a loop is short, so it pays to have one for each way of reaching memory. */
+    tile.ahead = tile.out_ahead = AHEAD_BYTES;
+    if (!tile.far)
+        write_periods(tile, how, period, count); // NOLINT(bugprone-branch-clone)
+    else if (!STORED_8 && tile.stream)
+        write_periods(tile, how, period, count);
+    else
+        write_periods(tile, how, period, count);
+    return count * period.rows;
+}
+
+INLINE void write_tile(const struct tile *shared, struct variant how) {
+    int64_t row = is_one_run(shared, how) ? write_run(shared, how) : 0;
+    /* A private copy, which the compiler knows that no store can change. */
+    const struct tile tile = *shared;
+    int rest = (int)((uint64_t)tile.columns % LANES);
+    for (; row < tile.rows; row++) {
+        struct place at = {row, 0, LANES};
+        struct line line;
+        if (how.by_row) line = line_at(&tile, how, at);
+        for (; at.column < tile.columns - rest; at.column += LANES) {
+            if (!how.by_row) line = line_at(&tile, how, at);
+            write_step(&tile, how, &line, at);
+        }
+        if (!rest) continue;
+        at.count = rest;
+        if (!how.by_row) line = line_at(&tile, how, at);
+        write_step(&tile, how, &line, at);
+    }
+}
+
+#endif
