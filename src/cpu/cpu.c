@@ -124,6 +124,7 @@ static struct workspace fit(struct job *job, const struct portion *only, bool to
         only ? (int)least(only->parts, INT32_MAX) : normkit_threads_for(job->context, bytes);
     job->stream = should_stream(job, bytes, threads);
     job->far = job->stream || is_far(job, bytes, threads);
+    job->keeps_inputs = job->stream && bytes - bytes_of_x(plan) < normkit_last_cache_bytes() / 2;
     job->overlaps = route->overlaps && !job->stream;
     job->dealing = normkit_choose_dealing(job, threads);
     if (job->dealing == CHUNKS_OF_ONE_BLOCK && !to_spare) job->dealing = WHOLE_BLOCKS;

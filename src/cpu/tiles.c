@@ -90,7 +90,7 @@ static void look_ahead(struct tile *tile, const struct part *part, bool sums) {
         int64_t row = step_of(plan, &spaces[ALONG], X) * size;
         if (sums) {
             ahead = row == width ? HALF_AHEAD_BYTES : row * parts_of(HALF_AHEAD_BYTES, width);
-            tile->far |= row != width;
+            tile->far = row != width || (job->far && !job->keeps_inputs);
         } else if (row != width) {
             ahead = row * part->join * AHEAD_ROWS;
         }

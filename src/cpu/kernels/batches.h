@@ -23,6 +23,7 @@ INLINE void start_pipeline(struct pipeline *pipeline, const struct rows *rows, i
     bool any = rows->addend.data || !rows->gamma || rows->gamma_addend != 0;
     pipeline->form = any ? ANY_ROWS : rows->stored_parameters ? STORED_PARAMETERS : F32_PARAMETERS;
     pipeline->brief = brief;
+    pipeline->flags = 0;
     int at_once = pipeline->brief ? REG_LANES : DREG_LANES;
     bool small = MAX_BATCH * inputs * rows->length * stored_size(rows) <= BATCH_BYTES;
     pipeline->batch = !batched ? 1 : small || at_once == MAX_BATCH ? MAX_BATCH : MAX_BATCH / 2;
@@ -49,8 +50,8 @@ static bool arrange_parameters(struct pipeline *pipeline, int64_t first, bool wi
 /* What differs between the directions. */
 struct direction {
     int64_t (*run)(struct pipeline *pipeline, struct turn_of_rows turn);
-    /* Returns the bits of the flagged rows that must be left alone. */
-    uint32_t (*find_doubts)(struct pipeline *pipeline, int64_t first, int count);
+    /* Returns whether a flagged row must be left alone. */
+    bool (*is_in_doubt)(struct pipeline *pipeline, int64_t row, int place);
 };
 
 INLINE struct progress run_batches(struct pipeline *pipeline, struct direction direction,
@@ -59,12 +60,14 @@ INLINE struct progress run_batches(struct pipeline *pipeline, struct direction d
     int batch = pipeline->batch;
     for (;;) {
         int waiting = (int)(count - first < batch ? count - first : batch);
-        pipeline->flags = first_rows(waiting);
         direction.run(pipeline, (struct turn_of_rows){first, -1, 0, waiting});
         pipeline->settle(pipeline, first, waiting);
         uint32_t doubts = 0;
         for (;;) {
-            if (pipeline->flags) doubts = direction.find_doubts(pipeline, first, waiting);
+            for (uint32_t flags = pipeline->flags; flags; flags &= flags - 1) {
+                int place = __builtin_ctz(flags);
+                doubts |= (uint32_t)direction.is_in_doubt(pipeline, first + place, place) << place;
+            }
             if (doubts || first + 2 * batch > count) break;
             first = direction.run(pipeline, (struct turn_of_rows){first + batch, first, 0, batch});
         }

@@ -13,11 +13,8 @@
 #include "cpu/kernels/sums.h"
 
 /* The steps in a run of f32 sums. The loops' headers say what they cost in roundings. */
-INLINE int forward_run_steps(bool is_f32, bool centered) { return !is_f32 ? 16 : centered ? 6 : 8; }
+INLINE int forward_run_steps(bool is_f32) { return is_f32 ? 8 : 16; }
 INLINE int backward_run_steps(bool is_f32) { return is_f32 ? 8 : 64; }
-
-/* Backward adds up the lanes of such a row in f32. */
-enum { BRIEF_STEPS = 8 };
 
 /* The limits on mean^2 / var within which sums are accepted. */
 struct offsets {

@@ -7,11 +7,8 @@
  * - Squares alone cannot cancel. One meets at most 10 roundings: 8 steps and the pair, or in a
  * brief row 5 steps, the pair and 4 across the lanes. After 3 steps it is 8, which leaves room for
  * a root and a division in f32.
- * - About a mean, a run has s steps, at most 6. A square meets s + 1 roundings. A term meets 2 to
- * s, whose root mean square is below t = 0.65 s + 0.85. With r = |mean| / deviation, var is then
- * within
- * ((s + 1)(1 + r^2) + 2 t r sqrt(1 + r^2)) u. That limits r^2 to 0.7 for 2 steps and 0.065 for 6,
- * or to 0.1 where var may be off by 11u: without 1 + gamma, and if backward's own sums leave room.
+ * - About a mean, runs are trees, in which a square meets 4 and a term 3. With r = |mean| /
+ * deviation, var is then within (4 (1 + r^2) + 6 r sqrt(1 + r^2)) u. So r^2 may be 1/2, or 1/3.
  * - For 16-bit data u is 64 times as large, which leaves 1,000 roundings of var. Runs of up to 32
  * terms and 4 across the lanes lose fewer while r^2 is below 9. */
 #ifndef NORMKIT_CPU_KERNELS_ROWS_FORWARD_H
@@ -19,8 +16,11 @@
 
 #include "cpu/kernels/rows.h"
 
-/* Two longer rows of f32, with gamma and y, push each other out of the first-level cache. */
-enum { LONGEST_OVERLAPPED = 2560 };
+enum {
+    TREE_STEPS = 4,
+    /* Two longer rows of f32, with gamma and y, push each other out of the first-level cache. */
+    LONGEST_OVERLAPPED = 2560
+};
 
 /* The f32 whose halves are each 1 in bf16. */
 #define BF16_ONES 0x1.007fp0F
@@ -57,8 +57,7 @@ INLINE void add_powers_along(struct run *run, const stored *from, int count) {
     add_to_run(run, x, x, x);
 #else
     vec x = vec_read_once(from, count);
-    run->sums[PRODUCTS] = vec_fma(x, x, run->sums[PRODUCTS]);
-    run->sums[TERMS].low = reg_add(run->sums[TERMS].low, reg_add(x.low, x.high));
+    add_to_run(run, x, x, x);
 #endif
 }
 
@@ -128,33 +127,72 @@ INLINE void forward_step(struct run *run, const struct rows *rows, struct forwar
         vec_write(row->y + column, y, count, is_any(form) && rows->stream);
 }
 
-INLINE void forward_steps(struct run *run, const struct rows *rows, struct forward_rows *row,
-                          struct forward_form form, int64_t column, int64_t end) {
-    /* The usual case has a loop of its own, which asks nothing. */
-    if (form.writing && !is_any(form) &&
-        __builtin_expect(!(form.fetches && rows->far) && (!REG_HAS_BF16 || row->hasty), 1)) {
-        form.fetches = false;
-        for (; column < end; column += LANES) forward_step(run, rows, row, form, column, LANES);
-        return;
-    }
-    for (; column < end; column += LANES) forward_step(run, rows, row, form, column, LANES);
+/* The usual case has loops of its own, which ask nothing. */
+INLINE bool is_usual_step(const struct rows *rows, const struct forward_rows *row,
+                          struct forward_form form) {
+    return form.writing && !is_any(form) &&
+           __builtin_expect(!(form.fetches && rows->far) && (!REG_HAS_BF16 || row->hasty), 1);
 }
 
-/* Unrolled steps would be slower: prefetchers look for a steady stride in each instruction. */
+INLINE struct forward_form without_fetching(struct forward_form form) {
+    form.fetches = false;
+    return form;
+}
+
+INLINE void sum_as_chain(struct run *run, const struct rows *rows, struct forward_rows *row,
+                         struct forward_form form, int64_t column, int64_t end) {
+    if (is_usual_step(rows, row, form))
+        for (; column < end; column += LANES)
+            forward_step(run, rows, row, without_fetching(form), column, LANES);
+    else
+        for (; column < end; column += LANES) forward_step(run, rows, row, form, column, LANES);
+}
+
+/* Each pair of steps is added up at once, which leaves AVX2 the registers for the totals. */
+INLINE void sum_as_trees(struct row_total *total, const struct rows *rows, struct forward_rows *row,
+                         struct forward_form form, int64_t end) {
+    for (int64_t column = 0; column < end;) {
+        reg halves[2][2];
+#pragma GCC unroll 2
+        for (int half = 0; half < 2; half++, column += 2 * LANES) {
+            struct run run = empty_run();
+            forward_step(&run, rows, row, form, column, LANES);
+            forward_step(&run, rows, row, form, column + LANES, LANES);
+            halves[PRODUCTS][half] =
+                reg_held(reg_add(run.sums[PRODUCTS].low, run.sums[PRODUCTS].high));
+            halves[TERMS][half] = reg_held(reg_add(run.sums[TERMS].low, run.sums[TERMS].high));
+        }
+        total->run.sums[PRODUCTS] = (vec){halves[PRODUCTS][0], halves[PRODUCTS][1]};
+        total->run.sums[TERMS] = (vec){halves[TERMS][0], halves[TERMS][1]};
+        end_run(total);
+    }
+}
+
 INLINE struct row_total forward_row(const struct rows *rows, struct forward_rows *row,
                                     struct forward_form form, bool one_run) {
-    int64_t length = rows->length, run = forward_run_steps(!STORED_16, is_centered(form)) * LANES;
+    int64_t length = rows->length, column = 0, run = forward_run_steps(!STORED_16) * LANES;
     /* A lane takes one term in each step, and not two. */
     if (STORED_16 && !REG_HAS_BF16) run *= 2;
     int rest = (int)((uint64_t)length % LANES);
     struct row_total total = empty_row_total();
     bool has_runs = form.summing && !one_run && !is_exact_form(form);
-    for (int64_t column = 0;; column += run, end_run(&total)) {
-        bool last = !has_runs || length - column <= run;
-        forward_steps(&total.run, rows, row, form, column, last ? length - rest : column + run);
+    bool has_trees = has_runs && is_centered(form) && !STORED_16;
+    if (has_trees) {
+        column = length - length % (TREE_STEPS * LANES);
+        if (is_usual_step(rows, row, form))
+            sum_as_trees(&total, rows, row, without_fetching(form), column);
+        else
+            sum_as_trees(&total, rows, row, form, column);
+        if (column == length) return total;
+    }
+    for (;; column += run, end_run(&total)) {
+        bool last = !has_runs || has_trees || length - column <= run;
+        sum_as_chain(&total.run, rows, row, form, column, last ? length - rest : column + run);
         if (last) break;
     }
-    if (__builtin_expect(rest, 0)) forward_step(&total.run, rows, row, form, length - rest, rest);
+    /* A chain of three steps is as deep as a tree. */
+    if (rest && has_trees && length / LANES % TREE_STEPS == 3) end_run(&total);
+    if (rest) forward_step(&total.run, rows, row, form, length - rest, rest);
     return total;
 }
 
@@ -268,38 +306,24 @@ INLINE void mend_haste(struct pipeline *pipeline, struct forward_rows *row, int6
 #endif
 }
 
-INLINE void keep_sums(struct pipeline *pipeline, int place, const struct row_total *total,
-                      struct forward_form form, bool brief) {
-    brief &= STORED_16 ? !is_exact_form(form) : !is_centered(form);
-    keep_sum(pipeline, place, total, PRODUCTS, brief, is_exact_form(form));
-    if (is_centered(form)) keep_sum(pipeline, place, total, TERMS, brief, is_exact_form(form));
-}
-
-INLINE int64_t sum_flagged_rows(struct pipeline *pipeline, struct turn_of_rows turn,
-                                enum row_sums sums) {
-    const struct forward_form form = {true, false, sums, ANY_ROWS, false};
-    const struct rows rows = pipeline->rows;
-    for (uint32_t flags = pipeline->flags; flags; flags &= flags - 1) {
-        int place = __builtin_ctz(flags);
-        struct forward_rows row =
-            rows_at(pipeline, &rows, (struct turn_of_rows){.summed = turn.summed + place}, form);
-        struct row_total total = forward_row(&rows, &row, form, false);
-        keep_sums(pipeline, place, &total, form, pipeline->brief);
-    }
-    return turn.summed;
-}
-
 /* `rows` is a private copy, which the compiler knows that no store can change. */
 INLINE void sweep_forward(struct pipeline *pipeline, const struct rows *rows,
-                          struct turn_of_rows turn, struct forward_form form, bool one_run) {
-    const bool brief = pipeline->brief;
+                          struct turn_of_rows turn, struct forward_form form) {
+    const bool brief = (STORED_16 ? !is_exact_form(form) : !is_centered(form)) && pipeline->brief;
     struct forward_rows row = rows_at(pipeline, rows, turn, form);
     for (int i = 0; i < turn.count; i++, step_down(&row, pipeline, rows, form)) {
-        use_line(&row, line_in(pipeline, i));
-        struct row_total total = forward_row(rows, &row, form, one_run);
-        keep_sums(pipeline, i, &total, form, brief);
+        if (form.writing) use_line(&row, line_in(pipeline, i));
+        struct row_total total = forward_row(rows, &row, form, form.writing);
+        keep_sum(pipeline, i, &total, PRODUCTS, brief, is_exact_form(form));
+        if (is_centered(form)) keep_sum(pipeline, i, &total, TERMS, brief, is_exact_form(form));
     }
     mend_haste(pipeline, &row, turn.written, turn.count);
+}
+
+INLINE int64_t sum_rows(struct pipeline *pipeline, struct turn_of_rows turn, enum row_sums sums) {
+    const struct rows rows = pipeline->rows;
+    sweep_forward(pipeline, &rows, turn, (struct forward_form){true, false, sums, ANY_ROWS, false});
+    return turn.summed;
 }
 
 /* A pivot changes the form. */
@@ -350,16 +374,11 @@ INLINE int64_t forward_loop(struct pipeline *pipeline, struct turn_of_rows turn,
         rows.gamma = pipeline->arranged[0];
         rows.beta = pipeline->arranged[1];
     }
-    /* Batches of 16 bits are never summed in f64. */
-    if (turn.count == 1 || (STORED_16 && is_exact_form(form)))
+    /* About a mean, batches of f32 are always summed in f64, and those of 16 bits never are. */
+    if (turn.count == 1 || (is_centered(form) && is_exact_form(form) == STORED_16))
         return sweep_row_by_row(pipeline, &rows, turn, form);
-    /* Only centred f32 rows can be both batched and longer than a run. */
-    bool may_have_runs = !STORED_16 && form.sums == CENTERED_SUMS;
     do {
-        if (may_have_runs && (is_any(form) || rows.length > forward_run_steps(true, true) * LANES))
-            sweep_forward(pipeline, &rows, turn, form, false);
-        else
-            sweep_forward(pipeline, &rows, turn, form, true);
+        sweep_forward(pipeline, &rows, turn, form);
         pipeline->settle(pipeline, turn.summed, turn.count);
         turn.written = turn.summed;
         turn.summed += turn.count;
@@ -377,9 +396,9 @@ INLINE int64_t forward_loop(struct pipeline *pipeline, struct turn_of_rows turn,
     SWEEP(name##_stored, sums, STORED_PARAMETERS)                                                  \
     SWEEP(name##_any, sums, ANY_ROWS)
 
-ROW_LOOP(sum_rms) { return sum_flagged_rows(pipeline, *turn, SQUARES_ALONE); }
-ROW_LOOP(sum_centered) { return sum_flagged_rows(pipeline, *turn, CENTERED_SUMS); }
-ROW_LOOP(sum_exactly) { return sum_flagged_rows(pipeline, *turn, EXACT_SUMS); }
+ROW_LOOP(sum_rms) { return sum_rows(pipeline, *turn, SQUARES_ALONE); }
+ROW_LOOP(sum_centered) { return sum_rows(pipeline, *turn, CENTERED_SUMS); }
+ROW_LOOP(sum_exactly) { return sum_rows(pipeline, *turn, EXACT_SUMS); }
 SWEEPS(sweep_rms, SQUARES_ALONE)
 SWEEPS(sweep_centered, CENTERED_SUMS)
 SWEEPS(sweep_exactly, EXACT_SUMS)

@@ -75,10 +75,8 @@ INLINE bool lone_row(const struct lone_rows *lone, const normkit_forward_pointer
         if (!row.addend) __builtin_unreachable();
     }
     bool has_exact_sums = !STORED_16 && sums == CENTERED_SUMS;
-    if (has_exact_sums && batched && lone->most_in_f32 == 0) return lone_exactly(lone, at);
-    struct row_total total =
-        forward_row(&rows, &row, (struct forward_form){true, false, sums, ANY_ROWS, false},
-                    batched && !adds && !has_exact_sums);
+    struct row_total total = forward_row(
+        &rows, &row, (struct forward_form){true, false, sums, ANY_ROWS, false}, batched && !adds);
     struct row_line line = {0};
     if (!settle_lone_row(lone, &total, sums, batched, &line))
         return has_exact_sums && lone_exactly(lone, at);
@@ -89,8 +87,8 @@ INLINE bool lone_row(const struct lone_rows *lone, const normkit_forward_pointer
 }
 
 #define LONE(name, ...)                                                                            \
-    static __attribute__((noinline)) bool name(const struct lone_rows *lone,                       \
-                                               const normkit_forward_pointers *at) {               \
+    static __attribute__((noinline, unused)) bool name(const struct lone_rows *lone,               \
+                                                       const normkit_forward_pointers *at) {       \
         return lone_row(lone, at, __VA_ARGS__);                                                    \
     }
 
@@ -100,6 +98,8 @@ LONE(lone_added_rms, SQUARES_ALONE, lone->settling != ROW_BY_ROW, true)
 LONE(lone_short_centered, CENTERED_SUMS, true, false)
 LONE(lone_long_centered, CENTERED_SUMS, false, false)
 LONE(lone_exactly, EXACT_SUMS, false, false)
+
+#define LONE_SHORT_CENTERED (STORED_16 ? lone_short_centered : lone_exactly)
 
 static elementwise add; /* typed.c's. */
 
@@ -111,11 +111,11 @@ static bool lone_added_centered(const struct lone_rows *lone, const normkit_forw
     added.y = at->y;
     added.gamma = at->gamma;
     added.beta = at->beta;
-    return (lone->settling == ROW_BY_ROW ? lone_long_centered : lone_short_centered)(lone, &added);
+    return (lone->settling == ROW_BY_ROW ? lone_long_centered : LONE_SHORT_CENTERED)(lone, &added);
 }
 
 #define LONE_LOOPS                                                                                 \
     .lone = {{lone_short_rms, lone_long_rms, lone_added_rms},                                      \
-             {lone_short_centered, lone_long_centered, lone_added_centered}}
+             {LONE_SHORT_CENTERED, lone_long_centered, lone_added_centered}}
 
 #endif

@@ -1,8 +1,8 @@
 /* Between forward's loops over rows: from sums to coefficients, and which sums to form.
  *
  * Rows whose mean is too large for sums in f32 are summed in f64: again if they are few, and from
- * the start while they are the most. For f32 rows of one step that would change too often, so those
- * are always summed in f64. */
+ * the start while they follow one another. In a batch of f32 rows that would happen too often, so
+ * those are always summed in f64. */
 #ifndef NORMKIT_CPU_KERNELS_SETTLE_FORWARD_H
 #define NORMKIT_CPU_KERNELS_SETTLE_FORWARD_H
 
@@ -36,17 +36,15 @@ INLINE unsigned settle_lanes(struct pipeline *pipeline, int64_t first, int place
     set_coefficient(pipeline, PIVOT, place, pivot);
     set_coefficient(pipeline, OFFSET, place, dreg_mul(dreg_sub(pivot, mean), rstd));
     sure &= dreg_less(square, dreg_mul(var, dreg_splat(pipeline->accepted.most)));
-    if (pipeline->exact)
-        sure &= dreg_less(dreg_mul(var, dreg_splat(pipeline->accepted.least)), square);
     return sure ^ EVERY_LANE;
 }
 
-/* Returns the row's flag. */
+/* Settles the first sums as those of a row at `place`, and returns its flag. */
 static bool settle_alone(struct pipeline *pipeline, int64_t row, int place) {
     struct row_line line;
-    dreg terms = pipeline->centered ? pipeline->lanes[TERMS].wide[place] : dreg_splat(0);
-    bool flagged = settle_row(pipeline, row, pipeline->centered,
-                              pipeline->lanes[PRODUCTS].wide[place], terms, &line);
+    dreg terms = pipeline->centered ? pipeline->lanes[TERMS].wide[0] : dreg_splat(0);
+    bool flagged = settle_row(pipeline, row, pipeline->centered, pipeline->lanes[PRODUCTS].wide[0],
+                              terms, &line);
     keep_line(pipeline, place, line);
     return flagged;
 }
@@ -102,50 +100,27 @@ INLINE int64_t run_forward(struct pipeline *pipeline, struct turn_of_rows turn) 
                                                                                       &turn);
 }
 
-/* Sums and settles the flagged rows again, which leaves flagged those that still are. Their addend
- * has been added. */
-static void sum_again(struct pipeline *pipeline, int64_t first, int count, enum row_sums sums) {
+/* Returns whether the row is still flagged. Its addend has been added. */
+static bool sum_again(struct pipeline *pipeline, int64_t row, int place, enum row_sums sums) {
     struct rows *rows = &pipeline->rows;
     struct strip x = rows->x, addend = rows->addend;
     rows->x = pipeline->written;
     rows->addend.data = NULL;
-    rows->loops->sum[sums](pipeline, &(struct turn_of_rows){first, -1, 0, count});
+    rows->loops->sum[sums](pipeline, &(struct turn_of_rows){row, -1, 0, 1});
     rows->x = x;
     rows->addend = addend;
     accept_sums(pipeline, sums == EXACT_SUMS, false);
-    for (uint32_t rest = pipeline->flags; rest; rest &= rest - 1) {
-        int place = __builtin_ctz(rest);
-        pipeline->flags ^= (uint32_t)!settle_alone(pipeline, first + place, place) << place;
-    }
+    return settle_alone(pipeline, row, place);
 }
 
-static uint32_t find_forward_doubts(struct pipeline *pipeline, int64_t first, int count) {
-    uint32_t flagged = pipeline->flags;
-    for (uint32_t rest = flagged; rest; rest &= rest - 1) {
-        int place = __builtin_ctz(rest);
-        if (is_all_zeros(&pipeline->rows, pipeline->written, first + place))
-            pipeline->flags ^= UINT32_C(1) << place;
-    }
-    if (pipeline->flags && pipeline->centered && !pipeline->always_exact) {
-        int off_center = 0;
-        if (pipeline->exact) {
-            off_center = count - __builtin_popcount(flagged);
-            sum_again(pipeline, first, count, CENTERED_SUMS);
-        }
-        off_center += __builtin_popcount(pipeline->flags);
-        /* Sums in f64 cannot be settled among brief ones. */
-        pipeline->next_exact = pipeline->batch == 1
-                                   ? off_center && pipeline->last_off_center == first - 1
-                                   : !pipeline->brief && 2 * off_center > count;
-        if (pipeline->flags) {
-            pipeline->last_off_center = first;
-            sum_again(pipeline, first, count, EXACT_SUMS);
-        }
-    }
-    uint32_t doubts = pipeline->flags;
-    /* A batch that was flagged is not written in haste. */
-    pipeline->flags = flagged;
-    return doubts;
+static bool is_forward_in_doubt(struct pipeline *pipeline, int64_t row, int place) {
+    if (is_all_zeros(&pipeline->rows, pipeline->written, row)) return false;
+    if (!pipeline->centered || pipeline->always_exact) return true;
+    pipeline->next_exact = false;
+    if (pipeline->exact && !sum_again(pipeline, row, place, CENTERED_SUMS)) return false;
+    pipeline->next_exact = pipeline->last_off_center == row - 1 && pipeline->batch == 1;
+    pipeline->last_off_center = row;
+    return sum_again(pipeline, row, place, EXACT_SUMS);
 }
 
 INLINE bool has_usual_rstd(const normkit_op *op) {
@@ -155,20 +130,14 @@ INLINE bool has_usual_rstd(const normkit_op *op) {
 /* rows_forward.h has the reasons for the limits in these two. */
 INLINE enum settling settling_for(const normkit_op *op, int64_t length, bool is_f32) {
     if (is_f32 && takes_mean(op)) return length > BATCHED_LENGTH ? ROW_BY_ROW : BATCH_IN_F64;
-    if (length > forward_run_steps(is_f32, false) * LANES) return ROW_BY_ROW;
+    if (length > forward_run_steps(is_f32) * LANES) return ROW_BY_ROW;
     if (is_f32 && length > 5 * LANES) return BATCH_IN_F64;
     bool has_room = !is_f32 || (length <= 3 * LANES && !(op->flags & NORMKIT_GAMMA_PLUS_ONE));
     return !takes_mean(op) && has_usual_rstd(op) && has_room ? BRIEF_IN_F32 : BRIEF_IN_F64;
 }
 
-/* 0 where no sums are formed in f32. */
-INLINE double most_offset_in_f32(const normkit_op *op, int64_t length, bool is_f32) {
-    static const double by_steps[] = {0, 0, 0.7, 0.4, 0.24, 0.13};
-    if (!is_f32) return 9;
-    int64_t steps = (length + LANES - 1) / LANES;
-    if (steps < 6) return by_steps[steps];
-    bool has_room = !(op->flags & NORMKIT_GAMMA_PLUS_ONE) && (steps == 6 || steps > BRIEF_STEPS);
-    return has_room ? 0.1 : 0.065;
+INLINE double most_offset_in_f32(const normkit_op *op, bool is_f32) {
+    return !is_f32 ? 9 : op->flags & NORMKIT_GAMMA_PLUS_ONE ? 1. / 3 : 1. / 2;
 }
 
 static struct progress normalize_rows(const struct rows *rows, int64_t first) {
@@ -191,11 +160,11 @@ static struct progress normalize_rows(const struct rows *rows, int64_t first) {
     pipeline.share = 1 / (double)rows->length;
     pipeline.var_share = op->method == NORMKIT_L2 ? 1 : pipeline.share;
     pipeline.slack = slack_for(rows->is_f32, false);
-    pipeline.most_in_f32 = most_offset_in_f32(op, rows->length, rows->is_f32);
-    pipeline.always_exact = pipeline.centered && pipeline.most_in_f32 == 0;
+    pipeline.most_in_f32 = most_offset_in_f32(op, rows->is_f32);
+    pipeline.always_exact = rows->is_f32 && pipeline.centered && settling != ROW_BY_ROW;
     pipeline.next_exact = false;
     pipeline.last_off_center = -2;
-    return run_batches(&pipeline, (struct direction){run_forward, find_forward_doubts}, first);
+    return run_batches(&pipeline, (struct direction){run_forward, is_forward_in_doubt}, first);
 }
 
 /* Makes the same choices for rows_lone.h, which takes no row that needs a pivot. */
@@ -216,7 +185,7 @@ static void prepare_lone(struct lone_rows *lone, const normkit_op *op, uint32_t 
     lone->var_share = op->method == NORMKIT_L2 ? 1 : lone->share;
     lone->narrow_share = (float)lone->share;
     lone->narrow_eps = narrow_eps(lone->eps);
-    lone->most_in_f32 = most_offset_in_f32(op, lone->length, lone->is_f32);
+    lone->most_in_f32 = most_offset_in_f32(op, lone->is_f32);
 }
 
 #endif

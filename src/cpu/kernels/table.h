@@ -143,7 +143,7 @@ static inline double *field_of(const struct groups *groups, enum group_field fie
 struct pipeline;
 
 /* Sums `count` rows from `summed` on, and writes as many from `written` on. -1 is none. Their
- * coefficients begin at `place`. Forward's loops that only sum take the flagged rows alone. */
+ * coefficients begin at `place`. */
 struct turn_of_rows {
     int64_t summed, written;
     int place, count;
