@@ -116,8 +116,11 @@ void normkit_start_walk(struct walk *walk, const struct part *part, struct deman
     uint32_t buffers = buffers_for(job, demand);
     if (buffers) share_stage(walk, buffers, demand.type == NORMKIT_F64);
     walk->inner_range = normkit_locate(walk->at, part);
-    walk->tile = (struct tile){
-        .by_row = route->by_row, .crossed = route->crossed, .pivoted = part->block->pivoted};
+    walk->tile =
+        (struct tile){.by_row = route->by_row,
+                      .crossed = route->crossed,
+                      .pivoted = part->block->pivoted,
+                      .narrow = route->spaces[LINES].extent * route->join == NARROW_COLUMNS};
     if (!(buffers & BIT(X_BUFFER))) look_ahead(&walk->tile, part, demand.sums);
 }
 

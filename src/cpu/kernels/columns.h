@@ -95,19 +95,25 @@ INLINE void end_waiting(const struct tile *tile, const struct totals *totals, st
     waiting[PRODUCTS] = waiting[TERMS] = vec_splat(-(real)0);
 }
 
+/* Where a tile's turns lie. */
+struct turns {
+    int64_t whole;     /* Those after them take the rows that are left over. */
+    int64_t pace, gap; /* In rows: from turn to turn, and within one. */
+};
+
 /* Sums the columns from `left` to `right` over one run, from turn `first` to `end`. */
 INLINE void sum_column_run(const struct tile *tile, const struct totals *totals, struct variant how,
-                           int64_t gap, int64_t first, int64_t end, int64_t left, int64_t right,
-                           vec (*waiting)[2]) {
+                           struct turns turns, int64_t first, int64_t end, int64_t left,
+                           int64_t right, vec (*waiting)[2]) {
     for (int64_t row = first; row < end; row++) {
-        struct turn turn = {bands_of(how), gap};
-        struct place at = {row, left, LANES};
+        struct turn turn = {bands_of(how), turns.gap};
+        struct place at = {row * turns.pace, left, LANES};
         vec(*pair)[2] = waiting;
-        for (; has_whole_steps(how) && row < gap && at.column + LANES <= right;
+        for (; has_whole_steps(how) && row < turns.whole && at.column + LANES <= right;
              at.column += LANES, pair += waits(how))
             sum_turn(tile, totals, how, at, turn, *pair);
         if (__builtin_expect(at.column == right, 1)) continue;
-        if (row >= gap) {
+        if (row >= turns.whole) {
             at.row = bands_of(how) * row;
             if (at.row + turn.rows > tile->rows) turn.rows = (int)(tile->rows - at.row);
             turn.gap = 1;
@@ -127,6 +133,35 @@ INLINE void sum_column_run(const struct tile *tile, const struct totals *totals,
     }
 }
 
+/* Backward on f32 only waits for memory. Where a row is two steps, registers can hold its sums, and
+ * it is then a seventh faster to take the rows in their order. */
+INLINE bool is_narrow(const struct tile *tile, struct variant how) {
+    return NORMKIT_STORED == NORMKIT_F32 && 2 * LANES == NARROW_COLUMNS &&
+           how.formula == GRADIENTS && !how.by_row && tile->narrow;
+}
+
+/* Sums one run of whole turns, in adjoining rows. */
+INLINE void sum_narrow_run(struct tile tile, const struct totals *totals, struct variant how,
+                           int64_t first) {
+    tile.x.stride = tile.dy.stride = NARROW_COLUMNS;
+    const struct place steps[] = {{0, 0, LANES}, {0, LANES, LANES}};
+    struct line lines[] = {line_at(&tile, how, steps[0]), line_at(&tile, how, steps[1])};
+    struct run runs[] = {empty_run(), empty_run()};
+    for (int64_t turn = first; turn < first + run_turns(how); turn++) {
+        struct run sums[] = {empty_run(), empty_run()};
+#pragma GCC unroll 8
+        for (int i = 0; i < 2 * bands_of(how); i++) {
+            struct place at = {turn * bands_of(how) + i / 2, i % 2 * LANES, LANES};
+            if (tile.far) fetch_inputs(&tile, how, at, AHEAD_BYTES);
+            sum_step(&sums[i % 2], &tile, how, &lines[i % 2], at);
+        }
+        join_runs(&runs[0], &sums[0]);
+        join_runs(&runs[1], &sums[1]);
+    }
+    add_to_totals(runs[0], &tile, totals, how, steps[0]);
+    add_to_totals(runs[1], &tile, totals, how, steps[1]);
+}
+
 INLINE void sum_columns(const struct tile *shared, const struct totals *shared_totals,
                         struct variant how) {
     const struct tile tile = *shared;
@@ -134,18 +169,25 @@ INLINE void sum_columns(const struct tile *shared, const struct totals *shared_t
     vec waiting[NORMKIT_WIDE ? 1 : WAITING_COLUMNS / LANES][2];
     /* An odd gap keeps long bands out of one cache set. Last come the rows left over. */
     int64_t gap = tile.rows / bands_of(how);
+    struct turns turns = {gap, bands_of(how), 1};
     if (gap > LONG_BAND) gap = (gap - 1) | 1;
-    int64_t turns = (tile.rows + bands_of(how) - 1) / bands_of(how);
-    int64_t height = waits(how) ? run_turns(how) : turns;
+    if (!is_narrow(&tile, how)) turns = (struct turns){gap, 1, gap};
+    int64_t all = (tile.rows + bands_of(how) - 1) / bands_of(how);
+    int64_t height = waits(how) ? run_turns(how) : all;
     int64_t width = waits(how) ? WAITING_COLUMNS : tile.columns;
     if (waits(how)) clear_waiting(waiting, tile.columns < width ? tile.columns : width);
     /* Where a sum needs no coefficient, bf16 is read without a shuffle. */
     how.alternate = NORMKIT_TUNED && NORMKIT_STORED == NORMKIT_BF16 && !how.by_row &&
                     how.form == (how.formula == POWERS ? PLAIN : NO_PIVOT);
-    for (int64_t first = 0; first < turns; first += height)
+    int64_t first = 0;
+    if (is_narrow(&tile, how) && how.form <= PLAIN && tile.columns == NARROW_COLUMNS &&
+        tile.x.stride == NARROW_COLUMNS && tile.dy.stride == NARROW_COLUMNS)
+        for (; first + height <= turns.whole; first += height)
+            sum_narrow_run(tile, &totals, how, first);
+    for (; first < all; first += height)
         for (int64_t left = 0; left < tile.columns; left += width)
-            sum_column_run(&tile, &totals, how, gap, first,
-                           first + height < turns ? first + height : turns, left,
+            sum_column_run(&tile, &totals, how, turns, first,
+                           first + height < all ? first + height : all, left,
                            left + width < tile.columns ? left + width : tile.columns, waiting);
 }
 

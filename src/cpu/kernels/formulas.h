@@ -304,6 +304,7 @@ INLINE void sum_step(struct run *run, const struct tile *tile, struct variant ho
         return;
     }
     if (how.formula == GRADIENTS) g = times_gamma(g, tile, how, at);
+    g = vec_held(g);
     add_to_run(run, g, g, d);
 }
 

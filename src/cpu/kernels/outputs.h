@@ -66,10 +66,14 @@ INLINE vec period_at(const struct period *period, struct variant how, enum coeff
     return vec_load(period->values[which] + column, LANES);
 }
 
-INLINE void write_periods(struct tile tile, struct variant how, struct period period,
-                          int64_t count) {
+/* Writes so many `bands` side by side, and returns their rows. */
+INLINE int64_t write_periods(struct tile tile, struct variant how, struct period period,
+                             int bands) {
+    int64_t count = tile.rows / period.rows / bands;
     how.alternate = ALTERNATES;
-    for (; count; count--) {
+    tile.x.stride = tile.dy.stride = tile.out.stride = count * period.length;
+    tile.ahead = tile.out_ahead = AHEAD_BYTES / bands;
+    for (int64_t done = 0; done < count; done++) {
         for (int64_t column = 0; column < period.length; column += LANES) {
             struct line line = {.pivot = period_at(&period, how, PIVOT, column),
                                 .weight = period_at(&period, how, WEIGHT, column),
@@ -77,12 +81,15 @@ INLINE void write_periods(struct tile tile, struct variant how, struct period pe
                                 .dx_slope = period_at(&period, how, DX_SLOPE, column)};
             line.slope = line.z_slope = period_at(&period, how, SLOPE, column);
             line.offset = line.z_offset = period_at(&period, how, OFFSET, column);
-            write_step(&tile, how, &line, (struct place){0, column, LANES});
+#pragma GCC unroll 2
+            for (int band = 0; band < bands; band++)
+                write_step(&tile, how, &line, (struct place){band, column, LANES});
         }
         tile.x.data = (stored *)tile.x.data + period.length;
         tile.out.data = (stored *)tile.out.data + period.length;
         if (how.formula == DX) tile.dy.data = (stored *)tile.dy.data + period.length;
     }
+    return bands * count * period.rows;
 }
 
 /* Returns how many rows it wrote. */
@@ -90,17 +97,11 @@ INLINE int64_t write_run(const struct tile *shared, struct variant how) {
     _Alignas(64) real room[PERIOD_VALUES];
     struct period period;
     if (!find_period(&period, room, shared, coefficients_used(how))) return 0;
-    struct tile tile = *shared;
-    int64_t count = tile.rows / period.rows;
     /* Such a loop is short, so it pays to have one for each way of reaching memory. */
-    tile.ahead = tile.out_ahead = AHEAD_BYTES;
-    if (!tile.far)
-        write_periods(tile, how, period, count); // NOLINT(bugprone-branch-clone)
-    else if (!STORED_8 && tile.stream)
-        write_periods(tile, how, period, count);
-    else
-        write_periods(tile, how, period, count);
-    return count * period.rows;
+    const struct tile tile = *shared;
+    if (!tile.far) return write_periods(tile, how, period, 1);
+    if (!STORED_8 && tile.stream) return write_periods(tile, how, period, 2);
+    return write_periods(tile, how, period, 1);
 }
 
 INLINE void write_tile(const struct tile *shared, struct variant how) {

@@ -37,6 +37,11 @@ INLINE void add_to_run(struct run *run, vec term, vec a, vec b) {
     run->sums[PRODUCTS] = vec_fma(a, b, run->sums[PRODUCTS]);
 }
 
+INLINE void join_runs(struct run *run, const struct run *other) {
+    run->sums[TERMS] = vec_add(run->sums[TERMS], other->sums[TERMS]);
+    run->sums[PRODUCTS] = vec_add(run->sums[PRODUCTS], other->sums[PRODUCTS]);
+}
+
 #if NORMKIT_WIDE
 
 /* Knuth's two-sum, as add_exactly. */

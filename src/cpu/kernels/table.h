@@ -71,6 +71,7 @@ struct tile {
     int64_t rows, columns;
     bool by_row;  /* Lines are rows. */
     bool crossed; /* gamma and beta apply. */
+    bool narrow;  /* The call has NARROW_COLUMNS lines, though the tile may have fewer. */
     /* Measuring takes its PIVOT and SCALE from the first. */
     struct coefficients z, gradient;
     struct strip x, skip, dy, out, dskip;
