@@ -16,6 +16,9 @@
 INLINE int forward_run_steps(bool is_f32) { return is_f32 ? 8 : 16; }
 INLINE int backward_run_steps(bool is_f32) { return is_f32 ? 8 : 64; }
 
+/* Whether there are the registers for RMS norm's backward to take two long rows side by side. */
+#define HAS_PAIRS (LANES >= 32)
+
 /* The limits on mean^2 / var within which sums are accepted. */
 struct offsets {
     double least, most;

@@ -76,22 +76,8 @@ INLINE vec gamma_at(const struct rows *rows, struct backward_form form, int64_t 
     return form.form == ANY_ROWS ? vec_add(gamma, vec_splat(rows->gamma_addend)) : gamma;
 }
 
-INLINE void backward_step(struct run *run, const struct rows *rows, const struct backward_rows *row,
-                          struct backward_form form, int64_t column, int count) {
-    vec gamma = gamma_at(rows, form, column, count);
-    if (form.form == F32_PARAMETERS) gamma = vec_held(gamma);
-    if (row->sums)
-        sum_gradient(run, row, form, vec_read_alternately(row->next_x + column, count),
-                     vec_read_alternately(row->next_dy + column, count), gamma);
-    if (!row->writes) return;
-
-    struct run parts;
-    read_parts(&parts, rows, part_arrays(rows, form), column);
-    vec dx = gradient_of(&parts, row, form, vec_read_once(row->x + column, count),
-                         vec_read_once(row->dy + column, count), gamma);
-    if (asks_rows(form) && row->addend)
-        dx = vec_add(dx, vec_read_alternately(row->addend + column, count));
-    write_parts(&parts, rows, part_arrays(rows, form), column, LANES);
+INLINE void write_dx(const struct rows *rows, const struct backward_rows *row, vec dx,
+                     int64_t column, int count) {
     if (rows->far) {
         if (row->sums) read_ahead(row->next_x + column, HALF_AHEAD_BYTES);
         if (row->sums) read_ahead(row->next_dy + column, HALF_AHEAD_BYTES);
@@ -104,20 +90,47 @@ INLINE void backward_step(struct run *run, const struct rows *rows, const struct
     vec_write_nonzero(row->dx + column, dx, count, true);
 }
 
-INLINE struct row_total backward_row(const struct rows *rows, const struct backward_rows *row,
-                                     struct backward_form form) {
+/* The rows of so many `ways` share gamma and the parts. */
+INLINE void backward_step(struct row_total *totals, const struct rows *rows,
+                          const struct backward_rows *row, int ways, struct backward_form form,
+                          int64_t column, int count) {
+    vec gamma = gamma_at(rows, form, column, count);
+    if (form.form == F32_PARAMETERS) gamma = vec_held(gamma);
+    struct run parts;
+#pragma GCC unroll 2
+    for (int way = 0; way < ways; way++, row++) {
+        if (row->sums)
+            sum_gradient(&totals[way].run, row, form,
+                         vec_read_alternately(row->next_x + column, count),
+                         vec_read_alternately(row->next_dy + column, count), gamma);
+        if (!row->writes) return;
+        if (way == 0) read_parts(&parts, rows, part_arrays(rows, form), column);
+        vec dx = gradient_of(&parts, row, form, vec_read_once(row->x + column, count),
+                             vec_read_once(row->dy + column, count), gamma);
+        if (asks_rows(form) && row->addend)
+            dx = vec_add(dx, vec_read_alternately(row->addend + column, count));
+        if (way == ways - 1) write_parts(&parts, rows, part_arrays(rows, form), column, LANES);
+        write_dx(rows, row, dx, column, count);
+    }
+}
+
+/* Only one way may have a step that is not whole. */
+INLINE void backward_row(struct row_total *totals, const struct rows *rows,
+                         const struct backward_rows *row, int ways, struct backward_form form) {
     int64_t length = rows->length, run = backward_run_steps(!STORED_16) * LANES;
-    int rest = (int)((uint64_t)length % LANES);
-    struct row_total total = empty_row_total();
-    for (int64_t first = 0;; first += run, end_run(&total)) {
+    int rest = ways == 1 ? (int)((uint64_t)length % LANES) : 0;
+    totals[0] = totals[ways - 1] = empty_row_total();
+    for (int64_t first = 0;; first += run) {
         bool last = length - first <= run;
         for (int64_t column = first, end = last ? length - rest : first + run; column < end;
              column += LANES)
-            backward_step(&total.run, rows, row, form, column, LANES);
+            backward_step(totals, rows, row, ways, form, column, LANES);
         if (last) break;
+        end_run(&totals[0]);
+        if (ways == 2) end_run(&totals[1]);
     }
-    if (__builtin_expect(rest, 0)) backward_step(&total.run, rows, row, form, length - rest, rest);
-    return total;
+    if (__builtin_expect(rest, 0))
+        backward_step(totals, rows, row, ways, form, length - rest, rest);
 }
 
 INLINE void use_coefficients(struct backward_rows *row, const struct pipeline *pipeline,
@@ -215,7 +228,8 @@ INLINE int64_t sweep_backward(struct pipeline *pipeline, const struct rows *rows
         if (sums)
             row.next_pivot = vec_splat((float)field_of(&rows->groups, MEAN_HI)[turn.summed + i]);
         if (writes) use_coefficients(&row, pipeline, asks_rows(form) ? turn.place + i : i);
-        struct row_total total = backward_row(rows, &row, form);
+        struct row_total total;
+        backward_row(&total, rows, &row, 1, form);
         if (sums) keep_sum(pipeline, i, &total, PRODUCTS, brief, false);
         if (sums && form.centered) keep_sum(pipeline, i, &total, TERMS, brief, false);
         if (++i < turn.count) continue;
@@ -225,9 +239,37 @@ INLINE int64_t sweep_backward(struct pipeline *pipeline, const struct rows *rows
     }
 }
 
+/* Likewise for batches of two, side by side. */
+INLINE int64_t sweep_pairs(struct pipeline *pipeline, const struct rows *rows,
+                           struct turn_of_rows turn, struct backward_form form) {
+    do {
+        struct backward_rows pair[2];
+#pragma GCC unroll 2
+        for (int i = 0; i < 2; i++) {
+            pair[i] = backward_rows_at(
+                rows, (struct turn_of_rows){turn.summed + i, turn.written + i, 0, 0});
+            pair[i].sums = pair[i].writes = true;
+            pair[i].next_pivot =
+                vec_splat((float)field_of(&rows->groups, MEAN_HI)[turn.summed + i]);
+            use_coefficients(&pair[i], pipeline, i);
+        }
+        struct row_total totals[2];
+        backward_row(totals, rows, pair, 2, form);
+#pragma GCC unroll 2
+        for (int i = 0; i < 2; i++) {
+            keep_sum(pipeline, i, &totals[i], PRODUCTS, false, false);
+            if (form.centered) keep_sum(pipeline, i, &totals[i], TERMS, false, false);
+        }
+    } while (next_turn(pipeline, &turn, rows->groups.count));
+    return turn.written;
+}
+
 INLINE int64_t backward_loop(struct pipeline *pipeline, struct turn_of_rows turn,
                              struct backward_form form) {
     const struct rows rows = pipeline->rows;
+    if (HAS_PAIRS && !form.centered && form.form != ANY_ROWS && turn.count == 2 &&
+        rows.length % LANES == 0)
+        return sweep_pairs(pipeline, &rows, turn, form);
     if (STORED_16 || !asks_rows(form) || !is_one_step(&rows))
         return sweep_backward(pipeline, &rows, turn, form);
     do {

@@ -4,6 +4,10 @@
 
 #include "cpu/kernels/batches.h"
 
+/* Such rows, with gamma and the parts, outgrow the first-level cache. Two at a time halve the trips
+ * to the second for those. Shorter ones would lose more, by confusing the prefetcher. */
+enum { LEAST_PAIRED_BYTES = 8192 };
+
 /* The bits of the lanes that would overflow, or lose bits to underflow, in f32. */
 INLINE unsigned lanes_outside(dreg v, double most) {
     return lanes_within(dreg_abs(v), 0, FLT_MIN) | dreg_less(dreg_splat(most), dreg_abs(v));
@@ -43,7 +47,7 @@ INLINE unsigned settle_gradients(struct pipeline *pipeline, int64_t row, int pla
         set_coefficient(pipeline, BIAS, place, bias);
         misfits |= lanes_outside(bias, 0x1p120);
     }
-    pipeline->misfits |= misfits << place;
+    pipeline->misfits |= (alone ? misfits & 1 : misfits) << place;
     dreg size = dreg_abs(g_xhat);
     unsigned fits = lanes_within(dreg_add(size, dreg_abs(g)), 0x1p-60, 0x1p80) &
                     dreg_less(dreg_splat(0x1p-80), size);
@@ -79,59 +83,61 @@ INLINE void limit_parts(struct pipeline *pipeline, int64_t first, int count) {
         empty_parts(pipeline, first);
 }
 
-static __attribute__((noinline)) void settle_backward(struct pipeline *pipeline, int64_t first,
-                                                      int count) {
-    bool centered = pipeline->centered;
+static void settle_short_rows(struct pipeline *pipeline, int64_t first, int count) {
     pipeline->misfits = 0;
-    if (pipeline->batch > 1) {
-        settle_batch(pipeline, first, count, centered, settle_gradient_lanes);
-    } else {
-        dreg g_d = dreg_splat(dreg_sum(pipeline->lanes[PRODUCTS].wide[0]));
-        dreg g = dreg_splat(centered ? dreg_sum(pipeline->lanes[TERMS].wide[0]) : 0);
-        pipeline->flags = settle_gradients(pipeline, first, 0, true, centered, g_d, g) & 1;
-    }
+    settle_batch(pipeline, first, count, pipeline->centered, settle_gradient_lanes);
     limit_parts(pipeline, first, count);
+}
+
+/* It spoils the places after its own. */
+static __attribute__((noinline, cold)) void
+settle_alone_with_care(struct pipeline *pipeline, int64_t row, int place, double g_d, double g) {
+    unsigned flags = settle_gradients(pipeline, row, place, true, pipeline->centered,
+                                      dreg_splat(g_d), dreg_splat(g));
+    pipeline->flags |= (flags & 1) << place;
 }
 
 INLINE double lesser(double a, double b) { return a < b ? a : b; }
 
 /* The next row waits for this, so a row that is well within all the limits takes a short cut. */
-INLINE void settle_long_row(struct pipeline *pipeline, int64_t row, bool centered) {
+INLINE void settle_long_row(struct pipeline *pipeline, int64_t row, int place, bool centered) {
     const struct groups *groups = &pipeline->rows.groups;
     double rstd = field_of(groups, GROUP_RSTD)[row], gain = field_of(groups, DX_GAIN)[row];
     double rest = -field_of(groups, MEAN_LO)[row], count = field_of(groups, COUNT)[row];
     double loss = pipeline->rows.op->method == NORMKIT_L2 ? -gain : -gain / count;
-    double g = centered ? dreg_sum(pipeline->lanes[TERMS].wide[0]) : 0;
-    double g_d = dreg_sum(pipeline->lanes[PRODUCTS].wide[0]);
+    double g = centered ? dreg_sum(pipeline->lanes[TERMS].wide[place]) : 0;
+    double g_d = dreg_sum(pipeline->lanes[PRODUCTS].wide[place]);
     double g_xhat = (centered ? rest * g + g_d : g_d) * rstd;
     double slope = g_xhat * (field_of(groups, MEAN_G_XHAT)[row] * rstd * loss);
     double bias = centered ? g * loss + rest * slope : slope;
     if (!(fabs(slope) + fabs(bias) + fabs(g_xhat) + fabs(g) + gain < 0x1p60 &&
           lesser(lesser(fabs(slope), fabs(bias)), gain) > FLT_MIN && fabs(g_xhat) > 0x1p-60 &&
           count >= 1 && field_of(groups, EXTREME)[row] <= 0)) {
-        settle_backward(pipeline, row, 1);
+        settle_alone_with_care(pipeline, row, place, g_d, g);
         return;
     }
-    pipeline->coefficients[SLOPE][0] = (float)rstd;
-    pipeline->coefficients[WEIGHT][0] = (float)gain;
-    pipeline->coefficients[DX_SLOPE][0] = (float)slope;
-    if (centered) {
-        pipeline->coefficients[PIVOT][0] = (float)field_of(groups, MEAN_HI)[row];
-        pipeline->coefficients[OFFSET][0] = (float)(rest * rstd);
-        pipeline->coefficients[BIAS][0] = (float)bias;
-    }
-    pipeline->flags = 0;
-    limit_parts(pipeline, row, 1);
+    pipeline->coefficients[SLOPE][place] = (float)rstd;
+    pipeline->coefficients[WEIGHT][place] = (float)gain;
+    pipeline->coefficients[DX_SLOPE][place] = (float)slope;
+    if (!centered) return;
+    pipeline->coefficients[PIVOT][place] = (float)field_of(groups, MEAN_HI)[row];
+    pipeline->coefficients[OFFSET][place] = (float)(rest * rstd);
+    pipeline->coefficients[BIAS][place] = (float)bias;
 }
 
-static void settle_long_rms(struct pipeline *pipeline, int64_t row, int count) {
-    (void)count;
-    settle_long_row(pipeline, row, false);
+INLINE void settle_long_rows(struct pipeline *pipeline, int64_t first, int count, bool centered) {
+    pipeline->flags = pipeline->misfits = 0;
+    for (int place = 0; place < (HAS_PAIRS && !centered ? count : 1); place++)
+        settle_long_row(pipeline, first + place, place, centered);
+    limit_parts(pipeline, first, count);
 }
 
-static void settle_long_centered(struct pipeline *pipeline, int64_t row, int count) {
-    (void)count;
-    settle_long_row(pipeline, row, true);
+static void settle_long_rms(struct pipeline *pipeline, int64_t first, int count) {
+    settle_long_rows(pipeline, first, count, false);
+}
+
+static void settle_long_centered(struct pipeline *pipeline, int64_t first, int count) {
+    settle_long_rows(pipeline, first, count, true);
 }
 
 INLINE int64_t run_backward(struct pipeline *pipeline, struct turn_of_rows turn) {
@@ -182,9 +188,12 @@ static struct progress differentiate_rows(const struct rows *rows, int64_t first
             pipeline.form = ANY_ROWS;
     }
     choose_backward_loops(&pipeline);
-    pipeline.settle = pipeline.batch > 1  ? settle_backward
+    pipeline.settle = pipeline.batch > 1  ? settle_short_rows
                       : pipeline.centered ? settle_long_centered
                                           : settle_long_rms;
+    if (HAS_PAIRS && !pipeline.centered && rows->totals.arrays &&
+        rows->length * stored_size(rows) >= LEAST_PAIRED_BYTES)
+        pipeline.batch = 2;
     pipeline.emptied = first;
     struct progress done =
         run_batches(&pipeline, (struct direction){run_backward, is_backward_in_doubt}, first);
