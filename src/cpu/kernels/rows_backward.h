@@ -120,12 +120,10 @@ INLINE void backward_row(struct row_total *totals, const struct rows *rows,
     int64_t length = rows->length, run = backward_run_steps(!STORED_16) * LANES;
     int rest = ways == 1 ? (int)((uint64_t)length % LANES) : 0;
     totals[0] = totals[ways - 1] = empty_row_total();
-    for (int64_t first = 0;; first += run) {
-        bool last = length - first <= run;
-        for (int64_t column = first, end = last ? length - rest : first + run; column < end;
-             column += LANES)
-            backward_step(totals, rows, row, ways, form, column, LANES);
-        if (last) break;
+    for (int64_t column = 0; column < length - rest;) {
+        backward_step(totals, rows, row, ways, form, column, LANES);
+        column += LANES;
+        if (__builtin_expect(column & (run - 1), 1) || column == length) continue;
         end_run(&totals[0]);
         if (ways == 2) end_run(&totals[1]);
     }

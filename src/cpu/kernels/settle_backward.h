@@ -59,22 +59,32 @@ INLINE unsigned settle_gradient_lanes(struct pipeline *pipeline, int64_t first, 
     return settle_gradients(pipeline, first + place, place, false, centered, g_d, g);
 }
 
+INLINE void empty_step(double *totals, float *part, bool alternate, int count) {
+    vec sums = vec_load(part, LANES);
+    if (alternate) sums = vec_interleaved(sums);
+    if (alternate || count < LANES) {
+        add_lanes(&(struct run){.sums = {sums}}, PRODUCTS, &(struct totals){.data = totals}, 0,
+                  count);
+    } else {
+#pragma GCC unroll 4
+        for (int i = 0; i < LANES; i += DREG_LANES)
+            dreg_store(totals + i, dreg_add(dreg_load(totals + i), dreg_load_f32(part + i)));
+    }
+    vec_store(part, vec_splat(0), LANES, false);
+}
+
 static __attribute__((noinline)) void empty_parts(struct pipeline *pipeline, int64_t end) {
     const struct rows rows = pipeline->rows;
     bool alternate = rows.loops->arrange;
+    int rest = (int)((uint64_t)rows.length % LANES);
     pipeline->emptied = end;
-    for (int sum = PRODUCTS; sum < rows.totals.arrays; sum++)
-        for (int64_t column = 0; column < rows.length; column += LANES) {
-            float *part = part_at(&rows, rows.totals.arrays, sum, column);
-            struct run run = {.sums = {vec_load(part, LANES)}};
-            if (alternate) run.sums[PRODUCTS] = vec_interleaved(run.sums[PRODUCTS]);
-            struct totals total = {.data = total_of(&rows.totals, sum)};
-            if (column + LANES <= rows.length)
-                add_lanes(&run, PRODUCTS, &total, column, LANES);
-            else
-                add_lanes(&run, PRODUCTS, &total, column, (int)(rows.length - column));
-            vec_store(part, vec_splat(0), LANES, false);
-        }
+    for (int sum = PRODUCTS; sum < rows.totals.arrays; sum++) {
+        double *totals = total_of(&rows.totals, sum), *last = totals + rows.length - rest;
+        float *part = part_at(&rows, rows.totals.arrays, sum, 0);
+        for (; totals < last; totals += LANES, part += rows.totals.arrays * LANES)
+            empty_step(totals, part, alternate, LANES);
+        if (rest) empty_step(totals, part, alternate, rest);
+    }
 }
 
 /* The rows before `first` have been written. */
