@@ -11,7 +11,7 @@
 #include <string.h>
 
 enum { ENDLESS = 1 << 20 };
-static const int chain_steps[] = {4, 6, 8, 16, 32, 64, ENDLESS};
+static const int chain_steps[] = {4, 8, 16, 32, 64, ENDLESS};
 
 /* x and dy, group after group. */
 typedef struct values {

@@ -76,18 +76,33 @@ INLINE vec gamma_at(const struct rows *rows, struct backward_form form, int64_t 
     return form.form == ANY_ROWS ? vec_add(gamma, vec_splat(rows->gamma_addend)) : gamma;
 }
 
-INLINE void write_dx(const struct rows *rows, const struct backward_rows *row, vec dx,
-                     int64_t column, int count) {
+/* Without an addend, a subnormal dx is lost in the rounding of its row's other terms: see
+ * LEAST_GAIN. Looking for one would cost a tenth. */
+INLINE void put_dx(const struct backward_rows *row, struct backward_form form, vec dx,
+                   int64_t column, int count, bool stream) {
+#if REG_HAS_BF16
+    if (!asks_rows(form) || !row->addend) {
+        put_packed(row->dx + column, reg_interleave_bf16(reg_pack_bf16_flushing(dx.low, dx.high)),
+                   count, stream);
+        return;
+    }
+#endif
+    (void)form;
+    vec_write_alternately(row->dx + column, dx, count, stream);
+}
+
+INLINE void write_dx(const struct rows *rows, const struct backward_rows *row,
+                     struct backward_form form, vec dx, int64_t column, int count) {
     if (rows->far) {
         if (row->sums) read_ahead(row->next_x + column, HALF_AHEAD_BYTES);
         if (row->sums) read_ahead(row->next_dy + column, HALF_AHEAD_BYTES);
         if (rows->stream) {
-            vec_write_alternately(row->dx + column, dx, count, true);
+            put_dx(row, form, dx, column, count, true);
             return;
         }
         read_ahead(row->dx + column, HALF_AHEAD_BYTES);
     }
-    vec_write_nonzero(row->dx + column, dx, count, true);
+    put_dx(row, form, dx, column, count, false);
 }
 
 /* The rows of so many `ways` share gamma and the parts. */
@@ -110,7 +125,7 @@ INLINE void backward_step(struct row_total *totals, const struct rows *rows,
         if (asks_rows(form) && row->addend)
             dx = vec_add(dx, vec_read_alternately(row->addend + column, count));
         if (way == ways - 1) write_parts(&parts, rows, part_arrays(rows, form), column, LANES);
-        write_dx(rows, row, dx, column, count);
+        write_dx(rows, row, form, dx, column, count);
     }
 }
 

@@ -8,9 +8,13 @@
  * to the second for those. Shorter ones would lose more, by confusing the prefetcher. */
 enum { LEAST_PAIRED_BYTES = 8192 };
 
+/* Sums that fit show mean|g| to be above 2^-84. With this gain, flushing a subnormal dx then costs
+ * 4u of the bound's rstd mean|g| for 16-bit data. */
+#define LEAST_GAIN 0x1p-26
+
 /* The bits of the lanes that would overflow, or lose bits to underflow, in f32. */
-INLINE unsigned lanes_outside(dreg v, double most) {
-    return lanes_within(dreg_abs(v), 0, FLT_MIN) | dreg_less(dreg_splat(most), dreg_abs(v));
+INLINE unsigned lanes_outside(dreg v, double least, double most) {
+    return lanes_within(dreg_abs(v), 0, least) | dreg_less(dreg_splat(most), dreg_abs(v));
 }
 
 INLINE dreg read_field(const struct pipeline *pipeline, enum group_field field, int64_t row,
@@ -37,7 +41,8 @@ INLINE unsigned settle_gradients(struct pipeline *pipeline, int64_t row, int pla
     set_coefficient(pipeline, DX_SLOPE, place, slope);
     dreg_store(pipeline->g + place, g);
     dreg_store(pipeline->g_d + place, g_d);
-    unsigned misfits = lanes_outside(gain, 0x1p127) | lanes_outside(slope, 0x1p60) |
+    unsigned misfits = lanes_outside(gain, pipeline->rows.is_f32 ? FLT_MIN : LEAST_GAIN, 0x1p127) |
+                       lanes_outside(slope, FLT_MIN, 0x1p60) |
                        dreg_less(zero, read_field(pipeline, EXTREME, row, alone)) |
                        dreg_less(count, dreg_splat(1));
     if (centered) {
@@ -45,7 +50,7 @@ INLINE unsigned settle_gradients(struct pipeline *pipeline, int64_t row, int pla
         set_coefficient(pipeline, PIVOT, place, read_field(pipeline, MEAN_HI, row, alone));
         set_coefficient(pipeline, OFFSET, place, dreg_mul(rest, rstd));
         set_coefficient(pipeline, BIAS, place, bias);
-        misfits |= lanes_outside(bias, 0x1p120);
+        misfits |= lanes_outside(bias, FLT_MIN, 0x1p120);
     }
     pipeline->misfits |= (alone ? misfits & 1 : misfits) << place;
     dreg size = dreg_abs(g_xhat);
@@ -121,8 +126,8 @@ INLINE void settle_long_row(struct pipeline *pipeline, int64_t row, int place, b
     double slope = g_xhat * (field_of(groups, MEAN_G_XHAT)[row] * rstd * loss);
     double bias = centered ? g * loss + rest * slope : slope;
     if (!(fabs(slope) + fabs(bias) + fabs(g_xhat) + fabs(g) + gain < 0x1p60 &&
-          lesser(lesser(fabs(slope), fabs(bias)), gain) > FLT_MIN && fabs(g_xhat) > 0x1p-60 &&
-          count >= 1 && field_of(groups, EXTREME)[row] <= 0)) {
+          lesser(fabs(slope), fabs(bias)) > FLT_MIN && gain > LEAST_GAIN &&
+          fabs(g_xhat) > 0x1p-60 && count >= 1 && field_of(groups, EXTREME)[row] <= 0)) {
         settle_alone_with_care(pipeline, row, place, g_d, g);
         return;
     }
