@@ -331,6 +331,29 @@ static void check_width(int64_t width, bool f32_rows) {
         check_drawn(subject, dtype, depth, width, x);
 }
 
+static void check_shape(layer kind, fused_loop loop, normkit_dtype dtype, int64_t groups,
+                        int64_t size) {
+    for (int i = 0; i < EVERYDAY_LAYERS; i++)
+        if (everyday_layers[i].kind == kind && everyday_layers[i].loop == loop &&
+            next_sampled_case())
+            check_drawn(everyday_layers[i], dtype, groups, size,
+                        case_seed() % 2 ? X_PATTERNS : PLAIN_X);
+}
+
+/* Shapes that are taken in ways of their own, and their neighbours that are not. */
+static void check_special_shapes(normkit_dtype dtype) {
+    /* Rows that go in pairs, or whose parameters only just have room to be arranged. */
+    const int64_t lengths[] = {2048, 3328, 3808, 4096, 6656, 7616, 8192};
+    for (int i = 0; i < COUNT_OF(lengths); i++) {
+        check_shape(RMS, ROWS_LOOP, dtype, 11, lengths[i]);
+        check_shape(LAYER, ROWS_LOOP, dtype, 5, lengths[i]);
+    }
+    /* Columns whose coefficients repeat after several rows, and narrow ones. */
+    const int64_t channels[] = {32, 33, 40, 64, 72, 144, 288, 384, 400, 576};
+    for (int i = 0; i < COUNT_OF(channels); i++)
+        check_shape(BATCH, COLUMNS_LOOP, dtype, channels[i], channels[i] < 100 ? 277 : 37);
+}
+
 int main(int argc, char **argv) {
     start_tests(argc, argv);
     const int64_t long_widths[] = {511,  512,  513,  768,  1023, 1024, 1025,
@@ -343,6 +366,9 @@ int main(int argc, char **argv) {
                 if (next_sampled_case()) check_width(long_widths[i], turn == 0);
         }
         for (int i = 0; i < EVERYDAY_LAYERS; i++) check_chains(everyday_layers[i]);
+        check_special_shapes(NORMKIT_F32);
+        check_special_shapes(NORMKIT_F16);
+        check_special_shapes(NORMKIT_BF16);
         /* Whatever the draws, each pattern meets each layer. */
         for (int i = 0; i < EVERYDAY_LAYERS; i++)
             for (x_pattern x = PLAIN_X; x <= X_PATTERNS; x++)

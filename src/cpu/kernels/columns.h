@@ -3,7 +3,7 @@
  *
  * A *turn* sums a few rows in registers. They are spread over the tile's height, so that each of
  * its *bands* is read from front to back: hardware prefetchers lose track of neighbouring rows that
- * go in step. */
+ * go in step. Only narrow rows, which are read whole one after the other, need no bands. */
 #ifndef NORMKIT_CPU_KERNELS_COLUMNS_H
 #define NORMKIT_CPU_KERNELS_COLUMNS_H
 
@@ -41,6 +41,12 @@ INLINE void fetch_bands(const struct tile *tile, struct variant how, struct plac
         fetch_inputs(tile, how, (struct place){top.row + i * gap, top.column, top.count}, ahead);
 }
 
+/* Once for each run, which is not worth a copy in every loop. */
+static __attribute__((noinline, unused)) void add_first_lanes(double *totals, const vec *sums,
+                                                              int count) {
+    add_lanes(&(struct run){.sums = {*sums}}, PRODUCTS, &(struct totals){.data = totals}, 0, count);
+}
+
 INLINE void add_to_totals(struct run run, const struct tile *tile, const struct totals *totals,
                           struct variant how, struct place at) {
     if (how.alternate) {
@@ -51,9 +57,16 @@ INLINE void add_to_totals(struct run run, const struct tile *tile, const struct 
         run.sums[PRODUCTS] =
             vec_fma(run.sums[PRODUCTS], coefficient_at(tile->gradient, SLOPE, false, at),
                     vec_mul(run.sums[TERMS], coefficient_at(tile->gradient, OFFSET, false, at)));
-    add_lanes(&run, PRODUCTS, totals, at.column, at.count);
-    if (how.formula != ACROSS_LINES || totals->arrays > TERMS)
-        add_lanes(&run, TERMS, totals, at.column, at.count);
+#pragma GCC unroll 2
+    for (int sum = PRODUCTS; sum <= TERMS; sum++) {
+        if (how.formula == ACROSS_LINES && sum >= totals->arrays) continue;
+        if (NORMKIT_WIDE || at.count == LANES) {
+            add_lanes(&run, sum, totals, at.column, at.count);
+        } else {
+            vec sums = run.sums[sum];
+            add_first_lanes(total_of(totals, sum) + at.column, &sums, at.count);
+        }
+    }
 }
 
 INLINE void sum_turn(const struct tile *tile, const struct totals *totals, struct variant how,
@@ -68,7 +81,8 @@ INLINE void sum_turn(const struct tile *tile, const struct totals *totals, struc
         else
             fetch_bands(tile, how, at, turn.gap, tile->ahead);
     }
-    if (how.form != ANY && how.form != CLAMPED && __builtin_constant_p(turn.rows)) {
+    if (NORMKIT_TUNED && !NORMKIT_WIDE && how.form != ANY && how.form != CLAMPED &&
+        __builtin_constant_p(turn.rows)) {
 #pragma GCC unroll 8
         for (int i = 0; i < turn.rows; i++) sum_row(&run, tile, how, line, at, i * turn.gap);
     } else {

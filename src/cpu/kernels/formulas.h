@@ -31,7 +31,7 @@ INLINE bool asks(struct variant how, bool flag) { return how.form == ANY && flag
 
 /* With masks, a rare sum is not worth a second copy of its loop. */
 INLINE bool has_whole_steps(struct variant how) {
-    return !REG_HAS_MASKS || how.form != ANY || how.formula == POWERS;
+    return !REG_HAS_MASKS || how.form != ANY || (how.formula == POWERS && sizeof(stored) >= 4);
 }
 
 INLINE stored *address_of(struct strip strip, struct place at) {

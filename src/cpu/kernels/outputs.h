@@ -9,9 +9,9 @@
 
 enum {
     /* Of a period's coefficients, where they cannot be read from the tile's. */
-    PERIOD_VALUES = SMALL_STACK ? 256 : 1280,
+    PERIOD_VALUES = SMALL_STACK ? 256 : 1152,
     LEAST_PERIODS = 8, /* That pay for copying those. */
-    FAIR_PERIOD = 8 * LANES
+    FAIR_PERIOD = 128  /* A shorter one spends too long between its steps. */
 };
 
 struct period {
@@ -34,9 +34,8 @@ INLINE unsigned coefficients_used(struct variant how) {
 /* Returns false if the tile is better taken row by row. */
 static __attribute__((noinline, unused)) bool find_period(struct period *period, real *room,
                                                           const struct tile *tile, unsigned used) {
-    int64_t columns = tile->columns,
-            whole_rows = LANES >> __builtin_ctzll((uint64_t)columns | LANES);
-    int64_t most = PERIOD_VALUES / __builtin_popcount(used), rows = whole_rows;
+    int64_t columns = tile->columns, most = PERIOD_VALUES / __builtin_popcount(used);
+    int64_t rows = LANES >> __builtin_ctzll((uint64_t)columns | LANES);
     while (rows * columns < FAIR_PERIOD && 2 * rows * columns <= most &&
            2 * rows * LEAST_PERIODS <= tile->rows)
         rows *= 2;
@@ -97,11 +96,9 @@ INLINE int64_t write_run(const struct tile *shared, struct variant how) {
     _Alignas(64) real room[PERIOD_VALUES];
     struct period period;
     if (!find_period(&period, room, shared, coefficients_used(how))) return 0;
-    /* Such a loop is short, so it pays to have one for each way of reaching memory. */
+    /* Such a loop is short, so it pays to have one that asks nothing. Memory gains by two bands. */
     const struct tile tile = *shared;
-    if (!tile.far) return write_periods(tile, how, period, 1);
-    if (!STORED_8 && tile.stream) return write_periods(tile, how, period, 2);
-    return write_periods(tile, how, period, 1);
+    return tile.far ? write_periods(tile, how, period, 2) : write_periods(tile, how, period, 1);
 }
 
 INLINE void write_tile(const struct tile *shared, struct variant how) {

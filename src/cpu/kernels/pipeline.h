@@ -12,7 +12,8 @@
 
 #include "cpu/kernels/sums.h"
 
-/* The steps in a run of f32 sums. The loops' headers say what they cost in roundings. */
+/* The steps in a run of f32 sums. The loops' headers say what they cost in roundings. Forward
+ * doubles them for long rows of 16 bits, where a lane takes only one term in a step. */
 INLINE int forward_run_steps(bool is_f32) { return is_f32 ? 8 : 16; }
 INLINE int backward_run_steps(bool is_f32) { return is_f32 ? 8 : 64; }
 
@@ -36,7 +37,7 @@ struct pipeline {
 
     bool centered;
     bool brief; /* A row is so few steps that its lanes too are added up in f32. */
-    int batch;  /* 1, or enough rows to share transposed reductions, roots and divisions. */
+    int batch;  /* 1, a pair, or enough rows to share transposed reductions, roots and divisions. */
     enum row_form form;
     struct rows rows;
     const float *arranged[2]; /* gamma and beta, where bf16 is taken alternately. */

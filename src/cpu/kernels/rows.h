@@ -4,6 +4,9 @@
 
 #include "cpu/kernels/pipeline.h"
 
+_Static_assert(!REG_HAS_BF16 || NORMKIT_STORED == NORMKIT_BF16,
+               "the loops take that for bf16 data");
+
 INLINE stored *row_of(struct strip strip, int64_t row) {
     return (stored *)strip.data + row * strip.stride;
 }

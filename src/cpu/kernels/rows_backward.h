@@ -252,7 +252,7 @@ INLINE int64_t sweep_backward(struct pipeline *pipeline, const struct rows *rows
     }
 }
 
-/* Likewise for batches of two, side by side. */
+/* Likewise for batches of two rows without a mean, side by side. */
 INLINE int64_t sweep_pairs(struct pipeline *pipeline, const struct rows *rows,
                            struct turn_of_rows turn, struct backward_form form) {
     do {
@@ -262,17 +262,12 @@ INLINE int64_t sweep_pairs(struct pipeline *pipeline, const struct rows *rows,
             pair[i] = backward_rows_at(
                 rows, (struct turn_of_rows){turn.summed + i, turn.written + i, 0, 0});
             pair[i].sums = pair[i].writes = true;
-            pair[i].next_pivot =
-                vec_splat((float)field_of(&rows->groups, MEAN_HI)[turn.summed + i]);
             use_coefficients(&pair[i], pipeline, i);
         }
         struct row_total totals[2];
         backward_row(totals, rows, pair, 2, form);
-#pragma GCC unroll 2
-        for (int i = 0; i < 2; i++) {
-            keep_sum(pipeline, i, &totals[i], PRODUCTS, false, false);
-            if (form.centered) keep_sum(pipeline, i, &totals[i], TERMS, false, false);
-        }
+        keep_sum(pipeline, 0, &totals[0], PRODUCTS, false, false);
+        keep_sum(pipeline, 1, &totals[1], PRODUCTS, false, false);
     } while (next_turn(pipeline, &turn, rows->groups.count));
     return turn.written;
 }

@@ -171,7 +171,6 @@ INLINE void sum_as_trees(struct row_total *total, const struct rows *rows, struc
 INLINE struct row_total forward_row(const struct rows *rows, struct forward_rows *row,
                                     struct forward_form form, bool one_run) {
     int64_t length = rows->length, column = 0, run = forward_run_steps(!STORED_16) * LANES;
-    /* A lane takes one term in each step, and not two. */
     if (STORED_16 && !REG_HAS_BF16) run *= 2;
     int rest = (int)((uint64_t)length % LANES);
     struct row_total total = empty_row_total();
@@ -372,7 +371,7 @@ INLINE int64_t forward_loop(struct pipeline *pipeline, struct turn_of_rows turn,
     struct rows rows = pipeline->rows;
     if (ALTERNATES && form.form == F32_PARAMETERS) {
         rows.gamma = pipeline->arranged[0];
-        rows.beta = pipeline->arranged[1];
+        if (is_centered(form)) rows.beta = pipeline->arranged[1];
     }
     /* About a mean, batches of f32 are always summed in f64, and those of 16 bits never are. */
     if (turn.count == 1 || (is_centered(form) && is_exact_form(form) == STORED_16))

@@ -5,6 +5,8 @@
 #include <immintrin.h>
 #include <stdint.h>
 
+/* NORMKIT_AVX512_BF16 adds that extension. The compiler's own macro will not do: a builder's -march
+ * may set it for every unit. */
 #define REG_HAS_MASKS 1
 #define REG_RELOADS 1
 #define NEAREST (_MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)
@@ -112,7 +114,7 @@ INLINE reg reg_load_f16(const void *from) { return _mm512_cvtph_ps(_mm256_loadu_
 INLINE __m512i loaded_once(const void *from) { return bits_of(reg_held(reg_load(from))); }
 
 INLINE reg reg_load_bf16(const void *from, int half) {
-#ifdef __AVX512BF16__
+#ifdef NORMKIT_AVX512_BF16
     /* One step on the cores that have that extension, but more on older ones. */
     __m512i places = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
     places = _mm512_slli_epi32(_mm512_add_epi32(places, _mm512_set1_epi32(16 * half)), 16);
@@ -158,7 +160,7 @@ INLINE reg rounded_to_bf16(reg low, reg high) {
 
 #define REG_PACKS_ALTERNATE 1
 
-#ifdef __AVX512BF16__
+#ifdef NORMKIT_AVX512_BF16
 
 #define REG_HAS_BF16 1
 
