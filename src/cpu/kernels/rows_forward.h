@@ -345,12 +345,17 @@ INLINE int64_t sweep_row_by_row(struct pipeline *pipeline, const struct rows *ro
     struct forward_rows row = rows_at(pipeline, rows, turn, form);
     struct row_line line = line_in(pipeline, 0);
     int64_t summed = turn.summed;
+    /* Without a mean, a flagged row that is written is padding, and has only zeros to flush. */
+    bool padding = REG_HAS_BF16 && !is_centered(form) && !is_any(form) && pipeline->flags;
+    if (padding) row.hasty = pipeline->hasty;
     bool overlaps = STORED_16 || is_any(form) || rows->length <= LONGEST_OVERLAPPED, flagged;
     do {
         use_line(&row, line);
         struct row_total total =
             overlaps ? forward_row(rows, &row, form, false) : write_then_sum(rows, row, form);
         if (REG_HAS_BF16 && row.hasty) keep_line(pipeline, 0, line);
+        if (padding) row.least = reg_splat(BF16_ONES);
+        padding = false;
         mend_haste(pipeline, &row, summed - 1, 1);
         row.hasty = REG_HAS_BF16 && pipeline->hasty;
         step_down(&row, pipeline, rows, form);
