@@ -212,10 +212,12 @@ INLINE void vec_write_alternately(stored *to, vec v, int count, bool stream) {
 INLINE void vec_stream_alternately(stored *to, vec v) {
     reg_stream_aligned(to, reg_pack_alternate_bf16(v.low, v.high));
 }
-#else
-#define vec_read_alternately vec_read
-#define vec_write_alternately vec_write
-#define vec_stream_alternately vec_stream_aligned
+#elif !STORED_8
+INLINE vec vec_read_alternately(const stored *from, int count) { return vec_read(from, count); }
+INLINE void vec_write_alternately(stored *to, vec v, int count, bool stream) {
+    vec_write(to, v, count, stream);
+}
+INLINE void vec_stream_alternately(stored *to, vec v) { vec_stream_aligned(to, v); }
 #endif
 
 #if !STORED_8
