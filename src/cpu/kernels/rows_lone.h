@@ -63,8 +63,6 @@ INLINE bool settle_lone_row(const struct lone_rows *lone, const struct row_total
 
 INLINE stored *sum_of(const normkit_forward_pointers *at) { return at->sum ? at->sum : at->y; }
 
-static lone_loop lone_exactly;
-
 INLINE bool lone_row(const struct lone_rows *lone, const normkit_forward_pointers *at,
                      enum row_sums sums, bool batched, bool adds) {
     const struct rows rows = {.length = lone->length};
@@ -74,12 +72,10 @@ INLINE bool lone_row(const struct lone_rows *lone, const normkit_forward_pointer
         row.sum = sum_of(at);
         if (!row.addend) __builtin_unreachable();
     }
-    bool has_exact_sums = !STORED_16 && sums == CENTERED_SUMS;
     struct row_total total = forward_row(
         &rows, &row, (struct forward_form){true, false, sums, ANY_ROWS, false}, batched && !adds);
     struct row_line line = {0};
-    if (!settle_lone_row(lone, &total, sums, batched, &line))
-        return has_exact_sums && lone_exactly(lone, at);
+    if (!settle_lone_row(lone, &total, sums, batched, &line)) return false;
     return row_writers[sums != SQUARES_ALONE][lone->form](
         adds ? row.sum : row.x, at->y, at->gamma, at->beta, rows.length,
         lone->stored_parameters ? WITH_STORED_PARAMETERS : 0, line.slope, line.offset, 0,
@@ -96,8 +92,13 @@ LONE(lone_short_rms, SQUARES_ALONE, true, false)
 LONE(lone_long_rms, SQUARES_ALONE, false, false)
 LONE(lone_added_rms, SQUARES_ALONE, lone->settling != ROW_BY_ROW, true)
 LONE(lone_short_centered, CENTERED_SUMS, true, false)
-LONE(lone_long_centered, CENTERED_SUMS, false, false)
 LONE(lone_exactly, EXACT_SUMS, false, false)
+
+static __attribute__((noinline)) bool lone_long_centered(const struct lone_rows *lone,
+                                                         const normkit_forward_pointers *at) {
+    return lone_row(lone, at, CENTERED_SUMS, false, false) ||
+           (!STORED_16 && lone_exactly(lone, at));
+}
 
 #define LONE_SHORT_CENTERED (STORED_16 ? lone_short_centered : lone_exactly)
 
