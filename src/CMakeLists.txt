@@ -70,8 +70,9 @@ function(normkit_kernels isa unit source stored)
     NORMKIT_SIMD_HEADER="cpu/simd/${layer}.h")
   # Neither option changes a result; they let loops over groups be vectorized.
   target_compile_options(${name} PRIVATE ${${isa}_flags} -fopenmp-simd -fno-trapping-math)
-  # Padding before jumps' targets would be over a hundredth of the code, and gains nothing.
-  target_compile_options(${name} PRIVATE $<$<C_COMPILER_ID:GNU>:-falign-jumps=1>)
+  # Padding before functions and jumps' targets would be over a hundredth of the code.
+  target_compile_options(${name} PRIVATE
+    "$<$<C_COMPILER_ID:GNU>:-falign-jumps=1;-falign-functions=1>")
   # Clang warns of each such loop that a sanitizer or a low optimization level keeps scalar.
   target_compile_options(${name} PRIVATE $<$<C_COMPILER_ID:Clang,AppleClang>:-Wno-pass-failed>)
   if(isa STREQUAL portable)

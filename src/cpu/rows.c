@@ -125,6 +125,12 @@ static void find_gamma(const struct block *block, struct rows *rows) {
     rows->arranged = false;
     rows->spare = (float *)(void *)(block->scratch + job->areas[BLOCK_TOTALS]);
     rows->spare_floats = (STACK_SCRATCH_BYTES - job->areas[BLOCK_TOTALS]) / (int64_t)sizeof(float);
+    /* The parts have room for a dbeta, even where there is none. */
+    if (block->row_parts && rows->totals.arrays == 1 &&
+        row_pitch(rows->length) > rows->spare_floats) {
+        rows->spare_floats = row_pitch(rows->length);
+        rows->spare = block->row_parts + rows->spare_floats;
+    }
     if (rows->gamma_addend == 0 || !rows->gamma || rows->groups.count < LEAST_STAGING_ROWS ||
         (has(job->plan, BETA) && rows->stored_parameters) ||
         row_pitch(rows->length) > rows->spare_floats)

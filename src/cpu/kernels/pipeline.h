@@ -47,6 +47,7 @@ struct pipeline {
     struct strip written; /* x, or where the sum is kept. */
     bool hasty;           /* Subnormal results may be flushed, as a row can be written again. */
     bool is_usual;        /* rstd is 1 / sqrt(var + eps). */
+    bool unarranged;      /* The sweep for F32_PARAMETERS cannot serve. */
     bool always_exact;
     bool exact, next_exact; /* The last batch was summed in f64, and the next one will be. */
     struct eps_terms eps;

@@ -96,6 +96,13 @@ INLINE int64_t run_forward(struct pipeline *pipeline, struct turn_of_rows turn) 
     pipeline->exact = pipeline->always_exact || pipeline->next_exact;
     accept_sums(pipeline, pipeline->exact, pipeline->next_exact);
     enum row_sums sums = pipeline->exact ? EXACT_SUMS : pipeline->centered;
+    /* With few registers, two plain loops are faster than one that asks at each step. */
+    if (turn.written >= 0 && pipeline->unarranged && pipeline->form != ANY_ROWS) {
+        loops->write(pipeline, &turn);
+        loops->sum[sums](pipeline, &turn);
+        pipeline->settle(pipeline, turn.summed, turn.count);
+        return turn.summed;
+    }
     return (turn.written < 0 ? loops->sum[sums] : loops->sweep[sums][pipeline->form])(pipeline,
                                                                                       &turn);
 }
@@ -147,9 +154,9 @@ static struct progress normalize_rows(const struct rows *rows, int64_t first) {
     start_pipeline(&pipeline, rows, first, 1, settling == BRIEF_IN_F32 || settling == BRIEF_IN_F64,
                    settling != ROW_BY_ROW);
     if (rows->stream || (rows->beta != NULL) != pipeline.centered) pipeline.form = ANY_ROWS;
-    if (pipeline.form == F32_PARAMETERS && rows->loops->arrange &&
-        !arrange_parameters(&pipeline, first, pipeline.centered))
-        pipeline.form = ANY_ROWS;
+    pipeline.unarranged = pipeline.form == F32_PARAMETERS && rows->loops->arrange &&
+                          !arrange_parameters(&pipeline, first, pipeline.centered);
+    if (pipeline.unarranged && (rows->far || LANES > 16)) pipeline.form = ANY_ROWS;
     pipeline.written = rows->addend.data ? rows->sum : rows->x;
     pipeline.hasty = rows->out.data != pipeline.written.data && !rows->stream;
     pipeline.is_usual = has_usual_rstd(op);
