@@ -126,7 +126,7 @@ static void find_gamma(const struct block *block, struct rows *rows) {
     rows->spare = (float *)(void *)(block->scratch + job->areas[BLOCK_TOTALS]);
     rows->spare_floats = (STACK_SCRATCH_BYTES - job->areas[BLOCK_TOTALS]) / (int64_t)sizeof(float);
     /* The parts have room for a dbeta, even where there is none. */
-    if (block->row_parts && rows->totals.arrays == 1 &&
+    if (block->row_parts && !has(job->plan, DBETA) &&
         row_pitch(rows->length) > rows->spare_floats) {
         rows->spare_floats = row_pitch(rows->length);
         rows->spare = block->row_parts + rows->spare_floats;
