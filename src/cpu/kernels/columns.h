@@ -183,9 +183,9 @@ INLINE void sum_columns(const struct tile *shared, const struct totals *shared_t
     vec waiting[NORMKIT_WIDE ? 1 : WAITING_COLUMNS / LANES][2];
     /* An odd gap keeps long bands out of one cache set. Last come the rows left over. */
     int64_t gap = tile.rows / bands_of(how);
-    struct turns turns = {gap, bands_of(how), 1};
     if (gap > LONG_BAND) gap = (gap - 1) | 1;
-    if (!is_narrow(&tile, how)) turns = (struct turns){gap, 1, gap};
+    struct turns turns = {gap, 1, gap};
+    if (is_narrow(&tile, how)) turns = (struct turns){tile.rows / bands_of(how), bands_of(how), 1};
     int64_t all = (tile.rows + bands_of(how) - 1) / bands_of(how);
     int64_t height = waits(how) ? run_turns(how) : all;
     int64_t width = waits(how) ? WAITING_COLUMNS : tile.columns;

@@ -70,12 +70,10 @@ INLINE vec coefficient_at(struct coefficients set, enum coefficient which, bool 
     return by_row ? vec_splat(values[at.row]) : vec_load(values + at.column, at.count);
 }
 
-INLINE struct coefficients coefficients_for(const struct tile *tile, struct variant how) {
-    return how.formula == POWERS || how.formula == Y ? tile->z : tile->gradient;
-}
-
-INLINE struct line line_from(struct coefficients set, struct variant how, struct place at) {
+INLINE struct line line_at(const struct tile *tile, struct variant how, struct place at) {
     struct line line = {.pivot = vec_splat(0)};
+    if (how.formula == POWERS && !asks(how, tile->shifted)) return line;
+    struct coefficients set = how.formula == POWERS || how.formula == Y ? tile->z : tile->gradient;
     line.pivot = coefficient_at(set, PIVOT, how.by_row, at);
     line.slope = coefficient_at(set, SLOPE, how.by_row, at);
     line.offset = coefficient_at(set, OFFSET, how.by_row, at);
@@ -86,13 +84,6 @@ INLINE struct line line_from(struct coefficients set, struct variant how, struct
     }
     if (how.formula == DX) line.dx_slope = coefficient_at(set, DX_SLOPE, how.by_row, at);
     if (how.formula == DX && NORMKIT_WIDE) line.gain = coefficient_at(set, GAIN, how.by_row, at);
-    return line;
-}
-
-INLINE struct line line_at(const struct tile *tile, struct variant how, struct place at) {
-    if (how.formula == POWERS && !asks(how, tile->shifted))
-        return (struct line){.pivot = vec_splat(0)};
-    struct line line = line_from(coefficients_for(tile, how), how, at);
     if (how.form == CLAMPED && how.formula != Y) {
         line.z_slope = coefficient_at(tile->z, SLOPE, how.by_row, at);
         line.z_offset = coefficient_at(tile->z, OFFSET, how.by_row, at);

@@ -17,8 +17,9 @@
 INLINE int forward_run_steps(bool is_f32) { return is_f32 ? 8 : 16; }
 INLINE int backward_run_steps(bool is_f32) { return is_f32 ? 8 : 64; }
 
-/* Whether there are the registers for RMS norm's backward to take two long rows side by side. */
-#define HAS_PAIRS (LANES >= 32)
+#define MANY_REGISTERS (LANES >= 32)
+/* Whether RMS norm's backward takes two long rows side by side. */
+#define HAS_PAIRS MANY_REGISTERS
 
 /* The limits on mean^2 / var within which sums are accepted. */
 struct offsets {

@@ -57,6 +57,14 @@ INLINE vec parameter_from(const struct rows *rows, const void *values, enum row_
     return vec_arranged(vec_load(from, count));
 }
 
+/* Settles the batch that was summed, and returns whether another follows. */
+INLINE bool next_turn(struct pipeline *pipeline, struct turn_of_rows *turn, int64_t rows) {
+    pipeline->settle(pipeline, turn->summed, turn->count);
+    turn->written = turn->summed;
+    turn->summed += turn->count;
+    return turn->summed + turn->count <= rows && !pipeline->flags;
+}
+
 #define ROW_LOOP(name)                                                                             \
     static __attribute__((unused)) int64_t name(struct pipeline *pipeline,                         \
                                                 const struct turn_of_rows *turn)

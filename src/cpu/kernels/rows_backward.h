@@ -219,14 +219,6 @@ INLINE void step_down_backward(struct backward_rows *row, const struct rows *row
     if (row->addend) row->addend = next_row(row->addend, rows->addend.stride);
 }
 
-/* Settles the batch that was summed, and returns whether another follows. */
-INLINE bool next_turn(struct pipeline *pipeline, struct turn_of_rows *turn, int64_t rows) {
-    pipeline->settle(pipeline, turn->summed, turn->count);
-    turn->written = turn->summed;
-    turn->summed += turn->count;
-    return turn->summed + turn->count <= rows && !pipeline->flags;
-}
-
 /* `rows` is a private copy, which the compiler knows that no store can change. One loop over the
  * rows of all batches leaves it nothing to set up for each. */
 INLINE int64_t sweep_backward(struct pipeline *pipeline, const struct rows *rows,

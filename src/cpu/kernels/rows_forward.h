@@ -383,11 +383,7 @@ INLINE int64_t forward_loop(struct pipeline *pipeline, struct turn_of_rows turn,
         return sweep_row_by_row(pipeline, &rows, turn, form);
     do {
         sweep_forward(pipeline, &rows, turn, form);
-        pipeline->settle(pipeline, turn.summed, turn.count);
-        turn.written = turn.summed;
-        turn.summed += turn.count;
-    } while (turn.summed + turn.count <= rows.groups.count && !pipeline->flags &&
-             may_go_on(pipeline, form));
+    } while (next_turn(pipeline, &turn, rows.groups.count) && may_go_on(pipeline, form));
     return turn.written;
 }
 

@@ -156,7 +156,7 @@ static struct progress normalize_rows(const struct rows *rows, int64_t first) {
     if (rows->stream || (rows->beta != NULL) != pipeline.centered) pipeline.form = ANY_ROWS;
     pipeline.unarranged = pipeline.form == F32_PARAMETERS && rows->loops->arrange &&
                           !arrange_parameters(&pipeline, first, pipeline.centered);
-    if (pipeline.unarranged && (rows->far || LANES > 16)) pipeline.form = ANY_ROWS;
+    if (pipeline.unarranged && (rows->far || MANY_REGISTERS)) pipeline.form = ANY_ROWS;
     pipeline.written = rows->addend.data ? rows->sum : rows->x;
     pipeline.hasty = rows->out.data != pipeline.written.data && !rows->stream;
     pipeline.is_usual = has_usual_rstd(op);

@@ -64,31 +64,22 @@ INLINE vec vec_load(const real *from, int count) {
     return (vec){reg_load(from), reg_load_bytes(from + REG_LANES, bytes - HALF_BYTES)};
 }
 
-/* Takes a lane from each register in turn. */
-INLINE vec vec_interleaved(vec v) {
-    real halves[LANES], lanes[LANES];
-    reg_store(halves, v.low);
-    reg_store(halves + REG_LANES, v.high);
+/* Between a step's own order, and the one with its even elements first and then its odd ones. */
+INLINE vec vec_reordered(vec v, bool to_own_order) {
+    real from[LANES], to[LANES];
+    reg_store(from, v.low);
+    reg_store(from + REG_LANES, v.high);
 #pragma omp simd
     for (int i = 0; i < REG_LANES; i++) {
-        lanes[2 * i] = halves[i];
-        lanes[2 * i + 1] = halves[REG_LANES + i];
+        to[to_own_order ? 2 * i : i] = from[to_own_order ? i : 2 * i];
+        to[to_own_order ? 2 * i + 1 : REG_LANES + i] =
+            from[to_own_order ? REG_LANES + i : 2 * i + 1];
     }
-    return vec_load(lanes, LANES);
+    return vec_load(to, LANES);
 }
 
-/* The reverse. */
-INLINE vec vec_arranged(vec v) {
-    real lanes[LANES], halves[LANES];
-    reg_store(lanes, v.low);
-    reg_store(lanes + REG_LANES, v.high);
-#pragma omp simd
-    for (int i = 0; i < REG_LANES; i++) {
-        halves[i] = lanes[2 * i];
-        halves[REG_LANES + i] = lanes[2 * i + 1];
-    }
-    return vec_load(halves, LANES);
-}
+INLINE vec vec_interleaved(vec v) { return vec_reordered(v, true); }
+INLINE vec vec_arranged(vec v) { return vec_reordered(v, false); }
 
 INLINE void put_register(void *to, reg v, int bytes) {
     if (!is_masked(bytes) && bytes == HALF_BYTES)

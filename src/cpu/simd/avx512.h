@@ -7,6 +7,7 @@
 
 /* NORMKIT_AVX512_BF16 adds that extension. The compiler's own macro will not do: a builder's -march
  * may set it for every unit. */
+
 #define REG_HAS_MASKS 1
 #define REG_RELOADS 1
 #define NEAREST (_MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)
