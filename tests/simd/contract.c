@@ -373,9 +373,9 @@ static void check_arithmetic_on_doubles(void) {
         expect("dreg_div", lane_of(dreg_div(a, b), i), x / y);
         expect("dreg_sqrt", lane_of(dreg_sqrt(a), i), sqrt(x));
         expect("dreg_abs", lane_of(dreg_abs(a), i), fabs(x));
-        expect("dreg_narrowed", lane_of(dreg_narrowed(a), i), (float)x);
+        expect("reg_narrowed", lane_of(dreg_low(reg_narrowed(a, c)), i), (float)x);
+        expect("reg_narrowed", lane_of(dreg_high(reg_narrowed(a, c)), i), (float)third[i]);
         expect("dreg_store_f32", floats[i], (float)x);
-        expect("dreg_where_less", lane_of(dreg_where_less(a, b, c), i), x < y ? third[i] : 0);
         if (!isnan(x)) expect("dreg_max", lane_of(dreg_max(a, b), i) + 0.0, (x > y ? x : y) + 0.0);
     }
     expect("dreg_less", dreg_less(a, b), less);

@@ -22,6 +22,9 @@ enum {
     LONGEST_OVERLAPPED = 2560
 };
 
+/* Sums in f64 load each register in two halves. On AVX2, loads are then what a loop waits for. */
+#define WAITS_FOR_LOADS (REG_LANES == 8)
+
 /* The f32 whose halves are each 1 in bf16. */
 #define BF16_ONES 0x1.007fp0F
 
@@ -319,6 +322,54 @@ INLINE void sweep_forward(struct pipeline *pipeline, const struct rows *rows,
     mend_haste(pipeline, &row, turn.written, turn.count);
 }
 
+/* Writes one register of each row. They share the loads of gamma and beta. */
+INLINE void write_pair(const struct rows *rows, const struct forward_rows *pair, int64_t column) {
+    reg gamma = reg_held(reg_load((const float *)rows->gamma + column));
+    reg beta = reg_held(reg_load((const float *)rows->beta + column));
+#pragma GCC unroll 2
+    for (const struct forward_rows *row = pair; row < pair + 2; row++) {
+        reg xhat = reg_fma(reg_load(row->written + column), row->slope.low, row->offset.low);
+        reg_store(row->y + column, reg_fma(xhat, gamma, beta));
+    }
+}
+
+/* As sweep_forward, for plain f32 rows: while each row is summed, half the columns of two are
+ * written. The hardware cannot foresee such stores, so the loop always fetches ahead. */
+INLINE void sweep_by_pairs(struct pipeline *pipeline, const struct rows *rows,
+                           struct turn_of_rows turn, struct forward_form form) {
+    int rest = (int)((uint64_t)rows->length % LANES);
+    int64_t whole = rows->length - rest;
+    struct forward_form summing = {true, false, form.sums, form.form, false};
+    struct forward_rows row = rows_at(pipeline, rows, turn, form);
+    for (int i = 0; i < turn.count; i += 2) {
+        struct forward_rows pair[2] = {row, row};
+        step_down(&pair[1], pipeline, rows, form);
+        use_line(&pair[0], line_in(pipeline, i));
+        use_line(&pair[1], line_in(pipeline, i + 1));
+        int64_t column = 0;
+#pragma GCC unroll 2
+        for (int way = 0; way < 2; way++, step_down(&row, pipeline, rows, form)) {
+            struct row_total total = empty_row_total();
+            struct forward_rows step = row;
+            int64_t to_y = (int64_t)((uintptr_t)row.y - (uintptr_t)row.x);
+            for (; column < (way ? whole : whole / 2); column += REG_LANES, step.x += LANES) {
+                /* Or the compiler would count each address apart. */
+                __asm__("" : "+r"(column), "+r"(step.x), "+r"(to_y));
+                read_ahead(step.x, AHEAD_BYTES);
+                read_ahead(step.x, to_y + AHEAD_BYTES);
+                forward_step(&total.run, rows, &step, summing, 0, LANES);
+                write_pair(rows, pair, column);
+            }
+            if (__builtin_expect(rest, 0)) {
+                use_line(&row, line_in(pipeline, i + way));
+                forward_step(&total.run, rows, &row, without_fetching(form), whole, rest);
+            }
+            keep_sum(pipeline, i + way, &total, PRODUCTS, false, true);
+            keep_sum(pipeline, i + way, &total, TERMS, false, true);
+        }
+    }
+}
+
 INLINE int64_t sum_rows(struct pipeline *pipeline, struct turn_of_rows turn, enum row_sums sums) {
     const struct rows rows = pipeline->rows;
     sweep_forward(pipeline, &rows, turn, (struct forward_form){true, false, sums, ANY_ROWS, false});
@@ -382,7 +433,10 @@ INLINE int64_t forward_loop(struct pipeline *pipeline, struct turn_of_rows turn,
     if (turn.count == 1 || (is_centered(form) && is_exact_form(form) == STORED_16))
         return sweep_row_by_row(pipeline, &rows, turn, form);
     do {
-        sweep_forward(pipeline, &rows, turn, form);
+        if (WAITS_FOR_LOADS && is_exact_form(form) && !is_any(form))
+            sweep_by_pairs(pipeline, &rows, turn, form);
+        else
+            sweep_forward(pipeline, &rows, turn, form);
     } while (next_turn(pipeline, &turn, rows.groups.count) && may_go_on(pipeline, form));
     return turn.written;
 }

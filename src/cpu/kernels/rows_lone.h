@@ -27,6 +27,19 @@ INLINE float brief_sum(const struct row_total *total, int sum) {
     return first_lane(reg_sums(batch));
 }
 
+/* As settle_centered. */
+INLINE bool settle_short_centered(const struct lone_rows *lone, float mean, float var,
+                                  float most_offset, struct row_line *line) {
+    float root = sqrtf(var + lone->narrow_eps);
+    if (__builtin_expect(!lone->is_usual, 0)) {
+        root += (float)lone->eps.outside;
+        root = root < (float)lone->eps.floor ? (float)lone->eps.floor : root;
+    }
+    line->slope = 1 / root;
+    line->offset = (0 - mean) * line->slope;
+    return var > (float)LEAST_VAR && var < (float)MOST_VAR && mean * mean < var * most_offset;
+}
+
 /* Returns whether the line can be used. */
 INLINE bool settle_lone_row(const struct lone_rows *lone, const struct row_total *total,
                             enum row_sums sums, bool batched, struct row_line *line) {
@@ -47,8 +60,10 @@ INLINE bool settle_lone_row(const struct lone_rows *lone, const struct row_total
     }
     double mean = centered ? sum * lone->share : 0;
     double spread = centered ? squares - sum * mean : squares, var = spread * lone->share;
-    if (!(var > LEAST_VAR && var < MOST_VAR)) return false;
     double most_offset = exact ? slack_for(true, false) : lone->most_in_f32;
+    if (centered && (batched || (exact && lone->settling != ROW_BY_ROW)))
+        return settle_short_centered(lone, (float)mean, (float)var, (float)most_offset, line);
+    if (!(var > LEAST_VAR && var < MOST_VAR)) return false;
     if (centered && !(mean * mean < most_offset * var)) return false;
     double root = sqrt(spread * lone->var_share + lone->eps.inside);
     if (__builtin_expect(!lone->is_usual, 0)) {

@@ -8,35 +8,28 @@
 
 #include "cpu/kernels/batches.h"
 
-/* As settle_row. */
-INLINE unsigned settle_lanes(struct pipeline *pipeline, int64_t first, int place, bool centered,
-                             dreg squares, dreg sum) {
-    const struct eps_terms *eps = &pipeline->eps;
-    dreg mean = centered ? dreg_mul(sum, dreg_splat(pipeline->share)) : dreg_splat(0);
-    dreg spread = centered ? dreg_sub(squares, dreg_mul(sum, mean)) : squares;
-    dreg var = dreg_mul(spread, dreg_splat(pipeline->share));
-    dreg root = dreg_sqrt(
-        dreg_add(dreg_mul(spread, dreg_splat(pipeline->var_share)), dreg_splat(eps->inside)));
-    root = dreg_max(dreg_splat(eps->floor), dreg_add(root, dreg_splat(eps->outside)));
-    dreg rstd = dreg_div(dreg_splat(1), root);
-    set_coefficient(pipeline, SLOPE, place, rstd);
-    if (pipeline->rows.groups.data) {
-        dreg_store(field_of(&pipeline->rows.groups, MEAN_HI) + first + place, mean);
-        dreg_store(field_of(&pipeline->rows.groups, SPREAD) + first + place, spread);
-    }
-    unsigned sure = lanes_within(var, LEAST_VAR, MOST_VAR);
-    if (!centered) return sure ^ EVERY_LANE;
+/* Of mean^2 / var, for sums in f32. It is below their slack, so they never need a pivot. */
+enum { MOST_OFFSET_OF_16_BITS = 9 };
 
-    dreg square = dreg_mul(mean, mean), slack = dreg_mul(var, dreg_splat(pipeline->slack));
-    dreg pivot = dreg_splat(0);
-    if (dreg_less(slack, square)) {
-        pivot = dreg_where_less(slack, square, dreg_narrowed(mean));
-        pipeline->form = ANY_ROWS;
-    }
-    set_coefficient(pipeline, PIVOT, place, pivot);
-    set_coefficient(pipeline, OFFSET, place, dreg_mul(dreg_sub(pivot, mean), rstd));
-    sure &= dreg_less(square, dreg_mul(var, dreg_splat(pipeline->accepted.most)));
-    return sure ^ EVERY_LANE;
+INLINE void keep_moments(const struct pipeline *pipeline, int64_t row, dreg mean, dreg spread) {
+    const struct groups *groups = &pipeline->rows.groups;
+    if (!groups->data) return;
+    dreg_store(field_of(groups, MEAN_HI) + row, mean);
+    dreg_store(field_of(groups, SPREAD) + row, spread);
+}
+
+/* As settle_row, without a mean. */
+INLINE unsigned settle_squares(struct pipeline *pipeline, int64_t first, int place, bool centered,
+                               dreg squares, dreg terms) {
+    (void)centered, (void)terms;
+    const struct eps_terms *eps = &pipeline->eps;
+    dreg root = dreg_sqrt(
+        dreg_add(dreg_mul(squares, dreg_splat(pipeline->var_share)), dreg_splat(eps->inside)));
+    root = dreg_max(dreg_splat(eps->floor), dreg_add(root, dreg_splat(eps->outside)));
+    set_coefficient(pipeline, SLOPE, place, dreg_div(dreg_splat(1), root));
+    keep_moments(pipeline, first + place, dreg_splat(0), squares);
+    dreg var = dreg_mul(squares, dreg_splat(pipeline->share));
+    return lanes_within(var, LEAST_VAR, MOST_VAR) ^ EVERY_LANE;
 }
 
 /* Settles the first sums as those of a row at `place`, and returns its flag. */
@@ -54,33 +47,99 @@ INLINE float narrow_eps(struct eps_terms eps) {
     return eps.inside > 0x1p-120 ? (float)eps.inside : 0x1p-120F;
 }
 
+INLINE unsigned lanes_in_range(reg var) {
+    return reg_less(reg_splat(LEAST_VAR), var) & reg_less(var, reg_splat(MOST_VAR));
+}
+
 /* Brief rows of RMS norm, where the bounds have room for settling in f32. */
-static void settle_in_f32(struct pipeline *pipeline, int64_t first, int count) {
+static void settle_brief_squares(struct pipeline *pipeline, int64_t first, int count) {
     reg eps = reg_splat(narrow_eps(pipeline->eps));
     reg share = reg_splat((float)pipeline->share);
-    const struct groups *groups = &pipeline->rows.groups;
     uint32_t sure = 0;
     for (int i = 0; i < count; i += REG_LANES) {
         reg squares = reg_sums(pipeline->lanes[PRODUCTS].brief + i), var = reg_mul(squares, share);
         reg_store(pipeline->coefficients[SLOPE] + i,
                   reg_div(reg_splat(1), reg_sqrt(reg_fma(squares, share, eps))));
-        sure |= (reg_less(reg_splat(LEAST_VAR), var) & reg_less(var, reg_splat(MOST_VAR))) << i;
-        if (!groups->data) continue;
-        reg_store(field_of(groups, MEAN_HI) + first + i, reg_splat(0));
-        reg_store(field_of(groups, MEAN_HI) + first + i + DREG_LANES, reg_splat(0));
-        dreg_store(field_of(groups, SPREAD) + first + i, dreg_low(squares));
-        dreg_store(field_of(groups, SPREAD) + first + i + DREG_LANES, dreg_high(squares));
+        sure |= lanes_in_range(var) << i;
+        keep_moments(pipeline, first + i, dreg_splat(0), dreg_low(squares));
+        keep_moments(pipeline, first + i + DREG_LANES, dreg_splat(0), dreg_high(squares));
     }
     pipeline->flags = ~sure & first_rows(count);
 }
 
-static void settle_forward(struct pipeline *pipeline, int64_t first, int count) {
-    if (pipeline->batch == 1)
-        pipeline->flags = settle_alone(pipeline, first, 0);
-    else if (pipeline->centered)
-        settle_batch(pipeline, first, count, true, settle_lanes);
-    else
-        settle_batch(pipeline, first, count, false, settle_lanes);
+struct some_moments {
+    dreg mean, var;
+};
+
+INLINE struct some_moments moments_of(const struct pipeline *pipeline, int64_t row, dreg squares,
+                                      dreg sum) {
+    dreg share = dreg_splat(pipeline->share), mean = dreg_mul(sum, share);
+    dreg spread = dreg_sub(squares, dreg_mul(sum, mean));
+    keep_moments(pipeline, row, mean, spread);
+    return (struct some_moments){mean, dreg_mul(spread, share)};
+}
+
+/* About a mean, a batch's sums lose next to nothing of the bound: they are in f64, or of 16-bit
+ * data. So only what cancels is done in f64, and rstd may be off by 4u. */
+INLINE void settle_centered(struct pipeline *pipeline, int64_t first, int count, bool brief) {
+    const reg inside = reg_splat(narrow_eps(pipeline->eps)), zero = reg_splat(0);
+    const reg slack = reg_splat((float)slack_for(!brief, false));
+    const reg most = reg_splat(brief ? MOST_OFFSET_OF_16_BITS : EXACT_AMPLIFICATION);
+    uint32_t sure = 0;
+    for (int i = 0; i < count; i += REG_LANES) {
+        const int next = i + DREG_LANES;
+        struct some_moments low, high;
+        if (brief) {
+            reg squares = reg_sums(pipeline->lanes[PRODUCTS].brief + i);
+            reg sums = reg_sums(pipeline->lanes[TERMS].brief + i);
+            low = moments_of(pipeline, first + i, dreg_low(squares), dreg_low(sums));
+            high = moments_of(pipeline, first + next, dreg_high(squares), dreg_high(sums));
+        } else {
+            const dreg *squares = pipeline->lanes[PRODUCTS].wide,
+                       *sums = pipeline->lanes[TERMS].wide;
+            low = high =
+                moments_of(pipeline, first + i, dreg_sums(squares + i), dreg_sums(sums + i));
+            if (__builtin_expect(next < count, 1))
+                high = moments_of(pipeline, first + next, dreg_sums(squares + next),
+                                  dreg_sums(sums + next));
+        }
+        reg mean = reg_narrowed(low.mean, high.mean), var = reg_narrowed(low.var, high.var);
+        reg root = reg_sqrt(reg_add(var, inside));
+        if (__builtin_expect(!pipeline->is_usual, 0))
+            root = reg_max(reg_splat((float)pipeline->eps.floor),
+                           reg_add(root, reg_splat((float)pipeline->eps.outside)));
+        reg rstd = reg_div(reg_splat(1), root), square = reg_mul(mean, mean);
+        reg pivot = zero, rest = reg_sub(zero, mean), limit = reg_mul(var, slack);
+        if (!brief && __builtin_expect(reg_less(limit, square), 0)) {
+            reg dropped = reg_narrowed(dreg_sub(dreg_low(mean), low.mean),
+                                       dreg_sub(dreg_high(mean), high.mean));
+            pivot = reg_if_less(limit, square, mean, zero);
+            rest = reg_if_less(limit, square, dropped, rest);
+            pipeline->form = ANY_ROWS;
+        }
+        reg_store(pipeline->coefficients[PIVOT] + i, pivot);
+        reg_store(pipeline->coefficients[SLOPE] + i, rstd);
+        reg_store(pipeline->coefficients[OFFSET] + i, reg_mul(rest, rstd));
+        sure |= (lanes_in_range(var) & reg_less(square, reg_mul(var, most))) << i;
+    }
+    pipeline->flags = ~sure & first_rows(count);
+}
+
+static void settle_exact_centered(struct pipeline *pipeline, int64_t first, int count) {
+    settle_centered(pipeline, first, count, false);
+}
+
+static void settle_brief_centered(struct pipeline *pipeline, int64_t first, int count) {
+    settle_centered(pipeline, first, count, true);
+}
+
+static void settle_batch_of_squares(struct pipeline *pipeline, int64_t first, int count) {
+    settle_batch(pipeline, first, count, false, settle_squares);
+}
+
+static void settle_one_row(struct pipeline *pipeline, int64_t first, int count) {
+    (void)count;
+    pipeline->flags = settle_alone(pipeline, first, 0);
 }
 
 /* Sums in f64 that show a row to be `surely` off centre would have failed in f32 too. Only those
@@ -144,7 +203,7 @@ INLINE enum settling settling_for(const normkit_op *op, int64_t length, bool is_
 }
 
 INLINE double most_offset_in_f32(const normkit_op *op, bool is_f32) {
-    return !is_f32 ? 9 : op->flags & NORMKIT_GAMMA_PLUS_ONE ? 1. / 3 : 1. / 2;
+    return !is_f32 ? MOST_OFFSET_OF_16_BITS : op->flags & NORMKIT_GAMMA_PLUS_ONE ? 1. / 3 : 1. / 2;
 }
 
 static struct progress normalize_rows(const struct rows *rows, int64_t first) {
@@ -160,7 +219,11 @@ static struct progress normalize_rows(const struct rows *rows, int64_t first) {
     pipeline.written = rows->addend.data ? rows->sum : rows->x;
     pipeline.hasty = rows->out.data != pipeline.written.data && !rows->stream;
     pipeline.is_usual = has_usual_rstd(op);
-    pipeline.settle = settling == BRIEF_IN_F32 ? settle_in_f32 : settle_forward;
+    pipeline.settle = settling == BRIEF_IN_F32 ? settle_brief_squares
+                      : settling == ROW_BY_ROW ? settle_one_row
+                      : !pipeline.centered     ? settle_batch_of_squares
+                      : pipeline.brief         ? settle_brief_centered
+                                               : settle_exact_centered;
     pipeline.eps = eps_terms_of(op->eps_mode, op->eps);
     /* Only a row of zeros is kept with a smaller deviation, and it may have any rstd. */
     if (pipeline.eps.floor < 0x1p-60) pipeline.eps.floor = 0x1p-60;

@@ -215,7 +215,6 @@ INLINE dreg dreg_div(dreg a, dreg b) { return _mm256_div_pd(a, b); }
 INLINE dreg dreg_sqrt(dreg v) { return _mm256_sqrt_pd(v); }
 INLINE dreg dreg_abs(dreg v) { return _mm256_andnot_pd(dreg_splat(-0.0), v); }
 INLINE dreg dreg_max(dreg limit, dreg v) { return _mm256_max_pd(limit, v); }
-INLINE dreg dreg_narrowed(dreg v) { return _mm256_cvtps_pd(_mm256_cvtpd_ps(v)); }
 INLINE void dreg_store_f32(float *to, dreg v) { _mm_storeu_ps(to, _mm256_cvtpd_ps(v)); }
 INLINE double dreg_sum(dreg v) { return sum_of_doubles(v); }
 
@@ -223,8 +222,8 @@ INLINE unsigned dreg_less(dreg a, dreg b) {
     return (unsigned)_mm256_movemask_pd(_mm256_cmp_pd(a, b, _CMP_LT_OQ));
 }
 
-INLINE dreg dreg_where_less(dreg a, dreg b, dreg v) {
-    return _mm256_and_pd(_mm256_cmp_pd(a, b, _CMP_LT_OQ), v);
+INLINE reg reg_narrowed(dreg low, dreg high) {
+    return _mm256_setr_m128(_mm256_cvtpd_ps(low), _mm256_cvtpd_ps(high));
 }
 
 INLINE dreg added_halves(dreg a, dreg b) {

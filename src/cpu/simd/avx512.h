@@ -240,12 +240,12 @@ INLINE dreg dreg_div(dreg a, dreg b) { return _mm512_div_pd(a, b); }
 INLINE dreg dreg_sqrt(dreg v) { return _mm512_sqrt_pd(v); }
 INLINE dreg dreg_abs(dreg v) { return _mm512_andnot_pd(dreg_splat(-0.0), v); }
 INLINE dreg dreg_max(dreg limit, dreg v) { return _mm512_max_pd(limit, v); }
-INLINE dreg dreg_narrowed(dreg v) { return _mm512_cvtps_pd(_mm512_cvtpd_ps(v)); }
 INLINE void dreg_store_f32(float *to, dreg v) { _mm256_storeu_ps(to, _mm512_cvtpd_ps(v)); }
 INLINE unsigned dreg_less(dreg a, dreg b) { return _mm512_cmp_pd_mask(a, b, _CMP_LT_OQ); }
 
-INLINE dreg dreg_where_less(dreg a, dreg b, dreg v) {
-    return _mm512_maskz_mov_pd((__mmask8)dreg_less(a, b), v);
+INLINE reg reg_narrowed(dreg low, dreg high) {
+    return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(low)), _mm512_cvtpd_ps(high),
+                              1);
 }
 
 INLINE double dreg_sum(dreg v) {

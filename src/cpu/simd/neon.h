@@ -156,7 +156,6 @@ INLINE dreg dreg_div(dreg a, dreg b) { return vdivq_f64(a, b); }
 INLINE dreg dreg_sqrt(dreg v) { return vsqrtq_f64(v); }
 INLINE dreg dreg_abs(dreg v) { return vabsq_f64(v); }
 INLINE dreg dreg_max(dreg limit, dreg v) { return vmaxq_f64(limit, v); }
-INLINE dreg dreg_narrowed(dreg v) { return vcvt_f64_f32(vcvt_f32_f64(v)); }
 INLINE void dreg_store_f32(float *to, dreg v) { vst1_f32(to, vcvt_f32_f64(v)); }
 INLINE double dreg_sum(dreg v) { return vaddvq_f64(v); }
 
@@ -165,9 +164,7 @@ INLINE unsigned dreg_less(dreg a, dreg b) {
     return (unsigned)((vgetq_lane_u64(less, 0) & 1) | (vgetq_lane_u64(less, 1) & 2));
 }
 
-INLINE dreg dreg_where_less(dreg a, dreg b, dreg v) {
-    return vreinterpretq_f64_u64(vandq_u64(vcltq_f64(a, b), vreinterpretq_u64_f64(v)));
-}
+INLINE reg reg_narrowed(dreg low, dreg high) { return vcvt_high_f32_f64(vcvt_f32_f64(low), high); }
 
 INLINE reg reg_sqrt(reg v) { return vsqrtq_f32(v); }
 

@@ -36,10 +36,9 @@
  *
  *   reg_sums(v)                             lane i is the sum of v[i]'s lanes, as a balanced tree
  *   dreg_sub, dreg_div, dreg_sqrt, dreg_abs, dreg_max(limit, v), dreg_store_f32
- *   dreg_narrowed                           rounded to f32
+ *   reg_narrowed(low, high)                 the lanes of two dregs, rounded to f32
  *   reg_sqrt
  *   reg_less(a, b), dreg_less(a, b)         bit i is set if a < b in lane i
- *   dreg_where_less(a, b, v)                v in those lanes, and 0 in the others
  *   reg_load_alternate_bf16(from, odd)      the even or odd ones of 2 * REG_LANES values
  *   reg_load_8(from, flip)                  REG_LANES unsigned bytes, with flip's bits inverted
  *   reg_store_8(to, low, high, zero_point)  the low bytes of 2 * REG_LANES values within +-255,

@@ -197,7 +197,6 @@ INLINE dreg dreg_fma(dreg a, dreg b, dreg c) { return dreg_add(dreg_mul(a, b), c
 INLINE dreg dreg_sqrt(dreg v) { return wasm_f64x2_sqrt(v); }
 INLINE dreg dreg_abs(dreg v) { return wasm_f64x2_abs(v); }
 INLINE dreg dreg_max(dreg limit, dreg v) { return wasm_f64x2_pmax(v, limit); }
-INLINE dreg dreg_narrowed(dreg v) { return dreg_low(wasm_f32x4_demote_f64x2_zero(v)); }
 INLINE double dreg_sum(dreg v) { return sum_of_doubles(v); }
 INLINE unsigned dreg_less(dreg a, dreg b) { return wasm_i64x2_bitmask(wasm_f64x2_lt(a, b)); }
 
@@ -205,8 +204,9 @@ INLINE void dreg_store_f32(float *to, dreg v) {
     wasm_v128_store64_lane(to, wasm_f32x4_demote_f64x2_zero(v), 0);
 }
 
-INLINE dreg dreg_where_less(dreg a, dreg b, dreg v) {
-    return wasm_v128_and(wasm_f64x2_lt(a, b), v);
+INLINE reg reg_narrowed(dreg low, dreg high) {
+    return wasm_i64x2_shuffle(wasm_f32x4_demote_f64x2_zero(low), wasm_f32x4_demote_f64x2_zero(high),
+                              0, 2);
 }
 
 INLINE dreg dreg_sums(const dreg *v) {
