@@ -105,8 +105,14 @@ INLINE void clear_waiting(vec (*waiting)[2], int64_t columns) {
 
 INLINE void end_waiting(const struct tile *tile, const struct totals *totals, struct variant how,
                         struct place at, vec *waiting) {
-    add_to_totals((struct run){.sums = {waiting[0], waiting[1]}}, tile, totals, how, at);
-    waiting[PRODUCTS] = waiting[TERMS] = vec_splat(-(real)0);
+    /* GCC would copy a vec as a struct, in halves of registers, which stalls the next load. */
+    struct run run;
+#pragma GCC unroll 2
+    for (int sum = PRODUCTS; sum <= TERMS; sum++) {
+        run.sums[sum] = vec_load((real *)&waiting[sum], LANES);
+        vec_store((real *)&waiting[sum], vec_splat(-(real)0), LANES, false);
+    }
+    add_to_totals(run, tile, totals, how, at);
 }
 
 /* Where a tile's turns lie. */

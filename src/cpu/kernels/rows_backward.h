@@ -45,10 +45,12 @@ INLINE void sum_gradient(struct run *run, const struct backward_rows *row,
 INLINE vec gradient_of(struct run *parts, const struct backward_rows *row,
                        struct backward_form form, vec x, vec dy, vec gamma) {
     vec d = less_pivot(x, row->pivot, form);
-    vec xhat = form.centered ? vec_fma(d, row->slope, row->offset) : vec_mul(d, row->slope);
     vec dx = form.centered ? vec_fma(d, row->dx_slope, row->bias) : vec_mul(d, row->dx_slope);
+    /* Finished first, it leaves AVX2 the registers for the rest. */
+    dx = vec_held(vec_fma(vec_mul(dy, gamma), row->weight, dx));
+    vec xhat = form.centered ? vec_fma(d, row->slope, row->offset) : vec_mul(d, row->slope);
     add_to_run(parts, dy, dy, xhat);
-    return vec_fma(vec_mul(dy, gamma), row->weight, dx);
+    return dx;
 }
 
 INLINE int part_arrays(const struct rows *rows, struct backward_form form) {
