@@ -114,6 +114,12 @@ static bool should_stream(const struct job *job, int64_t bytes, int threads) {
            !(addends_of(plan) & BIT(OUT)) && !is_in_place(plan);
 }
 
+/* With short groups, these take more of the cache than the data does. */
+static int64_t record_bytes(const struct plan *plan) {
+    if (!has_any(plan, BIT(MOMENTS) | BIT(SAVED_MOMENTS))) return 0;
+    return least(plan->groups, INT32_MAX) * (int64_t)sizeof(normkit_moments);
+}
+
 /* Fits the job to its threads, and returns the workspace that it then takes. Where there is none
  * `to_spare`, that is only what shared outputs need. */
 static struct workspace fit(struct job *job, const struct portion *only, bool to_spare) {
@@ -122,8 +128,8 @@ static struct workspace fit(struct job *job, const struct portion *only, bool to
     int64_t bytes = bytes_of_x(plan) * count_bits(plan->present & DATA_ROLES);
     int threads =
         only ? (int)least(only->parts, INT32_MAX) : normkit_threads_for(job->context, bytes);
-    job->stream = should_stream(job, bytes, threads);
-    job->far = job->stream || is_far(job, bytes, threads);
+    job->stream = should_stream(job, bytes + record_bytes(plan), threads);
+    job->far = job->stream || is_far(job, bytes + record_bytes(plan), threads);
     job->keeps_inputs = job->stream && bytes - bytes_of_x(plan) < normkit_last_cache_bytes() / 2;
     job->overlaps = route->overlaps && !job->stream;
     job->dealing = normkit_choose_dealing(job, threads);

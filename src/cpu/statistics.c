@@ -11,41 +11,64 @@ static inline void fetch_next_record(const normkit_moments *record, int64_t dist
     fetch_line(record, distance * (int64_t)sizeof *record);
 }
 
+static inline void read_record(const struct groups *groups, int64_t i,
+                               const normkit_moments *moments) {
+    field_of(groups, COUNT)[i] = moments->count;
+    field_of(groups, MEAN_HI)[i] = moments->mean_hi;
+    field_of(groups, MEAN_LO)[i] = moments->mean_lo;
+    field_of(groups, SPREAD)[i] = moments->squares_hi + moments->squares_lo;
+}
+
+static inline uint64_t bits_of(const double *value) {
+    uint64_t bits;
+    memcpy(&bits, value, sizeof bits);
+    return bits;
+}
+
+/* Returns false if some record has an exponent, or a mean that is not wanted. */
+static bool read_even_records(struct groups groups, struct records records, bool centered) {
+    const double *first = record_at(&records, 0);
+    uint64_t exponents = 0, means = 0;
+    for (int64_t i = 0; i < groups.count; i++) {
+        const normkit_moments *record = (const void *)(first + i * records.step);
+        fetch_next_record(record, groups.count);
+        exponents |= bits_of(&record->exponent);
+        means |= bits_of(&record->mean_hi) | bits_of(&record->mean_lo);
+        read_record(&groups, i, record);
+    }
+    return !exponents && (centered || !means);
+}
+
 static void read_moments(struct block *block) {
     const struct groups *groups = &block->groups;
     const struct records records = records_of(block, MOMENTS);
-    double *counts = field_of(groups, COUNT), *spreads = field_of(groups, SPREAD);
-    double *mean_hi = field_of(groups, MEAN_HI), *mean_lo = field_of(groups, MEAN_LO);
-    double *scales = field_of(groups, GROUP_SCALE);
     bool centered = takes_mean(block->job->plan->op);
-    for (int64_t i = 0, count = groups->count; i < count; i++) {
+    fill(field_of(groups, GROUP_SCALE), groups->count, 1);
+    if (records.step && read_even_records(*groups, records, centered)) return;
+    for (int64_t i = 0; i < groups->count; i++) {
         const normkit_moments *record = record_at(&records, i);
-        fetch_next_record(record, count);
         normkit_moments moments = centered ? *record : without_mean(*record);
-        counts[i] = moments.count;
-        mean_hi[i] = moments.mean_hi;
-        mean_lo[i] = moments.mean_lo;
-        spreads[i] = moments.squares_hi + moments.squares_lo;
-        scales[i] = 1;
-        if (__builtin_expect(moments.exponent == 0, 1) || !exponent_of(&moments)) continue;
-        scales[i] = ldexp(1, -exponent_of(&moments));
+        read_record(groups, i, &moments);
+        if (moments.exponent == 0 || !exponent_of(&moments)) continue;
+        field_of(groups, GROUP_SCALE)[i] = ldexp(1, -exponent_of(&moments));
         block->scaled = true;
     }
 }
 
 static void save_moments(const struct block *block) {
-    const struct groups copy = block->groups, *groups = &copy;
-    struct records records = records_of(block, SAVED_MOMENTS);
-    for (int64_t i = 0; i < groups->count; i++) {
-        double scale = field_of(groups, GROUP_SCALE)[i];
+    const struct groups groups = block->groups;
+    const struct records records = records_of(block, SAVED_MOMENTS);
+    for (int64_t i = 0; i < groups.count; i++) {
         normkit_moments *record = record_at(&records, i);
-        fetch_next_record(record, groups->count);
-        *record = (normkit_moments){.count = field_of(groups, COUNT)[i],
-                                    .mean_hi = field_of(groups, MEAN_HI)[i],
-                                    .mean_lo = field_of(groups, MEAN_LO)[i],
-                                    .squares_hi = field_of(groups, SPREAD)[i],
-                                    .exponent = scale == 1 ? 0 : -ilogb(scale)};
+        fetch_next_record(record, groups.count);
+        *record = (normkit_moments){.count = field_of(&groups, COUNT)[i],
+                                    .mean_hi = field_of(&groups, MEAN_HI)[i],
+                                    .mean_lo = field_of(&groups, MEAN_LO)[i],
+                                    .squares_hi = field_of(&groups, SPREAD)[i]};
     }
+    for (int64_t i = 0; block->scaled && i < groups.count; i++)
+        ((normkit_moments *)record_at(&records, i))->exponent =
+            -ilogb(field_of(&groups, GROUP_SCALE)[i]);
 }
 
 static void read_field(const struct block *block, enum role role, enum group_field field) {
