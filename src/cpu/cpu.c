@@ -96,7 +96,7 @@ static bool reads_twice(const struct route *route) {
  * backward, which often pause to settle, gain sooner. */
 static bool is_far(const struct job *job, int64_t bytes, int threads) {
     int64_t half = normkit_last_cache_bytes() / 2;
-    if (job->route.loop == ROWS && job->plan->backward) bytes *= 2;
+    if (job->route.loop == ROWS && job->plan->backward) bytes *= 4;
     return bytes >= (threads == 1 ? half : 2 * half);
 }
 
