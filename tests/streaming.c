@@ -12,13 +12,15 @@ static int64_t cache_bytes;
 int64_t __wrap_normkit_last_cache_bytes(void) { return cache_bytes; }
 
 static const fixture *current;
-static first_stores y_stores, dx_stores;
+static first_stores forward_stores, dx_stores;
+/* The output that forward_stores counts. */
+static int watched = Y;
 
 static normkit_status forward(normkit_op op, const normkit_forward_args *args,
                               const normkit_context *context) {
-    start_watching(current->tensors[Y].block, current->tensors[Y].block_size);
+    start_watching(current->tensors[watched].block, current->tensors[watched].block_size);
     normkit_status status = normkit_forward(op, args, context);
-    y_stores = stop_watching();
+    forward_stores = stop_watching();
     return status;
 }
 
@@ -34,7 +36,7 @@ static fixture *run_watched(const scenario *s, int64_t cache) {
     fixture *f = fixture_make(s);
     current = f;
     cache_bytes = cache;
-    y_stores = dx_stores = (first_stores){0};
+    forward_stores = dx_stores = (first_stores){0};
     run_fixture(&(backend){.forward = forward, .backward = backward}, f);
     return f;
 }
@@ -49,7 +51,7 @@ static void expect_streamed(const char *output, first_stores stores) {
 static void check_streamed(const scenario *s, bool should_stream) {
     describe_scenario(s);
     fixture *cached = run_watched(s, INT64_MAX);
-    EXPECT(y_stores.ordinary > 0 && y_stores.streamed == 0 && dx_stores.streamed == 0);
+    EXPECT(forward_stores.ordinary > 0 && forward_stores.streamed == 0 && dx_stores.streamed == 0);
     /* Data that fills half of the cache is prefetched, and mostly not streamed. For backward of
      * rows, a quarter does that. */
     const normkit_view *x = view_of(cached, X);
@@ -65,7 +67,7 @@ static void check_streamed(const scenario *s, bool should_stream) {
      * gradient there too. */
     bool silu = s->op.activation.kind == NORMKIT_SILU;
     if (should_stream && !(silu && s->operands[X].dtype == NORMKIT_F64)) {
-        expect_streamed("y", y_stores);
+        expect_streamed("y", forward_stores);
         bool staged = silu && s->operands[GIVEN_VAR].dtype;
         if (s->operands[DX].dtype && !s->accumulate && !staged) expect_streamed("dx", dx_stores);
     }
@@ -132,6 +134,25 @@ static void check_buffered_rows(normkit_dtype dtype, int fused, bool ragged) {
     check_streamed(&s, strncmp(normkit_isa(), "avx", 3) == 0 && dtype != NORMKIT_F64);
 }
 
+/* The moments of short groups are larger than y. */
+static void check_moments(layer kind) {
+    const int64_t shape[] = {kind == BATCH ? 2 : 2048, kind == BATCH ? 2048 : 4};
+    scenario s = training_scenario(kind, NORMKIT_F32, DENSE, 2, shape);
+    s.placement = GUARD_AFTER;
+    s.threads = 1;
+    describe_scenario(&s);
+    watched = SAVED_MOMENTS;
+    fixture *cached = run_watched(&s, INT64_MAX);
+    EXPECT(forward_stores.ordinary > 0 && forward_stores.streamed == 0);
+    fixture *streamed = run_watched(&s, 0);
+    watched = Y;
+    expect_same_outputs(cached, streamed, "when streamed");
+    if (strncmp(normkit_isa(), "avx", 3) == 0 && NORMKIT_STACK_BYTES / 1024 >= 48)
+        expect_streamed("saved.moments", forward_stores);
+    fixture_free(cached);
+    fixture_free(streamed);
+}
+
 int main(int argc, char **argv) {
     start_tests(argc, argv);
     for (int i = 0; i < EVERYDAY_LAYERS; i++)
@@ -139,5 +160,7 @@ int main(int argc, char **argv) {
             check_layer(everyday_layers[i], float_types[type]);
     for (int i = 0; i < 6 * FLOAT_TYPES; i++)
         if (next_case()) check_buffered_rows(float_types[i / 6], i % 3, i % 2);
+    if (next_case()) check_moments(BATCH);
+    if (next_case()) check_moments(LAYER);
     return finish_tests();
 }

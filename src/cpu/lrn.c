@@ -99,15 +99,10 @@ static void copy_strided(char *to, int64_t to_step, const char *from, int64_t fr
         copy_elements(to, to_step, from, from_step, count, 8);
 }
 
-/* A pointer that is NULL or leaves its tensor is not used, so it moves as an integer. */
-static void *moved(const void *pointer, int64_t bytes) {
-    return (void *)((uintptr_t)pointer + (uintptr_t)bytes); // NOLINT(performance-no-int-to-ptr)
-}
-
 static void move_in_buffers(struct lrn_rows *rows, int64_t bytes) {
-    rows->terms = moved(rows->terms, bytes);
-    rows->to = moved(rows->to, bytes);
-    rows->direct = moved(rows->direct, bytes);
+    rows->terms = moved_by(rows->terms, bytes);
+    rows->to = moved_by(rows->to, bytes);
+    rows->direct = moved_by(rows->direct, bytes);
 }
 
 /* Runs the kernel on pieces of rows. Tensors whose rows have gaps go through arrays. */
@@ -126,7 +121,7 @@ static bool run_staged(const struct lrn_route *route, const struct stage *stage)
             char *own[LRN_TENSORS];
             for (int i = 0; i < LRN_TENSORS; i++) {
                 struct tensor_rows *tensor = &piece.tensors[i];
-                own[i] = moved(tensor->data, row * tensor->row_step + column * strides[i]);
+                own[i] = moved_by(tensor->data, row * tensor->row_step + column * strides[i]);
                 tensor->data = stage->staged & BIT(i) ? arrays[i] : own[i];
                 if (stage->staged & BIT(i) && i != LRN_OUT)
                     copy_strided(arrays[i], size, own[i], strides[i], piece.length, size);
@@ -155,7 +150,8 @@ static int64_t buffer_bytes(const struct lrn_route *route) {
 
 static void move_on(struct stage *stage, const struct lrn_dim *along, int64_t steps) {
     for (int i = 0; i < LRN_TENSORS; i++)
-        stage->rows.tensors[i].data = moved(stage->rows.tensors[i].data, steps * along->strides[i]);
+        stage->rows.tensors[i].data =
+            moved_by(stage->rows.tensors[i].data, steps * along->strides[i]);
 }
 
 /* For a slab of several sheets, or with gaps in its rows. */
@@ -171,7 +167,7 @@ static __attribute__((noinline)) void run_sheets(const struct walk *walk, struct
 }
 
 static void *take_turn(struct ring *ring, int64_t bytes, int64_t offset) {
-    void *buffer = moved(ring->buffers, ring->turn * bytes + offset);
+    void *buffer = moved_by(ring->buffers, ring->turn * bytes + offset);
     ring->turn = ring->turn + 1 < ring->count ? ring->turn + 1 : 0;
     return buffer;
 }
@@ -186,7 +182,7 @@ static void run_stage(const struct walk *walk, struct stage *stage, int64_t inde
     if (index == along->extent - 1) rows->count -= route->last_step_lacks;
     if (index < 0 || index >= along->extent) {
         int64_t start = stage->offset + route->origin * route->real_size;
-        if (stage->to.count > 1) memset(moved(rows->to, -start), 0, (size_t)bytes);
+        if (stage->to.count > 1) memset(moved_by(rows->to, -start), 0, (size_t)bytes);
     } else if (stage->staged || route->dims[SHEET].extent > 1) {
         run_sheets(walk, *stage, index);
     } else if (stage->kernel(rows)) {

@@ -47,18 +47,14 @@ void normkit_prepare_lone_rows(struct lone_rows *lone, const struct route *route
     route->kernels->common->prepare_lone(lone, plan->op, plan->present);
 }
 
-static void *moved(const void *pointer, int64_t bytes) {
-    return pointer ? (char *)pointer + bytes : NULL;
-}
-
-/* Sets only what a lone row reads. */
+/* Sets only what a lone row reads. An operand that is absent has a step of 0. */
 static const normkit_forward_pointers *at_row(normkit_forward_pointers *at,
                                               const struct lone_rows *lone,
                                               const normkit_forward_pointers *first, int64_t row) {
-    at->x = moved(first->x, row * lone->x_step);
-    at->y = moved(first->y, row * lone->y_step);
-    at->residual = moved(first->residual, row * lone->residual_step);
-    at->sum = moved(first->sum, row * lone->sum_step);
+    at->x = moved_by(first->x, row * lone->x_step);
+    at->y = moved_by(first->y, row * lone->y_step);
+    at->residual = moved_by(first->residual, row * lone->residual_step);
+    at->sum = moved_by(first->sum, row * lone->sum_step);
     at->gamma = first->gamma;
     at->beta = first->beta;
     return at;

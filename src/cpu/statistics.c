@@ -6,9 +6,11 @@
 #include "cpu/transfer.h"
 #include "plan/operation.h"
 
+enum { LEAST_STREAMED_RECORDS = 64 };
+
 /* With short groups, the records are a good part of the memory that a call moves. */
 static inline void fetch_next_record(const normkit_moments *record, int64_t distance) {
-    fetch_line(record, distance * (int64_t)sizeof *record);
+    __builtin_prefetch(moved_by(record, distance * (int64_t)sizeof *record));
 }
 
 static inline void read_record(const struct groups *groups, int64_t i,
@@ -55,16 +57,25 @@ static void read_moments(struct block *block) {
     }
 }
 
+/* Only a task does, as it ends with a fence. The cache lines at each end may be shared. */
+static bool streams_records(const struct block *block, const struct records *records) {
+    return block->job->stream && block->scratch && !block->scaled &&
+           block->groups.count >= LEAST_STREAMED_RECORDS &&
+           records->step == sizeof(normkit_moments) / sizeof(double) &&
+           (uintptr_t)record_at(records, 0) % 16 == 0;
+}
+
 static void save_moments(const struct block *block) {
     const struct groups groups = block->groups;
     const struct records records = records_of(block, SAVED_MOMENTS);
+    if (streams_records(block, &records)) {
+        common_of(block->job)->stream_moments(record_at(&records, 0), &groups);
+        return;
+    }
     for (int64_t i = 0; i < groups.count; i++) {
         normkit_moments *record = record_at(&records, i);
         fetch_next_record(record, groups.count);
-        *record = (normkit_moments){.count = field_of(&groups, COUNT)[i],
-                                    .mean_hi = field_of(&groups, MEAN_HI)[i],
-                                    .mean_lo = field_of(&groups, MEAN_LO)[i],
-                                    .squares_hi = field_of(&groups, SPREAD)[i]};
+        *record = record_of(&groups, i);
     }
     for (int64_t i = 0; block->scaled && i < groups.count; i++)
         ((normkit_moments *)record_at(&records, i))->exponent =

@@ -88,7 +88,9 @@ static void look_ahead(struct tile *tile, const struct part *part, bool sums) {
     tile->far = job->far;
     if (!route->by_row) {
         int64_t row = step_of(plan, &spaces[ALONG], X) * size;
-        if (sums) {
+        if (spaces[ALONG].extent <= AHEAD_ROWS) {
+            ahead = width; /* The next block comes sooner than any further row. */
+        } else if (sums) {
             ahead = row == width ? HALF_AHEAD_BYTES : row * parts_of(HALF_AHEAD_BYTES, width);
             tile->far = row != width || (job->far && !job->keeps_inputs);
         } else if (row != width) {

@@ -28,13 +28,9 @@ static inline struct region row_through(const struct job *job, enum role role, c
         outer_offset(job, role, at), {NULL, 0, 1}, {&job->route.spaces[name], at[name], count}};
 }
 
-/* Such a byte may lie outside the view, so its address is formed as an integer. */
-static inline void fetch_line(const void *from, int64_t offset) {
-    __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)offset)); // NOLINT(*-ptr)
-}
-
 static inline void fetch_bytes(const void *from, int64_t offset, int64_t bytes) {
-    for (int64_t done = 0; done < bytes; done += 64) fetch_line(from, offset + done);
+    for (int64_t done = 0; done < bytes; done += 64)
+        __builtin_prefetch(moved_by(from, offset + done));
 }
 
 static inline struct format format_of(const struct operand *operand) {

@@ -34,11 +34,12 @@ INLINE void sum_row(struct run *run, const struct tile *tile, struct variant how
     sum_step(run, tile, how, &line, at);
 }
 
-INLINE void fetch_bands(const struct tile *tile, struct variant how, struct place top, int64_t gap,
-                        int64_t ahead) {
+INLINE void fetch_bands(const struct tile *tile, struct variant how, struct place top,
+                        struct turn turn, int64_t ahead) {
 #pragma GCC unroll 4
-    for (int i = 0; i < bands_of(how); i++)
-        fetch_inputs(tile, how, (struct place){top.row + i * gap, top.column, top.count}, ahead);
+    for (int i = 0; i < turn.rows; i++)
+        fetch_inputs(tile, how, (struct place){top.row + i * turn.gap, top.column, top.count},
+                     ahead);
 }
 
 /* Once for each run, which is not worth a copy in every loop. */
@@ -77,9 +78,9 @@ INLINE void sum_turn(const struct tile *tile, const struct totals *totals, struc
     if (!how.by_row && is_far(tile)) {
         /* The usual distance is part of each address, and takes no register. */
         if (how.form <= PLAIN && __builtin_constant_p(turn.rows) && tile->ahead == HALF_AHEAD_BYTES)
-            fetch_bands(tile, how, at, turn.gap, HALF_AHEAD_BYTES);
+            fetch_bands(tile, how, at, turn, HALF_AHEAD_BYTES);
         else
-            fetch_bands(tile, how, at, turn.gap, tile->ahead);
+            fetch_bands(tile, how, at, turn, tile->ahead);
     }
     if (NORMKIT_TUNED && !NORMKIT_WIDE && how.form != ANY && how.form != CLAMPED &&
         __builtin_constant_p(turn.rows)) {

@@ -31,5 +31,6 @@ const struct common_kernels TABLE_NAME(NORMKIT_ISA, common) = {
     .normalize_rows = normalize_rows,
     .differentiate_rows = FOR_BACKWARD(differentiate_rows),
 #endif
+    .stream_moments = stream_moments,
     .fence = fence,
 };

@@ -156,6 +156,16 @@ static void derive(const struct groups *groups, const normkit_op *op, bool measu
     }
 }
 
+static void stream_moments(normkit_moments *to, const struct groups *shared) {
+    const struct groups groups = *shared;
+    for (int64_t i = 0; i < groups.count; i++) {
+        normkit_moments record = record_of(&groups, i);
+#pragma GCC unroll 3
+        for (size_t done = 0; done < sizeof record; done += 16)
+            reg_stream_16((char *)(to + i) + done, (char *)&record + done);
+    }
+}
+
 static bool all_fit_f32(const struct totals *totals, int64_t count) {
     const double *g = total_of(totals, TERMS), *g_xhat = total_of(totals, PRODUCTS);
     int64_t misfits = 0;

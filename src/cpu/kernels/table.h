@@ -24,6 +24,11 @@ enum { MAX_BATCH = 16, BATCHED_LENGTH = 256 };
  * loops that read several places at once. */
 enum { AHEAD_BYTES = 4096, HALF_AHEAD_BYTES = AHEAD_BYTES / 2 };
 
+/* The address may lie outside its view, or start from NULL, so it is formed as an integer. */
+static inline __attribute__((always_inline)) void *moved_by(const void *from, int64_t bytes) {
+    return (void *)((uintptr_t)from + (uintptr_t)bytes); // NOLINT(performance-no-int-to-ptr)
+}
+
 /* With d = x * SCALE - PIVOT, and g = dy, times gamma if that is crossed:
  *
  *     xhat =  d * SLOPE + OFFSET
@@ -139,6 +144,14 @@ struct groups {
 
 static inline double *field_of(const struct groups *groups, enum group_field field) {
     return groups->data + field * groups->pitch;
+}
+
+/* Its exponent is 0. */
+static inline normkit_moments record_of(const struct groups *groups, int64_t i) {
+    return (normkit_moments){.count = field_of(groups, COUNT)[i],
+                             .mean_hi = field_of(groups, MEAN_HI)[i],
+                             .mean_lo = field_of(groups, MEAN_LO)[i],
+                             .squares_hi = field_of(groups, SPREAD)[i]};
 }
 
 struct pipeline;
@@ -403,6 +416,8 @@ struct common_kernels {
     rows_kernel *normalize_rows, *differentiate_rows; /* Where there are loops for them. */
     /* Likewise. `present` is the plan's. */
     void (*prepare_lone)(struct lone_rows *lone, const normkit_op *op, uint32_t present);
+    /* Saves unscaled groups past the cache. The records adjoin, at a multiple of 16 bytes. */
+    void (*stream_moments)(normkit_moments *to, const struct groups *groups);
     void (*fence)(void); /* Ends a task that streamed. */
 };
 

@@ -244,11 +244,6 @@ static __attribute__((unused)) void arrange(real *to, const real *from, int64_t 
               false);
 }
 
-/* Such an address may lie outside the view, so it is formed as an integer. */
-INLINE stored *moved_by(const stored *from, int64_t bytes) {
-    return (stored *)((uintptr_t)from + (uintptr_t)bytes); // NOLINT(performance-no-int-to-ptr)
-}
-
 /* Fetches a step's elements into the first-level cache. Stopping at the second, which Zen 5
  * heeds, makes a loop up to a quarter slower there. */
 INLINE void read_ahead(const stored *from, int64_t bytes) {
