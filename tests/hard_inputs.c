@@ -100,6 +100,8 @@ static const hard_input inputs[] = {
     {"zeros-without-eps", bell, ALL(0), ALL(0), .groups = 10, .size = 20, .no_eps = true},
     {"mean-100-sd-0.01", bell, ALL(100), {0.01, 0.01, 0.1, 1}, .groups = 2, .size = 4096},
     {"offset", bell, {1e4, 1e13, 1e3, 1e2}, ALL(1), .groups = 10, .size = 100},
+    /* The first sums serve, but y needs a pivot, and the rest of the mean. */
+    {"near-offset", bell, {40, 40, 2.5, 2.5}, ALL(1), .groups = 40, .size = 100},
     /* Just too far off centre for sums of f32 data in f64, in a short group and in a long one. */
     {"far-offset", bell, {2.5e5, 1e8, 200, 30}, ALL(1), .groups = 2, .size = 1000},
     {"long-far-offset", bell, {6e4, 1e8, 200, 30}, ALL(1), .groups = 2, .size = 4400},

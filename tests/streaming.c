@@ -53,7 +53,7 @@ static void check_streamed(const scenario *s, bool should_stream) {
     fixture *cached = run_watched(s, INT64_MAX);
     EXPECT(forward_stores.ordinary > 0 && forward_stores.streamed == 0 && dx_stores.streamed == 0);
     /* Data that fills half of the cache is prefetched, and mostly not streamed. For backward of
-     * rows, a quarter does that. */
+     * rows, an eighth does that. */
     const normkit_view *x = view_of(cached, X);
     for (int64_t times = 4; times <= 8; times *= 2) {
         fixture *fetched =

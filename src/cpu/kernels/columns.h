@@ -107,7 +107,7 @@ INLINE void clear_waiting(vec (*waiting)[2], int64_t columns) {
 INLINE void end_waiting(const struct tile *tile, const struct totals *totals, struct variant how,
                         struct place at, vec *waiting) {
     /* GCC would copy a vec as a struct, in halves of registers, which stalls the next load. */
-    struct run run;
+    struct run run = empty_run();
 #pragma GCC unroll 2
     for (int sum = PRODUCTS; sum <= TERMS; sum++) {
         run.sums[sum] = vec_load((real *)&waiting[sum], LANES);

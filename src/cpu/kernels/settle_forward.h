@@ -80,7 +80,8 @@ INLINE struct some_moments moments_of(const struct pipeline *pipeline, int64_t r
 }
 
 /* About a mean, a batch's sums lose next to nothing of the bound: they are in f64, or of 16-bit
- * data. So only what cancels is done in f64, and rstd may be off by 4u. */
+ * data. So only what cancels is done in f64. rstd is then off by up to 3.5u, and the offset by
+ * 2u of a mean that is within 2 deviations of the pivot. */
 INLINE void settle_centered(struct pipeline *pipeline, int64_t first, int count, bool brief) {
     const reg inside = reg_splat(narrow_eps(pipeline->eps)), zero = reg_splat(0);
     const reg slack = reg_splat((float)slack_for(!brief, false));

@@ -175,7 +175,8 @@ enum row_form { F32_PARAMETERS, STORED_PARAMETERS, ANY_ROWS, ROW_FORMS };
 enum row_sums { SQUARES_ALONE, CENTERED_SUMS, EXACT_SUMS, ROW_SUMS };
 enum row_mean { NO_MEAN, MEAN_WITHOUT_PIVOT, MEAN_WITH_PIVOT, ROW_MEANS };
 
-/* How forward turns a row's sums into coefficients, which decides their last bits. */
+/* How forward turns a row's sums into coefficients, which decides their last bits. About a
+ * mean, all but the last take the root in f32. */
 enum settling { BRIEF_IN_F32, BRIEF_IN_F64, BATCH_IN_F64, ROW_BY_ROW };
 
 struct lone_rows;
