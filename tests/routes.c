@@ -42,7 +42,7 @@ static route_facts checked_route(const fixture *f, int direction) {
 /* The calls that go unstaged through each loop's kernels. */
 typedef struct census {
     int calls[LOOPS][NORMKIT_BOOL + 1][DIRECTIONS];
-    int overlaps[NORMKIT_BOOL + 1];
+    int overlaps[NORMKIT_BOOL + 1], folds_given;
 } census;
 
 static void survey(census *counts, const scenario *s) {
@@ -55,6 +55,7 @@ static void survey(census *counts, const scenario *s) {
             counts->calls[loop][route.kernel_type][direction] +=
                 strcmp(route.loop, loop_names[loop]) == 0;
         counts->overlaps[route.kernel_type] += route.overlaps;
+        counts->folds_given += route.folds_given;
     }
     fixture_free(f);
 }
@@ -73,6 +74,7 @@ static void expect_all_reached(const census *counts, normkit_dtype last_type, co
         if (has_rows_kernels(type) && !is_quantized(type) && !counts->overlaps[type])
             fail("none measures %s planes while it writes others", name);
     }
+    if (!counts->folds_given) fail("none folds given statistics in one loop");
 }
 
 /* These must be the first cases, to be drawn with the seeds of that program's. */
@@ -317,11 +319,56 @@ static void check_doubts(layer kind, normkit_dtype type, int64_t width, data val
     fixture_free(f);
 }
 
+/* ---- Inference ------------------------------------------------------------------------------ */
+
+enum { CHANNELS = 40, PIXELS_IN_A_PLANE = 6, ODD_CHANNEL = 21 };
+
+/* One channel's mean, var, gamma and beta. All but the first two need f64. */
+static const float odd_channels[][4] = {
+    {1, 2, 3, 4},      {0, 1, -1, -0.0F},    {0, 0, 1, 1},          {-3e38F, 4e4F, 1, 0},
+    {0, 1e-40F, 1, 0}, {0, 1e-6F, 3e38F, 0}, {0, 1e20F, 1e-35F, 0}, {0, NAN, 1, 0}};
+
+/* A var in f64 takes the steps that serve any statistics, and the bits must be the same. */
+static void check_inference(const float *odd, bool channels_last) {
+    describe_case("inference with a channel of %g, %g, %g and %g", odd[0], odd[1], odd[2], odd[3]);
+    rng r = rng_of(case_seed(), 0);
+    float x[CHANNELS * PIXELS_IN_A_PLANE], y[2][COUNT_OF(x)], given[4][CHANNELS];
+    double wide_var[CHANNELS];
+    for (int i = 0; i < COUNT_OF(x); i++) x[i] = i % 7 ? (float)random_bell(&r) * 1e-4F : 0;
+    for (int i = 0; i < CHANNELS; i++) {
+        for (int k = 0; k < 4; k++)
+            given[k][i] = i == ODD_CHANNEL ? odd[k] : (float)random_bell(&r);
+        wide_var[i] = given[1][i] = fabsf(given[1][i]);
+    }
+    x[channels_last ? ODD_CHANNEL : ODD_CHANNEL * PIXELS_IN_A_PLANE] = -odd[0];
+    normkit_op op = normkit_batch_norm();
+    op.eps = case_seed() % 2 ? 0 : 1e-30;
+    op.eps_mode = (normkit_eps_mode)(case_seed() % 3);
+    normkit_forward_args args = {.size = sizeof args,
+                                 .x = (channels_last ? normkit_nhwc : normkit_nchw)(
+                                     x, NORMKIT_F32, 1, channels_last ? 1 : CHANNELS,
+                                     PIXELS_IN_A_PLANE, channels_last ? CHANNELS : 1),
+                                 .gamma = normkit_vector(given[2], NORMKIT_F32, CHANNELS),
+                                 .beta = normkit_vector(given[3], NORMKIT_F32, CHANNELS),
+                                 .given.mean = normkit_vector(given[0], NORMKIT_F32, CHANNELS)};
+    for (int in_f64 = 0; in_f64 < 2; in_f64++) {
+        args.y = args.x;
+        args.y.data = y[in_f64];
+        args.given.var = in_f64 ? normkit_vector(wide_var, NORMKIT_F64, CHANNELS)
+                                : normkit_vector(given[1], NORMKIT_F32, CHANNELS);
+        EXPECT(probe_route((probed_call){op, &args, NULL}).folds_given == !in_f64);
+        EXPECT(normkit_forward(op, &args, NULL) == NORMKIT_OK);
+    }
+    EXPECT(memcmp((char *)y[0], (char *)y[1], sizeof x) == 0);
+}
+
 int main(int argc, char **argv) {
     start_tests(argc, argv);
     survey_cross_product();
     survey_extreme_shapes();
     check_everyday_calls();
+    for (int i = 0; i < 4 * COUNT_OF(odd_channels); i++)
+        if (next_case()) check_inference(odd_channels[i / 4], i % 2);
     for (int type = 0; type < FLOAT_TYPES; type++) {
         if (!has_rows_kernels(float_types[type])) continue;
         for (int i = 0; i < 8; i++)

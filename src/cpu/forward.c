@@ -111,7 +111,25 @@ static void write_and_measure(const struct part *part, const struct totals *tota
     normkit_close_lines(part, totals, &lines);
 }
 
+/* With planes of 7x7, the steps that serve any statistics take as long as y does. */
+static void write_as_given(const struct part *part) {
+    if (normkit_fold_given(part)) {
+        write_tiles(part, 0, NULL);
+        return;
+    }
+    struct block block = *part->block;
+    struct part same = *part;
+    same.block = &block;
+    normkit_find_statistics(&block);
+    write_output(&same);
+}
+
 static void normalize(struct block *block) {
+    if (block->job->route.folds_given) {
+        block->pivoted = true;
+        normkit_write_chunks(block, write_as_given);
+        return;
+    }
     normkit_find_statistics(block);
     if (finds_scales(block->job->plan)) normkit_find_scales(block, write_output);
     if (block->followed && block->job->overlaps) {

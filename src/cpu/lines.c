@@ -93,6 +93,23 @@ bool normkit_prepare_z(const struct part *piece, unsigned precision) {
     return misfits;
 }
 
+static const float *first_of(const struct block *block, enum role role) {
+    const char *data = block->job->plan->operands[role].data;
+    return (const float *)(const void *)data + outer_offset(block->job, role, block->at) +
+           block->at[KEPT];
+}
+
+bool normkit_fold_given(const struct part *part) {
+    const struct block *block = part->block;
+    struct folding folding = folding_into(part, Z_SET, 0);
+    struct inference given = {first_of(block, MEAN), first_of(block, VAR), first_of(block, GAMMA),
+                              first_of(block, BETA)};
+    if (!common_of(block->job)->fold_given(folding.out, &given, part->groups, block->job->plan->op))
+        return false;
+    spread_to_lines(part, &folding, XHAT_COEFFICIENTS, false);
+    return true;
+}
+
 bool normkit_prepare_gradient(const struct part *piece, unsigned precision, bool with_dx) {
     const struct common_kernels *kernels = common_of(piece->block->job);
     bool wide = precision & WIDE_GRADIENT;

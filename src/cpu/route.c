@@ -139,6 +139,21 @@ suits_rows(const struct route *route, const struct plan *plan, bool buffered) {
             !(parameters & ~(route->direct & route->of_type[NORMKIT_F32])));
 }
 
+static bool can_fold_given(const struct route *route, const struct plan *plan) {
+    const struct space *kept = &route->spaces[KEPT];
+    if ((plan->present & ~(DATA_ROLES | BIT(MASK))) != INFERENCE_ROLES || plan->backward ||
+        !has(plan, OUT) || route->precision || varies_in_groups(plan) ||
+        is_quantized(route->value_type) || plan->op->method == NORMKIT_MEAN_ONLY ||
+        plan->op->flags & NORMKIT_GAMMA_PLUS_ONE || kept->scattered & INFERENCE_ROLES)
+        return false;
+    for (uint32_t roles = INFERENCE_ROLES; roles; roles &= roles - 1) {
+        enum role role = __builtin_ctz(roles);
+        if (plan->operands[role].dtype != NORMKIT_F32 || step_of(plan, kept, role) != 1)
+            return false;
+    }
+    return true;
+}
+
 static void choose_kernels(struct route *route, const struct plan *plan) {
     memset(route->of_type, 0, sizeof route->of_type);
     for (uint32_t roles = plan->present & (DATA_ROLES | CROSSED_ROLES); roles; roles &= roles - 1)
@@ -176,6 +191,7 @@ static void choose_kernels(struct route *route, const struct plan *plan) {
                       route->value == X && has(plan, OUT) && !route->staged && !route->crossed &&
                       is_clamp(plan) && !has(plan, SKIP) &&
                       route->kernels->typed[type]->normalize_and_sum;
+    route->folds_given = has(plan, VAR) && can_fold_given(route, plan);
 }
 
 static int64_t groups_in_a_block(const struct route *route, const struct plan *plan) {

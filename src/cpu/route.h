@@ -43,6 +43,7 @@ enum precision { WIDE_Z = 1, WIDE_GRADIENT = 2 };
 
 #define DATA_ROLES ((BIT(DSKIP + 1) - 1) & ~BIT(MASK))
 #define CROSSED_ROLES (BIT(GAMMA) | BIT(BETA))
+#define INFERENCE_ROLES (CROSSED_ROLES | BIT(MEAN) | BIT(VAR))
 
 struct route {
     /* The layout. How one group is cut never depends on the batch. */
@@ -79,6 +80,7 @@ struct route {
     bool buffers_rows;    /* The rows loop is that of buffered.c. */
     bool gathers_dy;      /* dy is copied to dx, and the rows kernel then works in place. */
     bool overlaps;        /* A block can be measured in the loop that writes the one before. */
+    bool folds_given;     /* Coefficients come straight from a mean, var, gamma and beta in f32. */
 
     /* The work. */
     int64_t block_groups; /* Where memory allows. */

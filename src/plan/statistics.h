@@ -39,9 +39,13 @@ FORMULA struct eps_terms eps_terms_of(normkit_eps_mode mode, double eps) {
     return terms;
 }
 
-FORMULA double rstd_of(double var, struct eps_terms eps) {
+FORMULA double inverse_of_rstd(double var, struct eps_terms eps) {
     double spread = sqrt(var + eps.inside) + eps.outside;
-    spread = spread < eps.floor ? eps.floor : spread;
+    return spread < eps.floor ? eps.floor : spread;
+}
+
+FORMULA double rstd_of(double var, struct eps_terms eps) {
+    double spread = inverse_of_rstd(var, eps);
     return (spread == 0 ? 0 : 1) / (spread == 0 ? 1 : spread);
 }
 

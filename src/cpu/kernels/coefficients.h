@@ -29,14 +29,17 @@ INLINE int64_t wide_z(const struct folding *folding, int64_t group, int64_t i) {
     return wide_xhat(folding, group, i);
 }
 
+INLINE int64_t is_z_outside(double slope, double offset) {
+    return is_outside(slope, FLT_MIN, 0x1p127) | (int64_t)(fabs(offset) > 0x1p127);
+}
+
 INLINE int64_t set_narrow_z(const struct folding *folding, int64_t group, int64_t i, double pivot,
                             double slope, double offset) {
     float *out = (float *)folding->out.data + i;
     out[PIVOT * folding->out.pitch] = (float)pivot;
     out[SLOPE * folding->out.pitch] = (float)slope;
     out[OFFSET * folding->out.pitch] = (float)offset;
-    return (int64_t)(field_of(&folding->groups, EXTREME)[group] != 0) |
-           is_outside(slope, FLT_MIN, 0x1p127) | (int64_t)(fabs(offset) > 0x1p127);
+    return (int64_t)(field_of(&folding->groups, EXTREME)[group] != 0) | is_z_outside(slope, offset);
 }
 
 INLINE int64_t narrow_xhat(const struct folding *folding, int64_t group, int64_t i) {
@@ -112,6 +115,27 @@ static bool z_coefficients(const struct folding *folding, bool wide) {
     if (wide) return form_entries(folding, wide_z);
     if (NORMKIT_TUNED && folding->steps.dtype) return form_entries(folding, narrow_z_of_steps);
     return form_entries(folding, narrow_z);
+}
+
+/* A var and eps of 0, and a NaN, are rare, and left to the other way. */
+static bool fold_given(struct coefficients out, const struct inference *shared, int64_t count,
+                       const normkit_op *op) {
+    const struct inference given = *shared;
+    struct eps_terms eps = eps_terms_of(op->eps_mode, op->eps);
+    float *set = out.data;
+    int64_t misfits = 0;
+#pragma omp simd reduction(| : misfits)
+    for (int64_t i = 0; i < count; i++) {
+        double mean = given.mean[i], rstd = 1 / inverse_of_rstd(given.var[i], eps);
+        double slope = given.gamma[i] * rstd, offset = given.beta[i] - (mean - mean) * slope;
+        set[PIVOT * out.pitch + i] = (float)mean;
+        set[SLOPE * out.pitch + i] = (float)slope;
+        set[OFFSET * out.pitch + i] = (float)offset;
+        int64_t fits = (int64_t)(fabs(mean) <= MOST_PIVOT) & (int64_t)(rstd <= MOST_RSTD) &
+                       (int64_t)(rstd >= 1 / MOST_RSTD);
+        misfits |= (fits ^ 1) | is_z_outside(slope, offset);
+    }
+    return !misfits;
 }
 
 static bool dx_coefficients(const struct folding *folding, bool wide) {

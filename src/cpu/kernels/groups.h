@@ -124,9 +124,9 @@ static bool narrow_groups(const struct groups *groups, bool has_var, double slac
     for (int64_t i = 0; i < count; i++) {
         double mean = hi[i], var = fabs(vars[i]), rstd = fabs(rstds[i]);
         double flag = scales[i] != 1 ? 1 : 0;
-        flag = fabs(mean) > 0x1p60 ? 1 : flag;
-        flag = rstd > 0x1p44 ? 1 : flag;
-        flag += rstd < 0x1p-44 ? rstd : 0; /* An rstd of 0 is exact, and adds nothing. */
+        flag = fabs(mean) > MOST_PIVOT ? 1 : flag;
+        flag = rstd > MOST_RSTD ? 1 : flag;
+        flag += rstd < 1 / MOST_RSTD ? rstd : 0; /* An rstd of 0 is exact, and adds nothing. */
         flag = var > most_var ? 1 : flag;
         flag += var * rstd * rstd < least_xhat_square ? var : 0; /* Likewise a var of 0. */
         double pivot = mean * mean < slack * var ? 0 : mean;

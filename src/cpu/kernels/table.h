@@ -340,6 +340,9 @@ struct trust {
     double most_squares;  /* Above this sum of squares, they may have overflowed. */
 };
 
+/* Beyond these a group is EXTREME. */
+#define MOST_PIVOT 0x1p60
+#define MOST_RSTD 0x1p44
 /* The greatest sum of squares that leaves room for merging. */
 #define MOST_SQUARES 0x1p900
 /* The amplifications that sums in f64 of f32 data allow, and sums in f32 of 16-bit data. */
@@ -383,6 +386,11 @@ struct folding {
     uint8_t need;
 };
 
+/* What batch norm's inference has for each group. */
+struct inference {
+    const float *mean, *var, *gamma, *beta;
+};
+
 struct common_kernels {
     /* Rounds once. The types are equal, or one is f32 or f64. */
     void (*convert)(void *to, struct format to_format, const void *from, struct format from_format,
@@ -410,6 +418,9 @@ struct common_kernels {
      * is xhat, and dx adds to such a set. */
     bool (*z_coefficients)(const struct folding *folding, bool wide);
     bool (*dx_coefficients)(const struct folding *folding, bool wide);
+    /* The bits of derive, narrow_groups and z_coefficients in one loop. Returns whether all fit. */
+    bool (*fold_given)(struct coefficients out, const struct inference *given, int64_t count,
+                       const normkit_op *op);
     bool (*all_fit_f32)(const struct totals *totals, int64_t count);
     /* Sets MEAN_G and MEAN_G_XHAT. */
     void (*average_gradients)(const struct groups *groups, const struct totals *totals,

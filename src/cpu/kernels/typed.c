@@ -9,6 +9,14 @@
 #define HAS_FORMS (NORMKIT_TUNED && !NORMKIT_WIDE)
 #define HAS_ROWS (HAS_FORMS && !STORED_8)
 
+/* AVX-512's BF16 extension does nothing for a tile's sums, so its unit borrows those. */
+#if REG_HAS_BF16
+#define SUMMING_UNIT TABLE_NAME(avx512, NORMKIT_UNIT)
+#else
+#define SUMMING_UNIT TABLE_NAME(NORMKIT_ISA, NORMKIT_UNIT)
+#endif
+extern const struct typed_kernels SUMMING_UNIT;
+
 /* Each loop is a function of its own, so that it has all the registers and only its own stack. */
 #define LOOP static __attribute__((noinline, unused)) void
 #define SUMS(name, loop, formula, form, by_row)                                                    \
@@ -26,7 +34,9 @@ SUMS(column_powers, sum_columns, POWERS, PLAIN, false)
 SUMS(any_column_powers, sum_columns, POWERS, ANY, false)
 
 static void sum_powers(const struct tile *tile, const struct totals *totals) {
-    if (tile->shifted)
+    if (REG_HAS_BF16)
+        SUMMING_UNIT.sum_powers(tile, totals);
+    else if (tile->shifted)
         (tile->by_row ? any_plane_powers : any_column_powers)(tile, totals);
     else
         (tile->by_row ? plane_powers : column_powers)(tile, totals);
@@ -107,6 +117,10 @@ INLINE enum form form_of_g(const struct tile *tile) {
 }
 
 static void sum_gradients(const struct tile *tile, const struct totals *totals) {
+    if (REG_HAS_BF16) {
+        SUMMING_UNIT.sum_gradients(tile, totals);
+        return;
+    }
     enum form form = tile->magnitudes ? ANY : form_of_g(tile);
     (form == CROSSED    ? crossed_column_gradients
      : form == NO_PIVOT ? no_pivot_column_gradients
@@ -116,9 +130,10 @@ static void sum_gradients(const struct tile *tile, const struct totals *totals) 
 }
 
 static void sum_across(const struct tile *tile, const struct totals *totals) {
-    (form_of_g(tile) == CROSSED ? plain_sum_across_columns
-     : tile->by_row             ? sum_across_rows
-                                : sum_across_columns)(tile, totals);
+    (REG_HAS_BF16                 ? SUMMING_UNIT.sum_across
+     : form_of_g(tile) == CROSSED ? plain_sum_across_columns
+     : tile->by_row               ? sum_across_rows
+                                  : sum_across_columns)(tile, totals);
 }
 
 static void input_gradient(const struct tile *tile) {
