@@ -74,7 +74,6 @@ static void expect_all_reached(const census *counts, normkit_dtype last_type, co
         if (has_rows_kernels(type) && !is_quantized(type) && !counts->overlaps[type])
             fail("none measures %s planes while it writes others", name);
     }
-    if (!counts->folds_given) fail("none folds given statistics in one loop");
 }
 
 /* These must be the first cases, to be drawn with the seeds of that program's. */
@@ -87,8 +86,9 @@ static void survey_cross_product(void) {
         survey(&counts, &s);
         surveyed++;
     }
-    if (surveyed == CROSS_PRODUCT_CASES)
-        expect_all_reached(&counts, NORMKIT_BF16, "cross_product's cases");
+    if (surveyed < CROSS_PRODUCT_CASES) return;
+    expect_all_reached(&counts, NORMKIT_BF16, "cross_product's cases");
+    if (!counts.folds_given) fail("none folds given statistics in one loop");
 }
 
 /* Each line of a block needs the most in f64, with a mask, in backward. */

@@ -152,9 +152,10 @@ def test_an_output_is_refused_just_where_it_shares_shifted_memory_with_an_input(
         normkit.layer_norm(base[:32, :60], out=base[1:33, :60])
     for _ in range(500):
         starts, steps = rng.integers(0, 12, (2, 2)), rng.choice([1, 2, 3, -1, -2], (2, 2))
-        x, out = (
-            base[:: step[0], :: step[1]][start[0] :, start[1] :][:3, :10]
-            for start, step in zip(starts, steps, strict=True)
+        # Equal bits are promised for one layout, so the output that lies apart has out's.
+        x, out, apart = (
+            array[:: steps[i, 0], :: steps[i, 1]][starts[i, 0] :, starts[i, 1] :][:3, :10]
+            for array, i in ((base, 0), (base, 1), (np.empty_like(base), 1))
         )
         if x.strides == out.strides and x.ctypes.data == out.ctypes.data:
             continue
@@ -163,7 +164,7 @@ def test_an_output_is_refused_just_where_it_shares_shifted_memory_with_an_input(
             with pytest.raises(ValueError, match="overlap"):
                 normkit.layer_norm(x, out=out)
         else:
-            assert (normkit.layer_norm(x, out=out) == normkit.layer_norm(x)).all()
+            assert (normkit.layer_norm(x, out=out) == normkit.layer_norm(x, out=apart)).all()
             out[...] = 0
             before = base.copy()
         assert (base == before).all()
