@@ -19,7 +19,9 @@
 enum {
     TREE_STEPS = 4,
     /* Two longer rows of f32, with gamma and y, push each other out of the first-level cache. */
-    LONGEST_OVERLAPPED = 2560
+    LONGEST_OVERLAPPED = 2560,
+    /* Without an addend, a loop covers more than a page while busy memory answers. */
+    FAR_BYTES = 2 * AHEAD_BYTES
 };
 
 /* Sums in f64 load each register in two halves. On AVX2, loads are then what a loop waits for. */
@@ -75,13 +77,16 @@ struct forward_rows {
 
 INLINE void fetch_ahead(const struct rows *rows, const struct forward_rows *row,
                         struct forward_form form, int64_t column) {
-    seldom_read_ahead(row->x + column, AHEAD_BYTES);
+    bool fetches_y = form.writing && !(is_any(form) && rows->stream);
     if (is_any(form) && row->addend) {
+        seldom_read_ahead(row->x + column, AHEAD_BYTES);
         seldom_read_ahead(row->addend + column, AHEAD_BYTES);
         seldom_read_ahead(row->sum + column, HALF_AHEAD_BYTES);
+        if (fetches_y) seldom_read_ahead(row->y + column, HALF_AHEAD_BYTES);
+    } else {
+        seldom_read_ahead(row->x + column, FAR_BYTES);
+        if (fetches_y) seldom_read_ahead(row->y + column, FAR_BYTES);
     }
-    if (form.writing && !(is_any(form) && rows->stream))
-        seldom_read_ahead(row->y + column, HALF_AHEAD_BYTES);
 }
 
 INLINE void forward_step(struct run *run, const struct rows *rows, struct forward_rows *row,
@@ -338,9 +343,11 @@ INLINE void write_pair(const struct rows *rows, const struct forward_rows *pair,
 INLINE void sweep_by_pairs(struct pipeline *pipeline, const struct rows *rows,
                            struct turn_of_rows turn, struct forward_form form) {
     int rest = (int)((uint64_t)rows->length % LANES);
-    int64_t whole = rows->length - rest;
+    int64_t whole = rows->length - rest, ahead = rows->far ? FAR_BYTES : AHEAD_BYTES;
     struct forward_form summing = {true, false, form.sums, form.form, false};
     struct forward_rows row = rows_at(pipeline, rows, turn, form);
+    /* Unequal strides change this within a batch, which is near enough for a hint. */
+    int64_t to_y = (int64_t)((uintptr_t)row.y - (uintptr_t)row.x) + ahead;
     for (int i = 0; i < turn.count; i += 2) {
         struct forward_rows pair[2] = {row, row};
         step_down(&pair[1], pipeline, rows, form);
@@ -351,12 +358,11 @@ INLINE void sweep_by_pairs(struct pipeline *pipeline, const struct rows *rows,
         for (int way = 0; way < 2; way++, step_down(&row, pipeline, rows, form)) {
             struct row_total total = empty_row_total();
             struct forward_rows step = row;
-            int64_t to_y = (int64_t)((uintptr_t)row.y - (uintptr_t)row.x);
             for (; column < (way ? whole : whole / 2); column += REG_LANES, step.x += LANES) {
                 /* Or the compiler would count each address apart. */
-                __asm__("" : "+r"(column), "+r"(step.x), "+r"(to_y));
-                read_ahead(step.x, AHEAD_BYTES);
-                read_ahead(step.x, to_y + AHEAD_BYTES);
+                __asm__("" : "+r"(column), "+r"(step.x));
+                read_ahead(step.x, ahead);
+                read_ahead(step.x, to_y);
                 forward_step(&total.run, rows, &step, summing, 0, LANES);
                 write_pair(rows, pair, column);
             }
