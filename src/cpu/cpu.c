@@ -128,8 +128,9 @@ static struct workspace fit(struct job *job, const struct portion *only, bool to
     int64_t bytes = bytes_of_x(plan) * count_bits(plan->present & DATA_ROLES);
     int threads =
         only ? (int)least(only->parts, INT32_MAX) : normkit_threads_for(job->context, bytes);
-    job->stream = should_stream(job, bytes + record_bytes(plan), threads);
-    job->far = job->stream || is_far(job, bytes + record_bytes(plan), threads);
+    int64_t traffic = bytes + record_bytes(plan);
+    job->stream = should_stream(job, traffic, threads);
+    job->far = job->stream || is_far(job, traffic, threads);
     job->keeps_inputs = job->stream && bytes - bytes_of_x(plan) < normkit_last_cache_bytes() / 2;
     job->overlaps = route->overlaps && !job->stream;
     job->dealing = normkit_choose_dealing(job, threads);

@@ -111,7 +111,7 @@ static void write_and_measure(const struct part *part, const struct totals *tota
     normkit_close_lines(part, totals, &lines);
 }
 
-/* With planes of 7x7, the steps that serve any statistics take as long as y does. */
+/* With planes of 7x7, the steps that serve any statistics take about a third of the call. */
 static void write_as_given(const struct part *part) {
     if (normkit_fold_given(part)) {
         write_tiles(part, 0, NULL);

@@ -73,8 +73,8 @@ INLINE void keep_line(struct pipeline *pipeline, int place, struct row_line line
     pipeline->coefficients[OFFSET][place] = line.offset;
 }
 
-/* Forward's settling for one row, which returns its flag. The
- * next row waits for the line, so the usual way there has no step to spare. */
+/* Forward's settling for one row, which returns its flag. The next row waits for the line, so the
+ * usual way there has no step to spare. */
 INLINE bool settle_row(struct pipeline *pipeline, int64_t row, bool centered, dreg squares,
                        dreg terms, struct row_line *line) {
     double sum = centered ? dreg_sum(terms) : 0, mean = centered ? sum * pipeline->share : 0;
