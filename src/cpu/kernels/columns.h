@@ -154,11 +154,15 @@ INLINE void sum_column_run(const struct tile *tile, const struct totals *totals,
     }
 }
 
-/* Backward on f32 only waits for memory. Where a row is two steps, registers can hold its sums, and
- * it is then a seventh faster to take the rows in their order. */
 INLINE bool is_narrow(const struct tile *tile, struct variant how) {
-    return NORMKIT_STORED == NORMKIT_F32 && 2 * LANES == NARROW_COLUMNS &&
-           how.formula == GRADIENTS && !how.by_row && tile->narrow;
+    return HOLDS_NARROW_ROWS && how.formula == GRADIENTS && !how.by_row && tile->narrow;
+}
+
+/* GCC would shuffle the loads of unrolled steps, and the prefetcher then falls behind. */
+INLINE void keep_in_order(struct run *run) {
+    run->sums[PRODUCTS] = vec_held(run->sums[PRODUCTS]);
+    run->sums[TERMS] = vec_held(run->sums[TERMS]);
+    __asm__ volatile("" ::: "memory");
 }
 
 /* Sums one run of whole turns, in adjoining rows. */
@@ -173,8 +177,8 @@ INLINE void sum_narrow_run(struct tile tile, const struct totals *totals, struct
 #pragma GCC unroll 8
         for (int i = 0; i < 2 * bands_of(how); i++) {
             struct place at = {turn * bands_of(how) + i / 2, i % 2 * LANES, LANES};
-            if (tile.far) fetch_inputs(&tile, how, at, AHEAD_BYTES);
             sum_step(&sums[i % 2], &tile, how, &lines[i % 2], at);
+            keep_in_order(&sums[i % 2]);
         }
         join_runs(&runs[0], &sums[0]);
         join_runs(&runs[1], &sums[1]);

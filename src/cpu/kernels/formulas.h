@@ -8,6 +8,11 @@
 
 #define HAS_SILU (NORMKIT_TUNED && !NORMKIT_WIDE)
 
+/* Backward on f32 only waits for memory. Where a narrow row is two steps, registers can hold its
+ * sums or coefficients, which leaves the loads to the data. Taking such rows in their order, with
+ * no prefetching, is then a tenth faster. */
+#define HOLDS_NARROW_ROWS (NORMKIT_STORED == NORMKIT_F32 && 2 * LANES == NARROW_COLUMNS)
+
 /* The first three are sums, and the others outputs. */
 enum formula { POWERS, GRADIENTS, ACROSS_LINES, Y, DX };
 

@@ -91,8 +91,27 @@ INLINE int64_t write_periods(struct tile tile, struct variant how, struct period
     return bands * count * period.rows;
 }
 
+INLINE void stream_narrow_rows(struct tile tile, struct variant how) {
+    tile.x.stride = tile.dy.stride = tile.out.stride = NARROW_COLUMNS;
+    struct line lines[] = {line_at(&tile, how, (struct place){0, 0, LANES}),
+                           line_at(&tile, how, (struct place){0, LANES, LANES})};
+    for (int64_t row = 0; row < tile.rows; row++) {
+#pragma GCC unroll 2
+        for (int step = 0; step < 2; step++) {
+            struct place at = {row, step * LANES, LANES};
+            vec dz;
+            stream_at(&tile, how, at, dx_at(&tile, how, &lines[step], at, &dz));
+        }
+    }
+}
+
 /* Returns how many rows it wrote. */
 INLINE int64_t write_run(const struct tile *shared, struct variant how) {
+    if (HOLDS_NARROW_ROWS && how.formula == DX && how.form <= PLAIN && shared->stream &&
+        shared->columns == NARROW_COLUMNS) {
+        stream_narrow_rows(*shared, how);
+        return shared->rows;
+    }
     _Alignas(64) real room[PERIOD_VALUES];
     struct period period;
     if (!find_period(&period, room, shared, coefficients_used(how))) return 0;
