@@ -134,6 +134,17 @@ static void check_buffered_rows(normkit_dtype dtype, int fused, bool ragged) {
     check_streamed(&s, strncmp(normkit_isa(), "avx", 3) == 0 && dtype != NORMKIT_F64);
 }
 
+/* Registers may hold a whole row's coefficients, which differ throughout only at this width. */
+static void check_narrow_columns(bool off_center) {
+    const everyday_layer subject = {BATCH, CHANNELS_LAST, COLUMNS_LOOP};
+    const int64_t shape[] = {2, 64, 99};
+    scenario s = training_scenario(subject.kind, NORMKIT_F32, subject.order, 3, shape);
+    if (off_center) s.center = 5;
+    s.placement = GUARD_AFTER;
+    s.threads = 1;
+    check_streamed(&s, must_stream(subject, NO_STEP, false));
+}
+
 /* The moments of short groups are larger than y. */
 static void check_moments(layer kind) {
     const int64_t shape[] = {kind == BATCH ? 2 : 2048, kind == BATCH ? 2048 : 4};
@@ -160,6 +171,8 @@ int main(int argc, char **argv) {
             check_layer(everyday_layers[i], float_types[type]);
     for (int i = 0; i < 6 * FLOAT_TYPES; i++)
         if (next_case()) check_buffered_rows(float_types[i / 6], i % 3, i % 2);
+    for (int off_center = 0; off_center < 2; off_center++)
+        if (next_case()) check_narrow_columns(off_center);
     if (next_case()) check_moments(BATCH);
     if (next_case()) check_moments(LAYER);
     return finish_tests();

@@ -13,7 +13,7 @@
 
 #include <stdlib.h>
 
-enum { WORKSPACE_ALIGNMENT = 64 };
+enum { WORKSPACE_ALIGNMENT = 64, NEAR_BLOCK_BYTES = 1024 * 1024 };
 
 /* The bytes of each piece of the workspace. */
 struct workspace {
@@ -91,6 +91,14 @@ static bool reads_twice(const struct route *route) {
            (route->measures || route->sums_gradients);
 }
 
+/* Whether a block of planes, once summed, is near enough to be written without prefetching. */
+static bool rereads_from_near(const struct job *job) {
+    const struct route *route = &job->route;
+    return route->by_row && (route->measures || route->sums_gradients) &&
+           route->block_groups * job->plan->group_size <=
+               NEAR_BLOCK_BYTES / size_of(job->plan->operands[X].dtype);
+}
+
 /* Prefetching gains up to a third if the data has left the last cache, which others use too, and
  * loses up to a sixth if it has not. Several threads may have more cache between them. Rows in
  * backward, which often pause to settle, gain sooner. */
@@ -114,6 +122,13 @@ static bool should_stream(const struct job *job, int64_t bytes, int threads) {
            !(addends_of(plan) & BIT(OUT)) && !is_in_place(plan);
 }
 
+/* Far blocks are measured early only if they are fetched early. Beside a streamed output, that
+ * gains a tenth where a block is one run of memory, and loses as much where it is many. */
+static bool should_overlap(const struct job *job) {
+    if (!job->route.overlaps || !job->far) return job->route.overlaps;
+    return job->fetches_next_block && (!job->stream || job->route.spaces[SLABS].extent == 1);
+}
+
 /* With short groups, these take more of the cache than the data does. */
 static int64_t record_bytes(const struct plan *plan) {
     if (!has_any(plan, BIT(MOMENTS) | BIT(SAVED_MOMENTS))) return 0;
@@ -132,7 +147,8 @@ static struct workspace fit(struct job *job, const struct portion *only, bool to
     job->stream = should_stream(job, traffic, threads);
     job->far = job->stream || is_far(job, traffic, threads);
     job->keeps_inputs = job->stream && bytes - bytes_of_x(plan) < normkit_last_cache_bytes() / 2;
-    job->overlaps = route->overlaps && !job->stream;
+    job->fetches_next_block = job->far && rereads_from_near(job);
+    job->overlaps = should_overlap(job);
     job->dealing = normkit_choose_dealing(job, threads);
     if (job->dealing == CHUNKS_OF_ONE_BLOCK && !to_spare) job->dealing = WHOLE_BLOCKS;
     int64_t ranges =

@@ -42,8 +42,9 @@ struct job {
     struct crew crew;
     enum dealing dealing;
     bool stream, far, overlaps;
-    bool keeps_inputs;  /* The last cache does, since the output streams past it. */
-    bool sum_is_stored; /* For the rows loop: x + residual is where the route keeps it. */
+    bool fetches_next_block; /* While it writes this one, which is near by then. */
+    bool keeps_inputs;       /* The last cache does, since the output streams past it. */
+    bool sum_is_stored;      /* For the rows loop: x + residual is where the route keeps it. */
     int64_t block_groups;
     int32_t areas[AREA_COUNT + 1]; /* Where each begins, in bytes. */
 

@@ -4,10 +4,9 @@
 enum {
     /* The rows of a staged tile of columns. */
     STAGED_ROWS = 32,
-    /* Far data is fetched this many rows early, or a slab or a block if those are this small. */
+    /* Far data is fetched this many rows early, or a slab if that is this small. */
     AHEAD_ROWS = 8,
     SLAB_AHEAD_BYTES = 32 * 1024,
-    NEXT_BLOCK_BYTES = 256 * 1024,
     LONG_STREAM_BYTES = 1024
 };
 
@@ -100,8 +99,7 @@ static void look_ahead(struct tile *tile, const struct part *part, bool sums) {
         ahead = step_of(plan, &spaces[SLABS], X) * size;
     }
     tile->ahead = tile->out_ahead = ahead;
-    if (!sums && route->by_row && (route->measures || route->sums_gradients) &&
-        part->groups * plan->group_size * size <= NEXT_BLOCK_BYTES)
+    if (!sums && job->fetches_next_block)
         tile->ahead =
             part->groups * step_of(plan, &spaces[KEPT], X) * size + (job->overlaps ? ahead : 0);
 }

@@ -79,10 +79,18 @@ static const struct row_loops row_loops = {LONE_LOOPS, FORWARD_LOOPS, BUFFERED_L
 
 static void normalize_and_sum(const struct tile *tile, int64_t distance,
                               const struct totals *totals) {
-    if (tile->clamp)
+    if (tile->stream == STREAM_16) {
+        /* Only the form that asks can stream those, and it has fetched the next block by then. */
+        normalize(tile);
+        struct tile next = *tile;
+        next.x.data = (stored *)tile->x.data + distance;
+        next.far = false;
+        sum_powers(&next, totals);
+    } else if (tile->clamp) {
         write_and_sum_planes(tile, distance, totals, CLAMPED);
-    else
+    } else {
         write_and_sum_planes(tile, distance, totals, PLAIN);
+    }
 }
 
 #endif
