@@ -13,6 +13,7 @@ static const struct {
 } shapes[] = {
     {BATCH, DENSE, {1, 1, 40000}},               /* Along a row. */
     {BATCH, CHANNELS_LAST, {1, 17, 5000}},       /* Down columns. */
+    {BATCH, CHANNELS_LAST, {1, 64, 2000}},       /* Down as many as registers hold. */
     {INSTANCE, DENSE, {30000, 1, 4}},            /* Over many groups. */
     {LAYER, DENSE, {60000, 1, 2}},               /* Across rows. */
     {LAYER_OVER_CHANNELS, DENSE, {1, 2, 60000}}, /* Across columns. */
@@ -20,6 +21,7 @@ static const struct {
 
 static void check_sums(int i, normkit_dtype dtype, double share_of_u) {
     scenario s = training_scenario(shapes[i].kind, dtype, shapes[i].order, 3, shapes[i].shape);
+    if (case_seed() % 2) s.center = 5;
     describe_scenario(&s);
     fixture *f = fixture_make(&s);
     fill(view_of(f, DY), share_of_u * (double)unit_of(dtype));
@@ -33,6 +35,8 @@ int main(int argc, char **argv) {
     for (int i = 0; i < COUNT_OF(shapes); i++) {
         for (normkit_dtype dtype = NORMKIT_F32; dtype <= NORMKIT_F64; dtype++) {
             if (i == 0 ? next_case() : next_sampled_case()) check_sums(i, dtype, 0.99);
+            /* Columns add four rows at a time, whose sum this keeps just too small. */
+            if (shapes[i].order == CHANNELS_LAST && next_case()) check_sums(i, dtype, 0.24);
             /* Now the sum of a short run is lost too. */
             if (next_sampled_case()) check_sums(i, dtype, 0.05);
         }

@@ -321,41 +321,51 @@ static void check_doubts(layer kind, normkit_dtype type, int64_t width, data val
 
 /* ---- Inference ------------------------------------------------------------------------------ */
 
-enum { CHANNELS = 40, PIXELS_IN_A_PLANE = 6, ODD_CHANNEL = 21 };
+enum { SAMPLES = 2, CHANNELS = 40, PIXELS_IN_A_PLANE = 6, ODD_CHANNEL = 21 };
 
-/* One channel's mean, var, gamma and beta. All but the first two need f64. */
+/* One channel's mean, var, gamma and beta. All but the first three need f64. */
 static const float odd_channels[][4] = {
-    {1, 2, 3, 4},      {0, 1, -1, -0.0F},    {0, 0, 1, 1},          {-3e38F, 4e4F, 1, 0},
-    {0, 1e-40F, 1, 0}, {0, 1e-6F, 3e38F, 0}, {0, 1e20F, 1e-35F, 0}, {0, NAN, 1, 0}};
+    {1, 2, 3, 4},         {0, 1, -1, -0.0F}, {-0.0F, 1, 1, -0.0F}, {0, 0, 1, 1},
+    {-3e38F, 4e4F, 1, 0}, {0, 1e-40F, 1, 0}, {0, 1e-6F, 3e38F, 0}, {0, 1e20F, 1e-35F, 0},
+    {0, 3e38F, 1e19F, 0}, {0, NAN, 1, 0}};
 
-/* A var in f64 takes the steps that serve any statistics, and the bits must be the same. */
-static void check_inference(const float *odd, bool channels_last) {
+static normkit_view statistics_in(const void *data, normkit_dtype dtype, bool per_sample) {
+    return per_sample ? normkit_matrix(data, dtype, SAMPLES, CHANNELS)
+                      : normkit_vector(data, dtype, CHANNELS);
+}
+
+/* A var in f64 takes the steps that serve any statistics, and the bits must be the same. Those
+ * steps subtract no pivot where every mean is 0. */
+static void check_inference(const float *odd, bool channels_last, bool per_sample) {
     describe_case("inference with a channel of %g, %g, %g and %g", odd[0], odd[1], odd[2], odd[3]);
     rng r = rng_of(case_seed(), 0);
-    float x[CHANNELS * PIXELS_IN_A_PLANE], y[2][COUNT_OF(x)], given[4][CHANNELS];
-    double wide_var[CHANNELS];
+    float x[SAMPLES * CHANNELS * PIXELS_IN_A_PLANE], y[2][COUNT_OF(x)],
+        given[4][SAMPLES * CHANNELS];
+    double wide_var[SAMPLES * CHANNELS];
     for (int i = 0; i < COUNT_OF(x); i++) x[i] = i % 7 ? (float)random_bell(&r) * 1e-4F : 0;
-    for (int i = 0; i < CHANNELS; i++) {
+    for (int i = 0; i < SAMPLES * CHANNELS; i++) {
         for (int k = 0; k < 4; k++)
             given[k][i] = i == ODD_CHANNEL ? odd[k] : (float)random_bell(&r);
+        if (odd[0] == 0 && signbit(odd[0])) given[0][i] = odd[0];
         wide_var[i] = given[1][i] = fabsf(given[1][i]);
     }
-    x[channels_last ? ODD_CHANNEL : ODD_CHANNEL * PIXELS_IN_A_PLANE] = -odd[0];
-    normkit_op op = normkit_batch_norm();
+    x[channels_last ? ODD_CHANNEL : ODD_CHANNEL * PIXELS_IN_A_PLANE] =
+        odd[0] == 0 ? -0.0F : -odd[0];
+    normkit_op op = per_sample ? normkit_instance_norm() : normkit_batch_norm();
     op.eps = case_seed() % 2 ? 0 : 1e-30;
     op.eps_mode = (normkit_eps_mode)(case_seed() % 3);
     normkit_forward_args args = {.size = sizeof args,
                                  .x = (channels_last ? normkit_nhwc : normkit_nchw)(
-                                     x, NORMKIT_F32, 1, channels_last ? 1 : CHANNELS,
+                                     x, NORMKIT_F32, SAMPLES, channels_last ? 1 : CHANNELS,
                                      PIXELS_IN_A_PLANE, channels_last ? CHANNELS : 1),
                                  .gamma = normkit_vector(given[2], NORMKIT_F32, CHANNELS),
                                  .beta = normkit_vector(given[3], NORMKIT_F32, CHANNELS),
-                                 .given.mean = normkit_vector(given[0], NORMKIT_F32, CHANNELS)};
+                                 .given.mean = statistics_in(given[0], NORMKIT_F32, per_sample)};
     for (int in_f64 = 0; in_f64 < 2; in_f64++) {
         args.y = args.x;
         args.y.data = y[in_f64];
-        args.given.var = in_f64 ? normkit_vector(wide_var, NORMKIT_F64, CHANNELS)
-                                : normkit_vector(given[1], NORMKIT_F32, CHANNELS);
+        args.given.var = in_f64 ? statistics_in(wide_var, NORMKIT_F64, per_sample)
+                                : statistics_in(given[1], NORMKIT_F32, per_sample);
         EXPECT(probe_route((probed_call){op, &args, NULL}).folds_given == !in_f64);
         EXPECT(normkit_forward(op, &args, NULL) == NORMKIT_OK);
     }
@@ -367,8 +377,8 @@ int main(int argc, char **argv) {
     survey_cross_product();
     survey_extreme_shapes();
     check_everyday_calls();
-    for (int i = 0; i < 4 * COUNT_OF(odd_channels); i++)
-        if (next_case()) check_inference(odd_channels[i / 4], i % 2);
+    for (int i = 0; i < 6 * COUNT_OF(odd_channels); i++)
+        if (next_case()) check_inference(odd_channels[i / 6], i % 3 > 0, i % 3 == 2);
     for (int type = 0; type < FLOAT_TYPES; type++) {
         if (!has_rows_kernels(float_types[type])) continue;
         for (int i = 0; i < 8; i++)

@@ -143,8 +143,8 @@ static bool can_fold_given(const struct route *route, const struct plan *plan) {
     const struct space *kept = &route->spaces[KEPT];
     if ((plan->present & ~(DATA_ROLES | BIT(MASK))) != INFERENCE_ROLES || plan->backward ||
         !has(plan, OUT) || route->precision || varies_in_groups(plan) ||
-        is_quantized(route->value_type) || plan->op->method == NORMKIT_MEAN_ONLY ||
-        plan->op->flags & NORMKIT_GAMMA_PLUS_ONE || kept->scattered & INFERENCE_ROLES)
+        is_quantized(route->value_type) || plan->op->flags & NORMKIT_GAMMA_PLUS_ONE ||
+        kept->scattered & INFERENCE_ROLES)
         return false;
     for (uint32_t roles = INFERENCE_ROLES; roles; roles &= roles - 1) {
         enum role role = __builtin_ctz(roles);

@@ -117,7 +117,8 @@ static bool z_coefficients(const struct folding *folding, bool wide) {
     return form_entries(folding, narrow_z);
 }
 
-/* A var and eps of 0, and a NaN, are rare, and left to the other way. */
+/* A var and eps of 0, and a NaN, are rare, and left to the other way. The terms of 0 give zeros
+ * the signs that they have there. */
 static bool fold_given(struct coefficients out, const struct inference *shared, int64_t count,
                        const normkit_op *op) {
     const struct inference given = *shared;
@@ -127,8 +128,8 @@ static bool fold_given(struct coefficients out, const struct inference *shared, 
 #pragma omp simd reduction(| : misfits)
     for (int64_t i = 0; i < count; i++) {
         double mean = given.mean[i], rstd = 1 / inverse_of_rstd(given.var[i], eps);
-        double slope = given.gamma[i] * rstd, offset = given.beta[i] - (mean - mean) * slope;
-        set[PIVOT * out.pitch + i] = (float)mean;
+        double slope = given.gamma[i] * rstd, offset = given.beta[i] - 0 * slope;
+        set[PIVOT * out.pitch + i] = (float)mean + 0.0F;
         set[SLOPE * out.pitch + i] = (float)slope;
         set[OFFSET * out.pitch + i] = (float)offset;
         int64_t fits = (int64_t)(fabs(mean) <= MOST_PIVOT) & (int64_t)(rstd <= MOST_RSTD) &

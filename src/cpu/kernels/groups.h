@@ -130,7 +130,8 @@ static bool narrow_groups(const struct groups *groups, bool has_var, double slac
         flag = var > most_var ? 1 : flag;
         flag += var * rstd * rstd < least_xhat_square ? var : 0; /* Likewise a var of 0. */
         double pivot = mean * mean < slack * var ? 0 : mean;
-        pivot = flag != 0 ? mean : (double)(float)pivot;
+        /* Never -0, or subtracting it would differ from having no pivot. */
+        pivot = flag != 0 ? mean : (double)(float)pivot + 0.0;
         extreme[i] = flag;
         hi[i] = pivot;
         lo[i] += flag != 0 ? 0 : mean - pivot;
