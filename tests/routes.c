@@ -221,6 +221,13 @@ static void check_usage(census *counts, everyday_layer subject, normkit_dtype ty
     check_scenario(&tested_backend, &s);
 }
 
+/* The rows kernel's bounds count on a length below 2^15, though a longer plane may be one chunk. */
+static void check_longest_row(int64_t length, fused_loop loop) {
+    scenario s = training_scenario(LAYER, NORMKIT_F32, DENSE, 2, (const int64_t[]){2, length});
+    drop_parameters(&s);
+    expect_fused(&s, loop);
+}
+
 /* Mamba-2's groups have parameters of their own. */
 static void check_buffered_rows(normkit_dtype type, int64_t groups, int fused) {
     scenario s = training_scenario(RMS, type, DENSE, 2, (const int64_t[]){512, 4096});
@@ -377,6 +384,8 @@ int main(int argc, char **argv) {
     survey_cross_product();
     survey_extreme_shapes();
     check_everyday_calls();
+    if (next_case()) check_longest_row(32767, ROWS_LOOP);
+    if (next_case()) check_longest_row(32768, PLANES_LOOP);
     for (int i = 0; i < 6 * COUNT_OF(odd_channels); i++)
         if (next_case()) check_inference(odd_channels[i / 6], i % 3 > 0, i % 3 == 2);
     for (int type = 0; type < FLOAT_TYPES; type++) {

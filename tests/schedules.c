@@ -9,7 +9,7 @@ static const struct {
 } shapes[] = {
     {BATCH, DENSE, {8, 512, 7, 7}},
     {BATCH, CHANNELS_LAST, {4, 2048, 7, 7}},
-    {BATCH, DENSE, {4, 3, 128, 127}},
+    {BATCH, DENSE, {5, 3, 128, 127}},
     {BATCH, CHANNELS_LAST, {4, 3, 128, 127}},
     {BATCH, DENSE, {33, 5000, 1, 1}},
     {BATCH, DENSE, {9000, 20, 1, 1}},

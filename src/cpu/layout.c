@@ -134,19 +134,24 @@ static int64_t along_grain(const struct route *route) {
     return route->by_row ? COLUMN_GRAIN : ROW_GRAIN * route->join;
 }
 
+static bool is_inference(const struct plan *plan) { return plan->given && !plan->backward; }
+
 static int64_t count_chunks(const struct route *route, const struct plan *plan) {
     int64_t elements = CHUNK_ELEMENTS;
     if (!route->by_row) {
         /* Where nothing is summed, no way of cutting can change a bit. */
-        int64_t rows = plan->given && !plan->backward ? CHUNK_ROWS / 4 : CHUNK_ROWS;
+        int64_t rows = is_inference(plan) ? CHUNK_ROWS / 4 : CHUNK_ROWS;
         elements = route->inner_step * most(rows, elements / most(1, route->spaces[LINES].extent));
     }
     if (plan->group_size < 2 * elements) return 1;
     int64_t along = route->spaces[ALONG].extent;
     int64_t grains = route->positions / along * parts_of(along, along_grain(route));
     int64_t chunks = plan->group_size / elements;
-    /* Past a fair number of chunks, deeper ones save more than further tasks would. */
-    chunks = least(least(most(least(chunks, FAIR_CHUNKS), chunks / 4), grains), MAX_PARTS);
+    /* Past a fair number of chunks, deeper ones save more than further tasks would. Planes pay for
+     * each that they sum, so theirs are deeper from the start. */
+    bool sums_planes = route->by_row && !route->crossed && !is_inference(plan);
+    int64_t fair = least(sums_planes ? chunks / 2 : chunks, FAIR_CHUNKS);
+    chunks = least(least(most(fair, chunks / 4), grains), MAX_PARTS);
     uint32_t sharing = plan->reduced & ~plan->varies;
     if (sharing) chunks = most(1, least(chunks, extent_of(plan, sharing) / CHUNK_DEPTH));
     /* An even count suits the usual numbers of threads. */

@@ -102,7 +102,8 @@ int64_t normkit_chunk_start(const struct route *route, int64_t chunk);
 
 /* What the rows loop needs of the layout, which is the same for every instruction set. */
 static inline bool rows_are_groups(const struct route *route, const struct plan *plan) {
-    return route->by_row && route->spaces[ALONG].dims == plan->reduced && route->chunks == 1;
+    return route->by_row && route->spaces[ALONG].dims == plan->reduced && route->chunks == 1 &&
+           plan->group_size <= LONGEST_ROW;
 }
 
 /* Moments come with a spread that their mean can be weighed against; a given mean does not. */

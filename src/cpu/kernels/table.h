@@ -223,7 +223,9 @@ static inline float gamma_addend(const normkit_op *op) {
     return op->flags & NORMKIT_GAMMA_PLUS_ONE ? 1 : -0.0F;
 }
 
-/* Rows that are each a group, of fewer than 2^15 elements. */
+enum { LONGEST_ROW = (1 << 15) - 1 };
+
+/* Rows that are each a group, of up to LONGEST_ROW elements. */
 struct rows {
     const normkit_op *op;
     const struct row_loops *loops;
