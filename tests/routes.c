@@ -42,7 +42,7 @@ static route_facts checked_route(const fixture *f, int direction) {
 /* The calls that go unstaged through each loop's kernels. */
 typedef struct census {
     int calls[LOOPS][NORMKIT_BOOL + 1][DIRECTIONS];
-    int overlaps[NORMKIT_BOOL + 1], folds_given;
+    int overlaps[NORMKIT_BOOL + 1], quick_z;
 } census;
 
 static void survey(census *counts, const scenario *s) {
@@ -55,7 +55,7 @@ static void survey(census *counts, const scenario *s) {
             counts->calls[loop][route.kernel_type][direction] +=
                 strcmp(route.loop, loop_names[loop]) == 0;
         counts->overlaps[route.kernel_type] += route.overlaps;
-        counts->folds_given += route.folds_given;
+        counts->quick_z += route.quick_z;
     }
     fixture_free(f);
 }
@@ -88,7 +88,7 @@ static void survey_cross_product(void) {
     }
     if (surveyed < CROSS_PRODUCT_CASES) return;
     expect_all_reached(&counts, NORMKIT_BF16, "cross_product's cases");
-    if (!counts.folds_given) fail("none folds given statistics in one loop");
+    if (!counts.quick_z) fail("none goes from statistics to z in one loop");
 }
 
 /* Each line of a block needs the most in f64, with a mask, in backward. */
@@ -326,7 +326,7 @@ static void check_doubts(layer kind, normkit_dtype type, int64_t width, data val
     fixture_free(f);
 }
 
-/* ---- Inference ------------------------------------------------------------------------------ */
+/* ---- The usual batch norm ------------------------------------------------------------------- */
 
 enum { SAMPLES = 2, CHANNELS = 40, PIXELS_IN_A_PLANE = 6, ODD_CHANNEL = 21 };
 
@@ -336,9 +336,9 @@ static const float odd_channels[][4] = {
     {-3e38F, 4e4F, 1, 0}, {0, 1e-40F, 1, 0}, {0, 1e-6F, 3e38F, 0}, {0, 1e20F, 1e-35F, 0},
     {0, 3e38F, 1e19F, 0}, {0, NAN, 1, 0}};
 
-static normkit_view statistics_in(const void *data, normkit_dtype dtype, bool per_sample) {
-    return per_sample ? normkit_matrix(data, dtype, SAMPLES, CHANNELS)
-                      : normkit_vector(data, dtype, CHANNELS);
+static normkit_view statistics_in(const void *values, normkit_dtype dtype, bool per_sample) {
+    return per_sample ? normkit_matrix(values, dtype, SAMPLES, CHANNELS)
+                      : normkit_vector(values, dtype, CHANNELS);
 }
 
 /* A var in f64 takes the steps that serve any statistics, and the bits must be the same. Those
@@ -373,10 +373,52 @@ static void check_inference(const float *odd, bool channels_last, bool per_sampl
         args.y.data = y[in_f64];
         args.given.var = in_f64 ? statistics_in(wide_var, NORMKIT_F64, per_sample)
                                 : statistics_in(given[1], NORMKIT_F32, per_sample);
-        EXPECT(probe_route((probed_call){op, &args, NULL}).folds_given == !in_f64);
+        EXPECT(probe_route((probed_call){op, &args, NULL}).quick_z == !in_f64);
         EXPECT(normkit_forward(op, &args, NULL) == NORMKIT_OK);
     }
     EXPECT(memcmp((char *)y[0], (char *)y[1], sizeof x) == 0);
+}
+
+/* One channel's center and spread, and its gamma. Its beta is 0. All but the first three need f64,
+ * without eps. */
+static const float odd_data[][3] = {{0, 1, 1},         {1e4F, 1, 1},      {3, 0, 1},
+                                    {0, 3e12F, 1},     {0, 1e-20F, 1},    {0, 1e-15F, 1},
+                                    {0, 1e-3F, 3e38F}, {1e30F, 1e24F, 1}, {NAN, 1, 1}};
+
+/* Vectors with gaps take the steps that serve any, and the bits must be the same. */
+static void check_training(const float *odd, bool with_eps) {
+    describe_case("training with a channel of %g, %g and %g", odd[0], odd[1], odd[2]);
+    enum { ROWS = 30, VECTORS = 4 };
+    rng r = rng_of(case_seed(), 0);
+    float x[ROWS * CHANNELS], y[2][COUNT_OF(x)], vectors[2][VECTORS][2 * CHANNELS];
+    for (int i = 0; i < COUNT_OF(x); i++) {
+        x[i] = (float)random_bell(&r);
+        if (i % CHANNELS == ODD_CHANNEL) x[i] = x[i] * odd[1] + odd[0];
+    }
+    for (int k = 0; k < VECTORS; k++)
+        for (int i = 0; i < CHANNELS; i++)
+            vectors[0][k][i] = vectors[1][k][2 * i] =
+                k < 2 && i == ODD_CHANNEL ? (k ? 0 : odd[2]) : (float)random_bell(&r);
+    normkit_op op = normkit_batch_norm();
+    op.eps = with_eps ? 1e-5 : 0;
+    for (int gap = 0; gap < 2; gap++) {
+        normkit_forward_args args = {.size = sizeof args,
+                                     .x = normkit_matrix(x, NORMKIT_F32, ROWS, CHANNELS),
+                                     .y = normkit_matrix(y[gap], NORMKIT_F32, ROWS, CHANNELS)};
+        normkit_view *views[VECTORS] = {&args.gamma, &args.beta, &args.running_mean,
+                                        &args.running_var};
+        for (int k = 0; k < VECTORS; k++) {
+            *views[k] = normkit_vector(vectors[gap][k], NORMKIT_F32, CHANNELS);
+            views[k]->strides[0] = 1 + gap;
+        }
+        EXPECT(probe_route((probed_call){op, &args, NULL}).quick_z == !gap);
+        EXPECT(normkit_forward(op, &args, NULL) == NORMKIT_OK);
+    }
+    EXPECT(memcmp((char *)y[0], (char *)y[1], sizeof x) == 0);
+    for (int k = 0; k < VECTORS; k++)
+        for (int i = 0; i < CHANNELS; i++)
+            EXPECT(memcmp((char *)&vectors[0][k][i], (char *)&vectors[1][k][2 * i],
+                          sizeof(float)) == 0);
 }
 
 int main(int argc, char **argv) {
@@ -388,6 +430,8 @@ int main(int argc, char **argv) {
     if (next_case()) check_longest_row(32768, PLANES_LOOP);
     for (int i = 0; i < 6 * COUNT_OF(odd_channels); i++)
         if (next_case()) check_inference(odd_channels[i / 6], i % 3 > 0, i % 3 == 2);
+    for (int i = 0; i < 2 * COUNT_OF(odd_data); i++)
+        if (next_case()) check_training(odd_data[i / 2], i % 2);
     for (int type = 0; type < FLOAT_TYPES; type++) {
         if (!has_rows_kernels(float_types[type])) continue;
         for (int i = 0; i < 8; i++)

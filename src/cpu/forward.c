@@ -91,7 +91,7 @@ static void measure_next_block(const struct part *piece, const struct totals *ah
 static void write_pieces(const struct part *part, const struct totals *ahead) {
     for (struct part piece = none_of(part); normkit_next_piece(&piece, part);) {
         unsigned precision = part->block->job->route.precision;
-        if (!normkit_prepare_z(&piece, precision)) {
+        if (part->block->has_z || !normkit_prepare_z(&piece, precision)) {
             write_tiles(&piece, precision, ahead);
             continue;
         }
@@ -111,25 +111,7 @@ static void write_and_measure(const struct part *part, const struct totals *tota
     normkit_close_lines(part, totals, &lines);
 }
 
-/* With planes of 7x7, the steps that serve any statistics take about a third of the call. */
-static void write_as_given(const struct part *part) {
-    if (normkit_fold_given(part)) {
-        write_tiles(part, 0, NULL);
-        return;
-    }
-    struct block block = *part->block;
-    struct part same = *part;
-    same.block = &block;
-    normkit_find_statistics(&block);
-    write_output(&same);
-}
-
 static void normalize(struct block *block) {
-    if (block->job->route.folds_given) {
-        block->pivoted = true;
-        normkit_write_chunks(block, write_as_given);
-        return;
-    }
     normkit_find_statistics(block);
     if (finds_scales(block->job->plan)) normkit_find_scales(block, write_output);
     if (block->followed && block->job->overlaps) {

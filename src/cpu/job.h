@@ -69,6 +69,7 @@ struct block {
     bool shifted;  /* Some group is measured with a pivot or a scale. */
     bool scaled;   /* Some group's GROUP_SCALE is not 1. */
     bool pivoted;  /* Some group's MEAN_HI is not 0. */
+    bool has_z;    /* Z_SET holds its coefficients, which all fit f32. */
     bool followed; /* The task's next block is like this one, and just after it. */
     bool unscaled; /* y is formed only to find its largest magnitudes. */
     bool summed;   /* `totals` holds the first measuring pass already. */

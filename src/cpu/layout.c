@@ -22,6 +22,8 @@ enum {
     ROW_GRAIN = 32
 };
 
+_Static_assert(LONGEST_ROW < 2 * CHUNK_ELEMENTS, "the rows kernel takes whole groups");
+
 /* What a run of dims must have in common. */
 struct likeness {
     uint32_t kind;       /* They are all among these dims. */

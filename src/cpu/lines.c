@@ -93,21 +93,29 @@ bool normkit_prepare_z(const struct part *piece, unsigned precision) {
     return misfits;
 }
 
-static const float *first_of(const struct block *block, enum role role) {
-    const char *data = block->job->plan->operands[role].data;
-    return (const float *)(const void *)data + outer_offset(block->job, role, block->at) +
-           block->at[KEPT];
-}
-
-bool normkit_fold_given(const struct part *part) {
-    const struct block *block = part->block;
-    struct folding folding = folding_into(part, Z_SET, 0);
-    struct inference given = {first_of(block, MEAN), first_of(block, VAR), first_of(block, GAMMA),
-                              first_of(block, BETA)};
-    if (!common_of(block->job)->fold_given(folding.out, &given, part->groups, block->job->plan->op))
-        return false;
-    spread_to_lines(part, &folding, XHAT_COEFFICIENTS, false);
-    return true;
+bool normkit_prepare_quick_z(struct block *block, double slack) {
+    const struct job *job = block->job;
+    if (!job->route.quick_z || !block->scratch || block->scaled) return false;
+    const struct part whole = {.block = block,
+                               .scratch = block->scratch,
+                               .groups = block->groups.count,
+                               .lines = job->route.inner_step,
+                               .join = job->route.join};
+    struct folding folding = folding_into(&whole, Z_SET, 0);
+    struct quick_z quick = {.gamma = f32_array_of(block, GAMMA),
+                            .beta = f32_array_of(block, BETA),
+                            .groups = block->groups,
+                            .out = folding.out,
+                            .slack = slack};
+    if (!job->route.measures) {
+        quick.mean = f32_array_of(block, MEAN);
+        quick.var = f32_array_of(block, VAR);
+    }
+    int64_t found = common_of(job)->quick_z(&quick, job->plan->op);
+    block->has_z = !(found & SOME_MISFIT);
+    block->pivoted = found & SOME_PIVOT;
+    if (block->has_z) spread_to_lines(&whole, &folding, XHAT_COEFFICIENTS, false);
+    return block->has_z;
 }
 
 bool normkit_prepare_gradient(const struct part *piece, unsigned precision, bool with_dx) {

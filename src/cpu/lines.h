@@ -24,9 +24,10 @@ static inline struct part none_of(const struct part *part) {
 bool normkit_prepare_z(const struct part *piece, unsigned precision);
 /* The coefficients of xhat, and those of dx too if `with_dx`. */
 bool normkit_prepare_gradient(const struct part *piece, unsigned precision, bool with_dx);
-/* As normkit_prepare_z without a block's statistics, where the route `folds_given`. Returns whether
- * every group fits. */
-bool normkit_fold_given(const struct part *part);
+/* With short groups, the steps that serve any statistics would be most of a call. Where the route
+ * has `quick_z` and every group fits, this prepares z for the whole block. It sets and returns
+ * `has_z`. */
+bool normkit_prepare_quick_z(struct block *block, double slack);
 
 static inline int64_t line_count(const struct part *part) {
     return part->groups * part->lines * part->join;

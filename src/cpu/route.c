@@ -139,19 +139,16 @@ suits_rows(const struct route *route, const struct plan *plan, bool buffered) {
             !(parameters & ~(route->direct & route->of_type[NORMKIT_F32])));
 }
 
-static bool can_fold_given(const struct route *route, const struct plan *plan) {
-    const struct space *kept = &route->spaces[KEPT];
-    if ((plan->present & ~(DATA_ROLES | BIT(MASK))) != INFERENCE_ROLES || plan->backward ||
-        !has(plan, OUT) || route->precision || varies_in_groups(plan) ||
-        is_quantized(route->value_type) || plan->op->flags & NORMKIT_GAMMA_PLUS_ONE ||
-        kept->scattered & INFERENCE_ROLES)
+static bool has_quick_z(const struct route *route, const struct plan *plan) {
+    uint32_t read = CROSSED_ROLES | (route->measures ? 0 : BIT(MEAN) | BIT(VAR));
+    uint32_t others =
+        DATA_ROLES | BIT(MASK) |
+        (route->measures ? SAVED_STATISTICS | RUNNING_STATISTICS | BIT(TOTAL_INDEX) : 0);
+    if ((plan->present & ~others) != read || !has(plan, OUT) || route->precision ||
+        varies_in_groups(plan) || is_quantized(route->value_type) ||
+        plan->op->method != NORMKIT_MEAN_VARIANCE || plan->op->flags & NORMKIT_GAMMA_PLUS_ONE)
         return false;
-    for (uint32_t roles = INFERENCE_ROLES; roles; roles &= roles - 1) {
-        enum role role = __builtin_ctz(roles);
-        if (plan->operands[role].dtype != NORMKIT_F32 || step_of(plan, kept, role) != 1)
-            return false;
-    }
-    return true;
+    return are_f32_arrays(route, plan, read);
 }
 
 static void choose_kernels(struct route *route, const struct plan *plan) {
@@ -191,7 +188,7 @@ static void choose_kernels(struct route *route, const struct plan *plan) {
                       route->value == X && has(plan, OUT) && !route->staged && !route->crossed &&
                       is_clamp(plan) && !has(plan, SKIP) &&
                       route->kernels->typed[type]->normalize_and_sum;
-    route->folds_given = has(plan, VAR) && can_fold_given(route, plan);
+    route->quick_z = route->loop != ROWS && !plan->backward && has_quick_z(route, plan);
 }
 
 static int64_t groups_in_a_block(const struct route *route, const struct plan *plan) {

@@ -43,7 +43,6 @@ enum precision { WIDE_Z = 1, WIDE_GRADIENT = 2 };
 
 #define DATA_ROLES ((BIT(DSKIP + 1) - 1) & ~BIT(MASK))
 #define CROSSED_ROLES (BIT(GAMMA) | BIT(BETA))
-#define INFERENCE_ROLES (CROSSED_ROLES | BIT(MEAN) | BIT(VAR))
 
 struct route {
     /* The layout. How one group is cut never depends on the batch. */
@@ -80,7 +79,7 @@ struct route {
     bool buffers_rows;    /* The rows loop is that of buffered.c. */
     bool gathers_dy;      /* dy is copied to dx, and the rows kernel then works in place. */
     bool overlaps;        /* A block can be measured in the loop that writes the one before. */
-    bool folds_given;     /* Coefficients come straight from a mean, var, gamma and beta in f32. */
+    bool quick_z;         /* One loop leads from statistics to z, as in the usual batch norm. */
 
     /* The work. */
     int64_t block_groups; /* Where memory allows. */
@@ -102,8 +101,21 @@ int64_t normkit_chunk_start(const struct route *route, int64_t chunk);
 
 /* What the rows loop needs of the layout, which is the same for every instruction set. */
 static inline bool rows_are_groups(const struct route *route, const struct plan *plan) {
-    return route->by_row && route->spaces[ALONG].dims == plan->reduced && route->chunks == 1 &&
+    return route->by_row && route->spaces[ALONG].dims == plan->reduced &&
            plan->group_size <= LONGEST_ROW;
+}
+
+/* Whether each of the roles is f32, with neighbouring groups' values side by side. */
+static inline bool are_f32_arrays(const struct route *route, const struct plan *plan,
+                                  uint32_t roles) {
+    const struct space *kept = &route->spaces[KEPT];
+    if (kept->scattered & roles) return false;
+    for (; roles; roles &= roles - 1) {
+        enum role role = __builtin_ctz(roles);
+        if (plan->operands[role].dtype != NORMKIT_F32 || step_of(plan, kept, role) != 1)
+            return false;
+    }
+    return true;
 }
 
 /* Moments come with a spread that their mean can be weighed against; a given mean does not. */

@@ -48,8 +48,7 @@ static void update(const struct job *job, const struct region *regions, struct s
         double *values = shares->arrays[array];
         int64_t count = regions[array].columns.count;
         normkit_gather(job, RUNNING_MEAN + array, &regions[array], NORMKIT_F64, old[array]);
-        for (int64_t i = 0; i < count; i++)
-            values[i] = (1 - momentum) * old[array][i] + momentum * values[i];
+        for (int64_t i = 0; i < count; i++) values[i] = blended(old[array][i], values[i], momentum);
         if (plan->op->flags & NORMKIT_SKIP_NONFINITE)
             drop_nonfinite(job, RUNNING_MEAN + array, values, presence, count);
     }
@@ -64,18 +63,23 @@ static void update(const struct job *job, const struct region *regions, struct s
     }
 }
 
+/* From a group's var to the running var's. */
+static double correction_for(const normkit_op *op, double size) {
+    double lost = takes_mean(op) && !(op->flags & NORMKIT_BIASED_RUNNING_VAR);
+    return size > 1 ? size / (size - lost) : 1;
+}
+
 static void find_shares(struct shares *shares, const struct block *block, int64_t first,
                         int64_t count) {
     const normkit_op *op = block->job->plan->op;
     const struct groups *groups = &block->groups;
     const double *sizes = field_of(groups, COUNT) + first, *vars = field_of(groups, SPREAD) + first;
-    double lost = takes_mean(op) && !(op->flags & NORMKIT_BIASED_RUNNING_VAR);
     memcpy(shares->arrays[NEW_MEAN], field_of(groups, MEAN_HI) + first,
            (size_t)count * sizeof(double));
     /* A division for each group would be most of this, and groups seldom differ in size. */
     bool alike = !memcmp(sizes, sizes + 1, (size_t)(count - 1) * sizeof *sizes);
     for (int64_t start = 0, run = alike ? count : 1; start < count; start += run) {
-        double size = sizes[start], factor = size > 1 ? size / (size - lost) : 1;
+        double size = sizes[start], factor = correction_for(op, size);
         for (int64_t i = start; i < start + run; i++) {
             shares->arrays[NEW_VAR][i] = vars[i] * factor;
             shares->arrays[PRESENCE][i] = size > 0;
@@ -89,7 +93,26 @@ static void find_shares(struct shares *shares, const struct block *block, int64_
     }
 }
 
+/* Returns false unless the block is the usual one, whose statistics need no copy. */
+static bool update_in_place(const struct block *block) {
+    const struct job *job = block->job;
+    const struct plan *plan = job->plan;
+    if (job->totals || block->scaled || has(plan, MASK) || !plan->group_size ||
+        plan->op->flags & NORMKIT_SKIP_NONFINITE || !job->route.measures ||
+        !are_f32_arrays(&job->route, plan, plan->present & RUNNING_STATISTICS))
+        return false;
+    for (int array = NEW_MEAN; array <= NEW_VAR; array++)
+        if (has(plan, RUNNING_MEAN + array))
+            common_of(job)->blend(
+                f32_array_of(block, RUNNING_MEAN + array),
+                field_of(&block->groups, array == NEW_MEAN ? MEAN_HI : SPREAD),
+                array == NEW_MEAN ? 1 : correction_for(plan->op, (double)plan->group_size),
+                plan->op->momentum, block->groups.count);
+    return true;
+}
+
 void normkit_note_running(const struct block *block) {
+    if (update_in_place(block)) return;
     const struct job *job = block->job;
     const struct plan *plan = job->plan;
     const struct space *kept = &job->route.spaces[KEPT];

@@ -1,6 +1,7 @@
 /* Gives a block its statistics, measured or read, and saves what is asked for. */
 #include "cpu/statistics.h"
 
+#include "cpu/lines.h"
 #include "cpu/measure.h"
 #include "cpu/running.h"
 #include "cpu/transfer.h"
@@ -197,13 +198,17 @@ static double slack_of(const struct job *job) {
 void normkit_find_statistics(struct block *block) {
     const struct job *job = block->job;
     const struct plan *plan = job->plan;
-    block->scaled = false;
-    if (job->route.measures) normkit_measure(block);
+    block->scaled = block->has_z = false;
+    if (job->route.measures)
+        normkit_measure(block);
+    else if (normkit_prepare_quick_z(block, 0))
+        return;
     if (has_any(plan, BIT(MEAN) | BIT(VAR) | BIT(RSTD)) || (plan->from_y && !has(plan, MOMENTS))) {
         read_plain_statistics(block);
     } else {
         if (has(plan, MOMENTS)) read_moments(block);
         normkit_use_moments(block);
+        if (normkit_prepare_quick_z(block, slack_of(job))) return;
     }
     if (!is_paired(&job->route))
         block->pivoted =

@@ -46,7 +46,7 @@ route_facts probe_route(probed_call call) {
                          .kernel_type = kernel_type(route, route->precision),
                          .staged = route->staged,
                          .overlaps = route->overlaps,
-                         .folds_given = route->folds_given,
+                         .quick_z = route->quick_z,
                          .spare_stack_bytes = STACK_SCRATCH_BYTES - job.areas[AREA_COUNT],
                          .splits_joined_rows =
                              route->join > 1 && job.block_groups < route->spaces[KEPT].extent};

@@ -5,7 +5,7 @@
 #ifndef NORMKIT_CPU_KERNELS_COEFFICIENTS_H
 #define NORMKIT_CPU_KERNELS_COEFFICIENTS_H
 
-#include "cpu/kernels/dx.h"
+#include "cpu/kernels/groups.h"
 #include "plan/features.h"
 
 /* Each sets entry i of the coefficients, and returns 0 if it fits. */
@@ -117,26 +117,43 @@ static bool z_coefficients(const struct folding *folding, bool wide) {
     return form_entries(folding, narrow_z);
 }
 
-/* A var and eps of 0, and a NaN, are rare, and left to the other way. The terms of 0 give zeros
- * the signs that they have there. */
-static bool fold_given(struct coefficients out, const struct inference *shared, int64_t count,
-                       const normkit_op *op) {
-    const struct inference given = *shared;
-    struct eps_terms eps = eps_terms_of(op->eps_mode, op->eps);
-    float *set = out.data;
-    int64_t misfits = 0;
-#pragma omp simd reduction(| : misfits)
-    for (int64_t i = 0; i < count; i++) {
-        double mean = given.mean[i], rstd = 1 / inverse_of_rstd(given.var[i], eps);
-        double slope = given.gamma[i] * rstd, offset = given.beta[i] - 0 * slope;
-        set[PIVOT * out.pitch + i] = (float)mean + 0.0F;
-        set[SLOPE * out.pitch + i] = (float)slope;
-        set[OFFSET * out.pitch + i] = (float)offset;
-        int64_t fits = (int64_t)(fabs(mean) <= MOST_PIVOT) & (int64_t)(rstd <= MOST_RSTD) &
-                       (int64_t)(rstd >= 1 / MOST_RSTD);
-        misfits |= (fits ^ 1) | is_z_outside(slope, offset);
+/* An rstd of 0, and a NaN, are rare, and left to the other way. */
+INLINE int64_t set_quick_z(const struct quick_z *quick, int64_t i, double mean, float pivot,
+                           double rest, double rstd) {
+    double slope = quick->gamma[i] * rstd, offset = quick->beta[i] - rest * slope;
+    float *out = (float *)quick->out.data + i;
+    out[PIVOT * quick->out.pitch] = pivot;
+    out[SLOPE * quick->out.pitch] = (float)slope;
+    out[OFFSET * quick->out.pitch] = (float)offset;
+    int64_t fits = (int64_t)(fabs(mean) <= MOST_PIVOT) & (int64_t)(rstd <= MOST_RSTD) &
+                   (int64_t)(rstd >= 1 / MOST_RSTD);
+    return (fits ^ 1) | is_z_outside(slope, offset);
+}
+
+static int64_t quick_z(const struct quick_z *shared, const normkit_op *op) {
+    const struct quick_z quick = *shared;
+    int64_t count = quick.groups.count, found = 0;
+    if (quick.mean) {
+        struct eps_terms eps = eps_terms_of(op->eps_mode, op->eps);
+#pragma omp simd reduction(| : found)
+        for (int64_t i = 0; i < count; i++)
+            found |= set_quick_z(&quick, i, quick.mean[i], quick.mean[i] + 0.0F, 0,
+                                 1 / inverse_of_rstd(quick.var[i], eps));
+        return found | SOME_PIVOT;
     }
-    return !misfits;
+    const double *hi = field_of(&quick.groups, MEAN_HI), *lo = field_of(&quick.groups, MEAN_LO);
+    const double *vars = field_of(&quick.groups, SPREAD),
+                 *rstds = field_of(&quick.groups, GROUP_RSTD);
+#pragma omp simd reduction(| : found)
+    for (int64_t i = 0; i < count; i++) {
+        double var = fabs(vars[i]), rstd = rstds[i];
+        float pivot = pivot_for(hi[i], var, quick.slack);
+        found |= set_quick_z(&quick, i, hi[i], pivot, lo[i] + (hi[i] - pivot), rstd) |
+                 (int64_t)(var > MOST_NARROW_VAR) |
+                 ((int64_t)(var * rstd * rstd < LEAST_XHAT_SQUARE) & (int64_t)(var != 0)) |
+                 (pivot != 0 ? SOME_PIVOT : 0);
+    }
+    return found;
 }
 
 static bool dx_coefficients(const struct folding *folding, bool wide) {

@@ -21,7 +21,8 @@ const struct common_kernels TABLE_NAME(NORMKIT_ISA, common) = {
     .narrow_groups = narrow_groups,
     .z_coefficients = z_coefficients,
     .dx_coefficients = FOR_BACKWARD(dx_coefficients),
-    .fold_given = fold_given,
+    .quick_z = quick_z,
+    .blend = blend,
     .all_fit_f32 = FOR_BACKWARD(all_fit_f32),
     .average_gradients = FOR_BACKWARD(average_gradients),
 #if NORMKIT_TUNED

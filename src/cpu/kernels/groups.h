@@ -111,6 +111,14 @@ static bool settle(const struct groups *groups, const struct totals *totals, str
     return !doubtful;
 }
 
+#define MOST_NARROW_VAR 0x1p80
+#define LEAST_XHAT_SQUARE 0x1p-64
+
+/* Never -0, or subtracting it would differ from having no pivot. */
+INLINE float pivot_for(double mean, double var, double slack) {
+    return (float)(mean * mean < slack * var ? 0 : mean) + 0.0F;
+}
+
 /* The limits leave xhat, and its products with any dy that backward keeps in f32, in the normal
  * range. NaN is within them, since it comes out as NaN in any precision. */
 static bool narrow_groups(const struct groups *groups, bool has_var, double slack) {
@@ -118,7 +126,8 @@ static bool narrow_groups(const struct groups *groups, bool has_var, double slac
     const double *vars = field_of(groups, SPREAD);
     double *hi = field_of(groups, MEAN_HI), *lo = field_of(groups, MEAN_LO);
     double *extreme = field_of(groups, EXTREME);
-    double most_var = has_var ? 0x1p80 : INFINITY, least_xhat_square = has_var ? 0x1p-64 : 0;
+    double most_var = has_var ? MOST_NARROW_VAR : INFINITY,
+           least_xhat_square = has_var ? LEAST_XHAT_SQUARE : 0;
     int64_t count = groups->count, pivoted = 0;
 #pragma omp simd reduction(| : pivoted)
     for (int64_t i = 0; i < count; i++) {
@@ -129,9 +138,7 @@ static bool narrow_groups(const struct groups *groups, bool has_var, double slac
         flag += rstd < 1 / MOST_RSTD ? rstd : 0; /* An rstd of 0 is exact, and adds nothing. */
         flag = var > most_var ? 1 : flag;
         flag += var * rstd * rstd < least_xhat_square ? var : 0; /* Likewise a var of 0. */
-        double pivot = mean * mean < slack * var ? 0 : mean;
-        /* Never -0, or subtracting it would differ from having no pivot. */
-        pivot = flag != 0 ? mean : (double)(float)pivot + 0.0;
+        double pivot = flag != 0 ? mean : pivot_for(mean, var, slack);
         extreme[i] = flag;
         hi[i] = pivot;
         lo[i] += flag != 0 ? 0 : mean - pivot;
@@ -155,6 +162,13 @@ static void derive(const struct groups *groups, const normkit_op *op, bool measu
 #pragma omp simd
         for (int64_t i = 0; i < count; i++) rstds[i] = rstd_of(vars[i], eps);
     }
+}
+
+static void blend(float *running, const double *values, double factor, double momentum,
+                  int64_t count) {
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++)
+        running[i] = (float)blended(running[i], values[i] * factor, momentum);
 }
 
 static void stream_moments(normkit_moments *to, const struct groups *shared) {

@@ -154,6 +154,10 @@ static inline normkit_moments record_of(const struct groups *groups, int64_t i) 
                              .squares_hi = field_of(groups, SPREAD)[i]};
 }
 
+static inline double blended(double running, double value, double momentum) {
+    return (1 - momentum) * running + momentum * value;
+}
+
 struct pipeline;
 
 /* Sums `count` rows from `summed` on, and writes as many from `written` on. -1 is none. Their
@@ -388,10 +392,16 @@ struct folding {
     uint8_t need;
 };
 
-/* What batch norm's inference has for each group. */
-struct inference {
+/* What the usual batch norm has for each group. The first two are NULL where it measures. */
+struct quick_z {
     const float *mean, *var, *gamma, *beta;
+    struct groups groups;
+    struct coefficients out;
+    double slack;
 };
+
+/* Bits of what that loop finds. */
+enum { SOME_MISFIT = 1, SOME_PIVOT = 2 };
 
 struct common_kernels {
     /* Rounds once. The types are equal, or one is f32 or f64. */
@@ -420,9 +430,11 @@ struct common_kernels {
      * is xhat, and dx adds to such a set. */
     bool (*z_coefficients)(const struct folding *folding, bool wide);
     bool (*dx_coefficients)(const struct folding *folding, bool wide);
-    /* The bits of derive, narrow_groups and z_coefficients in one loop. Returns whether all fit. */
-    bool (*fold_given)(struct coefficients out, const struct inference *given, int64_t count,
-                       const normkit_op *op);
+    /* The bits of narrow_groups and z_coefficients in one loop, and of derive for a given var. */
+    int64_t (*quick_z)(const struct quick_z *quick, const normkit_op *op);
+    /* Moves running statistics toward `values` times `factor`. */
+    void (*blend)(float *running, const double *values, double factor, double momentum,
+                  int64_t count);
     bool (*all_fit_f32)(const struct totals *totals, int64_t count);
     /* Sets MEAN_G and MEAN_G_XHAT. */
     void (*average_gradients)(const struct groups *groups, const struct totals *totals,
