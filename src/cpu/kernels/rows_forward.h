@@ -20,6 +20,8 @@ enum {
     TREE_STEPS = 4,
     /* Two longer rows of f32, with gamma and y, push each other out of the first-level cache. */
     LONGEST_OVERLAPPED = 2560,
+    /* In a loop over pairs, the hardware follows near rows of x that are this long by itself. */
+    LEAST_FORESEEN = 128,
     /* Without an addend, a loop covers more than a page while busy memory answers. */
     FAR_BYTES = 2 * AHEAD_BYTES
 };
@@ -339,9 +341,9 @@ INLINE void write_pair(const struct rows *rows, const struct forward_rows *pair,
 }
 
 /* As sweep_forward, for plain f32 rows: while each row is summed, half the columns of two are
- * written. The hardware cannot foresee such stores, so the loop always fetches ahead. */
+ * written. The hardware cannot foresee such stores, so the loop always fetches y ahead. */
 INLINE void sweep_by_pairs(struct pipeline *pipeline, const struct rows *rows,
-                           struct turn_of_rows turn, struct forward_form form) {
+                           struct turn_of_rows turn, struct forward_form form, bool fetches_x) {
     int rest = (int)((uint64_t)rows->length % LANES);
     int64_t whole = rows->length - rest, ahead = rows->far ? FAR_BYTES : AHEAD_BYTES;
     struct forward_form summing = {true, false, form.sums, form.form, false};
@@ -361,7 +363,7 @@ INLINE void sweep_by_pairs(struct pipeline *pipeline, const struct rows *rows,
             for (; column < (way ? whole : whole / 2); column += REG_LANES, step.x += LANES) {
                 /* Or the compiler would count each address apart. */
                 __asm__("" : "+r"(column), "+r"(step.x));
-                read_ahead(step.x, ahead);
+                if (fetches_x) read_ahead(step.x, ahead);
                 read_ahead(step.x, to_y);
                 forward_step(&total.run, rows, &step, summing, 0, LANES);
                 write_pair(rows, pair, column);
@@ -439,10 +441,12 @@ INLINE int64_t forward_loop(struct pipeline *pipeline, struct turn_of_rows turn,
     if (turn.count == 1 || (is_centered(form) && is_exact_form(form) == STORED_16))
         return sweep_row_by_row(pipeline, &rows, turn, form);
     do {
-        if (WAITS_FOR_LOADS && is_exact_form(form) && !is_any(form))
-            sweep_by_pairs(pipeline, &rows, turn, form);
-        else
+        if (!WAITS_FOR_LOADS || !is_exact_form(form) || is_any(form))
             sweep_forward(pipeline, &rows, turn, form);
+        else if (rows.far || rows.length < LEAST_FORESEEN)
+            sweep_by_pairs(pipeline, &rows, turn, form, true);
+        else
+            sweep_by_pairs(pipeline, &rows, turn, form, false);
     } while (next_turn(pipeline, &turn, rows.groups.count) && may_go_on(pipeline, form));
     return turn.written;
 }
