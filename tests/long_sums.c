@@ -10,18 +10,20 @@ static const struct {
     layer kind;
     layout order;
     int64_t shape[3];
+    double center;
 } shapes[] = {
-    {BATCH, DENSE, {1, 1, 40000}},               /* Along a row. */
-    {BATCH, CHANNELS_LAST, {1, 17, 5000}},       /* Down columns. */
-    {BATCH, CHANNELS_LAST, {1, 64, 2000}},       /* Down as many as registers hold. */
-    {INSTANCE, DENSE, {30000, 1, 4}},            /* Over many groups. */
-    {LAYER, DENSE, {60000, 1, 2}},               /* Across rows. */
-    {LAYER_OVER_CHANNELS, DENSE, {1, 2, 60000}}, /* Across columns. */
+    {BATCH, DENSE, {1, 1, 40000}, 0},               /* Along a row. */
+    {BATCH, CHANNELS_LAST, {1, 17, 5000}, 0},       /* Down columns. */
+    {BATCH, CHANNELS_LAST, {1, 64, 2000}, 0},       /* Down as many as registers hold. */
+    {BATCH, CHANNELS_LAST, {1, 64, 2000}, 5},       /* The same, about a pivot. */
+    {INSTANCE, DENSE, {30000, 1, 4}, 0},            /* Over many groups. */
+    {LAYER, DENSE, {60000, 1, 2}, 0},               /* Across rows. */
+    {LAYER_OVER_CHANNELS, DENSE, {1, 2, 60000}, 0}, /* Across columns. */
 };
 
 static void check_sums(int i, normkit_dtype dtype, double share_of_u) {
     scenario s = training_scenario(shapes[i].kind, dtype, shapes[i].order, 3, shapes[i].shape);
-    if (case_seed() % 2) s.center = 5;
+    s.center = shapes[i].center;
     describe_scenario(&s);
     fixture *f = fixture_make(&s);
     fill(view_of(f, DY), share_of_u * (double)unit_of(dtype));
