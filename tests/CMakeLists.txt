@@ -97,7 +97,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
     normkit_register(routes avx512bf16 --effort 0.15)
   endif()
   target_sources(test_streaming PRIVATE streaming/watch.c)
-  target_sources(test_routes PRIVATE routes/probe.c)
+  target_sources(test_routes PRIVATE routes/probe.c routes/short_columns.c)
   target_include_directories(test_routes PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_options(test_routes PRIVATE LINKER:--wrap=normkit_kernels,--wrap=normkit_write_chunks)
   set_property(TARGET test_allocation test_prepared_guest test_routes test_streaming

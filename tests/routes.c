@@ -3,6 +3,7 @@
 #include "fixture.h"
 #include "harness.h"
 #include "routes/probe.h"
+#include "routes/short_columns.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -432,6 +433,9 @@ int main(int argc, char **argv) {
         if (next_case()) check_inference(odd_channels[i / 6], i % 3 > 0, i % 3 == 2);
     for (int i = 0; i < 2 * COUNT_OF(odd_data); i++)
         if (next_case()) check_training(odd_data[i / 2], i % 2);
+    for (int rows = 2; rows <= 16; rows++)
+        for (int i = -4; i < COUNT_OF(odd_data); i++)
+            if (next_case()) check_short_columns(rows, i < 0 ? NULL : odd_data[i]);
     for (int type = 0; type < FLOAT_TYPES; type++) {
         if (!has_rows_kernels(float_types[type])) continue;
         for (int i = 0; i < 8; i++)

@@ -16,7 +16,7 @@ enum { MAX_PASSES = 6 };
 static bool is_wide(const struct job *job) { return job->route.measured_type == NORMKIT_F64; }
 static bool is_in_steps(const struct job *job) { return is_quantized(job->route.measured_type); }
 
-static struct trust trust_of(const struct job *job) {
+struct trust normkit_trust_of(const struct job *job) {
     bool centered = takes_mean(job->plan->op);
     switch (job->route.measured_type) {
     case NORMKIT_F64: return (struct trust){centered, 0.25, 0x1p-800, MOST_SQUARES};
@@ -126,7 +126,7 @@ static bool settle(struct block *block, bool may_repeat) {
         memcpy(field_of(&block->groups, COUNT), total_of(totals, TALLY),
                (size_t)count * sizeof(double));
     round_totals(totals, count);
-    struct trust trust = trust_of(job);
+    struct trust trust = normkit_trust_of(job);
     return !common_of(job)->settle(&block->groups, totals, trust) && may_repeat &&
            refine(block, trust);
 }

@@ -151,6 +151,21 @@ static bool has_quick_z(const struct route *route, const struct plan *plan) {
     return are_f32_arrays(route, plan, read);
 }
 
+/* The passes add joined rows, or TINY_GROUP and more, in another order than that kernel does. */
+static bool has_short_columns(const struct route *route, const struct plan *plan) {
+    const uint32_t data = BIT(X) | BIT(OUT), arrays = data | CROSSED_ROLES | RUNNING_STATISTICS;
+    const struct space *spaces = route->spaces;
+    if (route->loop != COLUMNS || !route->kernels->common->normalize_short_columns ||
+        route->join > 1 || !plan->group_size || plan->group_size >= TINY_GROUP)
+        return false;
+    bool is_matrix = spaces[ALONG].extent == plan->group_size &&
+                     spaces[KEPT].extent == plan->groups && !(data & ~route->direct);
+    return is_matrix && !(plan->present & ~(arrays | BIT(SAVED_MOMENTS) | BIT(TOTAL_INDEX))) &&
+           are_f32_arrays(route, plan, plan->present & arrays) &&
+           is_linear(&spaces[KEPT], SAVED_MOMENTS) && is_clamp(plan) &&
+           !(plan->op->flags & NORMKIT_SKIP_NONFINITE);
+}
+
 static void choose_kernels(struct route *route, const struct plan *plan) {
     memset(route->of_type, 0, sizeof route->of_type);
     for (uint32_t roles = plan->present & (DATA_ROLES | CROSSED_ROLES); roles; roles &= roles - 1)
@@ -189,6 +204,7 @@ static void choose_kernels(struct route *route, const struct plan *plan) {
                       is_clamp(plan) && !has(plan, SKIP) &&
                       route->kernels->typed[type]->normalize_and_sum;
     route->quick_z = route->loop != ROWS && !plan->backward && has_quick_z(route, plan);
+    route->short_columns = route->quick_z && has_short_columns(route, plan);
 }
 
 static int64_t groups_in_a_block(const struct route *route, const struct plan *plan) {

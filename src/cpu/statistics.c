@@ -7,8 +7,6 @@
 #include "cpu/transfer.h"
 #include "plan/operation.h"
 
-enum { LEAST_STREAMED_RECORDS = 64 };
-
 /* With short groups, the records are a good part of the memory that a call moves. */
 static inline void fetch_next_record(const normkit_moments *record, int64_t distance) {
     __builtin_prefetch(moved_by(record, distance * (int64_t)sizeof *record));
@@ -58,18 +56,10 @@ static void read_moments(struct block *block) {
     }
 }
 
-/* Only a task does, as it ends with a fence. The cache lines at each end may be shared. */
-static bool streams_records(const struct block *block, const struct records *records) {
-    return block->job->stream && block->scratch && !block->scaled &&
-           block->groups.count >= LEAST_STREAMED_RECORDS &&
-           records->step == sizeof(normkit_moments) / sizeof(double) &&
-           (uintptr_t)record_at(records, 0) % 16 == 0;
-}
-
 static void save_moments(const struct block *block) {
     const struct groups groups = block->groups;
     const struct records records = records_of(block, SAVED_MOMENTS);
-    if (streams_records(block, &records)) {
+    if (!block->scaled && may_stream_records(block, &records)) {
         common_of(block->job)->stream_moments(record_at(&records, 0), &groups);
         return;
     }
@@ -188,7 +178,7 @@ void normkit_use_moments(const struct block *block) {
 
 /* Given statistics have a tighter bound. So, in effect, has an activation: backward must meet its
  * kinks as forward did, and cannot tell whether forward was given the moments. */
-static double slack_of(const struct job *job) {
+double normkit_slack_of(const struct job *job) {
     const struct plan *plan = job->plan;
     bool given = plan->backward ? plan->given : !job->route.measures;
     if (given || plan->op->activation.kind != NORMKIT_NO_ACTIVATION) return 0;
@@ -208,9 +198,9 @@ void normkit_find_statistics(struct block *block) {
     } else {
         if (has(plan, MOMENTS)) read_moments(block);
         normkit_use_moments(block);
-        if (normkit_prepare_quick_z(block, slack_of(job))) return;
+        if (normkit_prepare_quick_z(block, normkit_slack_of(job))) return;
     }
     if (!is_paired(&job->route))
-        block->pivoted =
-            common_of(job)->narrow_groups(&block->groups, !has_given_mean(plan), slack_of(job));
+        block->pivoted = common_of(job)->narrow_groups(&block->groups, !has_given_mean(plan),
+                                                       normkit_slack_of(job));
 }

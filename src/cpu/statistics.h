@@ -9,6 +9,8 @@
 void normkit_find_statistics(struct block *block);
 /* From the fields that measuring sets, derives var and rstd, and saves what is asked for. */
 void normkit_use_moments(const struct block *block);
+/* The mean^2 / var below which a group needs no pivot. */
+double normkit_slack_of(const struct job *job);
 
 /* Where a block's groups have their records. */
 struct records {
@@ -35,6 +37,15 @@ static inline void *record_at(const struct records *records, int64_t group) {
     int64_t index = records->first + group;
     if (records->step) return records->corner + index * records->step;
     return records->corner + offset_of(records->plan, records->kept, records->role, index);
+}
+
+enum { LEAST_STREAMED_RECORDS = 64 };
+
+/* Only a task may, as it ends with a fence. The cache lines at each end may be shared. */
+static inline bool may_stream_records(const struct block *block, const struct records *records) {
+    return block->job->stream && block->scratch && block->groups.count >= LEAST_STREAMED_RECORDS &&
+           records->step == sizeof(normkit_moments) / sizeof(double) &&
+           (uintptr_t)record_at(records, 0) % 16 == 0;
 }
 
 #endif

@@ -127,11 +127,20 @@ static inline bool activates_apart(const struct job *job, unsigned precision) {
                : job->route.activates_apart;
 }
 
+/* The ends of a clamp, or of ReLU. */
+static inline double low_of(const normkit_activation *activation) {
+    return activation->kind == NORMKIT_CLAMP ? activation->a : 0;
+}
+
+static inline double high_of(const normkit_activation *activation) {
+    return activation->kind == NORMKIT_CLAMP ? activation->b : INFINITY;
+}
+
 static inline void use_activation(struct tile *tile, const normkit_activation *activation) {
     tile->silu = activation->kind == NORMKIT_SILU;
     tile->clamp = activation->kind == NORMKIT_RELU || activation->kind == NORMKIT_CLAMP;
-    tile->low = activation->kind == NORMKIT_CLAMP ? activation->a : 0;
-    tile->high = activation->kind == NORMKIT_CLAMP ? activation->b : INFINITY;
+    tile->low = low_of(activation);
+    tile->high = high_of(activation);
 }
 
 #endif

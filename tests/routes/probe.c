@@ -47,6 +47,7 @@ route_facts probe_route(probed_call call) {
                          .staged = route->staged,
                          .overlaps = route->overlaps,
                          .quick_z = route->quick_z,
+                         .short_columns = route->short_columns,
                          .spare_stack_bytes = STACK_SCRATCH_BYTES - job.areas[AREA_COUNT],
                          .splits_joined_rows =
                              route->join > 1 && job.block_groups < route->spaces[KEPT].extent};

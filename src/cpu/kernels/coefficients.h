@@ -130,6 +130,16 @@ INLINE int64_t set_quick_z(const struct quick_z *quick, int64_t i, double mean, 
     return (fits ^ 1) | is_z_outside(slope, offset);
 }
 
+INLINE int64_t set_measured_z(const struct quick_z *quick, int64_t i, double mean, double mean_lo,
+                              double var, double rstd) {
+    var = fabs(var);
+    float pivot = pivot_for(mean, var, quick->slack);
+    return set_quick_z(quick, i, mean, pivot, mean_lo + (mean - pivot), rstd) |
+           (int64_t)(var > MOST_NARROW_VAR) |
+           ((int64_t)(var * rstd * rstd < LEAST_XHAT_SQUARE) & (int64_t)(var != 0)) |
+           (pivot != 0 ? SOME_PIVOT : 0);
+}
+
 static int64_t quick_z(const struct quick_z *shared, const normkit_op *op) {
     const struct quick_z quick = *shared;
     int64_t count = quick.groups.count, found = 0;
@@ -145,14 +155,8 @@ static int64_t quick_z(const struct quick_z *shared, const normkit_op *op) {
     const double *vars = field_of(&quick.groups, SPREAD),
                  *rstds = field_of(&quick.groups, GROUP_RSTD);
 #pragma omp simd reduction(| : found)
-    for (int64_t i = 0; i < count; i++) {
-        double var = fabs(vars[i]), rstd = rstds[i];
-        float pivot = pivot_for(hi[i], var, quick.slack);
-        found |= set_quick_z(&quick, i, hi[i], pivot, lo[i] + (hi[i] - pivot), rstd) |
-                 (int64_t)(var > MOST_NARROW_VAR) |
-                 ((int64_t)(var * rstd * rstd < LEAST_XHAT_SQUARE) & (int64_t)(var != 0)) |
-                 (pivot != 0 ? SOME_PIVOT : 0);
-    }
+    for (int64_t i = 0; i < count; i++)
+        found |= set_measured_z(&quick, i, hi[i], lo[i], vars[i], rstds[i]);
     return found;
 }
 

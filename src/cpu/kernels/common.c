@@ -7,6 +7,7 @@
 #if NORMKIT_TUNED
 #include "cpu/kernels/settle_backward.h"
 #include "cpu/kernels/settle_forward.h"
+#include "cpu/kernels/short_columns.h"
 #endif
 
 static void fence(void) { reg_stream_fence(); }
@@ -27,6 +28,7 @@ const struct common_kernels TABLE_NAME(NORMKIT_ISA, common) = {
     .average_gradients = FOR_BACKWARD(average_gradients),
 #if NORMKIT_TUNED
     .prepare_lone = prepare_lone,
+    .normalize_short_columns = normalize_short_columns,
     .store_scaled = NORMKIT_WITH_Y_SCALE ? store_scaled : NULL,
     .move_parts = FOR_BACKWARD(move_parts),
     .is_all_zeros = is_all_zeros,

@@ -164,21 +164,24 @@ static void derive(const struct groups *groups, const normkit_op *op, bool measu
     }
 }
 
-static void blend(float *running, const double *values, double factor, double momentum,
+INLINE void blend(float *running, const double *values, double factor, double momentum,
                   int64_t count) {
 #pragma omp simd
     for (int64_t i = 0; i < count; i++)
         running[i] = (float)blended(running[i], values[i] * factor, momentum);
 }
 
+/* As vectors, or GCC may pass the pairs through the stack, where each load would stall. */
+INLINE void stream_record(normkit_moments *to, normkit_moments record) {
+    typedef double pair __attribute__((vector_size(16)));
+    reg_stream_16(&to->count, &(pair){record.count, record.mean_hi});
+    reg_stream_16(&to->mean_lo, &(pair){record.mean_lo, record.squares_hi});
+    reg_stream_16(&to->squares_lo, &(pair){record.squares_lo, record.exponent});
+}
+
 static void stream_moments(normkit_moments *to, const struct groups *shared) {
     const struct groups groups = *shared;
-    for (int64_t i = 0; i < groups.count; i++) {
-        normkit_moments record = record_of(&groups, i);
-#pragma GCC unroll 3
-        for (size_t done = 0; done < sizeof record; done += 16)
-            reg_stream_16((char *)(to + i) + done, (char *)&record + done);
-    }
+    for (int64_t i = 0; i < groups.count; i++) stream_record(to + i, record_of(&groups, i));
 }
 
 static bool all_fit_f32(const struct totals *totals, int64_t count) {

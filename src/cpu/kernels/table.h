@@ -403,6 +403,22 @@ struct quick_z {
 /* Bits of what that loop finds. */
 enum { SOME_MISFIT = 1, SOME_PIVOT = 2 };
 
+/* A matrix of f32, whose columns are groups. The running statistics and moments may be NULL. */
+struct short_columns {
+    int64_t rows, columns;
+    struct strip x, y;
+    const float *gamma, *beta;
+    float *running_mean, *running_var;
+    double *moments;
+    int64_t moments_step;
+    double momentum, correction; /* The second leads from var to the running var. */
+    struct eps_terms eps;
+    struct trust trust;
+    double slack;
+    float low, high; /* Of y. */
+    bool far, streams_moments;
+};
+
 struct common_kernels {
     /* Rounds once. The types are equal, or one is f32 or f64. */
     void (*convert)(void *to, struct format to_format, const void *from, struct format from_format,
@@ -442,6 +458,9 @@ struct common_kernels {
     rows_kernel *normalize_rows, *differentiate_rows; /* Where there are loops for them. */
     /* Likewise. `present` is the plan's. */
     void (*prepare_lone)(struct lone_rows *lone, const normkit_op *op, uint32_t present);
+    /* Likewise. Starts at column `first`, and returns where it stopped: shortly before one in
+     * doubt, or where too few are left for a step. */
+    int64_t (*normalize_short_columns)(const struct short_columns *columns, int64_t first);
     /* Saves unscaled groups past the cache. The records adjoin, at a multiple of 16 bytes. */
     void (*stream_moments)(normkit_moments *to, const struct groups *groups);
     void (*fence)(void); /* Ends a task that streamed. */

@@ -1,0 +1,60 @@
+/* Gives a block to the kernel for short columns. */
+#include "cpu/short_columns.h"
+
+#include "cpu/measure.h"
+#include "cpu/running.h"
+#include "cpu/statistics.h"
+#include "cpu/tiles.h"
+
+static float *first_of(const struct block *block, enum role role) {
+    const struct job *job = block->job;
+    if (!has(job->plan, role)) return NULL;
+    return (float *)(void *)job->plan->operands[role].data + outer_offset(job, role, block->at) +
+           block->at[KEPT];
+}
+
+static struct strip matrix_of(const struct block *block, enum role role) {
+    const struct job *job = block->job;
+    return (struct strip){first_of(block, role),
+                          step_of(job->plan, &job->route.spaces[ALONG], role)};
+}
+
+void normkit_run_short_columns(const struct block *block, block_pass *general) {
+    const struct job *job = block->job;
+    const normkit_op *op = job->plan->op;
+    struct short_columns all = {
+        .rows = job->plan->group_size,
+        .columns = block->groups.count,
+        .x = matrix_of(block, X),
+        .y = matrix_of(block, OUT),
+        .gamma = first_of(block, GAMMA),
+        .beta = first_of(block, BETA),
+        .running_mean = first_of(block, RUNNING_MEAN),
+        .running_var = first_of(block, RUNNING_VAR),
+        .momentum = op->momentum,
+        .correction = normkit_running_correction(op, (double)job->plan->group_size),
+        .eps = eps_terms_of(op->eps_mode, op->eps),
+        .trust = normkit_trust_of(job),
+        .slack = normkit_slack_of(job),
+        .low = op->activation.kind ? (float)low_of(&op->activation) : -INFINITY,
+        .high = (float)high_of(&op->activation),
+        .far = job->far};
+    if (has(job->plan, SAVED_MOMENTS)) {
+        const struct records records = records_of(block, SAVED_MOMENTS);
+        all.moments = record_at(&records, 0);
+        all.moments_step = records.step;
+        all.streams_moments = may_stream_records(block, &records);
+    }
+    for (int64_t first = 0;;) {
+        int64_t stop = common_of(job)->normalize_short_columns(&all, first);
+        if (stop == all.columns) return;
+        /* Where doubts follow one another, the passes are quicker on whole blocks. */
+        int64_t count =
+            stop == first ? job->block_groups : least(LEAST_STREAMED_RECORDS, job->block_groups);
+        struct block some = *block;
+        some.at[KEPT] += stop;
+        some.groups.count = least(count, all.columns - stop);
+        general(&some);
+        first = stop + some.groups.count;
+    }
+}
