@@ -129,9 +129,11 @@ static bool should_overlap(const struct job *job) {
     return job->fetches_next_block && (!job->stream || job->route.spaces[SLABS].extent == 1);
 }
 
-/* That kernel reads all rows at once and streams no y, which from memory suits only a very few. */
-static bool should_take_short_columns(const struct job *job) {
-    return job->route.short_columns && (!job->far || job->plan->group_size <= 4);
+/* The kernel for short columns reads all rows at once, and streams no y. From memory, that gains a
+ * fifth on 4 rows, and loses a third on 8. */
+static bool should_fuse_columns(const struct job *job, int64_t bytes) {
+    return job->route.short_columns &&
+           (job->plan->group_size <= 4 || bytes <= normkit_last_cache_bytes() / 4);
 }
 
 /* With short groups, these take more of the cache than the data does. */
@@ -154,7 +156,7 @@ static struct workspace fit(struct job *job, const struct portion *only, bool to
     job->keeps_inputs = job->stream && bytes - bytes_of_x(plan) < normkit_last_cache_bytes() / 2;
     job->fetches_next_block = job->far && rereads_from_near(job);
     job->overlaps = should_overlap(job);
-    job->short_columns = should_take_short_columns(job);
+    job->fuses_columns = should_fuse_columns(job, traffic);
     job->dealing = normkit_choose_dealing(job, threads);
     if (job->dealing == CHUNKS_OF_ONE_BLOCK && !to_spare) job->dealing = WHOLE_BLOCKS;
     int64_t ranges =

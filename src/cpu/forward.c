@@ -128,7 +128,7 @@ void normkit_forward_block(struct block *block) {
         run_rows(block, normalize);
         return;
     }
-    if (block->job->short_columns) {
+    if (block->job->fuses_columns) {
         normkit_run_short_columns(block, normalize);
         return;
     }

@@ -41,7 +41,8 @@ struct job {
 
     struct crew crew;
     enum dealing dealing;
-    bool stream, far, overlaps, short_columns;
+    bool stream, far, overlaps;
+    bool fuses_columns; /* It takes the route's `short_columns`. A block may then be of any size. */
     bool fetches_next_block; /* While it writes this one, which is near by then. */
     bool keeps_inputs;       /* The last cache does, since the output streams past it. */
     bool sum_is_stored;      /* For the rows loop: x + residual is where the route keeps it. */

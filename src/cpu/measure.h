@@ -6,6 +6,7 @@
 
 /* Sets COUNT, MEAN_HI, MEAN_LO, GROUP_SCALE and SPREAD. */
 void normkit_measure(struct block *block);
+/* The limits within which a pass needs no repeat. */
 struct trust normkit_trust_of(const struct job *job);
 
 /* A chunk is measured line by line. These give totals for its lines, add a piece's sums to them,

@@ -151,12 +151,13 @@ static bool has_quick_z(const struct route *route, const struct plan *plan) {
     return are_f32_arrays(route, plan, read);
 }
 
-/* The passes add joined rows, or TINY_GROUP and more, in another order than that kernel does. */
+/* In one row every value is off center. Fewer columns would mostly be left over, or be joined. */
 static bool has_short_columns(const struct route *route, const struct plan *plan) {
     const uint32_t data = BIT(X) | BIT(OUT), arrays = data | CROSSED_ROLES | RUNNING_STATISTICS;
     const struct space *spaces = route->spaces;
     if (route->loop != COLUMNS || !route->kernels->common->normalize_short_columns ||
-        route->join > 1 || !plan->group_size || plan->group_size >= TINY_GROUP)
+        plan->group_size < 2 || plan->group_size > ROWS_SUMMED_IN_ORDER ||
+        plan->groups < 4 * MAX_LANES)
         return false;
     bool is_matrix = spaces[ALONG].extent == plan->group_size &&
                      spaces[KEPT].extent == plan->groups && !(data & ~route->direct);

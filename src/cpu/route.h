@@ -80,7 +80,7 @@ struct route {
     bool gathers_dy;      /* dy is copied to dx, and the rows kernel then works in place. */
     bool overlaps;        /* A block can be measured in the loop that writes the one before. */
     bool quick_z;         /* One loop leads from statistics to z, as in the usual batch norm. */
-    bool short_columns;   /* One can lead from x to y, since that batch has only a few rows. */
+    bool short_columns; /* Batch norm trains on a few rows, which one loop can take from x to y. */
 
     /* The work. */
     int64_t block_groups; /* Where memory allows. */

@@ -48,9 +48,10 @@ void normkit_run_short_columns(const struct block *block, block_pass *general) {
     for (int64_t first = 0;;) {
         int64_t stop = common_of(job)->normalize_short_columns(&all, first);
         if (stop == all.columns) return;
-        /* Where doubts follow one another, the passes are quicker on whole blocks. */
-        int64_t count =
-            stop == first ? job->block_groups : least(LEAST_STREAMED_RECORDS, job->block_groups);
+        /* The passes take enough groups to stream their records, or all that they can where doubts
+         * come often. */
+        int64_t count = job->block_groups;
+        if (stop - first >= count) count = least(count, LEAST_STREAMED_RECORDS);
         struct block some = *block;
         some.at[KEPT] += stop;
         some.groups.count = least(count, all.columns - stop);

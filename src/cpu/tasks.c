@@ -56,7 +56,7 @@ int64_t normkit_shared_block_doubles(const struct job *job) {
 static void run_kept(struct block *block, block_pass *pass, int64_t first, int64_t end) {
     const struct job *job = block->job;
     int64_t size = end - first, grain = job->route.grain;
-    if (size > job->block_groups && !job->route.keeps_nothing && !job->short_columns)
+    if (size > job->block_groups && !job->route.keeps_nothing && !job->fuses_columns)
         size = least(job->block_groups,
                      parts_of(parts_of(size, parts_of(size, job->block_groups)), grain) * grain);
     double *fields = block->scratch ? (double *)(void *)block->scratch : job->shared_block;

@@ -8,10 +8,10 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_ROWS = 16, MOST_COLUMNS = 700, STEP = 32 };
+enum { MOST_FUSED_ROWS = 15, MOST_ROWS = 16, LEAST_COLUMNS = 128, MOST_COLUMNS = 700, PADDING = 3 };
 
 typedef struct outputs {
-    float y[MOST_ROWS * MOST_COLUMNS], running[2][MOST_COLUMNS];
+    float y[MOST_ROWS * (MOST_COLUMNS + PADDING)], running[2][MOST_COLUMNS];
     normkit_moments moments[MOST_COLUMNS];
 } outputs;
 
@@ -38,7 +38,8 @@ static void draw_inputs(rng *r, int rows, int columns, const float *odd) {
 
 void check_short_columns(int rows, const float *odd) {
     rng r = rng_of(case_seed(), 0);
-    int columns = odd ? STEP + 1 + random_below(&r, MOST_COLUMNS - STEP) : 20 * STEP;
+    int columns =
+        odd ? LEAST_COLUMNS + random_below(&r, MOST_COLUMNS - LEAST_COLUMNS) : 5 * LEAST_COLUMNS;
     describe_case("training on %d rows of %d", rows, columns);
     draw_inputs(&r, rows, columns, odd);
     const normkit_activation activations[] = {normkit_activation_of(NORMKIT_NO_ACTIVATION),
@@ -49,6 +50,8 @@ void check_short_columns(int rows, const float *odd) {
     if (odd && random_chance(&r, 50)) op.eps = 0;
     op.eps_mode = (normkit_eps_mode)random_below(&r, 3);
     if (random_chance(&r, 50)) op.flags |= NORMKIT_BIASED_RUNNING_VAR;
+    bool skips_nonfinite = odd && random_chance(&r, 20);
+    if (skips_nonfinite) op.flags |= NORMKIT_SKIP_NONFINITE;
     bool in_place = random_chance(&r, 50);
     int left_out = random_below(&r, 6);
 
@@ -62,11 +65,13 @@ void check_short_columns(int rows, const float *odd) {
             .gamma = normkit_vector(gammas[by_passes], NORMKIT_F32, columns),
             .beta = normkit_vector(beta, NORMKIT_F32, columns)};
         args.gamma.strides[0] += by_passes;
+        if (!in_place) args.y.strides[0] += PADDING;
         if (left_out != 0)
             args.running_mean = normkit_vector(out->running[0], NORMKIT_F32, columns);
         if (left_out != 1) args.running_var = normkit_vector(out->running[1], NORMKIT_F32, columns);
         if (left_out != 2) args.saved.moments = normkit_moments_view(out->moments, columns);
-        bool fused = !by_passes && has_rows_kernels(NORMKIT_F32) && rows < MOST_ROWS;
+        bool fused = !by_passes && has_rows_kernels(NORMKIT_F32) && rows <= MOST_FUSED_ROWS &&
+                     !skips_nonfinite;
         EXPECT(probe_route((probed_call){op, &args, NULL}).short_columns == fused);
         general_writes = 0;
         EXPECT(normkit_forward(op, &args, NULL) == NORMKIT_OK);

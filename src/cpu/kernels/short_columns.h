@@ -69,7 +69,8 @@ INLINE void find_few_rstds(struct few_columns *few, const struct short_columns *
         few->rstds[i] = 1 / inverse_of_rstd(few->vars[i], all->eps);
 }
 
-/* Returns whether every column can be trusted, and fits f32. */
+/* Returns whether every column can be trusted, and fits f32. Squares of f32 leave the range of f64
+ * only with an infinity or a NaN, whose z does not fit. */
 INLINE bool find_few_z(struct few_columns *few, const struct short_columns *all, int64_t first) {
     const struct quick_z quick = {.gamma = all->gamma + first,
                                   .beta = all->beta + first,

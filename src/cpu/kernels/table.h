@@ -18,7 +18,9 @@
 enum { MAX_LANES = 32 };
 /* Narrower rows of columns are joined up to this width, if the stack has room. */
 enum { NARROW_COLUMNS = 64 };
-/* Nor does a rows kernel take more rows at once. Longer rows than this are as fast one by one. */
+/* Measuring sums more rows of columns in bands, and not from top to bottom. */
+enum { ROWS_SUMMED_IN_ORDER = 15 };
+/* No rows kernel takes more rows at once. Longer rows than this are as fast one by one. */
 enum { MAX_BATCH = 16, BATCHED_LENGTH = 256 };
 /* How early far data is fetched. Hardware prefetchers stop at the end of each page. Half suits
  * loops that read several places at once. */
