@@ -43,7 +43,8 @@ function(normkit_add_test name)
 endfunction()
 
 foreach(name cross_product schedules hard_inputs reproducible contained tails activations
-             conversions folding wide_layers long_sums adversarial prepared lone_rows buffered_rows)
+             conversions folding wide_layers long_sums adversarial prepared lone_rows buffered_rows
+             eight_bits)
   normkit_add_test(${name} ${instruction_sets})
 endforeach()
 # WebAssembly has only one rounding mode.

@@ -460,24 +460,43 @@ static void check_loads_of_8_bits(void) {
     lanes as_signed = lanes_of(reg_load_8(bytes, 0x80)),
           as_unsigned = lanes_of(reg_load_8(bytes, 0));
     for (int i = 0; i < REG_LANES; i++) {
-        expect("reg_load_8", as_signed.at[i], bytes[i] ^ 0x80);
-        expect("reg_load_8", as_unsigned.at[i], bytes[i]);
+        expect("reg_load_8", as_signed.at[i], 0x1p23 + (bytes[i] ^ 0x80));
+        expect("reg_load_8", as_unsigned.at[i], 0x1p23 + bytes[i]);
     }
 }
 
 /* Quarters, so that there are ties. */
 static void check_stores_of_8_bits(void) {
     float values[2 * REG_LANES];
-    for (int i = 0; i < 2 * REG_LANES; i++)
-        values[i] = random_bits() % 16 ? (float)round(4 * random_between(-255, 255)) / 4 : NAN;
-    int zero_point = (int)(random_bits() % 384) - 128;
-    uint8_t *bytes = fenced(0, 2 * REG_LANES, true);
-    reg_store_8(bytes, reg_load(values), reg_load(values + REG_LANES), zero_point);
     for (int i = 0; i < 2 * REG_LANES; i++) {
-        int steps = isnan(values[i]) ? 0 : (int)rintf(values[i]);
-        expect("reg_store_8", bytes[i], (uint8_t)(steps + zero_point));
+        double most = random_bits() % 4 ? 300 : random_bits() % 2 ? 4e4 : 4e6;
+        values[i] = (float)round(4 * random_between(-most, most)) / 4;
     }
+    int zero_point = (int)(random_bits() % 256);
+    uint8_t *bytes = fenced(0, 2 * REG_LANES, true), flip = random_bits() % 2 ? 0x80 : 0;
+    reg_store_8(bytes, reg_load(values), reg_load(values + REG_LANES), zero_point, flip);
+    for (int i = 0; i < 2 * REG_LANES; i++)
+        expect("reg_store_8", bytes[i] ^ flip, fmin(255, fmax(0, rint(values[i]) + zero_point)));
 }
+
+#if REG_SUMS_BYTES
+/* The first trial has the largest sums. */
+static void check_sums_of_bytes(int trial) {
+    static uint8_t bytes[1 << 15];
+    int count = trial ? trial % 9 * REG_BYTES : (int)sizeof bytes;
+    uint8_t flip = trial % 2 ? 0x80 : 0;
+    memset(bytes, 255, (size_t)count + (trial > 0));
+    if (trial) randomize(bytes, count);
+    double sum = 0, squares = 0;
+    for (int i = 0; i < count; i++) {
+        sum += bytes[i] ^ flip;
+        squares += (bytes[i] ^ flip) * (bytes[i] ^ flip);
+    }
+    uint32_t found_squares;
+    expect("reg_sum_bytes", reg_sum_bytes(bytes, count, flip, &found_squares), sum);
+    expect("reg_sum_bytes", found_squares, squares);
+}
+#endif
 
 #endif
 
@@ -525,6 +544,9 @@ void check_contract(void) {
 #endif
         check_loads_of_8_bits();
         check_stores_of_8_bits();
+#if REG_SUMS_BYTES
+        check_sums_of_bytes(trial);
+#endif
     }
 #endif
 }

@@ -62,10 +62,11 @@ INLINE int64_t narrow_z_of_steps(const struct folding *folding, int64_t group, i
     const struct groups *groups = &folding->groups;
     double scale = folding->steps.scale, zero = folding->steps.zero_point;
     double mean = field_of(groups, MEAN_HI)[group] + field_of(groups, MEAN_LO)[group];
-    double pivot = (float)(mean / scale + zero + 0x1.8p52 - 0x1.8p52);
+    double pivot = (float)(mean / scale + zero + 0x1.8p52 - 0x1.8p52 + RAISED_0);
     double slope = folding->gamma[i] * field_of(groups, GROUP_RSTD)[group];
-    return set_narrow_z(folding, group, i, pivot, slope * scale,
-                        folding->beta[i] - (mean - (pivot - zero) * scale) * slope);
+    double offset = folding->beta[i] - (mean - (pivot - RAISED_0 - zero) * scale) * slope;
+    return set_narrow_z(folding, group, i, pivot, slope * scale * folding->y_steps,
+                        offset * folding->y_steps);
 }
 
 INLINE int64_t wide_dx(const struct folding *folding, int64_t group, int64_t i) {

@@ -56,7 +56,8 @@ INLINE vec read_at(const struct tile *tile, struct variant how, struct strip str
     if (how.alternate) return vec_load_16(address_of(strip, at), at.count, NORMKIT_STORED, false);
 #endif
 #if STORED_8
-    return vec_read_steps(address_of(strip, at), at.count, sign_bit_of(tile));
+    vec raised = vec_read_steps(address_of(strip, at), at.count, sign_bit_of(tile));
+    return how.formula == Y ? raised : vec_sub(raised, vec_splat(RAISED_0));
 #else
     (void)tile;
     return vec_read(address_of(strip, at), at.count);
@@ -117,11 +118,35 @@ INLINE vec deviation(const struct tile *tile, struct variant how, const struct l
     return vec_sub(scaled || NORMKIT_WIDE ? vec_mul(x, line->scale) : x, line->pivot);
 }
 
+/* An 8-bit tile's coefficients give z in steps of y. This takes other numbers there. */
+INLINE double in_steps(const struct tile *tile, double value) {
+    return STORED_8 ? value / tile->steps.scale : value;
+}
+
+INLINE vec crossed_z(vec xhat, const struct tile *tile, struct variant how, struct place at) {
+    vec gamma = parameter_at(tile->gamma, 1, how, at), beta = parameter_at(tile->beta, 0, how, at);
+    if (!STORED_8) return vec_fma(xhat, gamma, beta);
+    vec per_step = vec_splat((real)in_steps(tile, 1)), steps = vec_mul(beta, per_step);
+    vec z = vec_fma(xhat, gamma, steps);
+    if (how.form != ANY) return z;
+    /* Where beta's steps overflow, the other term may still be the larger. */
+    xhat = vec_mul(xhat, vec_splat((real)tile->steps.scale));
+    vec late = vec_mul(vec_fma(xhat, gamma, beta), per_step);
+    return (vec){reg_if_less(reg_abs(steps.low), reg_splat(INFINITY), z.low, late.low),
+                 reg_if_less(reg_abs(steps.high), reg_splat(INFINITY), z.high, late.high)};
+}
+
+INLINE vec silu_at(const struct tile *tile, vec z) {
+    if (STORED_8) z = vec_mul(z, vec_splat((real)tile->steps.scale));
+    z = (vec){silu(z.low), silu(z.high)};
+    return STORED_8 ? vec_mul(z, vec_splat((real)in_steps(tile, 1))) : z;
+}
+
 INLINE vec z_at(const struct tile *tile, struct variant how, const struct line *line,
                 struct place at) {
     vec z = vec_fma(deviation(tile, how, line, at), line->slope, line->offset);
     if (how.form == CROSSED || asks(how, tile->crossed))
-        z = vec_fma(z, parameter_at(tile->gamma, 1, how, at), parameter_at(tile->beta, 0, how, at));
+        z = crossed_z(z, tile, how, at);
     else if (NORMKIT_WIDE)
         z = vec_fma(z, line->weight, line->bias);
     return !STORED_8 && asks(how, tile->skip.data) ? vec_add(z, read_at(tile, how, tile->skip, at))
@@ -132,8 +157,9 @@ INLINE vec y_at(const struct tile *tile, struct variant how, const struct line *
                 struct place at) {
     vec z = z_at(tile, how, line, at);
     if (how.form == CLAMPED || asks(how, tile->clamp))
-        z = vec_clamp(z, reg_splat((real)tile->low), reg_splat((real)tile->high));
-    if (HAS_SILU && asks(how, tile->silu)) z = (vec){silu(z.low), silu(z.high)};
+        z = vec_clamp(z, reg_splat((real)in_steps(tile, tile->low)),
+                      reg_splat((real)in_steps(tile, tile->high)));
+    if (HAS_SILU && asks(how, tile->silu)) z = silu_at(tile, z);
     return unless_masked(z, tile, how, at);
 }
 
@@ -171,16 +197,21 @@ INLINE vec times_gamma(vec dz, const struct tile *tile, struct variant how, stru
                : dz;
 }
 
-INLINE void write_at(const struct tile *tile, struct strip strip, struct place at, vec v,
-                     bool stream) {
+/* NaN becomes 0. */
+INLINE reg within_steps(reg v) {
+    reg zero = reg_splat(0), most = reg_splat(256);
+    return reg_if_less(v, most, reg_max(reg_splat(-256), v), reg_if_less(zero, v, most, zero));
+}
+
+INLINE void write_at(const struct tile *tile, struct variant how, struct strip strip,
+                     struct place at, vec v, bool stream) {
 #if STORED_8
     (void)stream;
-    int least = -tile->steps.zero_point;
-    v = vec_mul(v, vec_splat((real)(1 / tile->steps.scale)));
-    v = vec_clamp(v, reg_splat((real)least), reg_splat((real)(least + 255)));
-    vec_write_steps(address_of(strip, at), v, at.count, tile->steps.zero_point ^ sign_bit_of(tile));
+    /* The other forms take only tiles that are storable as they are. */
+    if (how.form == ANY) v = (vec){within_steps(v.low), within_steps(v.high)};
+    vec_write_steps(address_of(strip, at), v, at.count, tile->steps.zero_point, sign_bit_of(tile));
 #else
-    (void)tile;
+    (void)tile, (void)how;
     vec_write(address_of(strip, at), v, at.count, stream);
 #endif
 }
@@ -231,14 +262,14 @@ INLINE void write_step(const struct tile *tile, struct variant how, const struct
                        struct place at) {
     vec dz, out = output_at(tile, how, line, at, &dz);
     if (how.formula == DX && asks(how, tile->dskip.data))
-        write_at(tile, tile->dskip, at, dz, false);
+        write_at(tile, how, tile->dskip, at, dz, false);
     if (how.formula == DX && asks(how, !tile->out.data)) return;
     if (is_far(tile)) {
         fetch_inputs(tile, how, at, tile->ahead);
         if (STORED_8 || !tile->stream) {
             seldom_read_ahead(address_of(tile->out, at), tile->out_ahead);
         } else if (how.form == ANY) {
-            write_at(tile, tile->out, at, out, true);
+            write_at(tile, how, tile->out, at, out, true);
             return;
         } else if (at.count == LANES) {
             stream_at(tile, how, at, out);
@@ -255,7 +286,7 @@ INLINE void write_step(const struct tile *tile, struct variant how, const struct
         return;
     }
 #endif
-    write_at(tile, tile->out, at, out, false);
+    write_at(tile, how, tile->out, at, out, false);
 }
 
 /* f32 data is measured in f64. A pivot would cost nearly as much, and leave no room in the bound.

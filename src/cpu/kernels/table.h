@@ -71,6 +71,9 @@ struct format {
     double scale;
 };
 
+/* Kernels read the step q as this plus q, which takes no conversion. The PIVOT of z has it too. */
+#define RAISED_0 0x1p23F
+
 /* Whether `out` bypasses the cache, and then at what multiples its rows start and end. */
 enum streaming { CACHED, STREAM_16, STREAM_64 };
 
@@ -388,6 +391,7 @@ struct folding {
     int64_t entries; /* For each group. */
     const double *gamma, *beta;
     struct format steps; /* Of an 8-bit x that the kernels read as it is; otherwise absent. */
+    double y_steps;      /* Then z is in steps of y, of which 1 has so many. */
     struct coefficients out;
     /* A group whose coefficients do not fit f32 has `need` added to its byte of `needs`. */
     uint8_t *needs;

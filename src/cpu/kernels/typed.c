@@ -5,6 +5,10 @@
 #include "cpu/kernels/planes.h"
 #include "plan/features.h"
 
+#if STORED_8
+#include "cpu/kernels/steps.h"
+#endif
+
 /* Code size goes to the everyday types on the vector instruction sets. */
 #define HAS_FORMS (NORMKIT_TUNED && !NORMKIT_WIDE)
 #define HAS_ROWS (HAS_FORMS && !STORED_8)
@@ -34,6 +38,12 @@ SUMS(column_powers, sum_columns, POWERS, PLAIN, false)
 SUMS(any_column_powers, sum_columns, POWERS, ANY, false)
 
 static void sum_powers(const struct tile *tile, const struct totals *totals) {
+#if STORED_8
+    struct tile rest = *tile;
+    if (tile->by_row && !tile->shifted) sum_as_integers(&rest, totals);
+    if (!rest.columns) return;
+    tile = &rest;
+#endif
     if (REG_HAS_BF16)
         SUMMING_UNIT.sum_powers(tile, totals);
     else if (tile->shifted)
@@ -55,6 +65,9 @@ WRITES(any_column_y, write_tile, Y, ANY, false)
 static void normalize(const struct tile *tile) {
     bool any = tile->skip.data || tile->mask || tile->silu || tile->stream == STREAM_16 ||
                (tile->crossed && (!tile->gamma || !tile->beta || tile->clamp));
+#if STORED_8
+    any = any || !is_storable(tile);
+#endif
     if (any || !NORMKIT_TUNED || (!HAS_FORMS && (!tile->by_row || tile->clamp)))
         (tile->by_row ? any_plane_y : any_column_y)(tile);
     else if (tile->by_row || !HAS_FORMS)

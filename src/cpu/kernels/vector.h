@@ -39,6 +39,20 @@ INLINE vec vec_clamp(vec v, reg low, reg high) {
     return (vec){reg_min(high, reg_max(low, v.low)), reg_min(high, reg_max(low, v.high))};
 }
 
+/* Magnitudes are ordered as their bits are, with NaN above all. */
+#if NORMKIT_WIDE
+typedef int64_t __attribute__((may_alias)) magnitude_bits;
+#define MAGNITUDE_MASK INT64_MAX
+#else
+typedef int32_t __attribute__((may_alias)) magnitude_bits;
+#define MAGNITUDE_MASK INT32_MAX
+#endif
+
+INLINE magnitude_bits larger_magnitude(magnitude_bits largest, magnitude_bits bits) {
+    bits &= MAGNITUDE_MASK;
+    return bits > largest ? bits : largest;
+}
+
 INLINE vec vec_first(vec v, int count) {
     if (count == LANES) return v;
     return (vec){reg_first(v.low, count), reg_first(v.high, count - REG_LANES)};
@@ -161,9 +175,9 @@ INLINE vec vec_read_steps(const stored *from, int count, uint8_t flip) {
     if (count < LANES) from = memcpy(memset(padded, flip, sizeof padded), from, (size_t)count);
     return (vec){reg_load_8(from, flip), reg_load_8(from + REG_LANES, flip)};
 }
-INLINE void vec_write_steps(stored *to, vec v, int count, int zero_point) {
+INLINE void vec_write_steps(stored *to, vec v, int count, int zero_point, uint8_t flip) {
     stored padded[LANES];
-    reg_store_8(count < LANES ? padded : to, v.low, v.high, zero_point);
+    reg_store_8(count < LANES ? padded : to, v.low, v.high, zero_point, flip);
     if (count < LANES) memcpy(to, padded, (size_t)count);
 }
 #elif STORED_16

@@ -188,16 +188,33 @@ INLINE reg reg_pack_alternate_bf16(reg even, reg odd) {
 
 INLINE reg reg_load_8(const void *from, uint8_t flip) {
     __m256i lanes = _mm256_cvtepu8_epi32(_mm_loadl_epi64(from));
-    return _mm256_cvtepi32_ps(_mm256_xor_si256(lanes, _mm256_set1_epi32(flip)));
+    return from_bits(_mm256_xor_si256(lanes, _mm256_set1_epi32(0x4b000000 | flip)));
 }
 
-/* A NaN converts to the least integer, whose low byte is 0 even after saturation. */
-INLINE void reg_store_8(void *to, reg low, reg high, int zero_point) {
+INLINE void reg_store_8(void *to, reg low, reg high, int zero_point, uint8_t flip) {
     __m256i words = _mm256_packs_epi32(_mm256_cvtps_epi32(low), _mm256_cvtps_epi32(high));
-    __m256i bytes = _mm256_shuffle_epi8(words, _mm256_set1_epi64x(0x0e0c0a0806040200));
-    bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 0, 0, 0, 0));
-    _mm_storeu_si128(to,
-                     _mm_add_epi8(_mm256_castsi256_si128(bytes), _mm_set1_epi8((char)zero_point)));
+    words = _mm256_adds_epi16(words, _mm256_set1_epi16((short)zero_point));
+    __m256i bytes = _mm256_permutevar8x32_epi32(_mm256_packus_epi16(words, words),
+                                                _mm256_setr_epi32(0, 4, 1, 5, 0, 0, 0, 0));
+    _mm_storeu_si128(to, _mm_xor_si128(_mm256_castsi256_si128(bytes), _mm_set1_epi8((char)flip)));
+}
+
+#define REG_SUMS_BYTES 1
+INLINE uint32_t reg_sum_bytes(const uint8_t *from, int count, uint8_t flip, uint32_t *squares) {
+    __m256i zero = _mm256_setzero_si256(), terms = zero, products = zero;
+    for (int i = 0; i < count; i += 32) {
+        __m256i bytes = _mm256_xor_si256(bits_of(reg_load(from + i)), _mm256_set1_epi8((char)flip));
+        __m256i even = _mm256_and_si256(bytes, _mm256_set1_epi16(0xff));
+        __m256i odd = _mm256_srli_epi16(bytes, 8);
+        terms = _mm256_add_epi32(terms, _mm256_sad_epu8(bytes, zero));
+        products = _mm256_add_epi32(
+            products, _mm256_add_epi32(_mm256_madd_epi16(even, even), _mm256_madd_epi16(odd, odd)));
+    }
+    __m256i both = _mm256_hadd_epi32(terms, products);
+    __m128i half = _mm_add_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1));
+    half = _mm_hadd_epi32(half, half);
+    *squares = (uint32_t)_mm_extract_epi32(half, 1);
+    return (uint32_t)_mm_cvtsi128_si32(half);
 }
 
 typedef __m256d dreg;

@@ -133,12 +133,14 @@ INLINE reg reg_load_8(const void *from, uint8_t flip) {
     uint32_t word;
     memcpy(&word, from, sizeof word);
     uint8x8_t bytes = veor_u8(vcreate_u8(word), vdup_n_u8(flip));
-    return vcvtq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(bytes))));
+    uint32x4_t lanes = vaddw_u16(vdupq_n_u32(0x4b000000), vget_low_u16(vmovl_u8(bytes)));
+    return vreinterpretq_f32_u32(lanes);
 }
 
-INLINE void reg_store_8(void *to, reg low, reg high, int zero_point) {
-    int16x8_t words = vmovn_high_s32(vmovn_s32(vcvtnq_s32_f32(low)), vcvtnq_s32_f32(high));
-    vst1_s8(to, vadd_s8(vmovn_s16(words), vdup_n_s8((int8_t)zero_point)));
+INLINE void reg_store_8(void *to, reg low, reg high, int zero_point, uint8_t flip) {
+    int16x8_t words = vqmovn_high_s32(vqmovn_s32(vcvtnq_s32_f32(low)), vcvtnq_s32_f32(high));
+    uint8x8_t bytes = vqmovun_s16(vqaddq_s16(words, vdupq_n_s16((int16_t)zero_point)));
+    vst1_u8(to, veor_u8(bytes, vdup_n_u8(flip)));
 }
 
 typedef float64x2_t dreg;

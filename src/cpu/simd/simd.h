@@ -40,9 +40,11 @@
  *   reg_sqrt
  *   reg_less(a, b), dreg_less(a, b)         bit i is set if a < b in lane i
  *   reg_load_alternate_bf16(from, odd)      the even or odd ones of 2 * REG_LANES values
- *   reg_load_8(from, flip)                  REG_LANES unsigned bytes, with flip's bits inverted
- *   reg_store_8(to, low, high, zero_point)  the low bytes of 2 * REG_LANES values within +-255,
- *                                           each rounded and added to zero_point; NaN is 0
+ *   reg_load_8(from, flip)                  2^23 plus each of REG_LANES unsigned bytes, with flip's
+ *                                           bits inverted
+ *   reg_store_8(to, low, high, zero_point,  2 * REG_LANES values of sizes below 2^22, each rounded,
+ *               flip)                       added to zero_point, saturated to such a byte and
+ * flipped
  */
 #ifndef NORMKIT_CPU_SIMD_SIMD_H
 #define NORMKIT_CPU_SIMD_SIMD_H
@@ -89,6 +91,11 @@ INLINE reg reg_held(reg v) { return v; }
  * reg_pack_bf16 does. The two together take less time than keeping the values in order. */
 #ifndef REG_PACKS_ALTERNATE
 #define REG_PACKS_ALTERNATE 0
+#endif
+/* If 1, reg_sum_bytes(from, count, flip, &squares) gives the sum of whole registers of such bytes,
+ * up to 2^15 of them, and that of their squares. */
+#ifndef REG_SUMS_BYTES
+#define REG_SUMS_BYTES 0
 #endif
 /* If 1, there are more for registers of bf16. The first two take subnormals for 0.
  *

@@ -166,20 +166,19 @@ INLINE reg reg_pack_bf16(reg low, reg high) {
 }
 
 INLINE reg reg_load_8(const void *from, uint8_t flip) {
-    reg bytes = wasm_v128_xor(wasm_v128_load32_zero(from), wasm_i8x16_splat((int8_t)flip));
-    return wasm_f32x4_convert_i32x4(widened_bytes(bytes));
+    return wasm_v128_xor(widened_bytes(wasm_v128_load32_zero(from)), words(0x4b000000 | flip));
 }
 
-/* The sum's low byte is that of the nearest whole number. Converting would take more on x86. */
-INLINE reg rounded_byte(reg v) {
-    reg kept = wasm_v128_and(wasm_f32x4_eq(v, v), words(0xff));
-    return wasm_v128_and(reg_add(v, reg_splat(0x1.8p23F)), kept);
+/* The sum's low bits are those of the nearest whole number. Converting would take more on x86. */
+INLINE reg rounded_plus(reg v, int addend) {
+    return wasm_i32x4_sub(reg_add(v, reg_splat(0x1.8p23F)), words(0x4b400000 - (uint32_t)addend));
 }
 
-INLINE void reg_store_8(void *to, reg low, reg high, int zero_point) {
-    reg halves = wasm_i16x8_narrow_i32x4(rounded_byte(low), rounded_byte(high));
+INLINE void reg_store_8(void *to, reg low, reg high, int zero_point, uint8_t flip) {
+    reg halves =
+        wasm_i16x8_narrow_i32x4(rounded_plus(low, zero_point), rounded_plus(high, zero_point));
     reg bytes = wasm_u8x16_narrow_i16x8(halves, halves);
-    wasm_v128_store64_lane(to, wasm_i8x16_add(bytes, wasm_i8x16_splat((int8_t)zero_point)), 0);
+    wasm_v128_store64_lane(to, wasm_v128_xor(bytes, wasm_i8x16_splat((int8_t)flip)), 0);
 }
 
 typedef v128_t dreg;
