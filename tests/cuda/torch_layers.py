@@ -348,7 +348,9 @@ class Layers(unittest.TestCase):
     def test_strides_are_pytorchs(self):
         def body(x, w, b, name, kind):
             x = INPUTS[kind](partial(random, dtype=F32))
-            self.assertEqual(*(LAYERS[name](f, x, w, b).stride() for f in (N, F)))
+            # On a GPU, older versions of PyTorch make this one contiguous.
+            model = x if (name, kind) == ("group", "channels_last") else LAYERS[name](F, x, w, b)
+            self.assertEqual(LAYERS[name](N, x, w, b).stride(), model.stride())
 
         names = ["batch", "batch_eval", "group", "layer", "rms"]
         self.each(names, ["dense", "channels_last", "transposed", "sliced"], types=[F32], body=body)
