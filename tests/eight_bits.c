@@ -2,6 +2,7 @@
  * clamp where they can. These are the inputs for which each would go wrong. */
 #include "harness.h"
 
+#include <fenv.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +13,7 @@ enum { SIDE = 48, ODD = 37, ZERO_POINT = 101 };
 static const float odd_parameters[][3] = {
     {1e12F, 0, 0.05F},     {1, 1e12F, 0.05F},        {1, -1e12F, 0.05F}, {3e38F, 1e30F, 1e-10F},
     {1, 1e30F, 1e-10F},    {-3e38F, -1e30F, 1e-10F}, {NAN, 0, 0.05F},    {1, NAN, 0.05F},
-    {1, -INFINITY, 0.05F}, {3e4F, 0, 0.05F}};
+    {1, -INFINITY, 0.05F}, {3e4F, 0, 0.05F},         {1, 1e6F, 0.05F},   {1, 2e8F, 0.05F}};
 
 typedef struct square {
     normkit_dtype type;
@@ -92,6 +93,26 @@ static void check_square(const float *odd, int form, double least_y) {
     }
 }
 
+/* A constant group gives beta, in any rounding mode, and if its gamma sends it to f64. */
+static void check_constant(float gamma, int mode) {
+    describe_case("constant groups with a gamma of %g, in mode %d", gamma, mode);
+    uint8_t x[256][4], y[256][4];
+    for (int step = 0; step < 256; step++) memset(x[step], step, sizeof *x);
+    const float beta = 5.25F / 0x1p13F;
+    normkit_forward_args args = {.size = sizeof args,
+                                 .x = quantized(normkit_matrix(x, NORMKIT_U8, 256, 4), 0.1),
+                                 .y = quantized(normkit_matrix(y, NORMKIT_U8, 256, 4), 0x1p-13),
+                                 .gamma = normkit_scalar(&gamma, NORMKIT_F32),
+                                 .beta = normkit_scalar(&beta, NORMKIT_F32)};
+    fesetround(mode);
+    normkit_status status = normkit_forward(normkit_layer_norm(), &args, NULL);
+    fesetround(FE_TONEAREST);
+    EXPECT(status == NORMKIT_OK);
+    for (int step = 0; step < 256; step++)
+        if (fabs(y[step][0] - ZERO_POINT - 5.25) > (mode == FE_TONEAREST ? 0.5 : 1))
+            fail("the step %d gives %d", step, y[step][0]);
+}
+
 /* The largest steps, whose squares fill 32 bits soonest. */
 static void check_long_row(normkit_dtype type, int64_t length) {
     describe_case("a row of %g %s", (double)length, normkit_dtype_name(type));
@@ -116,6 +137,14 @@ int main(int argc, char **argv) {
             if (next_case()) check_square(odd_parameters[i / 2], form, i % 2 ? 0 : -INFINITY);
         if (next_case()) check_square((const float[]){1, 0, 0.05F}, form, 1e12);
     }
+#ifdef FE_UPWARD
+    const int modes[] = {FE_TONEAREST, FE_TOWARDZERO, FE_UPWARD, FE_DOWNWARD};
+#else
+    const int modes[] = {FE_TONEAREST};
+#endif
+    const float gammas[] = {1, 1e4F, 1e35F, 1e38F};
+    for (int i = 0; i < COUNT_OF(modes) * COUNT_OF(gammas); i++)
+        if (next_case()) check_constant(gammas[i % COUNT_OF(gammas)], modes[i / COUNT_OF(gammas)]);
     const int64_t lengths[] = {127, 128, 191, 32767, 100001, 5000003};
     for (int i = 0; i < 2 * COUNT_OF(lengths); i++)
         if (next_case()) check_long_row(i % 2 ? NORMKIT_S8 : NORMKIT_U8, lengths[i / 2]);

@@ -469,7 +469,7 @@ static void check_loads_of_8_bits(void) {
 static void check_stores_of_8_bits(void) {
     float values[2 * REG_LANES];
     for (int i = 0; i < 2 * REG_LANES; i++) {
-        double most = random_bits() % 4 ? 300 : random_bits() % 2 ? 4e4 : 4e6;
+        double most = random_bits() % 4 ? 300 : random_bits() % 2 ? 4e4 : 2e9;
         values[i] = (float)round(4 * random_between(-most, most)) / 4;
     }
     int zero_point = (int)(random_bits() % 256);
@@ -485,7 +485,7 @@ static void check_sums_of_bytes(int trial) {
     static uint8_t bytes[1 << 15];
     int count = trial ? trial % 9 * REG_BYTES : (int)sizeof bytes;
     uint8_t flip = trial % 2 ? 0x80 : 0;
-    memset(bytes, 255, (size_t)count + (trial > 0));
+    memset(bytes, 255, (size_t)count);
     if (trial) randomize(bytes, count);
     double sum = 0, squares = 0;
     for (int i = 0; i < count; i++) {

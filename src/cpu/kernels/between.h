@@ -53,6 +53,20 @@ static void recover(const struct recovery *shared) {
         }
 }
 
+/* Magnitudes are ordered as their bits are, with NaN above all. */
+#if NORMKIT_WIDE
+typedef int64_t __attribute__((may_alias)) magnitude_bits;
+#define MAGNITUDE_MASK INT64_MAX
+#else
+typedef int32_t __attribute__((may_alias)) magnitude_bits;
+#define MAGNITUDE_MASK INT32_MAX
+#endif
+
+INLINE magnitude_bits larger_magnitude(magnitude_bits largest, magnitude_bits bits) {
+    bits &= MAGNITUDE_MASK;
+    return bits > largest ? bits : largest;
+}
+
 static void find_largest(const struct lined *lined) {
     const magnitude_bits *values = lined->values;
     magnitude_bits *entries = lined->entries;

@@ -15,9 +15,11 @@ INLINE int64_t wide_xhat(const struct folding *folding, int64_t group, int64_t i
     const struct groups *groups = &folding->groups;
     double *out = (double *)folding->out.data + i, rstd = field_of(groups, GROUP_RSTD)[group];
     int64_t pitch = folding->out.pitch;
-    out[PIVOT * pitch] = field_of(groups, MEAN_HI)[group];
+    double hi = field_of(groups, MEAN_HI)[group], lo = field_of(groups, MEAN_LO)[group];
+    /* A step's value is not an f32, so a constant group would be left with a rest of its mean. */
+    out[PIVOT * pitch] = folding->steps.dtype ? hi + lo : hi;
     out[SLOPE * pitch] = rstd;
-    out[OFFSET * pitch] = -field_of(groups, MEAN_LO)[group] * rstd;
+    out[OFFSET * pitch] = folding->steps.dtype ? 0 : -lo * rstd;
     out[SCALE * pitch] = field_of(groups, GROUP_SCALE)[group];
     return 0;
 }
@@ -56,17 +58,22 @@ INLINE int64_t narrow_z(const struct folding *folding, int64_t group, int64_t i)
                         folding->beta[i] - field_of(groups, MEAN_LO)[group] * slope);
 }
 
-/* The pivot is the step nearest the mean, so d is exact, and no smaller than the rest of the mean.
- * A constant group's mean was formed as that step's value is here, and leaves no rest. */
+/* The pivot is the step nearest the mean, so d is exact, and cancels at most half against the rest
+ * of the mean. A constant group's mean was formed as that step's value is here, and leaves no rest.
+ */
 INLINE int64_t narrow_z_of_steps(const struct folding *folding, int64_t group, int64_t i) {
     const struct groups *groups = &folding->groups;
     double scale = folding->steps.scale, zero = folding->steps.zero_point;
     double mean = field_of(groups, MEAN_HI)[group] + field_of(groups, MEAN_LO)[group];
-    double pivot = (float)(mean / scale + zero + 0x1.8p52 - 0x1.8p52 + RAISED_0);
+    double step = mean / scale + zero, pivot = step + 0x1.8p52 - 0x1.8p52;
+    /* That may have rounded up or down. */
+    pivot += (step - pivot > 0.5 ? 1.0 : 0) - (pivot - step > 0.5 ? 1.0 : 0);
+    pivot = pivot > 0 ? pivot : 0;
+    pivot = pivot < 255 ? pivot : 255;
     double slope = folding->gamma[i] * field_of(groups, GROUP_RSTD)[group];
-    double offset = folding->beta[i] - (mean - (pivot - RAISED_0 - zero) * scale) * slope;
-    return set_narrow_z(folding, group, i, pivot, slope * scale * folding->y_steps,
-                        offset * folding->y_steps);
+    double offset = folding->beta[i] - (mean - (pivot - zero) * scale) * slope;
+    return set_narrow_z(folding, group, i, RAISED_0 + pivot, slope * scale * folding->one_in_z,
+                        offset * folding->one_in_z);
 }
 
 INLINE int64_t wide_dx(const struct folding *folding, int64_t group, int64_t i) {

@@ -118,35 +118,24 @@ INLINE vec deviation(const struct tile *tile, struct variant how, const struct l
     return vec_sub(scaled || NORMKIT_WIDE ? vec_mul(x, line->scale) : x, line->pivot);
 }
 
-/* An 8-bit tile's coefficients give z in steps of y. This takes other numbers there. */
-INLINE double in_steps(const struct tile *tile, double value) {
-    return STORED_8 ? value / tile->steps.scale : value;
+/* An 8-bit tile's z is in steps of y, so that 1 is this much. */
+INLINE double one_in_z(const struct tile *tile) { return STORED_8 ? 1 / tile->steps.scale : 1; }
+
+INLINE vec scaled_as_z(const struct tile *tile, vec v) {
+    return STORED_8 ? vec_mul(v, vec_splat((real)one_in_z(tile))) : v;
 }
 
-INLINE vec crossed_z(vec xhat, const struct tile *tile, struct variant how, struct place at) {
-    vec gamma = parameter_at(tile->gamma, 1, how, at), beta = parameter_at(tile->beta, 0, how, at);
-    if (!STORED_8) return vec_fma(xhat, gamma, beta);
-    vec per_step = vec_splat((real)in_steps(tile, 1)), steps = vec_mul(beta, per_step);
-    vec z = vec_fma(xhat, gamma, steps);
-    if (how.form != ANY) return z;
-    /* Where beta's steps overflow, the other term may still be the larger. */
-    xhat = vec_mul(xhat, vec_splat((real)tile->steps.scale));
-    vec late = vec_mul(vec_fma(xhat, gamma, beta), per_step);
-    return (vec){reg_if_less(reg_abs(steps.low), reg_splat(INFINITY), z.low, late.low),
-                 reg_if_less(reg_abs(steps.high), reg_splat(INFINITY), z.high, late.high)};
-}
-
-INLINE vec silu_at(const struct tile *tile, vec z) {
+INLINE vec silu_of_z(const struct tile *tile, vec z) {
     if (STORED_8) z = vec_mul(z, vec_splat((real)tile->steps.scale));
-    z = (vec){silu(z.low), silu(z.high)};
-    return STORED_8 ? vec_mul(z, vec_splat((real)in_steps(tile, 1))) : z;
+    return scaled_as_z(tile, (vec){silu(z.low), silu(z.high)});
 }
 
 INLINE vec z_at(const struct tile *tile, struct variant how, const struct line *line,
                 struct place at) {
     vec z = vec_fma(deviation(tile, how, line, at), line->slope, line->offset);
     if (how.form == CROSSED || asks(how, tile->crossed))
-        z = crossed_z(z, tile, how, at);
+        z = scaled_as_z(tile, vec_fma(z, parameter_at(tile->gamma, 1, how, at),
+                                      parameter_at(tile->beta, 0, how, at)));
     else if (NORMKIT_WIDE)
         z = vec_fma(z, line->weight, line->bias);
     return !STORED_8 && asks(how, tile->skip.data) ? vec_add(z, read_at(tile, how, tile->skip, at))
@@ -157,9 +146,9 @@ INLINE vec y_at(const struct tile *tile, struct variant how, const struct line *
                 struct place at) {
     vec z = z_at(tile, how, line, at);
     if (how.form == CLAMPED || asks(how, tile->clamp))
-        z = vec_clamp(z, reg_splat((real)in_steps(tile, tile->low)),
-                      reg_splat((real)in_steps(tile, tile->high)));
-    if (HAS_SILU && asks(how, tile->silu)) z = silu_at(tile, z);
+        z = vec_clamp(z, reg_splat((real)(tile->low * one_in_z(tile))),
+                      reg_splat((real)(tile->high * one_in_z(tile))));
+    if (HAS_SILU && asks(how, tile->silu)) z = silu_of_z(tile, z);
     return unless_masked(z, tile, how, at);
 }
 
@@ -199,16 +188,15 @@ INLINE vec times_gamma(vec dz, const struct tile *tile, struct variant how, stru
 
 /* NaN becomes 0. */
 INLINE reg within_steps(reg v) {
-    reg zero = reg_splat(0), most = reg_splat(256);
-    return reg_if_less(v, most, reg_max(reg_splat(-256), v), reg_if_less(zero, v, most, zero));
+    v = reg_min(reg_splat(256), reg_max(reg_splat(-256), v));
+    return reg_if_less(v, reg_splat(INFINITY), v, reg_splat(0));
 }
 
 INLINE void write_at(const struct tile *tile, struct variant how, struct strip strip,
                      struct place at, vec v, bool stream) {
 #if STORED_8
     (void)stream;
-    /* The other forms take only tiles that are storable as they are. */
-    if (how.form == ANY) v = (vec){within_steps(v.low), within_steps(v.high)};
+    if (asks(how, tile->unbounded)) v = (vec){within_steps(v.low), within_steps(v.high)};
     vec_write_steps(address_of(strip, at), v, at.count, tile->steps.zero_point, sign_bit_of(tile));
 #else
     (void)tile, (void)how;

@@ -8,7 +8,7 @@
  * Short rows would spend that on their ends. */
 INLINE void sum_as_integers(struct tile *tile, const struct totals *totals) {
 #if REG_SUMS_BYTES
-    enum { LEAST_COLUMNS = 128, RUN = 1 << 15 };
+    enum { LEAST_COLUMNS = 128, RUN = 1 << 15 /* The most that reg_sum_bytes takes. */ };
     if (tile->columns < LEAST_COLUMNS) return;
     int64_t columns = tile->columns - tile->columns % (int64_t)sizeof(reg);
     for (int64_t row = 0; row < tile->rows; row++) {
@@ -27,35 +27,37 @@ INLINE void sum_as_integers(struct tile *tile, const struct totals *totals) {
 #endif
 }
 
-/* The largest |value - center|, or NaN. */
-static __attribute__((noinline)) float reach_of(const float *values, int64_t count, float center) {
-    magnitude_bits largest = 0;
-#pragma omp simd reduction(max : largest)
-    for (int64_t i = 0; i < count; i++) {
-        union {
-            float value;
-            int32_t bits;
-        } distance = {values[i] - center};
-        largest = larger_magnitude(largest, distance.bits);
-    }
-    float reach;
-    memcpy(&reach, &largest, sizeof reach);
-    return reach;
+INLINE bool is_below(vec sizes, double limit) {
+    return reg_less(reg_add(sizes.low, sizes.high), reg_splat((float)limit)) ==
+           (1U << REG_LANES) - 1;
 }
 
-/* Whether no x could give a y that is NaN, or beyond what reg_store_8 saturates. */
-INLINE bool is_storable(const struct tile *tile) {
-    const float *z = tile->z.data;
+INLINE vec sizes_at(const void *values, int64_t first, int64_t count) {
+    const float *from = (const float *)values + first;
+    return vec_abs(first + LANES <= count ? vec_load(from, LANES)
+                                          : vec_load(from, (int)(count - first)));
+}
+
+/* Whether no x could give a y that is NaN, or beyond the 2^31 steps that reg_store_8 saturates. A
+ * pivot is itself a step. Crossed parameters that only a few lines share are not worth a look. */
+INLINE bool is_bounded(const struct tile *tile) {
+    enum { LEAST_SHARING_LINES = 4 };
     int64_t lines = tile->by_row ? tile->rows : tile->columns;
     int64_t along = tile->by_row ? tile->columns : tile->rows;
-    double reach = (reach_of(z + PIVOT * tile->z.pitch, lines, RAISED_0) + 255) *
-                       reach_of(z + SLOPE * tile->z.pitch, lines, 0) +
-                   reach_of(z + OFFSET * tile->z.pitch, lines, 0);
-    if (tile->crossed)
-        reach = reach * reach_of(tile->gamma, along, 0) +
-                in_steps(tile, reach_of(tile->beta, along, 0));
-    if (tile->clamp) reach += in_steps(tile, fmax(0, fmax(tile->low, -tile->high)));
-    return reach <= 0x1p21;
+    if (tile->crossed && lines < LEAST_SHARING_LINES) return false;
+    const float *z = tile->z.data;
+    double most = 0x1p29 * tile->steps.scale, most_xhat = 0x1p14;
+    bool bounded = !tile->clamp || (tile->low < most && tile->high > -most);
+    for (int64_t i = 0; i < lines; i += LANES)
+        bounded &= is_below(vec_fma(sizes_at(z + SLOPE * tile->z.pitch, i, lines), vec_splat(255),
+                                    sizes_at(z + OFFSET * tile->z.pitch, i, lines)),
+                            tile->crossed ? most_xhat : 0x1p29);
+    for (int64_t i = 0; tile->crossed && i < along; i += LANES) {
+        vec gamma = tile->gamma ? sizes_at(tile->gamma, i, along) : vec_splat(1);
+        vec beta = tile->beta ? sizes_at(tile->beta, i, along) : vec_splat(0);
+        bounded &= is_below(vec_fma(gamma, vec_splat((float)most_xhat), beta), most);
+    }
+    return bounded;
 }
 
 #endif

@@ -97,6 +97,7 @@ struct tile {
     bool clamp, silu; /* In backward, dy is taken back through them. */
     double low, high;
     struct format steps; /* Of 8-bit data: x in a sum, or else `out`. */
+    bool unbounded;      /* Its y may be NaN, or too large for reg_store_8. The kernel sets this. */
     /* Data that is too large to be near is fetched early: inputs and `out` by this many bytes. Only
      * such data is streamed. */
     bool far;
@@ -391,7 +392,7 @@ struct folding {
     int64_t entries; /* For each group. */
     const double *gamma, *beta;
     struct format steps; /* Of an 8-bit x that the kernels read as it is; otherwise absent. */
-    double y_steps;      /* Then z is in steps of y, of which 1 has so many. */
+    double one_in_z;     /* With that, a folded z is in steps of y, and 1 is this much. */
     struct coefficients out;
     /* A group whose coefficients do not fit f32 has `need` added to its byte of `needs`. */
     uint8_t *needs;

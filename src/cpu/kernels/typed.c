@@ -66,7 +66,10 @@ static void normalize(const struct tile *tile) {
     bool any = tile->skip.data || tile->mask || tile->silu || tile->stream == STREAM_16 ||
                (tile->crossed && (!tile->gamma || !tile->beta || tile->clamp));
 #if STORED_8
-    any = any || !is_storable(tile);
+    struct tile judged = *tile;
+    judged.unbounded = !is_bounded(tile);
+    any |= judged.unbounded;
+    tile = &judged;
 #endif
     if (any || !NORMKIT_TUNED || (!HAS_FORMS && (!tile->by_row || tile->clamp)))
         (tile->by_row ? any_plane_y : any_column_y)(tile);

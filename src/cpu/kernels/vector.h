@@ -39,20 +39,6 @@ INLINE vec vec_clamp(vec v, reg low, reg high) {
     return (vec){reg_min(high, reg_max(low, v.low)), reg_min(high, reg_max(low, v.high))};
 }
 
-/* Magnitudes are ordered as their bits are, with NaN above all. */
-#if NORMKIT_WIDE
-typedef int64_t __attribute__((may_alias)) magnitude_bits;
-#define MAGNITUDE_MASK INT64_MAX
-#else
-typedef int32_t __attribute__((may_alias)) magnitude_bits;
-#define MAGNITUDE_MASK INT32_MAX
-#endif
-
-INLINE magnitude_bits larger_magnitude(magnitude_bits largest, magnitude_bits bits) {
-    bits &= MAGNITUDE_MASK;
-    return bits > largest ? bits : largest;
-}
-
 INLINE vec vec_first(vec v, int count) {
     if (count == LANES) return v;
     return (vec){reg_first(v.low, count), reg_first(v.high, count - REG_LANES)};

@@ -42,9 +42,8 @@
  *   reg_load_alternate_bf16(from, odd)      the even or odd ones of 2 * REG_LANES values
  *   reg_load_8(from, flip)                  2^23 plus each of REG_LANES unsigned bytes, with flip's
  *                                           bits inverted
- *   reg_store_8(to, low, high, zero_point,  2 * REG_LANES values of sizes below 2^22, each rounded,
- *               flip)                       added to zero_point, saturated to such a byte and
- * flipped
+ *   reg_store_8(to, low, high, zero_point,  2 * REG_LANES values below 2^31 in size: each rounded,
+ *               flip)                       added to zero_point, saturated, and stored likewise
  */
 #ifndef NORMKIT_CPU_SIMD_SIMD_H
 #define NORMKIT_CPU_SIMD_SIMD_H

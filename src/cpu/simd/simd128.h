@@ -169,14 +169,11 @@ INLINE reg reg_load_8(const void *from, uint8_t flip) {
     return wasm_v128_xor(widened_bytes(wasm_v128_load32_zero(from)), words(0x4b000000 | flip));
 }
 
-/* The sum's low bits are those of the nearest whole number. Converting would take more on x86. */
-INLINE reg rounded_plus(reg v, int addend) {
-    return wasm_i32x4_sub(reg_add(v, reg_splat(0x1.8p23F)), words(0x4b400000 - (uint32_t)addend));
-}
+INLINE reg rounded_words(reg v) { return wasm_i32x4_trunc_sat_f32x4(wasm_f32x4_nearest(v)); }
 
 INLINE void reg_store_8(void *to, reg low, reg high, int zero_point, uint8_t flip) {
-    reg halves =
-        wasm_i16x8_narrow_i32x4(rounded_plus(low, zero_point), rounded_plus(high, zero_point));
+    reg halves = wasm_i16x8_narrow_i32x4(rounded_words(low), rounded_words(high));
+    halves = wasm_i16x8_add_sat(halves, wasm_i16x8_splat((int16_t)zero_point));
     reg bytes = wasm_u8x16_narrow_i16x8(halves, halves);
     wasm_v128_store64_lane(to, wasm_v128_xor(bytes, wasm_i8x16_splat((int8_t)flip)), 0);
 }
