@@ -119,7 +119,7 @@ static void check_long_row(normkit_dtype type, int64_t length) {
     uint8_t *x = allocate(length, 1);
     memset(x, 255 ^ flip_of(type), (size_t)length);
     x[length / 2] = x[length - 1] = (uint8_t)(245 ^ flip_of(type));
-    double mean, var, share = 2 / (double)length;
+    double mean = NAN, var = NAN, share = 2 / (double)length;
     normkit_forward_args args = {.size = sizeof args,
                                  .x = quantized(normkit_matrix(x, type, 1, length), 1),
                                  .saved.mean = normkit_vector(&mean, NORMKIT_F64, 1),
