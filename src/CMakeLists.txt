@@ -58,6 +58,9 @@ endif()
 
 list(LENGTH instruction_sets count)
 set_source_files_properties(cpu/machine.c PROPERTIES COMPILE_DEFINITIONS NORMKIT_ISA_COUNT=${count})
+if(count EQUAL 1)
+  target_compile_definitions(normkit_engine PRIVATE NORMKIT_WITH_VECTORS=0)
+endif()
 
 # `stored` is the type's value in normkit.h.
 function(normkit_kernels isa unit source stored)

@@ -169,7 +169,7 @@ static void differentiate(struct block *block) {
 void normkit_backward_block(struct block *block) {
     normkit_find_statistics(block);
     start_groups(block);
-    if (block->job->route.loop == ROWS)
+    if (NORMKIT_WITH_VECTORS && block->job->route.loop == ROWS)
         run_rows(block, differentiate);
     else
         differentiate(block);

@@ -124,11 +124,11 @@ static void normalize(struct block *block) {
 }
 
 void normkit_forward_block(struct block *block) {
-    if (block->job->route.loop == ROWS) {
+    if (NORMKIT_WITH_VECTORS && block->job->route.loop == ROWS) {
         run_rows(block, normalize);
         return;
     }
-    if (block->job->fuses_columns) {
+    if (NORMKIT_WITH_VECTORS && block->job->fuses_columns) {
         normkit_run_short_columns(block, normalize);
         return;
     }

@@ -29,6 +29,10 @@
 #ifndef NORMKIT_WITH_LRN
 #define NORMKIT_WITH_LRN 1
 #endif
+/* An instruction set besides plain C, without which nothing is fused. */
+#ifndef NORMKIT_WITH_VECTORS
+#define NORMKIT_WITH_VECTORS 1
+#endif
 /* The heap, the environment and stdio. */
 #ifndef NORMKIT_WITH_OS
 #define NORMKIT_WITH_OS 1
