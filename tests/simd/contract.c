@@ -476,7 +476,8 @@ static void check_stores_of_8_bits(void) {
     uint8_t *bytes = fenced(0, 2 * REG_LANES, true), flip = random_bits() % 2 ? 0x80 : 0;
     reg_store_8(bytes, reg_load(values), reg_load(values + REG_LANES), zero_point, flip);
     for (int i = 0; i < 2 * REG_LANES; i++)
-        expect("reg_store_8", bytes[i] ^ flip, fmin(255, fmax(0, rint(values[i]) + zero_point)));
+        expect("reg_store_8", bytes[i] ^ flip,
+               fmin(255, fmax(0, (double)rintf(values[i]) + zero_point)));
 }
 
 #if REG_SUMS_BYTES
