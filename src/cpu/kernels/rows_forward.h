@@ -22,6 +22,9 @@ enum {
     LONGEST_OVERLAPPED = 2560,
     /* In a loop over pairs, the hardware follows near rows of x that are this long by itself. */
     LEAST_FORESEEN = 128,
+    /* How far ahead that loop fetches near rows. One page is a tenth slower while others use the
+       cache. */
+    NEAR_PAIR_BYTES = AHEAD_BYTES + HALF_AHEAD_BYTES,
     /* Without an addend, a loop covers more than a page while busy memory answers. */
     FAR_BYTES = 2 * AHEAD_BYTES
 };
@@ -345,7 +348,7 @@ INLINE void write_pair(const struct rows *rows, const struct forward_rows *pair,
 INLINE void sweep_by_pairs(struct pipeline *pipeline, const struct rows *rows,
                            struct turn_of_rows turn, struct forward_form form, bool fetches_x) {
     int rest = (int)((uint64_t)rows->length % LANES);
-    int64_t whole = rows->length - rest, ahead = rows->far ? FAR_BYTES : AHEAD_BYTES;
+    int64_t whole = rows->length - rest, ahead = rows->far ? FAR_BYTES : NEAR_PAIR_BYTES;
     struct forward_form summing = {true, false, form.sums, form.form, false};
     struct forward_rows row = rows_at(pipeline, rows, turn, form);
     /* Unequal strides change this within a batch, which is near enough for a hint. */
