@@ -24,7 +24,7 @@ static inline void run_rows(const struct block *block, block_pass *general) {
                                                   : normkit_run_rows)(block, general);
 }
 
-/* What those two share. */
+/* What those two share, and the first with short columns. */
 
 static inline struct strip rows_of(const struct block *block, enum role role) {
     const struct job *job = block->job;

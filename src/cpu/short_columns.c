@@ -2,20 +2,14 @@
 #include "cpu/short_columns.h"
 
 #include "cpu/measure.h"
+#include "cpu/rows.h"
 #include "cpu/running.h"
 #include "cpu/statistics.h"
 #include "cpu/tiles.h"
 
-static float *first_of(const struct block *block, enum role role) {
-    const struct job *job = block->job;
-    if (!has(job->plan, role)) return NULL;
-    return (float *)(void *)job->plan->operands[role].data + outer_offset(job, role, block->at) +
-           block->at[KEPT];
-}
-
 static struct strip matrix_of(const struct block *block, enum role role) {
     const struct job *job = block->job;
-    return (struct strip){first_of(block, role),
+    return (struct strip){rows_of(block, role).data,
                           step_of(job->plan, &job->route.spaces[ALONG], role)};
 }
 
@@ -27,10 +21,10 @@ void normkit_run_short_columns(const struct block *block, block_pass *general) {
         .columns = block->groups.count,
         .x = matrix_of(block, X),
         .y = matrix_of(block, OUT),
-        .gamma = first_of(block, GAMMA),
-        .beta = first_of(block, BETA),
-        .running_mean = first_of(block, RUNNING_MEAN),
-        .running_var = first_of(block, RUNNING_VAR),
+        .gamma = rows_of(block, GAMMA).data,
+        .beta = rows_of(block, BETA).data,
+        .running_mean = rows_of(block, RUNNING_MEAN).data,
+        .running_var = rows_of(block, RUNNING_VAR).data,
         .momentum = op->momentum,
         .correction = normkit_running_correction(op, (double)job->plan->group_size),
         .eps = eps_terms_of(op->eps_mode, op->eps),
