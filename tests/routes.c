@@ -118,12 +118,14 @@ static void survey_extreme_shapes(void) {
 
 /* ---- Everyday calls ------------------------------------------------------------------------- */
 
-/* Plain C has kernels for f32 and f64 only, and takes rows as planes. */
+/* Plain C has kernels for f32 and f64 only, and takes rows as planes. So do all sets with short
+ * rows of 8 bits, or with parameters of such a type. */
 static void expect_fused(const scenario *s, fused_loop loop) {
     normkit_dtype type = s->operands[X].dtype;
-    bool is_f32_or_16 = type != NORMKIT_F64 && !is_quantized(type);
-    if (loop == ROWS_LOOP && !(is_tuned() && is_f32_or_16) && !has_rows_kernels(type))
-        loop = PLANES_LOOP;
+    bool lacks_rows = !(is_tuned() && type != NORMKIT_F64) && !has_rows_kernels(type);
+    bool odd_steps = is_quantized(type) &&
+                     (scenario_geometry(s).group_size < 64 || s->operands[GAMMA].dtype == type);
+    if (loop == ROWS_LOOP && (lacks_rows || odd_steps)) loop = PLANES_LOOP;
     bool direct = is_tuned() || has_kernels(type);
     describe_scenario(s);
     fixture *f = fixture_outline(s);

@@ -43,13 +43,17 @@ static bool slopes_fit_f32(const normkit_activation *activation) {
            is_within(lambda, FLT_MIN, FLT_MAX);
 }
 
+static bool has_crossed_parameters(const struct route *route, const struct plan *plan) {
+    uint32_t along = route->spaces[ALONG].dims;
+    return (has(plan, GAMMA) && plan->operands[GAMMA].varies & along) ||
+           (has(plan, BETA) && plan->operands[BETA].varies & along);
+}
+
 /* Whether anything but x's own type keeps z from being formed in f32. Folded parameters are checked
  * group by group, but crossed ones rely on an xhat near 1. */
 static bool needs_wide_z(const struct route *route, const struct plan *plan) {
-    uint32_t along = route->spaces[ALONG].dims;
-    bool crossed = (has(plan, GAMMA) && plan->operands[GAMMA].varies & along) ||
-                   (has(plan, BETA) && plan->operands[BETA].varies & along);
-    return (crossed && (has_given_mean(plan) || any_is_f64(route, CROSSED_ROLES))) ||
+    return ((has_given_mean(plan) || any_is_f64(route, CROSSED_ROLES)) &&
+            has_crossed_parameters(route, plan)) ||
            any_is_f64(route, BIT(SKIP) | BIT(GATE) | BIT(plan->backward ? DY : OUT)) ||
            !slopes_fit_f32(&plan->op->activation);
 }
@@ -111,6 +115,12 @@ static void choose_passes(struct route *route, const struct plan *plan) {
          (!plan->frozen && (!has(plan, TOTAL_SUMS) || route->crossed || has_slopes(plan))));
 }
 
+/* What the 8-bit rows kernel asks, beyond what the others do. */
+static bool suits_steps(const struct route *route, const struct plan *plan, normkit_dtype type) {
+    return route->kernels->typed[type]->normalize_rows && !plan->backward && route->value == X &&
+           plan->group_size >= SHORTEST_8_BIT_ROW && !(route->of_type[type] & CROSSED_ROLES);
+}
+
 /* Inlined for each kind of row, so that plain ones pay nothing for the other. */
 static inline __attribute__((always_inline)) bool
 suits_rows(const struct route *route, const struct plan *plan, bool buffered) {
@@ -121,7 +131,8 @@ suits_rows(const struct route *route, const struct plan *plan, bool buffered) {
     if (!rows_are_groups(route, plan) || !route->positions || route->precision ||
         has_any(plan, others) || !has(plan, OUT) || op->activation.kind != NORMKIT_NO_ACTIVATION ||
         op->method == NORMKIT_MEAN_ONLY || op->eps > 1 ||
-        (buffered && !route->kernels->typed[type]) || !route->kernels->typed[type]->rows)
+        (buffered && !route->kernels->typed[type]) ||
+        !(route->kernels->typed[type]->rows || (!buffered && suits_steps(route, plan, type))))
         return false;
     uint32_t addends = addends_of(plan);
     if (plan->backward ? plan->frozen || has(plan, RESIDUAL) || addends & (addends - 1) ||

@@ -56,7 +56,8 @@ route_facts probe_route(probed_call call) {
 bool has_kernels(normkit_dtype type) { return normkit_kernels()->typed[type]; }
 
 bool has_rows_kernels(normkit_dtype type) {
-    return has_kernels(type) && normkit_kernels()->typed[type]->rows;
+    const struct typed_kernels *kernels = normkit_kernels()->typed[type];
+    return kernels && (kernels->rows || kernels->normalize_rows);
 }
 
 bool uses_bf16_instruction(void) {

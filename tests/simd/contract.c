@@ -462,42 +462,52 @@ static void check_loads_of_8_bits(void) {
     for (int i = 0; i < REG_LANES; i++) {
         expect("reg_load_8", as_signed.at[i], 0x1p23 + (bytes[i] ^ 0x80));
         expect("reg_load_8", as_unsigned.at[i], 0x1p23 + bytes[i]);
+        expect("reg_convert_8", lanes_of(reg_convert_8(bytes, true)).at[i],
+               (bytes[i] ^ 0x80) - 128);
+        expect("reg_convert_8", lanes_of(reg_convert_8(bytes, false)).at[i], bytes[i]);
     }
 }
 
 /* Quarters, so that there are ties. */
-static void check_stores_of_8_bits(void) {
-    float values[2 * REG_LANES];
-    for (int i = 0; i < 2 * REG_LANES; i++) {
-        double most = random_bits() % 4 ? 300 : random_bits() % 2 ? 4e4 : 2e9;
-        values[i] = (float)round(4 * random_between(-most, most)) / 4;
+static void check_packing_of_8_bits(void) {
+    float values[4][REG_LANES];
+    reg all[4];
+    for (int part = 0; part < 4; part++) {
+        for (int i = 0; i < REG_LANES; i++) {
+            double most = random_bits() % 4 ? 300 : random_bits() % 2 ? 4e4 : 2e9;
+            values[part][i] = (float)round(4 * random_between(-most, most)) / 4;
+        }
+        all[part] = reg_load(values[part]);
     }
-    int zero_point = (int)(random_bits() % 256);
-    uint8_t *bytes = fenced(0, 2 * REG_LANES, true), flip = random_bits() % 2 ? 0x80 : 0;
-    reg_store_8(bytes, reg_load(values), reg_load(values + REG_LANES), zero_point, flip);
-    for (int i = 0; i < 2 * REG_LANES; i++)
-        expect("reg_store_8", bytes[i] ^ flip,
-               fmin(255, fmax(0, (double)rintf(values[i]) + zero_point)));
+    int below_0 = random_bits() % 2 ? 128 : 0, zero_step = (int)(random_bits() % 256);
+    uint8_t bytes[4][REG_LANES];
+    reg_store(bytes, reg_pack_8(all, zero_step - below_0, below_0));
+    for (int part = 0; part < 4; part++)
+        for (int i = 0; i < REG_LANES; i++)
+            expect("reg_pack_8", bytes[part][i] ^ below_0,
+                   fmin(255, fmax(0, (double)rintf(values[part][i]) + zero_step)));
 }
 
-#if REG_SUMS_BYTES
 /* The first trial has the largest sums. */
 static void check_sums_of_bytes(int trial) {
     static uint8_t bytes[1 << 15];
     int count = trial ? trial % 9 * REG_BYTES : (int)sizeof bytes;
-    uint8_t flip = trial % 2 ? 0x80 : 0;
     memset(bytes, 255, (size_t)count);
     if (trial) randomize(bytes, count);
-    double sum = 0, squares = 0;
+    double sum = 0, sum_of_squares = 0;
     for (int i = 0; i < count; i++) {
-        sum += bytes[i] ^ flip;
-        squares += (bytes[i] ^ flip) * (bytes[i] ^ flip);
+        sum += bytes[i];
+        sum_of_squares += bytes[i] * bytes[i];
     }
-    uint32_t found_squares;
-    expect("reg_sum_bytes", reg_sum_bytes(bytes, count, flip, &found_squares), sum);
-    expect("reg_sum_bytes", found_squares, squares);
+    reg terms = reg_splat(0), squares = reg_splat(0);
+    for (int i = 0; i < count; i += REG_BYTES) {
+        terms = reg_add_bytes(terms, reg_load(bytes + i));
+        squares = reg_add_byte_squares(squares, reg_load(bytes + i));
+    }
+    uint64_t totals = reg_byte_totals(terms, squares);
+    expect("reg_add_bytes", (uint32_t)totals, sum);
+    expect("reg_add_byte_squares", (uint32_t)(totals >> 32), sum_of_squares);
 }
-#endif
 
 #endif
 
@@ -544,10 +554,8 @@ void check_contract(void) {
         check_hasty_pack();
 #endif
         check_loads_of_8_bits();
-        check_stores_of_8_bits();
-#if REG_SUMS_BYTES
+        check_packing_of_8_bits();
         check_sums_of_bytes(trial);
-#endif
     }
 #endif
 }

@@ -8,6 +8,7 @@
 #include "cpu/kernels/buffered.h"
 #include "cpu/kernels/f8.h"
 #include "cpu/kernels/gate.h"
+#include "cpu/kernels/lender.h"
 #include "cpu/kernels/rows.h"
 #include "plan/features.h"
 
@@ -258,7 +259,9 @@ BUFFERED(keep_gated_y, KEEP_Y, GATE_IS_LAST)
 
 static void write_buffered(const struct buffered_rows *rows) {
     bool keeps = NORMKIT_WITH_Y_SCALE && !rows->out.data;
-    if (NORMKIT_WITH_GATE && rows->form == GATE_IS_LAST)
+    if (REG_HAS_BF16 && keeps)
+        LENDER.rows->write_buffered[0](rows);
+    else if (NORMKIT_WITH_GATE && rows->form == GATE_IS_LAST)
         (keeps ? keep_gated_y : write_gated_y)(rows);
     else
         (keeps ? keep_y : write_y)(rows);
@@ -269,9 +272,10 @@ BUFFERED(sum_gate_last, SUM_GRADIENTS, GATE_IS_LAST)
 BUFFERED(sum_gate_first, SUM_GRADIENTS, GATE_IS_FIRST)
 
 static void sum_buffered_gradients(const struct buffered_rows *rows) {
-    (!NORMKIT_WITH_GATE || rows->form == FROM_Y ? sum_from_y
-     : rows->form == GATE_IS_LAST               ? sum_gate_last
-                                                : sum_gate_first)(rows);
+    (REG_HAS_BF16                                 ? LENDER.rows->sum_buffered[1]
+     : !NORMKIT_WITH_GATE || rows->form == FROM_Y ? sum_from_y
+     : rows->form == GATE_IS_LAST                 ? sum_gate_last
+                                                  : sum_gate_first)(rows);
 }
 
 BUFFERED(dx_from_y, WRITE_GRADIENTS, FROM_Y)

@@ -46,20 +46,21 @@ INLINE void pack(uint16_t *to, const float *from, normkit_dtype type, int64_t co
     if (rest) vec_store_16(to + i, vec_load(from + i, rest), rest, false, type);
 }
 
+/* One loop serves s8 and u8, since vectors of f64 make it long. */
 INLINE void dequantize(double *restrict to, const void *restrict from, struct format format,
-                       normkit_dtype type, int64_t count) {
+                       bool is_16, int64_t count) {
+    uint8_t flip = format.dtype == NORMKIT_S8 ? 0x80 : 0;
+    int32_t zero_step = format.zero_point + flip;
     for (int64_t i = 0; i < count; i++) {
-        int32_t step = type == NORMKIT_S8   ? ((const int8_t *)from)[i] // NOLINT(*-signed-char-*)
-                       : type == NORMKIT_U8 ? ((const uint8_t *)from)[i]
-                                            : ((const int16_t *)from)[i];
-        to[i] = (step - format.zero_point) * format.scale;
+        int32_t step = is_16 ? ((const int16_t *)from)[i] : ((const uint8_t *)from)[i] ^ flip;
+        to[i] = (step - zero_step) * format.scale;
     }
 }
 
 INLINE void quantize(void *restrict to, const double *restrict from, struct format format,
-                     normkit_dtype type, int64_t count) {
-    int32_t steps = type == NORMKIT_S16 ? 1 << 16 : 1 << 8;
-    double lowest = (type == NORMKIT_U8 ? 0 : -(steps >> 1)) - format.zero_point;
+                     bool is_16, int64_t count) {
+    int32_t steps = is_16 ? 1 << 16 : 1 << 8;
+    double lowest = (format.dtype == NORMKIT_U8 ? 0 : -(steps >> 1)) - format.zero_point;
     double highest = lowest + steps - 1;
     for (int64_t i = 0; i < count; i++) {
         double value = from[i] / format.scale;
@@ -69,7 +70,7 @@ INLINE void quantize(void *restrict to, const double *restrict from, struct form
         /* Doubles this large are whole, so the sum rounds to the nearest even. */
         double whole = value + 0x1.8p52;
         int32_t step = (int32_t)(whole - 0x1.8p52) + format.zero_point;
-        if (type == NORMKIT_S16)
+        if (is_16)
             ((int16_t *)to)[i] = (int16_t)step;
         else
             ((uint8_t *)to)[i] = (uint8_t)step;
@@ -129,12 +130,12 @@ static bool convert_directly(void *to, struct format to_format, const void *from
     case PAIR(F32, BF16): pack(to, from, NORMKIT_BF16, count); return true;
 #endif
 #if NORMKIT_WITH_QUANTIZED
-    case PAIR(S8, F64): dequantize(to, from, from_format, NORMKIT_S8, count); return true;
-    case PAIR(U8, F64): dequantize(to, from, from_format, NORMKIT_U8, count); return true;
-    case PAIR(S16, F64): dequantize(to, from, from_format, NORMKIT_S16, count); return true;
-    case PAIR(F64, S8): quantize(to, from, to_format, NORMKIT_S8, count); return true;
-    case PAIR(F64, U8): quantize(to, from, to_format, NORMKIT_U8, count); return true;
-    case PAIR(F64, S16): quantize(to, from, to_format, NORMKIT_S16, count); return true;
+    case PAIR(S8, F64):
+    case PAIR(U8, F64): dequantize(to, from, from_format, false, count); return true;
+    case PAIR(S16, F64): dequantize(to, from, from_format, true, count); return true;
+    case PAIR(F64, S8):
+    case PAIR(F64, U8): quantize(to, from, to_format, false, count); return true;
+    case PAIR(F64, S16): quantize(to, from, to_format, true, count); return true;
 #endif
 #if NORMKIT_WITH_F8
     case PAIR(F8_E4M3FN, F64):

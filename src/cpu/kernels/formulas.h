@@ -44,9 +44,7 @@ INLINE stored *address_of(struct strip strip, struct place at) {
 }
 
 #if STORED_8
-INLINE uint8_t sign_bit_of(const struct tile *tile) {
-    return tile->steps.dtype == NORMKIT_S8 ? 0x80 : 0;
-}
+INLINE uint8_t sign_bit_of(struct format steps) { return steps.dtype == NORMKIT_S8 ? 0x80 : 0; }
 #endif
 
 INLINE vec read_at(const struct tile *tile, struct variant how, struct strip strip,
@@ -56,7 +54,7 @@ INLINE vec read_at(const struct tile *tile, struct variant how, struct strip str
     if (how.alternate) return vec_load_16(address_of(strip, at), at.count, NORMKIT_STORED, false);
 #endif
 #if STORED_8
-    vec raised = vec_read_steps(address_of(strip, at), at.count, sign_bit_of(tile));
+    vec raised = vec_read_steps(address_of(strip, at), at.count, sign_bit_of(tile->steps));
     return how.formula == Y ? raised : vec_sub(raised, vec_splat(RAISED_0));
 #else
     (void)tile;
@@ -197,7 +195,8 @@ INLINE void write_at(const struct tile *tile, struct variant how, struct strip s
 #if STORED_8
     (void)stream;
     if (asks(how, tile->unbounded)) v = (vec){within_steps(v.low), within_steps(v.high)};
-    vec_write_steps(address_of(strip, at), v, at.count, tile->steps.zero_point, sign_bit_of(tile));
+    vec_write_steps(address_of(strip, at), v, at.count, tile->steps.zero_point,
+                    sign_bit_of(tile->steps));
 #else
     (void)tile, (void)how;
     vec_write(address_of(strip, at), v, at.count, stream);

@@ -4,27 +4,55 @@
 
 #include "cpu/kernels/formulas.h"
 
-/* Sums the rows' first columns, in a third of the instructions, and leaves the tile with the rest.
- * Short rows would spend that on their ends. */
-INLINE void sum_as_integers(struct tile *tile, const struct totals *totals) {
-#if REG_SUMS_BYTES
-    enum { LEAST_COLUMNS = 128, RUN = 1 << 15 /* The most that reg_sum_bytes takes. */ };
-    if (tile->columns < LEAST_COLUMNS) return;
-    int64_t columns = tile->columns - tile->columns % (int64_t)sizeof(reg);
+enum { BYTE_LANES = 2 * LANES };
+
+INLINE byte_reg steps_at(const stored *from, uint8_t flip) {
+    return (byte_reg)reg_load(from) ^ flip;
+}
+
+/* A row ends with a whole register, which may overlap the one before. These are its own bytes. */
+INLINE byte_reg own_bytes_of_last(int64_t length) {
+    byte_reg places;
+    for (int i = 0; i < BYTE_LANES; i++) places[i] = (uint8_t)i;
+    return (byte_reg)(places >= (uint8_t)((uint64_t)-length % BYTE_LANES));
+}
+
+struct byte_sums {
+    reg terms, squares;
+};
+
+INLINE void add_steps(struct byte_sums *sums, byte_reg steps) {
+    sums->terms = reg_add_bytes(sums->terms, (reg)steps);
+    sums->squares = reg_add_byte_squares(sums->squares, (reg)steps);
+}
+
+INLINE struct byte_sums sums_of(byte_reg steps) {
+    struct byte_sums sums = {reg_splat(0), reg_splat(0)};
+    add_steps(&sums, steps);
+    return sums;
+}
+
+/* As reg_byte_totals gives them. The length is from BYTE_LANES to 2^15. */
+static __attribute__((noinline)) uint64_t sum_steps(const stored *x, int64_t length, uint8_t flip) {
+    int64_t last = length - BYTE_LANES;
+    struct byte_sums sums = sums_of(steps_at(x + last, flip) & own_bytes_of_last(length));
+    for (int64_t column = 0; column < last; column += BYTE_LANES)
+        add_steps(&sums, steps_at(x + column, flip));
+    return reg_byte_totals(sums.terms, sums.squares);
+}
+
+/* Takes a third of the instructions of sums in f32. */
+INLINE void sum_as_integers(const struct tile *tile, const struct totals *totals) {
+    enum { RUN = 1 << 14 };
     for (int64_t row = 0; row < tile->rows; row++) {
-        for (struct place at = {row, 0, 0}; at.column < columns; at.column += RUN) {
-            uint32_t squares;
-            at.count = (int)(columns - at.column < RUN ? columns - at.column : RUN);
-            total_of(totals, TERMS)[row] +=
-                reg_sum_bytes(address_of(tile->x, at), at.count, sign_bit_of(tile), &squares);
-            total_of(totals, PRODUCTS)[row] += squares;
+        for (struct place at = {row, 0, 0}; at.column < tile->columns; at.column += at.count) {
+            int64_t left = tile->columns - at.column;
+            at.count = left < 2 * RUN ? (int)left : RUN;
+            uint64_t both = sum_steps(address_of(tile->x, at), at.count, sign_bit_of(tile->steps));
+            total_of(totals, TERMS)[row] += (uint32_t)both;
+            total_of(totals, PRODUCTS)[row] += (uint32_t)(both >> 32);
         }
     }
-    tile->x.data = (stored *)tile->x.data + columns;
-    tile->columns -= columns;
-#else
-    (void)tile, (void)totals;
-#endif
 }
 
 INLINE bool is_below(vec sizes, double limit) {
@@ -38,7 +66,7 @@ INLINE vec sizes_at(const void *values, int64_t first, int64_t count) {
                                           : vec_load(from, (int)(count - first)));
 }
 
-/* Whether no x could give a y that is NaN, or beyond the 2^31 steps that reg_store_8 saturates. A
+/* Whether no x could give a y that is NaN, or beyond the 2^31 steps that reg_pack_8 saturates. A
  * pivot is itself a step. Crossed parameters that only a few lines share are not worth a look. */
 INLINE bool is_bounded(const struct tile *tile) {
     enum { LEAST_SHARING_LINES = 4 };

@@ -97,7 +97,7 @@ struct tile {
     bool clamp, silu; /* In backward, dy is taken back through them. */
     double low, high;
     struct format steps; /* Of 8-bit data: x in a sum, or else `out`. */
-    bool unbounded;      /* Its y may be NaN, or too large for reg_store_8. The kernel sets this. */
+    bool unbounded;      /* Its y may be NaN, or too large for reg_pack_8. The kernel sets this. */
     /* Data that is too large to be near is fetched early: inputs and `out` by this many bytes. Only
      * such data is streamed. */
     bool far;
@@ -233,13 +233,14 @@ static inline float gamma_addend(const normkit_op *op) {
     return op->flags & NORMKIT_GAMMA_PLUS_ONE ? 1 : -0.0F;
 }
 
-enum { LONGEST_ROW = (1 << 15) - 1 };
+enum { LONGEST_ROW = (1 << 15) - 1, SHORTEST_8_BIT_ROW = 2 * MAX_LANES };
 
 /* Rows that are each a group, of up to LONGEST_ROW elements. */
 struct rows {
     const normkit_op *op;
     const struct row_loops *loops;
-    bool is_f32; /* Or else 16-bit. */
+    bool is_f32;                    /* Or else 16-bit, unless there are no loops. */
+    struct format x_steps, y_steps; /* Of 8-bit data. */
     int64_t length;
     /* Forward leaves x + addend in `sum`, which may be `out`. Backward adds addend to dx. */
     struct strip x, dy, addend, sum, out;
@@ -330,6 +331,9 @@ struct typed_kernels {
     void (*normalize_and_sum)(const struct tile *tile, int64_t distance,
                               const struct totals *totals);
     bool has_silu;
+
+    /* For 8-bit types, in place of the common kernel and those loops. */
+    rows_kernel *normalize_rows;
 
     /* For f32 and f64. */
     elementwise *keep;              /* b is a mask, with MAX_LANES bytes to spare. */

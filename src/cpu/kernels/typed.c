@@ -1,25 +1,18 @@
 /* The kernels for one stored type: which loops exist, and which of them a tile takes. Compiled once
  * for each type and instruction set. */
 #include "cpu/kernels/columns.h"
+#include "cpu/kernels/lender.h"
 #include "cpu/kernels/outputs.h"
 #include "cpu/kernels/planes.h"
 #include "plan/features.h"
 
 #if STORED_8
-#include "cpu/kernels/steps.h"
+#include "cpu/kernels/rows_steps.h"
 #endif
 
 /* Code size goes to the everyday types on the vector instruction sets. */
 #define HAS_FORMS (NORMKIT_TUNED && !NORMKIT_WIDE)
 #define HAS_ROWS (HAS_FORMS && !STORED_8)
-
-/* AVX-512's BF16 extension does nothing for a tile's sums, so its unit borrows those. */
-#if REG_HAS_BF16
-#define SUMMING_UNIT TABLE_NAME(avx512, NORMKIT_UNIT)
-#else
-#define SUMMING_UNIT TABLE_NAME(NORMKIT_ISA, NORMKIT_UNIT)
-#endif
-extern const struct typed_kernels SUMMING_UNIT;
 
 /* Each loop is a function of its own, so that it has all the registers and only its own stack. */
 #define LOOP static __attribute__((noinline, unused)) void
@@ -39,13 +32,13 @@ SUMS(any_column_powers, sum_columns, POWERS, ANY, false)
 
 static void sum_powers(const struct tile *tile, const struct totals *totals) {
 #if STORED_8
-    struct tile rest = *tile;
-    if (tile->by_row && !tile->shifted) sum_as_integers(&rest, totals);
-    if (!rest.columns) return;
-    tile = &rest;
+    if (tile->by_row && !tile->shifted && tile->columns >= BYTE_LANES) {
+        sum_as_integers(tile, totals);
+        return;
+    }
 #endif
     if (REG_HAS_BF16)
-        SUMMING_UNIT.sum_powers(tile, totals);
+        LENDER.sum_powers(tile, totals);
     else if (tile->shifted)
         (tile->by_row ? any_plane_powers : any_column_powers)(tile, totals);
     else
@@ -142,7 +135,7 @@ INLINE enum form form_of_g(const struct tile *tile) {
 
 static void sum_gradients(const struct tile *tile, const struct totals *totals) {
     if (REG_HAS_BF16) {
-        SUMMING_UNIT.sum_gradients(tile, totals);
+        LENDER.sum_gradients(tile, totals);
         return;
     }
     enum form form = tile->magnitudes ? ANY : form_of_g(tile);
@@ -154,7 +147,7 @@ static void sum_gradients(const struct tile *tile, const struct totals *totals) 
 }
 
 static void sum_across(const struct tile *tile, const struct totals *totals) {
-    (REG_HAS_BF16                 ? SUMMING_UNIT.sum_across
+    (REG_HAS_BF16                 ? LENDER.sum_across
      : form_of_g(tile) == CROSSED ? plain_sum_across_columns
      : tile->by_row               ? sum_across_rows
                                   : sum_across_columns)(tile, totals);
@@ -239,6 +232,9 @@ const struct typed_kernels TABLE_NAME(NORMKIT_ISA, NORMKIT_UNIT) = {
     .sum_across = FOR_BACKWARD(sum_across),
     .input_gradient = FOR_BACKWARD(input_gradient),
     .add = add,
+#endif
+#if STORED_8
+    .normalize_rows = normalize_rows,
 #endif
 #if HAS_ROWS
     .rows = &row_loops,

@@ -161,10 +161,15 @@ INLINE vec vec_read_steps(const stored *from, int count, uint8_t flip) {
     if (count < LANES) from = memcpy(memset(padded, flip, sizeof padded), from, (size_t)count);
     return (vec){reg_load_8(from, flip), reg_load_8(from + REG_LANES, flip)};
 }
+typedef stored byte_reg __attribute__((vector_size(sizeof(reg))));
 INLINE void vec_write_steps(stored *to, vec v, int count, int zero_point, uint8_t flip) {
-    stored padded[LANES];
-    reg_store_8(count < LANES ? padded : to, v.low, v.high, zero_point, flip);
-    if (count < LANES) memcpy(to, padded, (size_t)count);
+    const reg twice[] = {v.low, v.high, v.low, v.high};
+    byte_reg bytes = (byte_reg)reg_pack_8(twice, zero_point, false) ^ flip;
+    /* The copy keeps the bytes of whole steps in a register. */
+    if (count < LANES)
+        memcpy(to, (byte_reg[]){bytes}, (size_t)count);
+    else
+        memcpy(to, &bytes, LANES);
 }
 #elif STORED_16
 typedef uint16_t stored;

@@ -186,35 +186,46 @@ INLINE reg reg_pack_alternate_bf16(reg even, reg odd) {
                                     _mm256_blend_epi16(a, _mm256_slli_epi32(b, 16), 0xaa)));
 }
 
+INLINE reg reg_convert_8(const void *from, bool is_signed) {
+    __m128i bytes = _mm_loadl_epi64(from);
+    return _mm256_cvtepi32_ps(is_signed ? _mm256_cvtepi8_epi32(bytes)
+                                        : _mm256_cvtepu8_epi32(bytes));
+}
+
 INLINE reg reg_load_8(const void *from, uint8_t flip) {
     __m256i lanes = _mm256_cvtepu8_epi32(_mm_loadl_epi64(from));
     return from_bits(_mm256_xor_si256(lanes, _mm256_set1_epi32(0x4b000000 | flip)));
 }
 
-INLINE void reg_store_8(void *to, reg low, reg high, int zero_point, uint8_t flip) {
+INLINE __m256i saturated_words(reg low, reg high, int zero_point) {
     __m256i words = _mm256_packs_epi32(_mm256_cvtps_epi32(low), _mm256_cvtps_epi32(high));
-    words = _mm256_adds_epi16(words, _mm256_set1_epi16((short)zero_point));
-    __m256i bytes = _mm256_permutevar8x32_epi32(_mm256_packus_epi16(words, words),
-                                                _mm256_setr_epi32(0, 4, 1, 5, 0, 0, 0, 0));
-    _mm_storeu_si128(to, _mm_xor_si128(_mm256_castsi256_si128(bytes), _mm_set1_epi8((char)flip)));
+    return _mm256_adds_epi16(words, _mm256_set1_epi16((short)zero_point));
 }
 
-#define REG_SUMS_BYTES 1
-INLINE uint32_t reg_sum_bytes(const uint8_t *from, int count, uint8_t flip, uint32_t *squares) {
-    __m256i zero = _mm256_setzero_si256(), terms = zero, products = zero;
-    for (int i = 0; i < count; i += 32) {
-        __m256i bytes = _mm256_xor_si256(bits_of(reg_load(from + i)), _mm256_set1_epi8((char)flip));
-        __m256i even = _mm256_and_si256(bytes, _mm256_set1_epi16(0xff));
-        __m256i odd = _mm256_srli_epi16(bytes, 8);
-        terms = _mm256_add_epi32(terms, _mm256_sad_epu8(bytes, zero));
-        products = _mm256_add_epi32(
-            products, _mm256_add_epi32(_mm256_madd_epi16(even, even), _mm256_madd_epi16(odd, odd)));
-    }
-    __m256i both = _mm256_hadd_epi32(terms, products);
+INLINE reg reg_pack_8(const reg *v, int zero_point, bool is_signed) {
+    __m256i low = saturated_words(v[0], v[1], zero_point);
+    __m256i high = saturated_words(v[2], v[3], zero_point);
+    __m256i bytes = is_signed ? _mm256_packs_epi16(low, high) : _mm256_packus_epi16(low, high);
+    return from_bits(_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+}
+
+INLINE reg reg_add_bytes(reg terms, reg bytes) {
+    return from_bits(
+        _mm256_add_epi32(bits_of(terms), _mm256_sad_epu8(bits_of(bytes), _mm256_setzero_si256())));
+}
+
+INLINE reg reg_add_byte_squares(reg squares, reg bytes) {
+    __m256i even = _mm256_and_si256(bits_of(bytes), _mm256_set1_epi16(0xff));
+    __m256i odd = _mm256_srli_epi16(bits_of(bytes), 8);
+    __m256i four = _mm256_add_epi32(_mm256_madd_epi16(even, even), _mm256_madd_epi16(odd, odd));
+    return from_bits(_mm256_add_epi32(bits_of(squares), four));
+}
+
+INLINE uint64_t reg_byte_totals(reg terms, reg squares) {
+    __m256i pairs = _mm256_add_epi32(bits_of(squares), _mm256_slli_epi64(bits_of(squares), 32));
+    __m256i both = _mm256_blend_epi32(bits_of(terms), pairs, 0xaa);
     __m128i half = _mm_add_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1));
-    half = _mm_hadd_epi32(half, half);
-    *squares = (uint32_t)_mm_extract_epi32(half, 1);
-    return (uint32_t)_mm_cvtsi128_si32(half);
+    return (uint64_t)_mm_cvtsi128_si64(_mm_add_epi32(half, _mm_unpackhi_epi64(half, half)));
 }
 
 typedef __m256d dreg;

@@ -214,36 +214,47 @@ INLINE reg reg_pack_alternate_bf16(reg even, reg odd) {
 
 #endif
 
+INLINE reg reg_convert_8(const void *from, bool is_signed) {
+    __m128i bytes = _mm_loadu_si128(from);
+    return _mm512_cvtepi32_ps(is_signed ? _mm512_cvtepi8_epi32(bytes)
+                                        : _mm512_cvtepu8_epi32(bytes));
+}
+
 INLINE reg reg_load_8(const void *from, uint8_t flip) {
     __m512i lanes = _mm512_cvtepu8_epi32(_mm_loadu_si128(from));
     return from_bits(_mm512_xor_si512(lanes, _mm512_set1_epi32(0x4b000000 | flip)));
 }
 
-INLINE void reg_store_8(void *to, reg low, reg high, int zero_point, uint8_t flip) {
+INLINE __m512i saturated_words(reg low, reg high, int zero_point) {
     __m512i words = _mm512_packs_epi32(_mm512_cvtps_epi32(low), _mm512_cvtps_epi32(high));
-    words = _mm512_adds_epi16(words, _mm512_set1_epi16((short)zero_point));
-    __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 0, 0, 0, 0, 0, 0, 0, 0);
-    __m512i bytes = _mm512_permutexvar_epi32(order, _mm512_packus_epi16(words, words));
-    _mm256_storeu_si256(
-        to, _mm256_xor_si256(_mm512_castsi512_si256(bytes), _mm256_set1_epi8((char)flip)));
+    return _mm512_adds_epi16(words, _mm512_set1_epi16((short)zero_point));
 }
 
-#define REG_SUMS_BYTES 1
-INLINE uint32_t reg_sum_bytes(const uint8_t *from, int count, uint8_t flip, uint32_t *squares) {
-    __m512i zero = _mm512_setzero_si512(), terms = zero, products = zero;
-    for (int i = 0; i < count; i += 64) {
-        __m512i bytes = _mm512_xor_si512(bits_of(reg_load(from + i)), _mm512_set1_epi8((char)flip));
-        __m512i even = _mm512_and_si512(bytes, _mm512_set1_epi16(0xff));
-        __m512i odd = _mm512_srli_epi16(bytes, 8);
-        terms = _mm512_add_epi32(terms, _mm512_sad_epu8(bytes, zero));
-        products = _mm512_add_epi32(
-            products, _mm512_add_epi32(_mm512_madd_epi16(even, even), _mm512_madd_epi16(odd, odd)));
-    }
-    /* The terms are in the low halves of 64-bit lanes, so one reduction serves both. */
-    products = _mm512_maskz_add_epi32(0xaaaa, products, _mm512_slli_epi64(products, 32));
-    int64_t both = _mm512_reduce_add_epi64(_mm512_or_si512(terms, products));
-    *squares = (uint32_t)(both >> 32);
-    return (uint32_t)both;
+INLINE reg reg_pack_8(const reg *v, int zero_point, bool is_signed) {
+    __m512i low = saturated_words(v[0], v[1], zero_point);
+    __m512i high = saturated_words(v[2], v[3], zero_point);
+    __m512i bytes = is_signed ? _mm512_packs_epi16(low, high) : _mm512_packus_epi16(low, high);
+    __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    return from_bits(_mm512_permutexvar_epi32(order, bytes));
+}
+
+INLINE reg reg_add_bytes(reg terms, reg bytes) {
+    return from_bits(
+        _mm512_add_epi32(bits_of(terms), _mm512_sad_epu8(bits_of(bytes), _mm512_setzero_si512())));
+}
+
+INLINE reg reg_add_byte_squares(reg squares, reg bytes) {
+    __m512i even = _mm512_and_si512(bits_of(bytes), _mm512_set1_epi16(0xff));
+    __m512i odd = _mm512_srli_epi16(bits_of(bytes), 8);
+    __m512i four = _mm512_add_epi32(_mm512_madd_epi16(even, even), _mm512_madd_epi16(odd, odd));
+    return from_bits(_mm512_add_epi32(bits_of(squares), four));
+}
+
+/* The terms are in the low halves of 64-bit lanes, so one reduction serves both. */
+INLINE uint64_t reg_byte_totals(reg terms, reg squares) {
+    __m512i shifted = _mm512_slli_epi64(bits_of(squares), 32);
+    __m512i both = _mm512_mask_add_epi32(bits_of(terms), 0xaaaa, bits_of(squares), shifted);
+    return (uint64_t)_mm512_reduce_add_epi64(both);
 }
 
 typedef __m512d dreg;

@@ -129,18 +129,53 @@ INLINE reg reg_pack_bf16(reg low, reg high) {
     return vreinterpretq_f32_u16(vsubq_u16(kept, vandq_u16(up, finite)));
 }
 
-INLINE reg reg_load_8(const void *from, uint8_t flip) {
+INLINE uint8x8_t four_bytes(const void *from) {
     uint32_t word;
     memcpy(&word, from, sizeof word);
-    uint8x8_t bytes = veor_u8(vcreate_u8(word), vdup_n_u8(flip));
+    return vcreate_u8(word);
+}
+
+INLINE reg reg_convert_8(const void *from, bool is_signed) {
+    uint8x8_t bytes = four_bytes(from);
+    int16x8_t words =
+        is_signed ? vmovl_s8(vreinterpret_s8_u8(bytes)) : vreinterpretq_s16_u16(vmovl_u8(bytes));
+    return vcvtq_f32_s32(vmovl_s16(vget_low_s16(words)));
+}
+
+INLINE reg reg_load_8(const void *from, uint8_t flip) {
+    uint8x8_t bytes = veor_u8(four_bytes(from), vdup_n_u8(flip));
     uint32x4_t lanes = vaddw_u16(vdupq_n_u32(0x4b000000), vget_low_u16(vmovl_u8(bytes)));
     return vreinterpretq_f32_u32(lanes);
 }
 
-INLINE void reg_store_8(void *to, reg low, reg high, int zero_point, uint8_t flip) {
+INLINE uint8x8_t saturated_bytes(reg low, reg high, int zero_point, bool is_signed) {
     int16x8_t words = vqmovn_high_s32(vqmovn_s32(vcvtnq_s32_f32(low)), vcvtnq_s32_f32(high));
-    uint8x8_t bytes = vqmovun_s16(vqaddq_s16(words, vdupq_n_s16((int16_t)zero_point)));
-    vst1_u8(to, veor_u8(bytes, vdup_n_u8(flip)));
+    words = vqaddq_s16(words, vdupq_n_s16((int16_t)zero_point));
+    return is_signed ? vreinterpret_u8_s8(vqmovn_s16(words)) : vqmovun_s16(words);
+}
+
+INLINE reg reg_pack_8(const reg *v, int zero_point, bool is_signed) {
+    return from_bits(vcombine_u8(saturated_bytes(v[0], v[1], zero_point, is_signed),
+                                 saturated_bytes(v[2], v[3], zero_point, is_signed)));
+}
+
+INLINE reg add_pairs(reg sums, uint16x8_t terms) {
+    return vreinterpretq_f32_u32(vpadalq_u16(vreinterpretq_u32_f32(sums), terms));
+}
+
+INLINE reg reg_add_bytes(reg terms, reg bytes) {
+    return add_pairs(terms, vpaddlq_u8(bits_of(bytes)));
+}
+
+INLINE reg reg_add_byte_squares(reg squares, reg bytes) {
+    uint8x16_t all = bits_of(bytes);
+    squares = add_pairs(squares, vmull_u8(vget_low_u8(all), vget_low_u8(all)));
+    return add_pairs(squares, vmull_high_u8(all, all));
+}
+
+INLINE uint64_t reg_byte_totals(reg terms, reg squares) {
+    return vaddvq_u32(vreinterpretq_u32_f32(terms)) |
+           (uint64_t)vaddvq_u32(vreinterpretq_u32_f32(squares)) << 32;
 }
 
 typedef float64x2_t dreg;

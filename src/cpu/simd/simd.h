@@ -40,14 +40,19 @@
  *   reg_sqrt
  *   reg_less(a, b), dreg_less(a, b)         bit i is set if a < b in lane i
  *   reg_load_alternate_bf16(from, odd)      the even or odd ones of 2 * REG_LANES values
- *   reg_load_8(from, flip)                  2^23 plus each of REG_LANES unsigned bytes, with flip's
+ *   reg_convert_8(from, is_signed)          REG_LANES bytes
+ *   reg_load_8(from, flip)                  2^23 plus each of as many unsigned ones, with flip's
  *                                           bits inverted
- *   reg_store_8(to, low, high, zero_point,  2 * REG_LANES values below 2^31 in size: each rounded,
- *               flip)                       added to zero_point, saturated, and stored likewise
+ *   reg_pack_8(v, zero_point, is_signed)    the bytes of four registers below 2^31 in size: each
+ *                                           lane rounded, added to zero_point and saturated
+ *   reg_add_bytes(terms, bytes),            add unsigned bytes, or their squares, to sums that
+ * began reg_add_byte_squares(squares, bytes)    as reg_splat(0); up to 2^15 bytes in all
+ *   reg_byte_totals(terms, squares)         the first total, plus 2^32 times the second
  */
 #ifndef NORMKIT_CPU_SIMD_SIMD_H
 #define NORMKIT_CPU_SIMD_SIMD_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #if NORMKIT_WIDE
@@ -90,11 +95,6 @@ INLINE reg reg_held(reg v) { return v; }
  * reg_pack_bf16 does. The two together take less time than keeping the values in order. */
 #ifndef REG_PACKS_ALTERNATE
 #define REG_PACKS_ALTERNATE 0
-#endif
-/* If 1, reg_sum_bytes(from, count, flip, &squares) gives the sum of whole registers of such bytes,
- * up to 2^15 of them, and that of their squares. */
-#ifndef REG_SUMS_BYTES
-#define REG_SUMS_BYTES 0
 #endif
 /* If 1, there are more for registers of bf16. The first two take subnormals for 0.
  *

@@ -165,17 +165,45 @@ INLINE reg reg_pack_bf16(reg low, reg high) {
     return wasm_i16x8_narrow_i32x4(as_signed_bf16(low), as_signed_bf16(high));
 }
 
+INLINE reg reg_convert_8(const void *from, bool is_signed) {
+    reg bytes = wasm_v128_load32_zero(from);
+    return wasm_f32x4_convert_i32x4(
+        is_signed ? wasm_i32x4_extend_low_i16x8(wasm_i16x8_extend_low_i8x16(bytes))
+                  : widened_bytes(bytes));
+}
+
 INLINE reg reg_load_8(const void *from, uint8_t flip) {
     return wasm_v128_xor(widened_bytes(wasm_v128_load32_zero(from)), words(0x4b000000 | flip));
 }
 
 INLINE reg rounded_words(reg v) { return wasm_i32x4_trunc_sat_f32x4(wasm_f32x4_nearest(v)); }
 
-INLINE void reg_store_8(void *to, reg low, reg high, int zero_point, uint8_t flip) {
+INLINE reg saturated_halves(reg low, reg high, int zero_point) {
     reg halves = wasm_i16x8_narrow_i32x4(rounded_words(low), rounded_words(high));
-    halves = wasm_i16x8_add_sat(halves, wasm_i16x8_splat((int16_t)zero_point));
-    reg bytes = wasm_u8x16_narrow_i16x8(halves, halves);
-    wasm_v128_store64_lane(to, wasm_v128_xor(bytes, wasm_i8x16_splat((int8_t)flip)), 0);
+    return wasm_i16x8_add_sat(halves, wasm_i16x8_splat((int16_t)zero_point));
+}
+
+INLINE reg reg_pack_8(const reg *v, int zero_point, bool is_signed) {
+    reg low = saturated_halves(v[0], v[1], zero_point);
+    reg high = saturated_halves(v[2], v[3], zero_point);
+    return is_signed ? wasm_i8x16_narrow_i16x8(low, high) : wasm_u8x16_narrow_i16x8(low, high);
+}
+
+INLINE reg reg_add_bytes(reg terms, reg bytes) {
+    reg pairs = wasm_u16x8_extadd_pairwise_u8x16(bytes);
+    return wasm_i32x4_add(terms, wasm_u32x4_extadd_pairwise_u16x8(pairs));
+}
+
+INLINE reg reg_add_byte_squares(reg squares, reg bytes) {
+    reg even = wasm_v128_and(bytes, wasm_i16x8_splat(0xff)), odd = wasm_u16x8_shr(bytes, 8);
+    reg four = wasm_i32x4_add(wasm_i32x4_dot_i16x8(even, even), wasm_i32x4_dot_i16x8(odd, odd));
+    return wasm_i32x4_add(squares, four);
+}
+
+INLINE uint64_t reg_byte_totals(reg terms, reg squares) {
+    reg both = wasm_i32x4_add(wasm_i32x4_shuffle(terms, squares, 0, 4, 1, 5),
+                              wasm_i32x4_shuffle(terms, squares, 2, 6, 3, 7));
+    return wasm_u64x2_extract_lane(both, 0) + wasm_u64x2_extract_lane(both, 1);
 }
 
 typedef v128_t dreg;
