@@ -384,9 +384,9 @@ static void check_inference(const float *odd, bool channels_last, bool per_sampl
 
 /* One channel's center and spread, and its gamma. Its beta is 0. All but the first three need f64,
  * without eps. */
-static const float odd_data[][3] = {{0, 1, 1},         {1e4F, 1, 1},      {3, 0, 1},
-                                    {0, 3e12F, 1},     {0, 1e-20F, 1},    {0, 1e-15F, 1},
-                                    {0, 1e-3F, 3e38F}, {1e30F, 1e24F, 1}, {NAN, 1, 1}};
+static const float odd_data[][3] = {
+    {0, 1, 1},      {1e4F, 1, 1},      {3, 0, 1},         {0, 3e12F, 1}, {0, 1e-20F, 1},
+    {0, 1e-15F, 1}, {0, 1e-3F, 3e38F}, {1e30F, 1e24F, 1}, {NAN, 1, 1},   {0, 1e10F, 1e-30F}};
 
 /* Vectors with gaps take the steps that serve any, and the bits must be the same. */
 static void check_training(const float *odd, bool with_eps) {

@@ -168,7 +168,7 @@ static bool has_short_columns(const struct route *route, const struct plan *plan
     const struct space *spaces = route->spaces;
     if (route->loop != COLUMNS || !route->kernels->common->normalize_short_columns ||
         plan->group_size < 2 || plan->group_size > ROWS_SUMMED_IN_ORDER ||
-        plan->groups < 4 * MAX_LANES)
+        plan->groups < 4 * MAX_LANES || plan->op->eps > 1)
         return false;
     bool is_matrix = spaces[ALONG].extent == plan->group_size &&
                      spaces[KEPT].extent == plan->groups && !(data & ~route->direct);

@@ -32,7 +32,7 @@ static void draw_inputs(rng *r, int rows, int columns, const float *odd) {
         float offset = column % 5 == 0 && !is_odd ? 20 * x[column] : 0;
         for (int row = 0; row < rows; row++) x[row * columns + column] += offset;
         gammas[0][column] = gammas[1][2 * column] = is_odd ? odd[2] : (float)random_bell(r);
-        beta[column] = (float)random_bell(r);
+        beta[column] = is_odd ? 0 : (float)random_bell(r);
     }
 }
 

@@ -69,20 +69,44 @@ INLINE void find_few_rstds(struct few_columns *few, const struct short_columns *
         few->rstds[i] = 1 / inverse_of_rstd(few->vars[i], all->eps);
 }
 
-/* Returns whether every column can be trusted, and fits f32. Squares of f32 leave the range of f64
- * only with an infinity or a NaN, whose z does not fit. */
-INLINE bool find_few_z(struct few_columns *few, const struct short_columns *all, int64_t first) {
+/* This and the next are stricter than the passes' checks, and take a third of their time. While
+ * eps <= 1, they imply that the sums can be trusted, and that set_measured_z finds no misfit. */
+INLINE bool has_plain_statistics(const struct few_columns *few, const struct short_columns *all) {
+    const dreg least_var = dreg_splat(0x1p-50); /* Unless it is 0. */
+    const dreg allowance = dreg_splat(-0.99 * all->trust.amplification);
+    const dreg rstd_weight = dreg_splat(MOST_NARROW_VAR / MOST_RSTD);
+    dreg sizes = dreg_splat(0), excess = dreg_splat(0); /* The first keeps any NaN. */
+#pragma GCC unroll 8
+    for (int i = 0; i < COLUMNS_AT_ONCE; i += DREG_LANES) {
+        dreg mean = dreg_load(few->means + i), var = dreg_load(few->vars + i);
+        sizes = dreg_add(sizes, dreg_fma(dreg_load(few->rstds + i), rstd_weight, var));
+        excess = dreg_max(excess, dreg_max(dreg_fma(var, allowance, dreg_mul(mean, mean)),
+                                           dreg_mul(var, dreg_sub(least_var, var))));
+    }
+    return dreg_less(sizes, dreg_splat(MOST_NARROW_VAR)) == (1U << DREG_LANES) - 1 &&
+           !dreg_less(dreg_splat(0), excess);
+}
+
+INLINE bool has_plain_parameters(const struct short_columns *all, int64_t first) {
+    reg sizes = reg_splat(0);
+    unsigned tiny = 0;
+#pragma GCC unroll 4
+    for (int i = 0; i < COLUMNS_AT_ONCE; i += REG_LANES) {
+        reg gamma = reg_abs(reg_load(all->gamma + first + i));
+        sizes = reg_add(sizes, reg_add(gamma, reg_abs(reg_load(all->beta + first + i))));
+        tiny |= reg_less(reg_splat(0), gamma) & reg_less(gamma, reg_splat(0x1p-80F));
+    }
+    return !tiny && reg_less(sizes, reg_splat(0x1p80F)) == (1U << REG_LANES) - 1;
+}
+
+INLINE void find_few_z(struct few_columns *few, const struct short_columns *all, int64_t first) {
     const struct quick_z quick = {.gamma = all->gamma + first,
                                   .beta = all->beta + first,
                                   .out = {few->z, COLUMNS_AT_ONCE},
                                   .slack = all->slack};
-    int64_t found = 0;
-#pragma omp simd reduction(| : found)
+#pragma omp simd
     for (int i = 0; i < COLUMNS_AT_ONCE; i++)
-        found |=
-            set_measured_z(&quick, i, few->means[i], 0, few->vars[i], few->rstds[i]) |
-            (int64_t)is_off_center(all->trust, few->means[i], few->spreads[i], (double)all->rows);
-    return !(found & SOME_MISFIT);
+        set_measured_z(&quick, i, few->means[i], 0, few->vars[i], few->rstds[i]);
 }
 
 INLINE void write_few(const struct few_columns *few, const struct short_columns *all,
@@ -133,7 +157,8 @@ static int64_t normalize_short_columns(const struct short_columns *shared, int64
     for (bool more = true; more; first += COLUMNS_AT_ONCE) {
         more = first + 2 * COLUMNS_AT_ONCE <= all.columns;
         if (all.far) fetch_columns(&all, first);
-        if (!find_few_z(few, &all, first)) break;
+        if (!has_plain_statistics(few, &all) || !has_plain_parameters(&all, first)) break;
+        find_few_z(few, &all, first);
         if (more) measure_few(next, &all, first + COLUMNS_AT_ONCE);
         save_few(few, &all, first);
         if (more) find_few_rstds(next, &all);
