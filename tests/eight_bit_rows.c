@@ -1,5 +1,5 @@
-/* The rows kernel for s8 and u8. Its last register of a row overlaps the one before, it takes long
- * rows in panels, and only some rows have a pivot. */
+/* The rows kernel for s8 and u8. Its last register of a row overlaps the one before, it keeps
+ * parameters in the scratch, and only some rows have a pivot. */
 #include "harness.h"
 
 #include <math.h>
@@ -108,7 +108,7 @@ static void judge_row(const layer_call *c, int64_t row, const uint8_t *y, const 
     }
 }
 
-/* An odd beta must be noticed in any panel, before the first is overwritten. */
+/* An odd beta must be noticed wherever it is, before x is overwritten. */
 static void check_rows(int64_t rows, int64_t length, float odd_beta) {
     describe_case("%g rows of %g, with a beta of %g", (double)rows, (double)length, odd_beta);
     layer_call c = random_call(rows, length);
@@ -135,7 +135,7 @@ static void check_rows(int64_t rows, int64_t length, float odd_beta) {
  * step from a tie, and its bound is under half of that. */
 static void check_cancellation(normkit_dtype type, int step) {
     describe_case("a row of %s near %d", normkit_dtype_name(type), step);
-    enum { LENGTH = 32767 };
+    enum { LENGTH = 6144 };
     layer_call c = {.op = normkit_layer_norm(),
                     .type = type,
                     .rows = 1,
@@ -167,11 +167,12 @@ int main(int argc, char **argv) {
     const int64_t counts[] = {1, 2, 15, 16, 17, 31, 32, 33, 50, 300};
     for (int length = 62; length <= 330; length++)
         if (next_sampled_case()) check_rows(counts[length % COUNT_OF(counts)], length, 0);
-    /* These pass every length that a panel may have by a few columns. */
-    for (int length = 512 + 5; length <= 4200; length += 32)
-        if (next_sampled_case()) check_rows(length % 3 ? 3 : 19, length, 0);
+    /* About the longest rows that it takes, with either size of stack. */
+    const int64_t limits[] = {768, 1024, 1536, 3072, 6144};
+    for (int i = 0; i < 9 * COUNT_OF(limits); i++)
+        if (next_sampled_case()) check_rows(i % 3 ? 18 : 260, limits[i / 9] + i / 3 % 3 - 1, 0);
     const float odd_betas[] = {0, 3e7F, -1e8F, 1e30F, NAN};
-    const int64_t lengths[] = {64, 768, 8191, 32767};
+    const int64_t lengths[] = {64, 768, 4096, 8191};
     for (int i = 0; i < 2 * COUNT_OF(odd_betas) * COUNT_OF(lengths); i++)
         if (next_sampled_case())
             check_rows(18, lengths[i % COUNT_OF(lengths)], odd_betas[i % COUNT_OF(odd_betas)]);

@@ -113,6 +113,34 @@ static void check_constant(float gamma, int mode) {
             fail("the step %d gives %d", step, y[step][0]);
 }
 
+/* Nor may f32 round a beta that is nearly halfway between two steps to the other. The forms take
+ * the rows kernel, and tiles with crossed and with folded parameters. */
+static void check_halves(int form, double scale) {
+    describe_case("constant groups in form %d, with betas near halves of %g", form, scale);
+    enum { MOST = 100 };
+    const int64_t side = form % 4 ? SIDE : MOST, shape[] = {1, side, side};
+    normkit_dtype type = form / 4 ? NORMKIT_S8 : NORMKIT_U8;
+    uint8_t x[MOST * MOST], y[MOST * MOST];
+    memset(x, 77, sizeof x);
+    float beta[MOST];
+    for (int i = 0; i < MOST; i++) beta[i] = (float)((i - 20 + (i % 3 ? 0.5 : 0.25)) * scale);
+    normkit_view view =
+        (form % 4 == 2 ? normkit_channels_last : normkit_contiguous)(x, type, 3, shape);
+    normkit_forward_args args = {.size = sizeof args,
+                                 .x = quantized(view, 0.1),
+                                 .y = quantized(view, scale),
+                                 .beta = normkit_vector(beta, NORMKIT_F32, side)};
+    args.y.data = y;
+    normkit_op op = form % 4 == 3 ? normkit_instance_norm() : normkit_layer_norm();
+    EXPECT(normkit_forward(op, &args, NULL) == NORMKIT_OK);
+    for (int64_t i = 0; i < side * side; i++) {
+        double wanted = rint(beta[form % 4 < 2 ? i % side : i / side] / scale) + ZERO_POINT;
+        if ((y[i] ^ flip_of(type)) == wanted) continue;
+        fail("element %d is %d, not %g", (int)i, y[i] ^ flip_of(type), wanted);
+        return;
+    }
+}
+
 /* The largest steps, whose squares fill 32 bits soonest. */
 static void check_long_row(normkit_dtype type, int64_t length) {
     describe_case("a row of %g %s", (double)length, normkit_dtype_name(type));
@@ -145,7 +173,10 @@ int main(int argc, char **argv) {
     const float gammas[] = {1, 1e4F, 1e35F, 1e38F};
     for (int i = 0; i < COUNT_OF(modes) * COUNT_OF(gammas); i++)
         if (next_case()) check_constant(gammas[i % COUNT_OF(gammas)], modes[i / COUNT_OF(gammas)]);
-    const int64_t lengths[] = {127, 128, 191, 32767, 100001, 5000003};
+    const double scales[] = {0.1, 0.03, 0.25, 7e-9};
+    for (int i = 0; i < 8 * COUNT_OF(scales); i++)
+        if (next_case()) check_halves(i % 8, scales[i / 8]);
+    const int64_t lengths[] = {63, 64, 127, 128, 191, 32767, 100001, 5000003};
     for (int i = 0; i < 2 * COUNT_OF(lengths); i++)
         if (next_case()) check_long_row(i % 2 ? NORMKIT_S8 : NORMKIT_U8, lengths[i / 2]);
     return finish_tests();

@@ -89,7 +89,8 @@ bool normkit_prepare_z(const struct part *piece, unsigned precision) {
         normkit_read_folded(piece, BETA, spare + pitch_for(piece->groups * folding.entries));
     if (is_quantized(job->route.value_type)) {
         folding.steps = steps_of(&job->plan->operands[X]);
-        folding.one_in_z = job->route.crossed ? 1 : 1 / job->plan->operands[OUT].scale;
+        folding.z_unit = job->route.crossed ? 1 : job->plan->operands[OUT].scale;
+        folding.flattens = job->route.crossed && job->route.measures;
     }
     bool misfits = common_of(job)->z_coefficients(&folding, wide);
     spread_to_lines(piece, &folding, wide ? Z_COEFFICIENTS : XHAT_COEFFICIENTS, wide);

@@ -117,8 +117,11 @@ static void choose_passes(struct route *route, const struct plan *plan) {
 
 /* What the 8-bit rows kernel asks, beyond what the others do. */
 static bool suits_steps(const struct route *route, const struct plan *plan, normkit_dtype type) {
+    int kept_parameters = has(plan, GAMMA) && !(plan->op->flags & NORMKIT_GAMMA_PLUS_ONE) ? 1 : 2;
     return route->kernels->typed[type]->normalize_rows && !plan->backward && route->value == X &&
-           plan->group_size >= SHORTEST_8_BIT_ROW && !(route->of_type[type] & CROSSED_ROLES);
+           plan->group_size >= SHORTEST_8_BIT_ROW &&
+           plan->group_size <= MOST_8_BIT_PARAMETERS / kept_parameters &&
+           !(route->of_type[type] & CROSSED_ROLES);
 }
 
 /* Inlined for each kind of row, so that plain ones pay nothing for the other. */

@@ -29,8 +29,7 @@ void normkit_prepare_lone_rows(struct lone_rows *lone, const struct route *route
                                const struct plan *plan, int64_t fewest_rows) {
     lone->most_rows = -1;
     if (!route->keeps_nothing || route->spaces[OWN].dims || fewest_rows > MOST_LONE_ROWS) return;
-    lone->loops = route->kernels->typed[route->narrow_type]->rows;
-    if (!lone->loops) return;
+    if (is_quantized(route->narrow_type)) return;
     int64_t bytes =
         plan->group_size * size_of(route->narrow_type) * count_bits(plan->present & DATA_ROLES);
     if (fewest_rows > 1 && fewest_rows * bytes > MOST_LONE_BYTES) return;
@@ -45,6 +44,7 @@ void normkit_prepare_lone_rows(struct lone_rows *lone, const struct route *route
     }
     lone->stored_parameters = has_stored_parameters(route, plan);
     lone->is_f32 = route->narrow_type == NORMKIT_F32;
+    lone->loops = route->kernels->typed[route->narrow_type]->rows;
     route->kernels->common->prepare_lone(lone, plan->op, plan->present);
 }
 
@@ -129,7 +129,7 @@ static void find_gamma(const struct block *block, struct rows *rows) {
         rows->spare = block->row_parts + rows->spare_floats;
     }
     if (rows->gamma_addend == 0 || !rows->gamma || rows->groups.count < LEAST_STAGING_ROWS ||
-        !rows->loops || (has(job->plan, BETA) && rows->stored_parameters) ||
+        is_quantized(job->route.narrow_type) || (has(job->plan, BETA) && rows->stored_parameters) ||
         row_pitch(rows->length) > rows->spare_floats)
         return;
     convert_array(job, rows->spare, NORMKIT_F32, rows->gamma, job->plan->operands[GAMMA].dtype,
@@ -194,7 +194,7 @@ void normkit_run_rows(const struct block *block, block_pass *general) {
     (backward ? add_backward_operands : add_forward_operands)(block, &rows);
     rows_kernel *kernel =
         backward ? common_of(job)->differentiate_rows : common_of(job)->normalize_rows;
-    if (!rows.loops) {
+    if (is_quantized(job->route.narrow_type)) {
         kernel = typed_of(job, job->route.narrow_type)->normalize_rows;
         rows.x_steps = steps_of(&plan->operands[X]);
         rows.y_steps = steps_of(&plan->operands[OUT]);

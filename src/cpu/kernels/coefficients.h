@@ -6,6 +6,7 @@
 #define NORMKIT_CPU_KERNELS_COEFFICIENTS_H
 
 #include "cpu/kernels/groups.h"
+#include "cpu/kernels/single.h"
 #include "plan/features.h"
 
 /* Each sets entry i of the coefficients, and returns 0 if it fits. */
@@ -60,7 +61,7 @@ INLINE int64_t narrow_z(const struct folding *folding, int64_t group, int64_t i)
 
 /* The pivot is the step nearest the mean, so d is exact, and cancels at most half against the rest
  * of the mean. A constant group's mean was formed as that step's value is here, and leaves no rest.
- */
+ * Its beta must not be rounded to halfway between two steps of y. */
 INLINE int64_t narrow_z_of_steps(const struct folding *folding, int64_t group, int64_t i) {
     const struct groups *groups = &folding->groups;
     double scale = folding->steps.scale, zero = folding->steps.zero_point;
@@ -70,10 +71,11 @@ INLINE int64_t narrow_z_of_steps(const struct folding *folding, int64_t group, i
     pivot += (step - pivot > 0.5 ? 1.0 : 0) - (pivot - step > 0.5 ? 1.0 : 0);
     pivot = pivot > 0 ? pivot : 0;
     pivot = pivot < 255 ? pivot : 255;
-    double slope = folding->gamma[i] * field_of(groups, GROUP_RSTD)[group];
+    bool is_flat = folding->flattens & (field_of(groups, SPREAD)[group] == 0);
+    double slope = folding->gamma[i] * (is_flat ? 0 : field_of(groups, GROUP_RSTD)[group]);
     double offset = folding->beta[i] - (mean - (pivot - zero) * scale) * slope;
-    return set_narrow_z(folding, group, i, RAISED_0 + pivot, slope * scale * folding->one_in_z,
-                        offset * folding->one_in_z);
+    return set_narrow_z(folding, group, i, RAISED_0 + pivot, slope * (scale / folding->z_unit),
+                        rounded_to_odd(offset / folding->z_unit));
 }
 
 INLINE int64_t wide_dx(const struct folding *folding, int64_t group, int64_t i) {

@@ -17,15 +17,6 @@ static void narrow(float *restrict to, const double *restrict from, int64_t coun
     for (int64_t i = 0; i < count; i++) to[i] = (float)from[i];
 }
 
-/* An inexact result gets an odd last bit, so that rounding it again to fewer bits equals rounding
- * the original once. */
-INLINE float rounded_to_odd(double value) {
-    single nearest = {(float)value};
-    double excess = fabs((double)nearest.value) - fabs(value);
-    nearest.bits = (nearest.bits - (excess > 0)) | (excess > 0) | (excess < 0);
-    return nearest.value;
-}
-
 static void narrow_to_odd(float *restrict to, const double *restrict from, int64_t count) {
     for (int64_t i = 0; i < count; i++) to[i] = rounded_to_odd(from[i]);
 }

@@ -3,15 +3,10 @@
 #ifndef NORMKIT_CPU_KERNELS_F8_H
 #define NORMKIT_CPU_KERNELS_F8_H
 
-#include "cpu/simd/simd.h"
+#include "cpu/kernels/single.h"
 
 #include <normkit/normkit.h>
 #include <stdbool.h>
-
-typedef union single {
-    float value;
-    int32_t bits;
-} single;
 
 enum { F8_NAN = 0x7f, F32_INFINITY = 0x7f800000 };
 

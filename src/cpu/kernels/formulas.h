@@ -140,9 +140,7 @@ INLINE vec z_at(const struct tile *tile, struct variant how, const struct line *
                                                    : z;
 }
 
-INLINE vec y_at(const struct tile *tile, struct variant how, const struct line *line,
-                struct place at) {
-    vec z = z_at(tile, how, line, at);
+INLINE vec y_of(vec z, const struct tile *tile, struct variant how, struct place at) {
     if (how.form == CLAMPED || asks(how, tile->clamp))
         z = vec_clamp(z, reg_splat((real)(tile->low * one_in_z(tile))),
                       reg_splat((real)(tile->high * one_in_z(tile))));
@@ -230,7 +228,8 @@ INLINE vec dx_at(const struct tile *tile, struct variant how, const struct line 
 
 INLINE vec output_at(const struct tile *tile, struct variant how, const struct line *line,
                      struct place at, vec *dz) {
-    return how.formula == Y ? y_at(tile, how, line, at) : dx_at(tile, how, line, at, dz);
+    return how.formula == Y ? y_of(z_at(tile, how, line, at), tile, how, at)
+                            : dx_at(tile, how, line, at, dz);
 }
 
 INLINE bool reads_dy(struct variant how) { return how.formula != POWERS && how.formula != Y; }

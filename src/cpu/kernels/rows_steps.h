@@ -8,11 +8,7 @@
 #include "cpu/kernels/steps.h"
 #include "plan/operation.h"
 
-/* Some columns' gamma and beta, in steps of y. Rows with more than fit are cut into several. */
-struct panel {
-    int64_t first, length;
-    float *gamma, *beta;
-};
+_Static_assert((int)SHORTEST_8_BIT_ROW >= BYTE_LANES, "a row ends with a whole register");
 
 struct step_batch {
     uint64_t totals[MAX_BATCH]; /* As reg_byte_totals gives them. */
@@ -20,28 +16,33 @@ struct step_batch {
     float slopes[MAX_BATCH], offsets[MAX_BATCH];
 };
 
-/* The last panel is never shorter than a register. */
-INLINE struct panel panel_at(const struct rows *rows, int64_t first) {
-    int64_t room = rows->spare_floats / 2 / BYTE_LANES * BYTE_LANES, left = rows->length - first;
-    int64_t length = left <= room ? left : left < room + BYTE_LANES ? room - BYTE_LANES : room;
-    return (struct panel){first, length, rows->spare, rows->spare + room};
-}
+/* Like xhat, beta is in steps of y. */
+struct parameters {
+    const float *gamma, *beta;
+};
 
 /* Returns whether no x could give a y that is NaN, or beyond what reg_pack_8 saturates. */
-static bool fill_panel(const struct rows *rows, const struct panel *panel) {
-    enum { MOST_XHAT = 256 }; /* It is at most the root of the length. */
+static bool find_parameters(struct parameters *found, const struct rows *rows) {
+    enum { MOST_XHAT = 128 }; /* It is at most the root of the length. */
+    const int64_t length = rows->length;
     const float *gammas = rows->gamma, *betas = rows->beta;
-    vec one = vec_splat((float)(1 / rows->y_steps.scale)), addend = vec_splat(rows->gamma_addend);
-    const struct panel to = *panel;
+    const bool keeps_gamma = !gammas || rows->gamma_addend != 0;
+    float *kept_beta = rows->spare, *kept_gamma = rows->spare + row_pitch(length);
+    *found = (struct parameters){keeps_gamma ? kept_gamma : gammas, kept_beta};
+    if ((1 + keeps_gamma) * row_pitch(length) > rows->spare_floats) return false;
+    const vec one_in_z = vec_splat((float)(1 / rows->y_steps.scale));
+    const vec most_xhat = vec_mul(one_in_z, vec_splat(MOST_XHAT));
     bool bounded = true;
-    for (int64_t next = 0; next < to.length; next += LANES) {
-        int64_t i = next + LANES < to.length ? next : to.length - LANES;
-        vec gamma =
-            gammas ? vec_mul(vec_add(vec_load(gammas + to.first + i, LANES), addend), one) : one;
-        vec beta = betas ? vec_mul(vec_load(betas + to.first + i, LANES), one) : vec_splat(0);
-        vec_store(to.gamma + i, gamma, LANES, false);
-        vec_store(to.beta + i, beta, LANES, false);
-        bounded &= is_below(vec_fma(vec_abs(gamma), vec_splat(MOST_XHAT), vec_abs(beta)), 0x1p30);
+    for (int64_t next = 0; next < length; next += LANES) {
+        int64_t first = next + LANES < length ? next : length - LANES;
+        vec gamma = gammas ? vec_load(gammas + first, LANES) : vec_splat(0);
+        if (keeps_gamma) {
+            gamma = vec_add(gamma, vec_splat(1));
+            vec_store(kept_gamma + first, gamma, LANES, false);
+        }
+        vec beta = betas ? vec_mul(vec_load(betas + first, LANES), one_in_z) : vec_splat(0);
+        vec_store(kept_beta + first, beta, LANES, false);
+        bounded &= is_below(vec_fma(vec_abs(gamma), most_xhat, vec_abs(beta)), 0x1p30);
     }
     return bounded;
 }
@@ -54,6 +55,7 @@ static void settle_steps(struct step_batch *batch, const struct rows *rows, int6
     const struct eps_terms eps = eps_terms_of(rows->op->eps_mode, rows->op->eps);
     const double length = (double)rows->length, share = 1 / length;
     const double scale = rows->x_steps.scale, zero = rows->x_steps.zero_point;
+    const double gain = scale / rows->y_steps.scale;
     const double var_share = rows->op->method == NORMKIT_L2 ? 1 : share;
     const double mean_share = takes_mean(rows->op) ? share : 0;
     const double pivot_addend = takes_mean(rows->op) ? 0.5 : zero;
@@ -69,7 +71,7 @@ static void settle_steps(struct step_batch *batch, const struct rows *rows, int6
             means[i] = (pivot - zero + rest) * scale;
             spreads[i] = spread * (scale * scale);
             double inverse = inverse_of_rstd(spreads[i] * var_share, eps);
-            float slope = (float)(spread > 0 ? scale / inverse : 0);
+            float slope = (float)(spread > 0 ? gain / inverse : 0);
             double distance = spread > 0 ? pivot - origin : 0;
             bool pivoted = distance * distance > slack * spread;
             batch->pivots[i] = (float)(pivoted ? RAISED_0 + pivot : 0);
@@ -85,11 +87,12 @@ static void settle_steps(struct step_batch *batch, const struct rows *rows, int6
 /* The first two take no pivot. */
 enum step_form { SIGNED, UNSIGNED, PIVOTED };
 
-/* A panel's part of one row to write, and of one to sum. */
+/* One row to write, and one to sum. */
 struct step_rows {
     const stored *x, *next;
     stored *y;
-    struct panel panel;
+    int64_t length;
+    struct parameters parameters;
     byte_reg own_bytes;
     vec pivot, slope, offset;
     int zero_point;
@@ -102,8 +105,9 @@ INLINE vec z_in_steps(const struct step_rows *row, enum step_form form, int64_t 
     vec d = form == PIVOTED ? vec_sub(vec_read_steps(x, LANES, row->flip), row->pivot)
                             : (vec){reg_convert_8(x, form == SIGNED),
                                     reg_convert_8(x + REG_LANES, form == SIGNED)};
-    return vec_fma(vec_fma(d, row->slope, row->offset), vec_load(row->panel.gamma + column, LANES),
-                   vec_load(row->panel.beta + column, LANES));
+    return vec_fma(vec_fma(d, row->slope, row->offset),
+                   vec_load(row->parameters.gamma + column, LANES),
+                   vec_load(row->parameters.beta + column, LANES));
 }
 
 INLINE reg y_in_steps(const struct step_rows *row, enum step_form form, int64_t column) {
@@ -114,7 +118,7 @@ INLINE reg y_in_steps(const struct step_rows *row, enum step_form form, int64_t 
 }
 
 INLINE uint64_t sweep_step_row(const struct step_rows *row, enum step_form form, bool summing) {
-    const int64_t last = row->panel.length - BYTE_LANES;
+    const int64_t last = row->length - BYTE_LANES;
     const uint8_t flip = form == UNSIGNED ? 0 : row->flip;
     struct byte_sums sums = sums_of(steps_at(row->next + last, flip) & row->own_bytes);
     reg last_y = y_in_steps(row, form, last); /* First, since y may be x. */
@@ -130,27 +134,42 @@ INLINE uint64_t sweep_step_row(const struct step_rows *row, enum step_form form,
     return summing ? reg_byte_totals(sums.terms, sums.squares) : 0;
 }
 
-/* Writes a panel of the batch's rows from `place` to `end`, and may sum the same of the next. */
-INLINE void sweep_steps(struct step_batch *batch, const struct rows *rows, struct panel panel,
-                        int64_t first, int place, int end, bool summing) {
+/* Writes the batch's rows from `place` to `end`, and may sum the same of the next. */
+INLINE void sweep_steps(struct step_batch *batch, const struct rows *rows,
+                        struct parameters parameters, int64_t first, int place, int end,
+                        bool summing) {
     const struct strip x = rows->x, out = rows->out;
-    struct step_rows row = {.panel = panel,
-                            .own_bytes = own_bytes_of_last(panel.length),
+    struct step_rows row = {.length = rows->length,
+                            .parameters = parameters,
+                            .own_bytes = own_bytes_of_last(rows->length),
                             .zero_point = rows->y_steps.zero_point,
                             .flip = sign_bit_of(rows->x_steps),
                             .far = rows->far};
     for (; place < end; place++) {
-        struct place at = {first + place, panel.first, 0};
+        struct place at = {first + place, 0, 0};
         row.x = address_of(x, at);
         row.y = address_of(out, at);
         row.next = summing ? row.x + MAX_BATCH * x.stride : row.x;
         row.pivot = vec_splat(batch->pivots[place]);
         row.slope = vec_splat(batch->slopes[place]);
         row.offset = vec_splat(batch->offsets[place]);
-        batch->totals[place] += batch->pivots[place] > 0 ? sweep_step_row(&row, PIVOTED, summing)
-                                : row.flip               ? sweep_step_row(&row, SIGNED, summing)
-                                                         : sweep_step_row(&row, UNSIGNED, summing);
+        batch->totals[place] = batch->pivots[place] > 0 ? sweep_step_row(&row, PIVOTED, summing)
+                               : row.flip               ? sweep_step_row(&row, SIGNED, summing)
+                                                        : sweep_step_row(&row, UNSIGNED, summing);
     }
+}
+
+/* With a pitch of 0, the slopes stand for every coefficient, and no other is read. */
+INLINE void mend_flat_rows(struct step_batch *batch, const struct rows *rows, int64_t first,
+                           int count) {
+    struct strip y = {address_of(rows->out, (struct place){first, 0, 0}), rows->out.stride};
+    mend_flat_lines(&(struct tile){.rows = count,
+                                   .columns = rows->length,
+                                   .by_row = true,
+                                   .z = {batch->slopes, 0},
+                                   .out = y,
+                                   .beta = rows->beta,
+                                   .steps = rows->y_steps});
 }
 
 INLINE int batch_from(const struct rows *rows, int64_t first) {
@@ -160,13 +179,8 @@ INLINE int batch_from(const struct rows *rows, int64_t first) {
 
 static struct progress normalize_rows(const struct rows *rows, int64_t first) {
     int count = batch_from(rows, first);
-    struct panel panel = {0};
-    bool bounded = true;
-    do {
-        panel = panel_at(rows, panel.first + panel.length);
-        bounded &= fill_panel(rows, &panel);
-    } while (panel.first + panel.length < rows->length);
-
+    struct parameters parameters;
+    bool bounded = find_parameters(&parameters, rows);
     struct step_batch batch;
     memset(batch.totals, 0, sizeof batch.totals);
     for (int i = 0; i < count; i++)
@@ -175,16 +189,10 @@ static struct progress normalize_rows(const struct rows *rows, int64_t first) {
     for (int following; count; first += count, count = following) {
         settle_steps(&batch, rows, first, count);
         if (!bounded) return (struct progress){first + count, count, (UINT32_C(1) << count) - 1};
-        memset(batch.totals, 0, sizeof batch.totals);
         following = batch_from(rows, first + MAX_BATCH);
-        for (int64_t column = 0; column < rows->length; column += panel.length) {
-            if (column != panel.first) {
-                panel = panel_at(rows, column);
-                fill_panel(rows, &panel);
-            }
-            sweep_steps(&batch, rows, panel, first, 0, following, true);
-            sweep_steps(&batch, rows, panel, first, following, count, false);
-        }
+        sweep_steps(&batch, rows, parameters, first, 0, following, true);
+        sweep_steps(&batch, rows, parameters, first, following, count, false);
+        if (rows->beta && has_zero(batch.slopes, count)) mend_flat_rows(&batch, rows, first, count);
     }
     return (struct progress){first, 0, 0};
 }

@@ -1,8 +1,10 @@
-/* What only 8-bit tiles have: sums in integers, and a test that spares most of them a clamp. */
+/* What only 8-bit data has: sums in integers, a test that spares most tiles a clamp, and a beta
+ * that must be rounded to the right step. */
 #ifndef NORMKIT_CPU_KERNELS_STEPS_H
 #define NORMKIT_CPU_KERNELS_STEPS_H
 
 #include "cpu/kernels/formulas.h"
+#include "cpu/kernels/single.h"
 
 enum { BYTE_LANES = 2 * LANES };
 
@@ -86,6 +88,49 @@ INLINE bool is_bounded(const struct tile *tile) {
         bounded &= is_below(vec_fma(gamma, vec_splat((float)most_xhat), beta), most);
     }
     return bounded;
+}
+
+/* A constant group gives exactly beta. Its steps, formed in f32, may have the wrong nearest whole
+ * number only if they are this near halfway between two. */
+INLINE bool nears_half(vec steps) {
+    reg low = reg_abs(reg_sub(steps.low, reg_round(steps.low)));
+    reg high = reg_abs(reg_sub(steps.high, reg_round(steps.high)));
+    reg limit = reg_splat(0.5F - 0x1p-13F);
+    return reg_less(limit, low) | reg_less(limit, high);
+}
+
+INLINE bool has_zero(const float *values, int64_t count) {
+    int found = 0;
+#pragma omp simd reduction(| : found)
+    for (int64_t i = 0; i < count; i++) found |= values[i] == 0;
+    return found;
+}
+
+/* Writes again each place of a crossed tile where such a beta meets a line with a SLOPE of 0. */
+static __attribute__((noinline)) void mend_flat_lines(const struct tile *shared) {
+    const struct tile tile = *shared;
+    if (tile.silu) return;
+    const struct variant how = {Y, ANY, tile.by_row, false};
+    int64_t lines = tile.by_row ? tile.rows : tile.columns;
+    int64_t along = tile.by_row ? tile.columns : tile.rows;
+    const float *slopes = (const float *)tile.z.data + SLOPE * tile.z.pitch;
+    const float *gamma = tile.gamma, *beta = tile.beta;
+    if (!has_zero(slopes, lines)) return;
+    for (int64_t first = 0; first < along; first += LANES) {
+        if (!nears_half(scaled_as_z(&tile, sizes_at(beta, first, along)))) continue;
+        for (int64_t i = first; i < first + LANES && i < along; i++) {
+            float exact = rounded_to_odd(beta[i] / tile.steps.scale);
+            if (!nears_half(vec_splat(exact)) || exact == beta[i] * (float)one_in_z(&tile))
+                continue;
+            /* A gamma that is not finite still gives NaN. */
+            vec z = vec_splat(exact + (gamma ? 0 * gamma[i] : 0));
+            for (int64_t line = 0; line < lines; line++) {
+                struct place at = {tile.by_row ? line : i, tile.by_row ? i : line, 1};
+                if (slopes[line] == 0)
+                    write_at(&tile, how, tile.out, at, y_of(z, &tile, how, at), false);
+            }
+        }
+    }
 }
 
 #endif

@@ -233,13 +233,16 @@ static inline float gamma_addend(const normkit_op *op) {
     return op->flags & NORMKIT_GAMMA_PLUS_ONE ? 1 : -0.0F;
 }
 
-enum { LONGEST_ROW = (1 << 15) - 1, SHORTEST_8_BIT_ROW = 2 * MAX_LANES };
+enum { LONGEST_ROW = (1 << 15) - 1 };
+/* The kernel for 8-bit rows takes whole registers. It keeps beta in the scratch, and gamma too if
+ * that is absent or has an addend. */
+enum { SHORTEST_8_BIT_ROW = 2 * MAX_LANES, MOST_8_BIT_PARAMETERS = SMALL_STACK ? 1536 : 6144 };
 
 /* Rows that are each a group, of up to LONGEST_ROW elements. */
 struct rows {
     const normkit_op *op;
-    const struct row_loops *loops;
-    bool is_f32;                    /* Or else 16-bit, unless there are no loops. */
+    const struct row_loops *loops; /* NULL for 8-bit data. */
+    bool is_f32;
     struct format x_steps, y_steps; /* Of 8-bit data. */
     int64_t length;
     /* Forward leaves x + addend in `sum`, which may be `out`. Backward adds addend to dx. */
@@ -396,7 +399,8 @@ struct folding {
     int64_t entries; /* For each group. */
     const double *gamma, *beta;
     struct format steps; /* Of an 8-bit x that the kernels read as it is; otherwise absent. */
-    double one_in_z;     /* With that, a folded z is in steps of y, and 1 is this much. */
+    double z_unit;       /* With that, a folded z is in steps of y, which are this large. */
+    bool flattens;       /* With that, a group whose var is 0 gets a SLOPE of 0. */
     struct coefficients out;
     /* A group whose coefficients do not fit f32 has `need` added to its byte of `needs`. */
     uint8_t *needs;

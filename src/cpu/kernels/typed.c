@@ -74,6 +74,9 @@ static void normalize(const struct tile *tile) {
         (tile->crossed ? crossed_column_y : clamped_column_y)(tile);
     else
         (STORED_8 || tile->pivoted ? plain_column_y : no_pivot_column_y)(tile);
+#if STORED_8
+    if (tile->crossed && tile->beta) mend_flat_lines(tile);
+#endif
 }
 
 #if HAS_ROWS

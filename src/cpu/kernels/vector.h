@@ -165,7 +165,7 @@ typedef stored byte_reg __attribute__((vector_size(sizeof(reg))));
 INLINE void vec_write_steps(stored *to, vec v, int count, int zero_point, uint8_t flip) {
     const reg twice[] = {v.low, v.high, v.low, v.high};
     byte_reg bytes = (byte_reg)reg_pack_8(twice, zero_point, false) ^ flip;
-    /* The copy keeps the bytes of whole steps in a register. */
+    /* Only a copy has its address taken, so the usual case stays in a register. */
     if (count < LANES)
         memcpy(to, (byte_reg[]){bytes}, (size_t)count);
     else

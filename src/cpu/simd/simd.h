@@ -45,8 +45,8 @@
  *                                           bits inverted
  *   reg_pack_8(v, zero_point, is_signed)    the bytes of four registers below 2^31 in size: each
  *                                           lane rounded, added to zero_point and saturated
- *   reg_add_bytes(terms, bytes),            add unsigned bytes, or their squares, to sums that
- * began reg_add_byte_squares(squares, bytes)    as reg_splat(0); up to 2^15 bytes in all
+ *   reg_add_bytes(terms, bytes)             adds unsigned bytes to sums that began as zeros
+ *   reg_add_byte_squares(squares, bytes)    likewise their squares; up to 2^15 in all
  *   reg_byte_totals(terms, squares)         the first total, plus 2^32 times the second
  */
 #ifndef NORMKIT_CPU_SIMD_SIMD_H
