@@ -48,11 +48,11 @@ static void normalize(const layer_call *c, const uint8_t *x, uint8_t *y, int64_t
 static void fill_row(const layer_call *c, uint8_t *row, rng *r) {
     static const double deviations[] = {0, 0, 0.3, 2, 4, 8, 60};
     double deviation = deviations[random_below(r, COUNT_OF(deviations))];
-    const int64_t centers[] = {0, 255, c->x_zero, random_below(r, 256)};
-    double center = (double)centers[random_below(r, COUNT_OF(centers))];
+    const int centers[] = {0, 255, c->x_zero, random_below(r, 256)};
+    double center = centers[random_below(r, COUNT_OF(centers))];
     for (int64_t i = 0; i < c->length; i++)
         row[i] = (uint8_t)fmin(255, fmax(0, round(center + deviation * random_bell(r))));
-    if (random_below(r, 2)) row[random_below(r, c->length)] ^= 1;
+    if (random_below(r, 2)) row[random_below(r, (int)c->length)] ^= 1;
     for (int64_t i = 0; i < c->length; i++) row[i] ^= (uint8_t)flip_of(c);
 }
 
@@ -71,9 +71,9 @@ static layer_call random_call(int64_t rows, int64_t length) {
     c.op.eps = random_below(&r, 2) ? 0 : 1e-5;
     c.op.eps_mode = NORMKIT_EPS_INSIDE;
     c.type = random_below(&r, 2) ? NORMKIT_S8 : NORMKIT_U8;
-    c.x_zero = (int)random_below(&r, 256);
-    c.y_zero = (int)random_below(&r, 256);
-    c.x_scale = ldexp(0.1, (int)random_below(&r, 40) - 20);
+    c.x_zero = random_below(&r, 256);
+    c.y_zero = random_below(&r, 256);
+    c.x_scale = ldexp(0.1, random_below(&r, 40) - 20);
     c.y_scale = 0.03;
     c.gamma = random_parameter(&c, &r);
     c.beta = random_parameter(&c, &r);

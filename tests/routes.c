@@ -118,13 +118,19 @@ static void survey_extreme_shapes(void) {
 
 /* ---- Everyday calls ------------------------------------------------------------------------- */
 
-/* Plain C has kernels for f32 and f64 only, and takes rows as planes. So do all sets with short
- * rows of 8 bits, or with parameters of such a type. */
+static bool suits_8_bit_rows(const scenario *s) {
+    normkit_dtype gamma = s->operands[GAMMA].dtype;
+    int64_t length = scenario_geometry(s).group_size;
+    int64_t longest = NORMKIT_STACK_BYTES < 48 * 1024 ? 1536 : 6144;
+    if (!gamma || s->op.flags & NORMKIT_GAMMA_PLUS_ONE) longest /= 2;
+    return length >= 64 && length <= longest && !is_quantized(gamma);
+}
+
+/* Plain C has kernels for f32 and f64 only, and takes rows as planes. */
 static void expect_fused(const scenario *s, fused_loop loop) {
     normkit_dtype type = s->operands[X].dtype;
     bool lacks_rows = !(is_tuned() && type != NORMKIT_F64) && !has_rows_kernels(type);
-    bool odd_steps = is_quantized(type) &&
-                     (scenario_geometry(s).group_size < 64 || s->operands[GAMMA].dtype == type);
+    bool odd_steps = is_quantized(type) && !suits_8_bit_rows(s);
     if (loop == ROWS_LOOP && (lacks_rows || odd_steps)) loop = PLANES_LOOP;
     bool direct = is_tuned() || has_kernels(type);
     describe_scenario(s);
