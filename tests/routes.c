@@ -121,7 +121,7 @@ static void survey_extreme_shapes(void) {
 static bool suits_8_bit_rows(const scenario *s) {
     normkit_dtype gamma = s->operands[GAMMA].dtype;
     int64_t length = scenario_geometry(s).group_size;
-    int64_t longest = NORMKIT_STACK_BYTES < 48 * 1024 ? 1536 : 6144;
+    int64_t longest = NORMKIT_STACK_BYTES / 1024 < 48 ? 1536 : 6144;
     if (!gamma || s->op.flags & NORMKIT_GAMMA_PLUS_ONE) longest /= 2;
     return length >= 64 && length <= longest && !is_quantized(gamma);
 }
