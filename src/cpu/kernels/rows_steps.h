@@ -89,12 +89,12 @@ enum step_form { SIGNED, UNSIGNED, PIVOTED };
 
 /* One row to write, and one to sum. */
 struct step_rows {
+    byte_reg own_bytes;
+    vec pivot, slope, offset;
     const stored *x, *next;
     stored *y;
     int64_t length;
     struct parameters parameters;
-    byte_reg own_bytes;
-    vec pivot, slope, offset;
     int zero_point;
     uint8_t flip;
     bool far;
