@@ -46,10 +46,12 @@ static inline words mixed(words a, words b, bool upper) {
     return upper ? (words){a[2], b[2], a[3], b[3]} : (words){a[0], b[0], a[1], b[1]};
 }
 
-/* Four rows of `from` become four columns of `to`, in squares of 4-byte elements. */
+/* Four rows of `from` become four columns of `to`, in squares of 4-byte elements. The squares lie
+ * along the rows of one, and so down those of the other. */
 static void transpose_words(char *to, int64_t to_step, const char *from, int64_t from_step,
-                            int64_t count) {
-    for (int64_t done = 0; done < count; done += 4, from += 16, to += 4 * to_step) {
+                            int64_t count, bool along_from) {
+    int64_t to_next = along_from ? 4 * to_step : 16, from_next = along_from ? 16 : 4 * from_step;
+    for (int64_t done = 0; done < count; done += 4, from += from_next, to += to_next) {
         words row[4];
 #pragma GCC unroll 4
         for (int i = 0; i < 4; i++) memcpy(row + i, from + i * from_step, sizeof *row);
@@ -71,10 +73,8 @@ static int64_t copy_transposed(struct matrix to, struct matrix from, int64_t out
         char *own = gathers ? source : target;
         int64_t own_step = (gathers ? from.outer_step : to.outer_step) * 4;
         for (int64_t i = 0; i < 4; i++) fetch_bytes(own, (i + AHEAD_ROWS) * own_step, inner * 4);
-        if (gathers) transpose_words(target, to.inner_step * 4, source, from.outer_step * 4, inner);
-        for (int64_t i = 0; !gathers && i < inner; i += 4)
-            transpose_words(target + i * 4, to.outer_step * 4, source + i * from.inner_step * 4,
-                            from.inner_step * 4, 4);
+        transpose_words(target, (gathers ? to.inner_step : to.outer_step) * 4, source,
+                        (gathers ? from.outer_step : from.inner_step) * 4, inner, gathers);
     }
     return outer - outer % 4;
 }
