@@ -18,12 +18,16 @@ enum {
 
 /* The build defines NORMKIT_LRN_TABLES as a TABLES for each instruction set, lowest first. They are
  * not among machine.c's, so that a program that never comes here does not link them. */
-#define TABLES(narrow, wide) normkit_##narrow##_lrn_f32, normkit_##wide##_lrn_f64
+#define TABLES(for_bf16, for_others)                                                               \
+    normkit_##for_others##_lrn_f32, normkit_##for_others##_lrn_f64, normkit_##for_bf16##_lrn_f32
 extern const struct lrn_kernels NORMKIT_LRN_TABLES; // NOLINT(*-redundant-*): sets may share one
 #undef TABLES
-#define TABLES(narrow, wide)                                                                       \
-    { &normkit_##narrow##_lrn_f32, &normkit_##wide##_lrn_f64 }
-static const struct lrn_kernels *const tables[][2] = {NORMKIT_LRN_TABLES};
+#define TABLES(for_bf16, for_others)                                                               \
+    {                                                                                              \
+        &normkit_##for_others##_lrn_f32, &normkit_##for_others##_lrn_f64,                          \
+            &normkit_##for_bf16##_lrn_f32                                                          \
+    }
+static const struct lrn_kernels *const tables[][3] = {NORMKIT_LRN_TABLES};
 
 /* The kernels take bases from 2^-range to 2^range. Within that, base^-beta is normal, squares that
  * underflow count for nothing, and x * gain / base is normal even for the least x. */
@@ -360,7 +364,8 @@ void normkit_cpu_lrn(const struct lrn_plan *plan, const normkit_context *context
     if (!plan->elements) return;
     bool wide = plan->dtype == NORMKIT_F64;
     struct lrn_job job = {.plan = plan,
-                          .kernels = tables[normkit_isa_level()][wide],
+                          .kernels =
+                              tables[normkit_isa_level()][plan->dtype == NORMKIT_BF16 ? 2 : wide],
                           .constants = constants_for(plan, wide)};
     struct lrn_route *route = &job.route;
     normkit_route_lrn(route, plan);

@@ -35,6 +35,11 @@ struct sweep {
     reg total; /* Of the bases in a lean form that has them, and otherwise of the results. */
 };
 
+/* The unit for AVX-512's BF16 extension serves that type alone. */
+INLINE normkit_dtype type_of(const struct lrn_rows *rows) {
+    return REG_HAS_BF16 ? NORMKIT_BF16 : rows->dtype;
+}
+
 INLINE vec both(reg v) { return (vec){v, v}; }
 
 INLINE void prefetch(struct form form, void *place, const struct tensor_rows *tensor) {
@@ -44,7 +49,7 @@ INLINE void prefetch(struct form form, void *place, const struct tensor_rows *te
 
 INLINE vec read_tensor(const struct sweep *sweep, struct form form, const void *from, int count) {
 #if HAS_16_BITS
-    if (form.element_size == 2) return vec_load_16(from, count, sweep->rows->dtype, true);
+    if (form.element_size == 2) return vec_load_16(from, count, type_of(sweep->rows), true);
 #endif
     (void)sweep, (void)form;
     return vec_load(from, count);
@@ -54,7 +59,7 @@ INLINE void write_result(const struct sweep *sweep, struct form form, vec result
     void *to = sweep->out;
 #if HAS_16_BITS
     if (form.element_size == 2) {
-        vec_store_16(to, result, count, false, sweep->rows->dtype);
+        vec_store_16(to, result, count, false, type_of(sweep->rows));
         return;
     }
 #endif
@@ -204,7 +209,7 @@ INLINE int64_t sweep_lean(const struct lrn_rows *rows, enum stage stage, int ele
 }
 
 INLINE int element_size_of(const struct lrn_rows *rows) {
-    return HAS_16_BITS && rows->dtype != NORMKIT_F32 ? 2 : (int)sizeof(real);
+    return HAS_16_BITS && type_of(rows) != NORMKIT_F32 ? 2 : (int)sizeof(real);
 }
 
 #define KERNEL(name, stage)                                                                        \
