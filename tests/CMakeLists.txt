@@ -44,7 +44,7 @@ endfunction()
 
 foreach(name cross_product schedules hard_inputs reproducible contained tails activations
              conversions folding wide_layers long_sums adversarial prepared lone_rows buffered_rows
-             eight_bits eight_bit_rows)
+             eight_bits eight_bit_rows short_rows)
   normkit_add_test(${name} ${instruction_sets})
 endforeach()
 # WebAssembly has only one rounding mode.

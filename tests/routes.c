@@ -44,6 +44,7 @@ static route_facts checked_route(const fixture *f, int direction) {
 typedef struct census {
     int calls[LOOPS][NORMKIT_BOOL + 1][DIRECTIONS];
     int overlaps[NORMKIT_BOOL + 1], quick_z;
+    int short_rows[2]; /* By whether their kernel reads the moments itself. */
 } census;
 
 static void survey(census *counts, const scenario *s) {
@@ -57,6 +58,7 @@ static void survey(census *counts, const scenario *s) {
                 strcmp(route.loop, loop_names[loop]) == 0;
         counts->overlaps[route.kernel_type] += route.overlaps;
         counts->quick_z += route.quick_z;
+        counts->short_rows[route.reads_moments] += route.short_rows;
     }
     fixture_free(f);
 }
@@ -90,6 +92,8 @@ static void survey_cross_product(void) {
     if (surveyed < CROSS_PRODUCT_CASES) return;
     expect_all_reached(&counts, NORMKIT_BF16, "cross_product's cases");
     if (!counts.quick_z) fail("none goes from statistics to z in one loop");
+    if (has_rows_kernels(NORMKIT_F32) && !(counts.short_rows[false] && counts.short_rows[true]))
+        fail("none takes the kernel for short rows, with moments or without");
 }
 
 /* Each line of a block needs the most in f64, with a mask, in backward. */
@@ -444,6 +448,7 @@ int main(int argc, char **argv) {
     for (int rows = 2; rows <= 16; rows++)
         for (int i = -4; i < COUNT_OF(odd_data); i++)
             if (next_case()) check_short_columns(rows, i < 0 ? NULL : odd_data[i]);
+    const int64_t widths[] = {8, 72, 768};
     for (int type = 0; type < FLOAT_TYPES; type++) {
         if (!has_rows_kernels(float_types[type])) continue;
         for (int i = 0; i < 8; i++)
@@ -451,9 +456,9 @@ int main(int argc, char **argv) {
         for (int i = 0; i < 2 * LAYOUTS; i++)
             if (next_sampled_case()) check_staged_operands(float_types[type], i / 2, i % 2);
         for (data values = CENTERED; values < DATA; values++)
-            for (int i = 0; i < 4; i++)
+            for (int i = 0; i < 2 * COUNT_OF(widths); i++)
                 if (next_sampled_case())
-                    check_doubts(i % 2 ? RMS : LAYER, float_types[type], i < 2 ? 72 : 768, values);
+                    check_doubts(i % 2 ? RMS : LAYER, float_types[type], widths[i / 2], values);
     }
     if (next_case()) {
         describe_case("the level's own bf16 kernels");

@@ -99,8 +99,9 @@ static void write_outputs(const struct part *part) {
     }
 }
 
-/* Sets DX_GAIN, and MEAN_G_XHAT to the k that it will be multiplied by. */
-static void start_groups(const struct block *block) {
+/* Sets the statistics, DX_GAIN, and MEAN_G_XHAT to the k that it will be multiplied by. */
+static void start_groups(struct block *block) {
+    normkit_find_statistics(block);
     const struct plan *plan = block->job->plan;
     const normkit_op *op = plan->op;
     const struct groups *groups = &block->groups;
@@ -166,11 +167,19 @@ static void differentiate(struct block *block) {
         normkit_write_chunks(block, write_outputs);
 }
 
-void normkit_backward_block(struct block *block) {
-    normkit_find_statistics(block);
+static void start_and_differentiate(struct block *block) {
     start_groups(block);
-    if (NORMKIT_WITH_VECTORS && block->job->route.loop == ROWS)
+    differentiate(block);
+}
+
+void normkit_backward_block(struct block *block) {
+    const struct route *route = &block->job->route;
+    if (!NORMKIT_WITH_VECTORS || route->loop != ROWS) {
+        start_and_differentiate(block);
+    } else if (route->reads_moments) {
+        normkit_run_rows(block, start_and_differentiate);
+    } else {
+        start_groups(block);
         run_rows(block, differentiate);
-    else
-        differentiate(block);
+    }
 }

@@ -1,6 +1,8 @@
 /* Chooses a call's kernels, and the sizes of its blocks and slots. */
 #include "cpu/route.h"
 
+#include "plan/features.h"
+
 #include <string.h>
 
 enum {
@@ -153,6 +155,12 @@ suits_rows(const struct route *route, const struct plan *plan, bool buffered) {
             !(parameters & ~(route->direct & route->of_type[NORMKIT_F32])));
 }
 
+static void choose_short_rows(struct route *route, const struct plan *plan) {
+    route->short_rows = plan->group_size <= route->kernels->common->lanes &&
+                        route->narrow_type == NORMKIT_F32 && !addends_of(plan) && !plan->from_y;
+    route->reads_moments = route->short_rows && has(plan, MOMENTS) && has_usual_rstd(plan->op);
+}
+
 static bool has_quick_z(const struct route *route, const struct plan *plan) {
     uint32_t read = CROSSED_ROLES | (route->measures ? 0 : BIT(MEAN) | BIT(VAR));
     uint32_t others =
@@ -208,6 +216,8 @@ static void choose_kernels(struct route *route, const struct plan *plan) {
     if (buffered) route->buffers_rows = suits_rows(route, plan, true);
     if (pipelined || route->buffers_rows) route->loop = ROWS;
     route->gathers_dy = pipelined && plan->present & BIT(DY) & ~route->direct;
+    route->short_rows = route->reads_moments = false;
+    if (NORMKIT_WITH_VECTORS && pipelined && plan->backward) choose_short_rows(route, plan);
     /* With nowhere else to keep the sum, the rows kernel keeps it in y. */
     if (pipelined && route->value == RESIDUAL) route->value = OUT;
     route->keeps_nothing = pipelined && !plan->backward && !has_any(plan, SAVED_STATISTICS);

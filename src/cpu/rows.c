@@ -96,6 +96,7 @@ static void add_backward_operands(const struct block *block, struct rows *rows) 
         rows->totals =
             totals_from(normkit_slot_totals(block, 0), outer_offset(job, TOTAL_INDEX, block->at));
     rows->parts = block->row_parts;
+    rows->moments.data = NULL;
 }
 
 /* Copies dy to where dx will be. */
@@ -140,6 +141,15 @@ static void find_gamma(const struct block *block, struct rows *rows) {
     rows->spare_floats -= row_pitch(rows->length);
     rows->stored_parameters = false;
     rows->gamma_addend = -0.0F;
+}
+
+/* From row `first` on. The kernel's rows end where the records no longer lie evenly. */
+static void find_moments(const struct block *block, struct rows *rows, int64_t first) {
+    const struct records records = records_of(block, MOMENTS);
+    struct range rest = {records.kept, records.first + first, block->groups.count - first};
+    rows->moments =
+        (struct strip){record_at(&records, first), step_of(records.plan, records.kept, MOMENTS)};
+    rows->groups.count = first + even_count(records.plan, MOMENTS, &rest, 0);
 }
 
 static struct block some_rows(const struct block *block, int64_t first, int64_t count) {
@@ -194,6 +204,7 @@ void normkit_run_rows(const struct block *block, block_pass *general) {
     (backward ? add_backward_operands : add_forward_operands)(block, &rows);
     rows_kernel *kernel =
         backward ? common_of(job)->differentiate_rows : common_of(job)->normalize_rows;
+    if (backward && job->route.short_rows) kernel = common_of(job)->differentiate_short_rows;
     if (is_quantized(job->route.narrow_type)) {
         kernel = typed_of(job, job->route.narrow_type)->normalize_rows;
         rows.x_steps = steps_of(&plan->operands[X]);
@@ -201,6 +212,7 @@ void normkit_run_rows(const struct block *block, block_pass *general) {
     }
     for (int64_t first = 0; first < block->groups.count;) {
         find_gamma(block, &rows);
+        if (backward && job->route.reads_moments) find_moments(block, &rows, first);
         struct progress done = kernel(&rows, first);
         if (!backward && rows.groups.data)
             normkit_save_row_statistics(some_rows(block, first, done.end - first));

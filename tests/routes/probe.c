@@ -48,6 +48,8 @@ route_facts probe_route(probed_call call) {
                          .overlaps = route->overlaps,
                          .quick_z = route->quick_z,
                          .short_columns = route->short_columns,
+                         .short_rows = route->short_rows,
+                         .reads_moments = route->reads_moments,
                          .spare_stack_bytes = STACK_SCRATCH_BYTES - job.areas[AREA_COUNT],
                          .splits_joined_rows =
                              route->join > 1 && job.block_groups < route->spaces[KEPT].extent};

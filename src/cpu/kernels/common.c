@@ -8,6 +8,7 @@
 #include "cpu/kernels/settle_backward.h"
 #include "cpu/kernels/settle_forward.h"
 #include "cpu/kernels/short_columns.h"
+#include "cpu/kernels/short_rows.h"
 #endif
 
 static void fence(void) { reg_stream_fence(); }
@@ -34,6 +35,8 @@ const struct common_kernels TABLE_NAME(NORMKIT_ISA, common) = {
     .is_all_zeros = is_all_zeros,
     .normalize_rows = normalize_rows,
     .differentiate_rows = FOR_BACKWARD(differentiate_rows),
+    .differentiate_short_rows = FOR_BACKWARD(differentiate_short_rows),
+    .lanes = LANES,
 #endif
     .stream_moments = stream_moments,
     .fence = fence,

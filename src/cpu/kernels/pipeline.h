@@ -100,11 +100,6 @@ INLINE bool settle_row(struct pipeline *pipeline, int64_t row, bool centered, dr
                                    square < pipeline->accepted.most * var));
 }
 
-/* Backward has a quicker loop for these, in the form ANY_ROWS. It never streams. */
-INLINE bool is_one_step(const struct rows *rows) {
-    return rows->is_f32 && rows->length <= LANES && !rows->addend.data;
-}
-
 /* A step's parts of dgamma and dbeta lie side by side. */
 INLINE float *part_at(const struct rows *rows, int arrays, int sum, int64_t column) {
     return rows->parts + column * arrays + sum * LANES;

@@ -158,50 +158,6 @@ INLINE void use_coefficients(struct backward_rows *row, const struct pipeline *p
     row->bias = vec_splat(pipeline->coefficients[BIAS][place]);
 }
 
-/* Where `most` is one register, the other is known to be 0, and costs next to nothing. */
-INLINE vec read_at_most(const stored *from, int count, int most) {
-    if (most == LANES) return vec_read(from, count);
-    return (vec){reg_load_bytes(from, count * (int)sizeof(stored)), reg_splat(0)};
-}
-
-/* As sweep_backward, for rows of one step, whose gamma and parts stay in registers. They have at
- * `most` so many elements, which is a constant. */
-INLINE void sweep_one_step(struct pipeline *pipeline, const struct rows *rows,
-                           struct turn_of_rows turn, struct backward_form form, int most) {
-    int count = (int)rows->length, lines = most * (int)sizeof(stored) / 64;
-    vec gamma = gamma_at(rows, form, 0, count);
-    struct backward_rows row;
-    struct run parts;
-    read_parts(&parts, rows, part_arrays(rows, form), 0);
-    for (int i = 0; turn.summed >= 0 && i < turn.count; i++) {
-        const stored *x = row_of(rows->x, turn.summed + i), *dy = row_of(rows->dy, turn.summed + i);
-        row.next_pivot = vec_splat((float)field_of(&rows->groups, MEAN_HI)[turn.summed + i]);
-        struct row_total total = empty_row_total();
-        sum_gradient(&total.run, &row, form, read_at_most(x, count, most),
-                     read_at_most(dy, count, most), gamma);
-        keep_sum(pipeline, i, &total, PRODUCTS, true, false);
-        if (form.centered) keep_sum(pipeline, i, &total, TERMS, true, false);
-    }
-    for (int i = 0; turn.written >= 0 && i < turn.count; i++) {
-        const stored *x = row_of(rows->x, turn.written + i);
-        const stored *dy = row_of(rows->dy, turn.written + i);
-        stored *dx = row_of(rows->out, turn.written + i);
-        use_coefficients(&row, pipeline, turn.place + i);
-        vec gradient = gradient_of(&parts, &row, form, read_at_most(x, count, most),
-                                   read_at_most(dy, count, most), gamma);
-        if (most == LANES)
-            vec_write(dx, gradient, count, false);
-        else
-            reg_store_bytes(dx, gradient.low, count * (int)sizeof(stored));
-        for (int line = 0; rows->far && line < lines; line++) {
-            __builtin_prefetch(moved_by(x, AHEAD_BYTES + 64 * line));
-            __builtin_prefetch(moved_by(dy, AHEAD_BYTES + 64 * line));
-            __builtin_prefetch(moved_by(dx, HALF_AHEAD_BYTES + 64 * line));
-        }
-    }
-    write_parts(&parts, rows, part_arrays(rows, form), 0, most);
-}
-
 INLINE struct backward_rows backward_rows_at(const struct rows *rows, struct turn_of_rows turn) {
     return (struct backward_rows){.next_x = row_of(rows->x, turn.summed),
                                   .next_dy = row_of(rows->dy, turn.summed),
@@ -272,16 +228,7 @@ INLINE int64_t backward_loop(struct pipeline *pipeline, struct turn_of_rows turn
     if (HAS_PAIRS && !form.centered && form.form != ANY_ROWS && turn.count == 2 &&
         rows.length % LANES == 0)
         return sweep_pairs(pipeline, &rows, turn, form);
-    if (STORED_16 || !asks_rows(form) || !is_one_step(&rows))
-        return sweep_backward(pipeline, &rows, turn, form);
-    do {
-        if (REG_HAS_MASKS && rows.length <= REG_LANES)
-            sweep_one_step(pipeline, &rows, turn, form, REG_LANES);
-        else
-            sweep_one_step(pipeline, &rows, turn, form, LANES);
-    } while (turn.summed >= 0 && turn.written >= 0 &&
-             next_turn(pipeline, &turn, rows.groups.count));
-    return turn.written;
+    return sweep_backward(pipeline, &rows, turn, form);
 }
 
 #define BACKWARD(name, ...)                                                                        \

@@ -167,7 +167,7 @@ INLINE void choose_backward_loops(struct pipeline *pipeline) {
                                                    : rows->pivoted ? MEAN_WITH_PIVOT
                                                                    : MEAN_WITHOUT_PIVOT];
     pipeline->usual = pipeline->general = forms[ANY_ROWS];
-    if (is_one_step(rows) || rows->addend.data) return;
+    if (rows->addend.data) return;
     if (rows->totals.arrays == 0) pipeline->usual = rows->loops->dx_alone[centered];
     if (rows->totals.arrays == 1 + centered) pipeline->usual = forms[pipeline->form];
 }

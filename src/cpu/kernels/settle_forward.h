@@ -190,10 +190,6 @@ static bool is_forward_in_doubt(struct pipeline *pipeline, int64_t row, int plac
     return sum_again(pipeline, row, place, EXACT_SUMS);
 }
 
-INLINE bool has_usual_rstd(const normkit_op *op) {
-    return op->method != NORMKIT_L2 && op->eps_mode == NORMKIT_EPS_INSIDE;
-}
-
 /* rows_forward.h has the reasons for the limits in these two. */
 INLINE enum settling settling_for(const normkit_op *op, int64_t length, bool is_f32) {
     if (is_f32 && takes_mean(op)) return length > BATCHED_LENGTH ? ROW_BY_ROW : BATCH_IN_F64;

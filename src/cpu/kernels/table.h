@@ -228,6 +228,11 @@ struct row_loops {
     row_loop *dx_alone[2]; /* For any gamma, if it has no gradient. By whether a mean is taken. */
 };
 
+/* Whether rstd is 1 / sqrt(var + eps). */
+static inline bool has_usual_rstd(const normkit_op *op) {
+    return op->method != NORMKIT_L2 && op->eps_mode == NORMKIT_EPS_INSIDE;
+}
+
 /* What is added to gamma. Adding -0 changes nothing, not even a zero's sign. */
 static inline float gamma_addend(const normkit_op *op) {
     return op->flags & NORMKIT_GAMMA_PLUS_ONE ? 1 : -0.0F;
@@ -258,6 +263,9 @@ struct rows {
     /* One for each row. Backward reads the statistics. Forward sets MEAN_HI and SPREAD, if there is
      * any data. Both may run on to the end of a batch. */
     struct groups groups;
+    /* Or short rows may read records: from the row where they start, and a stride of doubles apart.
+     */
+    struct strip moments;
     bool pivoted;         /* In backward, some MEAN_HI is not 0. */
     struct totals totals; /* Of dgamma and dbeta, if it has any arrays. */
     float *parts;         /* Zeros, before and after: `row_pitch` for each of those arrays. */
@@ -471,6 +479,8 @@ struct common_kernels {
     void (*average_gradients)(const struct groups *groups, const struct totals *totals,
                               const normkit_op *op, bool frozen);
     rows_kernel *normalize_rows, *differentiate_rows; /* Where there are loops for them. */
+    rows_kernel *differentiate_short_rows;            /* Likewise, for f32 rows of up to `lanes`. */
+    int lanes;
     /* Likewise. `present` is the plan's. */
     void (*prepare_lone)(struct lone_rows *lone, const normkit_op *op, uint32_t present);
     /* Likewise. Starts at column `first`, and returns where it stopped: shortly before one in

@@ -1,0 +1,240 @@
+/* Backward on f32 rows of one step, from saved moments to dx in one loop.
+ *
+ * Most of the work is on statistics there. Passes over a block would store and check each number
+ * several times, and wait for their roots and divisions in turn. Here a batch of rows goes through
+ * every step. Its sums and formulas are those of rows_backward.h, and each row has a pivot. */
+#ifndef NORMKIT_CPU_KERNELS_SHORT_ROWS_H
+#define NORMKIT_CPU_KERNELS_SHORT_ROWS_H
+
+#include "cpu/kernels/batches.h"
+
+/* A batch, before its sums. */
+struct few_moments {
+    double means[MAX_BATCH], squares[MAX_BATCH];        /* From the records. */
+    double rstds[MAX_BATCH], weighted_rstds[MAX_BATCH]; /* The second is times k. */
+    double rests[MAX_BATCH];                            /* The pivot less the mean. */
+    float pivots[MAX_BATCH];
+};
+
+struct few_gradients {
+    reg lanes[2][MAX_BATCH];
+    float sums[2][MAX_BATCH];
+    float slopes[MAX_BATCH], offsets[MAX_BATCH], dx_slopes[MAX_BATCH], biases[MAX_BATCH];
+};
+
+/* A row has `count` elements, and at most so many as the constant says. */
+struct row_width {
+    int count, most;
+};
+
+/* A record of another count, or with an exponent, is read as NaN. Rows past the last repeat it. */
+INLINE void read_few(struct few_moments *few, const struct rows *rows, int64_t first, int count) {
+    const int64_t step = rows->moments.stride * (int64_t)sizeof(double);
+    const normkit_moments *record = moved_by(rows->moments.data, first * step);
+    const double length = (double)rows->length;
+    for (int i = 0; i < MAX_BATCH; record = moved_by(record, ++i < count ? step : 0)) {
+        __builtin_prefetch(moved_by(record, AHEAD_BYTES));
+        few->means[i] = record->mean_hi + record->mean_lo;
+        few->squares[i] = record->squares_hi + record->squares_lo;
+        uint64_t bits[3];
+        memcpy(bits, &record->exponent, sizeof *bits);
+        memcpy(bits + 1, &record->count, sizeof *bits);
+        memcpy(bits + 2, &length, sizeof *bits);
+        if (__builtin_expect(bits[0] | (bits[1] ^ bits[2]), 0)) few->squares[i] = NAN;
+    }
+}
+
+/* Returns a bit for each row that narrow_groups surely would not call extreme, given eps <= 1. */
+INLINE uint32_t derive_few(struct few_moments *few, const struct rows *rows, double share) {
+    const dreg zero = dreg_splat(0), least_var = dreg_splat(0x1p-50); /* Unless it is 0. */
+    const dreg mean_weight = dreg_splat(takes_mean(rows->op) ? MOST_VAR / MOST_PIVOT : DBL_MAX);
+    uint32_t plain = 0;
+    for (int i = 0; i < MAX_BATCH; i += DREG_LANES) {
+        dreg mean = dreg_load(few->means + i);
+        dreg var = dreg_mul(dreg_load(few->squares + i), dreg_splat(share));
+        dreg rstd = dreg_div(dreg_splat(1), dreg_sqrt(dreg_add(var, dreg_splat(rows->op->eps))));
+        dreg_store(few->rstds + i, rstd);
+        dreg_store(few->weighted_rstds + i, rstd);
+        dreg_store_f32(few->pivots + i, mean);
+        dreg_store(few->rests + i, dreg_sub(dreg_load_f32(few->pivots + i), mean));
+        dreg sizes = dreg_fma(rstd, dreg_splat(MOST_VAR / MOST_RSTD),
+                              dreg_fma(dreg_abs(mean), mean_weight, var));
+        plain |= (dreg_less(sizes, dreg_splat(MOST_VAR)) &
+                  ~dreg_less(zero, dreg_mul(var, dreg_sub(least_var, var))))
+                 << i;
+    }
+    return plain;
+}
+
+/* In place of those two, where the passes have found the statistics. */
+INLINE uint32_t copy_few(struct few_moments *few, const struct rows *rows, int64_t first) {
+    const dreg zero = dreg_splat(0), length = dreg_splat((double)rows->length);
+    uint32_t odd = 0;
+    for (int i = 0; i < MAX_BATCH; i += DREG_LANES) {
+        const struct groups some = {rows->groups.data + first + i, rows->groups.pitch, DREG_LANES};
+        dreg rstd = dreg_load(field_of(&some, GROUP_RSTD));
+        dreg_store(few->rstds + i, rstd);
+        dreg_store(few->weighted_rstds + i,
+                   dreg_mul(rstd, dreg_load(field_of(&some, MEAN_G_XHAT))));
+        dreg_store_f32(few->pivots + i, dreg_load(field_of(&some, MEAN_HI)));
+        dreg_store(few->rests + i, dreg_sub(zero, dreg_load(field_of(&some, MEAN_LO))));
+        dreg miscount = dreg_abs(dreg_sub(dreg_load(field_of(&some, COUNT)), length));
+        odd |= dreg_less(zero, dreg_add(miscount, dreg_load(field_of(&some, EXTREME)))) << i;
+    }
+    return ~odd;
+}
+
+INLINE const float *short_row(struct strip strip, int64_t row) {
+    return (const float *)strip.data + row * strip.stride;
+}
+
+/* Where `most` is one register, nothing reads the other. */
+INLINE vec load_short_row(const float *from, struct row_width width) {
+    if (width.most == LANES) return vec_load(from, width.count);
+    return (vec){reg_load_bytes(from, width.count * (int)sizeof *from), reg_splat(0)};
+}
+
+INLINE void sum_few(struct few_gradients *few, const struct few_moments *moments,
+                    const struct rows *rows, vec gamma, int64_t first, int count,
+                    struct row_width width) {
+    for (int i = 0; i < count; i++) {
+        vec g = vec_mul(load_short_row(short_row(rows->dy, first + i), width), gamma);
+        vec d = vec_sub(load_short_row(short_row(rows->x, first + i), width),
+                        vec_splat(moments->pivots[i]));
+        reg g_d = reg_mul(g.low, d.low);
+        few->lanes[PRODUCTS][i] = width.most == LANES ? reg_fma(g.high, d.high, g_d) : g_d;
+        few->lanes[TERMS][i] = width.most == LANES ? reg_add(g.low, g.high) : g.low;
+    }
+}
+
+/* Returns a bit for each row that passes the quick test of settle_long_row. */
+INLINE uint32_t settle_few(struct few_gradients *few, const struct few_moments *moments,
+                           bool centered, double share) {
+    for (int i = 0; i < 2 * MAX_BATCH; i += REG_LANES)
+        reg_store(few->sums[i / MAX_BATCH] + i % MAX_BATCH,
+                  reg_sums(few->lanes[i / MAX_BATCH] + i % MAX_BATCH));
+    uint32_t plain = 0;
+    for (int i = 0; i < MAX_BATCH; i += DREG_LANES) {
+        dreg rstd = dreg_load(moments->rstds + i), rest = dreg_load(moments->rests + i);
+        dreg g = dreg_mul(dreg_load_f32(few->sums[TERMS] + i), dreg_splat(centered));
+        dreg g_xhat = dreg_mul(dreg_fma(rest, g, dreg_load_f32(few->sums[PRODUCTS] + i)), rstd);
+        dreg loss = dreg_mul(rstd, dreg_splat(-share));
+        dreg slope = dreg_mul(g_xhat, dreg_mul(dreg_load(moments->weighted_rstds + i), loss));
+        dreg bias = dreg_fma(g, loss, dreg_mul(rest, slope));
+        dreg_store_f32(few->slopes + i, rstd);
+        dreg_store_f32(few->offsets + i, dreg_mul(rest, rstd));
+        dreg_store_f32(few->dx_slopes + i, slope);
+        dreg_store_f32(few->biases + i, bias);
+        slope = dreg_abs(slope), bias = dreg_abs(bias), g_xhat = dreg_abs(g_xhat);
+        dreg sizes = dreg_add(dreg_add(slope, bias), dreg_add(g_xhat, dreg_abs(g)));
+        plain |= (dreg_less(sizes, dreg_splat(0x1p60)) & dreg_less(dreg_splat(0x1p-60), g_xhat) &
+                  dreg_less(dreg_splat(FLT_MIN), slope) &
+                  dreg_less(dreg_splat(centered ? FLT_MIN : -1), bias))
+                 << i;
+    }
+    return plain;
+}
+
+/* Of the `suspects`, those whose products are 0 because one side is padding. */
+static __attribute__((noinline)) uint32_t find_padding(const struct few_gradients *few,
+                                                       const struct few_moments *moments,
+                                                       const struct rows *rows, int64_t first,
+                                                       uint32_t suspects) {
+    uint32_t padding = 0;
+    for (; suspects; suspects &= suspects - 1) {
+        int i = __builtin_ctz(suspects);
+        double g = fabsf(few->sums[TERMS][i]);
+        if (few->sums[PRODUCTS][i] != 0) continue;
+        if (g == 0 ? is_all_zeros(rows, rows->dy, first + i)
+                   : g > 0x1p-60 && g < 0x1p60 && moments->pivots[i] == 0 &&
+                         moments->rests[i] == 0 && is_all_zeros(rows, rows->x, first + i))
+            padding |= UINT32_C(1) << i;
+    }
+    return padding;
+}
+
+/* Returns the batch's parts of dgamma and dbeta. */
+INLINE struct run write_few_rows(const struct few_gradients *few, const struct few_moments *moments,
+                                 const struct rows *rows, vec gamma, int64_t first, int count,
+                                 uint32_t doubts, struct row_width width) {
+    struct run parts = empty_run();
+    for (int i = 0; i < count; i++) {
+        if (__builtin_expect(doubts >> i & 1, 0)) continue;
+        const float *x = short_row(rows->x, first + i), *from = short_row(rows->dy, first + i);
+        float *to = (float *)short_row(rows->out, first + i);
+        vec d = vec_sub(load_short_row(x, width), vec_splat(moments->pivots[i]));
+        vec dy = vec_held(load_short_row(from, width)), rstd = vec_splat(few->slopes[i]);
+        vec dx = vec_fma(vec_mul(dy, gamma), rstd,
+                         vec_fma(d, vec_splat(few->dx_slopes[i]), vec_splat(few->biases[i])));
+        add_to_run(&parts, dy, dy, vec_fma(d, rstd, vec_splat(few->offsets[i])));
+        if (width.most == LANES)
+            vec_store(to, dx, width.count, false);
+        else
+            reg_store_bytes(to, dx.low, width.count * (int)sizeof *to);
+        for (int line = 0; line < width.most * (int)sizeof *x; line += 64) {
+            __builtin_prefetch(moved_by(x, AHEAD_BYTES + line));
+            __builtin_prefetch(moved_by(from, AHEAD_BYTES + line));
+            __builtin_prefetch(moved_by(to, HALF_AHEAD_BYTES + line));
+        }
+    }
+    if (width.most < LANES) parts.sums[PRODUCTS].high = parts.sums[TERMS].high = reg_splat(0);
+    return parts;
+}
+
+/* Each of the two loops over rows has a second form, for rows that spare it a register or its
+ * masks. */
+#define FOR_WIDTH(length, function, ...)                                                           \
+    ((REG_HAS_MASKS ? (length) <= REG_LANES : (length) == LANES)                                   \
+         ? function(__VA_ARGS__, REG_HAS_MASKS ? (struct row_width){length, REG_LANES}             \
+                                               : (struct row_width){LANES, LANES})                 \
+         : function(__VA_ARGS__, (struct row_width){length, LANES}))
+
+/* The next batch's roots and divisions are a long chain, so they start before this one's stores. */
+static __attribute__((unused)) struct progress differentiate_short_rows(const struct rows *shared,
+                                                                        int64_t first) {
+    const struct rows rows = *shared;
+    const int length = (int)rows.length;
+    const double share = rows.op->method == NORMKIT_L2 ? 1 : 1 / (double)length;
+    const vec gamma = rows.gamma
+                          ? vec_add(vec_load(rows.gamma, length), vec_splat(rows.gamma_addend))
+                          : vec_splat(1);
+    _Alignas(64) struct few_moments both[2];
+    struct few_moments *moments = both, *next = both + 1;
+    _Alignas(64) double totals[2][LANES] = {{0}};
+    struct few_gradients few;
+    struct progress done = {first, 0, 0};
+    int count = 0;
+    uint32_t plain = 0;
+    do {
+        int64_t left = rows.groups.count - done.end - count;
+        int following = left < MAX_BATCH ? (int)left : MAX_BATCH;
+        FOR_WIDTH(length, sum_few, &few, moments, &rows, gamma, done.end, count);
+        for (int i = count; i < MAX_BATCH && count; i++)
+            few.lanes[PRODUCTS][i] = few.lanes[TERMS][i] = reg_splat(0);
+        if (following && rows.moments.data)
+            read_few(next, &rows, done.end + count - first, following);
+        uint32_t sure = count ? settle_few(&few, moments, takes_mean(rows.op), share) : 0;
+        if (__builtin_expect(plain & ~sure, 0))
+            sure |= find_padding(&few, moments, shared, done.end, plain & ~sure);
+        done.doubts = ~(plain & sure) & first_rows(count);
+        plain = !following          ? 0
+                : rows.moments.data ? derive_few(next, &rows, share)
+                                    : copy_few(next, &rows, done.end + count);
+        plain &= first_rows(following);
+        struct run parts = FOR_WIDTH(length, write_few_rows, &few, moments, &rows, gamma, done.end,
+                                     count, done.doubts);
+        add_lanes(&parts, PRODUCTS, &(struct totals){totals[0], LANES, 2, false}, 0, LANES);
+        add_lanes(&parts, TERMS, &(struct totals){totals[0], LANES, 2, false}, 0, LANES);
+        done.end += count;
+        done.count = count;
+        count = following;
+        struct few_moments *spent = moments;
+        moments = next;
+        next = spent;
+    } while (count && !done.doubts);
+    for (int sum = PRODUCTS; sum < rows.totals.arrays; sum++)
+        for (int i = 0; i < length; i++) total_of(&rows.totals, sum)[i] += totals[sum][i];
+    return done;
+}
+
+#endif
