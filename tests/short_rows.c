@@ -42,6 +42,36 @@ static void check_magnitudes(void) {
     fixture_free(f);
 }
 
+static double scaled_bell(site *at, const void *exponent) {
+    return ldexp(random_bell(&at->r), *(const int *)exponent);
+}
+
+/* Its sum is exactly 0. */
+static double alternating(site *at, const void *exponent) {
+    return ldexp(at->position % 2 ? -1 : 1, *(const int *)exponent);
+}
+
+/* Where just one of the checks sees the trouble. */
+static const struct {
+    int x, dy; /* Exponents. */
+    double eps;
+    bool cancels;
+} corners[] = {{-143, 100, 0.3, false}, /* xhat is subnormal. */
+               {39, -58, 0, false},     /* So is dx's slope. */
+               {-23, -130, 0, true}};   /* The products underflow, and look like padding. */
+
+static void check_corner(int i, layer kind) {
+    scenario s = training_scenario(kind, NORMKIT_F32, DENSE, 2, (const int64_t[]){20, 8});
+    s.op.eps = corners[i].eps;
+    describe_scenario(&s);
+    fixture *f = fixture_make(&s);
+    fill_groups(f, X, scaled_bell, &corners[i].x);
+    fill_groups(f, DY, corners[i].cancels ? alternating : scaled_bell, &corners[i].dy);
+    fill(view_of(f, GAMMA), 1);
+    EXPECT(check_fixture(&tested_backend, f));
+    fixture_free(f);
+}
+
 enum { ROWS = 20, LENGTH = 8, ODD_ROW = 17 };
 typedef enum oddity { AN_EXPONENT, TWICE_THE_COUNT, A_MEAN, ODDITIES } oddity;
 
@@ -76,7 +106,7 @@ static void check_foreign_record(oddity odd) {
     for (int i = 0; i < ROWS * LENGTH; i++) EXPECT(fabsf(dx[0][i] - dx[1][i]) < 1e-4F);
 }
 
-/* The records of x's first two axes lie in the other order than its rows. */
+/* The records of two kept axes lie in the other order than its rows. */
 static void check_swapped_axes(int64_t outer, int64_t inner) {
     describe_case("%g by %g rows, with those axes swapped", (double)outer, (double)inner);
     enum { MOST_ROWS = 120 };
@@ -88,10 +118,10 @@ static void check_swapped_axes(int64_t outer, int64_t inner) {
     }
     normkit_moments moments[MOST_ROWS];
     for (int swapped = 0; swapped < 2; swapped++) {
-        const int64_t shape[] = {swapped ? inner : outer, swapped ? outer : inner, LENGTH};
-        normkit_view view = normkit_contiguous(x, NORMKIT_F32, 3, shape);
-        view.strides[swapped] = inner * LENGTH;
-        view.strides[!swapped] = LENGTH;
+        const int64_t shape[] = {1, swapped ? inner : outer, swapped ? outer : inner, LENGTH};
+        normkit_view view = normkit_contiguous(x, NORMKIT_F32, 4, shape);
+        view.strides[1 + swapped] = inner * LENGTH;
+        view.strides[2 - swapped] = LENGTH;
         normkit_forward_args forward = {.size = sizeof forward,
                                         .x = view,
                                         .saved.moments =
@@ -113,6 +143,8 @@ int main(int argc, char **argv) {
     start_tests(argc, argv);
     for (int64_t i = 0; i < scaled(3000); i++)
         if (next_case()) check_magnitudes();
+    for (int i = 0; i < 2 * COUNT_OF(corners); i++)
+        if (next_case()) check_corner(i / 2, i % 2 ? RMS : LAYER);
     for (oddity odd = AN_EXPONENT; odd < ODDITIES; odd++)
         if (next_case()) check_foreign_record(odd);
     for (int inner = 1; inner <= 40; inner += 3)

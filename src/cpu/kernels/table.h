@@ -246,14 +246,14 @@ enum { SHORTEST_8_BIT_ROW = 2 * MAX_LANES, MOST_8_BIT_PARAMETERS = SMALL_STACK ?
 /* Rows that are each a group, of up to LONGEST_ROW elements. */
 struct rows {
     const normkit_op *op;
-    const struct row_loops *loops; /* NULL for 8-bit data. */
-    bool is_f32;
+    const struct row_loops *loops;  /* NULL for 8-bit data. */
     struct format x_steps, y_steps; /* Of 8-bit data. */
     int64_t length;
     /* Forward leaves x + addend in `sum`, which may be `out`. Backward adds addend to dx. */
     struct strip x, dy, addend, sum, out;
     const void *gamma, *beta; /* Contiguous. NULL is 1 and 0. */
-    bool stored_parameters;   /* They have x's type, which is not f32. */
+    bool is_f32;
+    bool stored_parameters; /* gamma and beta have x's type, which is not f32. */
     float gamma_addend;
     bool arranged; /* Backward sets this, with a gamma of its own. */
     float *spare;  /* Room to arrange them, of `spare_floats`. */
