@@ -98,7 +98,7 @@ INLINE struct line line_at(const struct tile *tile, struct variant how, struct p
 /* The CROSSED form has both parameters. */
 INLINE vec parameter_at(const void *data, real absent, struct variant how, struct place at) {
     const real *values = data;
-    if (asks(how, !values)) return vec_splat(absent);
+    if (how.form == ANY && !values) return vec_splat(absent);
     return how.by_row ? vec_load(values + at.column, at.count) : vec_splat(values[at.row]);
 }
 

@@ -36,7 +36,7 @@ INLINE void read_few(struct few_moments *few, const struct rows *rows, int64_t f
         __builtin_prefetch(moved_by(record, AHEAD_BYTES));
         few->means[i] = record->mean_hi + record->mean_lo;
         few->squares[i] = record->squares_hi + record->squares_lo;
-        uint64_t bits[3];
+        int64_t bits[3];
         memcpy(bits, &record->exponent, sizeof *bits);
         memcpy(bits + 1, &record->count, sizeof *bits);
         memcpy(bits + 2, &length, sizeof *bits);
