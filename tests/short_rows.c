@@ -109,13 +109,14 @@ static void check_foreign_record(oddity odd) {
 /* The records of two kept axes lie in the other order than its rows. */
 static void check_swapped_axes(int64_t outer, int64_t inner) {
     describe_case("%g by %g rows, with those axes swapped", (double)outer, (double)inner);
-    enum { MOST_ROWS = 120 };
+    enum { MOST_ROWS = 480 };
     rng r = rng_of(case_seed(), 0);
     float x[MOST_ROWS * LENGTH], dy[MOST_ROWS * LENGTH], dx[2][MOST_ROWS * LENGTH] = {{0}};
     for (int i = 0; i < MOST_ROWS * LENGTH; i++) {
         x[i] = (float)random_bell(&r);
         dy[i] = (float)random_bell(&r);
     }
+    x[0] = 1e30F; /* The kernel starts again after such a row. */
     normkit_moments moments[MOST_ROWS];
     for (int swapped = 0; swapped < 2; swapped++) {
         const int64_t shape[] = {1, swapped ? inner : outer, swapped ? outer : inner, LENGTH};
@@ -147,7 +148,7 @@ int main(int argc, char **argv) {
         if (next_case()) check_corner(i / 2, i % 2 ? RMS : LAYER);
     for (oddity odd = AN_EXPONENT; odd < ODDITIES; odd++)
         if (next_case()) check_foreign_record(odd);
-    for (int inner = 1; inner <= 40; inner += 3)
+    for (int inner = 1; inner <= 160; inner += 7)
         if (next_case()) check_swapped_axes(3, inner);
     return finish_tests();
 }

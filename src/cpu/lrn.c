@@ -18,16 +18,17 @@ enum {
 
 /* The build defines NORMKIT_LRN_TABLES as a TABLES for each instruction set, lowest first. They are
  * not among machine.c's, so that a program that never comes here does not link them. */
-#define TABLES(for_bf16, for_others)                                                               \
+#define TABLES(for_others, for_bf16)                                                               \
     normkit_##for_others##_lrn_f32, normkit_##for_others##_lrn_f64, normkit_##for_bf16##_lrn_f32
 extern const struct lrn_kernels NORMKIT_LRN_TABLES; // NOLINT(*-redundant-*): sets may share one
 #undef TABLES
-#define TABLES(for_bf16, for_others)                                                               \
+#define TABLES(for_others, for_bf16)                                                               \
     {                                                                                              \
         &normkit_##for_others##_lrn_f32, &normkit_##for_others##_lrn_f64,                          \
             &normkit_##for_bf16##_lrn_f32                                                          \
     }
-static const struct lrn_kernels *const tables[][3] = {NORMKIT_LRN_TABLES};
+enum { FOR_NARROW, FOR_F64, FOR_BF16, COLUMNS_OF_TABLES };
+static const struct lrn_kernels *const tables[][COLUMNS_OF_TABLES] = {NORMKIT_LRN_TABLES};
 
 /* The kernels take bases from 2^-range to 2^range. Within that, base^-beta is normal, squares that
  * underflow count for nothing, and x * gain / base is normal even for the least x. */
@@ -363,9 +364,9 @@ static void run_steps(const void *work, int64_t task, int64_t first, int64_t end
 void normkit_cpu_lrn(const struct lrn_plan *plan, const normkit_context *context) {
     if (!plan->elements) return;
     bool wide = plan->dtype == NORMKIT_F64;
+    int column = wide ? FOR_F64 : plan->dtype == NORMKIT_BF16 ? FOR_BF16 : FOR_NARROW;
     struct lrn_job job = {.plan = plan,
-                          .kernels =
-                              tables[normkit_isa_level()][plan->dtype == NORMKIT_BF16 ? 2 : wide],
+                          .kernels = tables[normkit_isa_level()][column],
                           .constants = constants_for(plan, wide)};
     struct lrn_route *route = &job.route;
     normkit_route_lrn(route, plan);

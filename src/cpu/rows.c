@@ -143,13 +143,18 @@ static void find_gamma(const struct block *block, struct rows *rows) {
     rows->gamma_addend = -0.0F;
 }
 
-/* From row `first` on. The kernel's rows end where the records no longer lie evenly. */
+/* From row `first` on. Records that do not lie evenly are gathered, and the kernel's rows end where
+ * the room for them does. */
 static void find_moments(const struct block *block, struct rows *rows, int64_t first) {
     const struct records records = records_of(block, MOMENTS);
-    struct range rest = {records.kept, records.first + first, block->groups.count - first};
-    rows->moments =
-        (struct strip){record_at(&records, first), step_of(records.plan, records.kept, MOMENTS)};
-    rows->groups.count = first + even_count(records.plan, MOMENTS, &rest, 0);
+    rows->moments = (struct strip){record_at(&records, first), records.step};
+    if (records.step) return;
+    normkit_moments *gathered = (void *)rows->spare;
+    int64_t room = rows->spare_floats / (int64_t)(sizeof *gathered / sizeof(float));
+    rows->groups.count = least(block->groups.count, first + room);
+    for (int64_t row = first; row < rows->groups.count; row++)
+        memcpy(gathered + (row - first), record_at(&records, row), sizeof *gathered);
+    rows->moments = (struct strip){gathered, sizeof *gathered / sizeof(double)};
 }
 
 static struct block some_rows(const struct block *block, int64_t first, int64_t count) {

@@ -107,6 +107,14 @@ static char *element_at(const struct plan *plan, enum role role, const struct re
     return operand->data + offset * size_of(operand->dtype);
 }
 
+/* How much of a range, from `done` on, has one stride. */
+static int64_t even_count(const struct plan *plan, enum role role, const struct range *range,
+                          int64_t done) {
+    if (!range->space || is_linear(range->space, role)) return range->count - done;
+    int64_t extent = plan->dims[range->space->last].extent;
+    return least(range->count - done, extent - (range->first + done) % extent);
+}
+
 static int64_t distance_of(int64_t step) { return step < 0 ? -step : step; }
 
 /* Moves the region's elements unconverted, in the order of the operand's memory. */

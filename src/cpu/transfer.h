@@ -47,14 +47,6 @@ static inline struct format format_of(const struct operand *operand) {
     return (struct format){operand->dtype, operand->zero_point, operand->scale};
 }
 
-/* How much of a range, from `done` on, has one stride. */
-static inline int64_t even_count(const struct plan *plan, enum role role, const struct range *range,
-                                 int64_t done) {
-    if (!range->space || is_linear(range->space, role)) return range->count - done;
-    int64_t extent = plan->dims[range->space->last].extent;
-    return least(range->count - done, extent - (range->first + done) % extent);
-}
-
 /* Kernels invert the sign bit of s8, and so see all 8-bit data as steps from 0 to 255. */
 static inline struct format steps_of(const struct operand *operand) {
     struct format steps = format_of(operand);

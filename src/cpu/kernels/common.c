@@ -36,7 +36,7 @@ const struct common_kernels TABLE_NAME(NORMKIT_ISA, common) = {
     .normalize_rows = normalize_rows,
     .differentiate_rows = FOR_BACKWARD(differentiate_rows),
     .differentiate_short_rows = FOR_BACKWARD(differentiate_short_rows),
-    .lanes = LANES,
+    .longest_short_row = LANES,
 #endif
     .stream_moments = stream_moments,
     .fence = fence,

@@ -70,9 +70,10 @@ INLINE void find_few_rstds(struct few_columns *few, const struct short_columns *
 }
 
 /* This and the next are stricter than the passes' checks, and take a third of their time. While
- * eps <= 1, they imply that the sums can be trusted, and that set_measured_z finds no misfit. */
+ * eps <= 1 and the amplification is below 2^40, they imply that the sums can be trusted, and that
+ * set_measured_z finds no misfit. */
 INLINE bool has_plain_statistics(const struct few_columns *few, const struct short_columns *all) {
-    const dreg least_var = dreg_splat(0x1p-50); /* Unless it is 0. */
+    const dreg plain_var = dreg_splat(0x1p-50); /* Or more, or 0. */
     const dreg allowance = dreg_splat(-0.99 * all->trust.amplification);
     const dreg rstd_weight = dreg_splat(MOST_NARROW_VAR / MOST_RSTD);
     dreg sizes = dreg_splat(0), excess = dreg_splat(0); /* The first keeps any NaN. */
@@ -81,7 +82,7 @@ INLINE bool has_plain_statistics(const struct few_columns *few, const struct sho
         dreg mean = dreg_load(few->means + i), var = dreg_load(few->vars + i);
         sizes = dreg_add(sizes, dreg_fma(dreg_load(few->rstds + i), rstd_weight, var));
         excess = dreg_max(excess, dreg_max(dreg_fma(var, allowance, dreg_mul(mean, mean)),
-                                           dreg_mul(var, dreg_sub(least_var, var))));
+                                           dreg_mul(var, dreg_sub(plain_var, var))));
     }
     return dreg_less(sizes, dreg_splat(MOST_NARROW_VAR)) == (1U << DREG_LANES) - 1 &&
            !dreg_less(dreg_splat(0), excess);

@@ -2,11 +2,12 @@
  *
  * Most of the work is on statistics there. Passes over a block would store and check each number
  * several times, and wait for their roots and divisions in turn. Here a batch of rows goes through
- * every step. Its sums and formulas are those of rows_backward.h, and each row has a pivot. */
+ * every step. Its sums and formulas are those of rows_backward.h. */
 #ifndef NORMKIT_CPU_KERNELS_SHORT_ROWS_H
 #define NORMKIT_CPU_KERNELS_SHORT_ROWS_H
 
 #include "cpu/kernels/batches.h"
+#include "cpu/kernels/groups.h"
 
 /* A batch, before its sums. */
 struct few_moments {
@@ -46,8 +47,9 @@ INLINE void read_few(struct few_moments *few, const struct rows *rows, int64_t f
 
 /* Returns a bit for each row that narrow_groups surely would not call extreme, given eps <= 1. */
 INLINE uint32_t derive_few(struct few_moments *few, const struct rows *rows, double share) {
-    const dreg zero = dreg_splat(0), least_var = dreg_splat(0x1p-50); /* Unless it is 0. */
-    const dreg mean_weight = dreg_splat(takes_mean(rows->op) ? MOST_VAR / MOST_PIVOT : DBL_MAX);
+    const dreg zero = dreg_splat(0), plain_var = dreg_splat(0x1p-50); /* Or more, or 0. */
+    const dreg mean_weight =
+        dreg_splat(takes_mean(rows->op) ? MOST_NARROW_VAR / MOST_PIVOT : DBL_MAX);
     uint32_t plain = 0;
     for (int i = 0; i < MAX_BATCH; i += DREG_LANES) {
         dreg mean = dreg_load(few->means + i);
@@ -57,10 +59,10 @@ INLINE uint32_t derive_few(struct few_moments *few, const struct rows *rows, dou
         dreg_store(few->weighted_rstds + i, rstd);
         dreg_store_f32(few->pivots + i, mean);
         dreg_store(few->rests + i, dreg_sub(dreg_load_f32(few->pivots + i), mean));
-        dreg sizes = dreg_fma(rstd, dreg_splat(MOST_VAR / MOST_RSTD),
+        dreg sizes = dreg_fma(rstd, dreg_splat(MOST_NARROW_VAR / MOST_RSTD),
                               dreg_fma(dreg_abs(mean), mean_weight, var));
-        plain |= (dreg_less(sizes, dreg_splat(MOST_VAR)) &
-                  ~dreg_less(zero, dreg_mul(var, dreg_sub(least_var, var))))
+        plain |= (dreg_less(sizes, dreg_splat(MOST_NARROW_VAR)) &
+                  ~dreg_less(zero, dreg_mul(var, dreg_sub(plain_var, var))))
                  << i;
     }
     return plain;
@@ -107,7 +109,7 @@ INLINE void sum_few(struct few_gradients *few, const struct few_moments *moments
     }
 }
 
-/* Returns a bit for each row that passes the quick test of settle_long_row. */
+/* Returns a bit for each row whose sums and coefficients are well within the range of f32. */
 INLINE uint32_t settle_few(struct few_gradients *few, const struct few_moments *moments,
                            bool centered, double share) {
     for (int i = 0; i < 2 * MAX_BATCH; i += REG_LANES)
@@ -128,8 +130,7 @@ INLINE uint32_t settle_few(struct few_gradients *few, const struct few_moments *
         slope = dreg_abs(slope), bias = dreg_abs(bias), g_xhat = dreg_abs(g_xhat);
         dreg sizes = dreg_add(dreg_add(slope, bias), dreg_add(g_xhat, dreg_abs(g)));
         plain |= (dreg_less(sizes, dreg_splat(0x1p60)) & dreg_less(dreg_splat(0x1p-60), g_xhat) &
-                  dreg_less(dreg_splat(FLT_MIN), slope) &
-                  dreg_less(dreg_splat(centered ? FLT_MIN : -1), bias))
+                  ~(lanes_within(slope, 0, FLT_MIN) | lanes_within(bias, 0, FLT_MIN)))
                  << i;
     }
     return plain;

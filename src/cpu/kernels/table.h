@@ -263,7 +263,8 @@ struct rows {
     /* One for each row. Backward reads the statistics. Forward sets MEAN_HI and SPREAD, if there is
      * any data. Both may run on to the end of a batch. */
     struct groups groups;
-    /* Or short rows may read records: from the row where they start, and a stride of doubles apart.
+    /* Saved records, from the first row that the kernel takes. Short rows read any in place of
+     * `groups`.
      */
     struct strip moments;
     bool pivoted;         /* In backward, some MEAN_HI is not 0. */
@@ -479,8 +480,8 @@ struct common_kernels {
     void (*average_gradients)(const struct groups *groups, const struct totals *totals,
                               const normkit_op *op, bool frozen);
     rows_kernel *normalize_rows, *differentiate_rows; /* Where there are loops for them. */
-    rows_kernel *differentiate_short_rows;            /* Likewise, for f32 rows of up to `lanes`. */
-    int lanes;
+    rows_kernel *differentiate_short_rows;            /* Likewise, for f32. */
+    int longest_short_row;
     /* Likewise. `present` is the plan's. */
     void (*prepare_lone)(struct lone_rows *lone, const normkit_op *op, uint32_t present);
     /* Likewise. Starts at column `first`, and returns where it stopped: shortly before one in
