@@ -170,6 +170,8 @@ static struct workspace fit(struct job *job, const struct portion *only, bool to
     if (job->crew.pieces > 1 && job->dealing == WHOLE_BLOCKS && (!route->by_row || job->overlaps))
         job->crew.pieces = (int)most(
             1, least(job->crew.pieces, normkit_whole_blocks(route) / job->crew.tasks / 4));
+    /* A chunk that changed hands between the passes would have to leave a core's cache. */
+    if (job->dealing == CHUNKS_OF_ONE_BLOCK && !job->far) job->crew.pieces = 1;
 
     struct workspace pieces = {.totals = total_bytes(job)};
     if (job->dealing == CHUNKS_OF_ONE_BLOCK)

@@ -24,7 +24,7 @@ enum {
     LEAST_FORESEEN = 128,
     /* How far ahead that loop fetches near rows. One page is a tenth slower while others use the
        cache. */
-    NEAR_PAIR_BYTES = AHEAD_BYTES + HALF_AHEAD_BYTES,
+    NEAR_PAIR_BYTES = AHEAD_BYTES + AHEAD_BYTES / 4,
     /* Without an addend, a loop covers more than a page while busy memory answers. */
     FAR_BYTES = 2 * AHEAD_BYTES
 };
