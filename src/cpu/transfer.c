@@ -64,7 +64,8 @@ static void transpose_words(char *to, int64_t to_step, const char *from, int64_t
 }
 
 /* Returns how many of the rows it copied. */
-static int64_t copy_transposed(struct matrix to, struct matrix from, int64_t outer, int64_t inner) {
+static int64_t copy_transposed(const struct common_kernels *kernels, struct matrix to,
+                               struct matrix from, int64_t outer, int64_t inner) {
     bool gathers = from.inner_step == 1 && to.outer_step == 1;
     if (inner % 4 || !(gathers || (to.inner_step == 1 && from.outer_step == 1))) return 0;
     for (int64_t row = 0; row + 4 <= outer; row += 4) {
@@ -73,16 +74,21 @@ static int64_t copy_transposed(struct matrix to, struct matrix from, int64_t out
         char *own = gathers ? source : target;
         int64_t own_step = (gathers ? from.outer_step : to.outer_step) * 4;
         for (int64_t i = 0; i < 4; i++) fetch_bytes(own, (i + AHEAD_ROWS) * own_step, inner * 4);
-        transpose_words(target, (gathers ? to.inner_step : to.outer_step) * 4, source,
-                        (gathers ? from.outer_step : from.inner_step) * 4, inner, gathers);
+        int64_t to_step = gathers ? to.inner_step : to.outer_step, done = 0;
+        int64_t from_step = gathers ? from.outer_step : from.inner_step;
+        if (!gathers && kernels->columns_to_rows)
+            done = kernels->columns_to_rows(target, to_step, source, from_step, inner);
+        if (done < inner)
+            transpose_words(target + done * 4, to_step * 4, source + done * from_step * 4,
+                            from_step * 4, inner - done, gathers);
     }
     return outer - outer % 4;
 }
 
-static void copy_matrix(struct matrix to, struct matrix from, int64_t outer, int64_t inner,
-                        int size) {
+static void copy_matrix(const struct common_kernels *kernels, struct matrix to, struct matrix from,
+                        int64_t outer, int64_t inner, int size) {
     if (size == 4) {
-        int64_t done = copy_transposed(to, from, outer, inner);
+        int64_t done = copy_transposed(kernels, to, from, outer, inner);
         to.data += done < outer ? done * to.outer_step * size : 0;
         from.data += done < outer ? done * from.outer_step * size : 0;
         outer -= done;
@@ -118,8 +124,9 @@ static int64_t even_count(const struct plan *plan, enum role role, const struct 
 static int64_t distance_of(int64_t step) { return step < 0 ? -step : step; }
 
 /* Moves the region's elements unconverted, in the order of the operand's memory. */
-static void copy_region(const struct plan *plan, enum role role, const struct region *region,
+static void copy_region(const struct job *job, enum role role, const struct region *region,
                         char *array, enum direction direction) {
+    const struct plan *plan = job->plan;
     int size = size_of(plan->operands[role].dtype);
     int64_t width = region->columns.count, step = step_of(plan, region->columns.space, role);
     int64_t row_step = region->rows.space ? step_of(plan, region->rows.space, role) : 0;
@@ -136,8 +143,9 @@ static void copy_region(const struct plan *plan, enum role role, const struct re
                 own = (struct matrix){own.data, step, row_step};
                 dense = (struct matrix){dense.data, 1, width};
             }
-            copy_matrix(direction == GATHER ? dense : own, direction == GATHER ? own : dense,
-                        down ? columns : rows, down ? rows : columns, size);
+            copy_matrix(common_of(job), direction == GATHER ? dense : own,
+                        direction == GATHER ? own : dense, down ? columns : rows,
+                        down ? rows : columns, size);
         }
     }
 }
@@ -167,9 +175,9 @@ static __attribute__((noinline)) void convert_in_pieces(const struct job *job, e
             piece.columns.first = region->columns.first + column;
             piece.columns.count = least(width, region->columns.count - column);
             int64_t count = piece.rows.count * piece.columns.count;
-            if (direction == GATHER) copy_region(job->plan, role, &piece, unconverted, GATHER);
+            if (direction == GATHER) copy_region(job, role, &piece, unconverted, GATHER);
             convert_run(job, role, unconverted, type, array, count, direction);
-            if (direction == SCATTER) copy_region(job->plan, role, &piece, unconverted, SCATTER);
+            if (direction == SCATTER) copy_region(job, role, &piece, unconverted, SCATTER);
             array += count * size_of(type);
         }
 }
@@ -197,7 +205,7 @@ static void transfer(const struct job *job, enum role role, const struct region 
         }
     }
     if (type == plan->operands[role].dtype)
-        copy_region(plan, role, region, array, direction);
+        copy_region(job, role, region, array, direction);
     else
         convert_in_pieces(job, role, region, type, array, direction);
 }

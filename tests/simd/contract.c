@@ -454,6 +454,22 @@ static void check_dot(void) {
 
 #endif
 
+#if REG_TRANSPOSES
+static void check_fours(void) {
+    enum { STEP = 7 };
+    float values[4 * STEP];
+    for (int i = 0; i < 4 * STEP; i++) values[i] = (float)random_between(-1, 1);
+    reg a = reg_load_fours(values, STEP), b = reg_load_fours(values + 1, STEP);
+    for (int i = 0; i < REG_LANES; i++) {
+        const float *four = values + i / 4 * STEP;
+        expect("reg_load_fours", lanes_of(a).at[i], four[i % 4]);
+        for (int upper = 0; upper < 2; upper++)
+            expect("reg_mix_fours", lanes_of(reg_mix_fours(a, b, upper)).at[i],
+                   four[2 * upper + i % 4 / 2 + i % 2]);
+    }
+}
+#endif
+
 static void check_loads_of_8_bits(void) {
     uint8_t *bytes = fenced(0, REG_LANES, true);
     randomize(bytes, REG_LANES);
@@ -552,6 +568,9 @@ void check_contract(void) {
 #if REG_HAS_BF16
         check_dot();
         check_hasty_pack();
+#endif
+#if REG_TRANSPOSES
+        check_fours();
 #endif
         check_loads_of_8_bits();
         check_packing_of_8_bits();

@@ -38,6 +38,9 @@ const struct common_kernels TABLE_NAME(NORMKIT_ISA, common) = {
     .differentiate_short_rows = FOR_BACKWARD(differentiate_short_rows),
     .longest_short_row = LANES,
 #endif
+#if REG_TRANSPOSES
+    .columns_to_rows = columns_to_rows,
+#endif
     .stream_moments = stream_moments,
     .fence = fence,
 };

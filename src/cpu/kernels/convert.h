@@ -105,6 +105,26 @@ static __attribute__((unused)) void store_scaled(void *to, normkit_dtype type, c
         scale_into(to, NORMKIT_F8_E5M2, from, factor, count);
 }
 
+#if REG_TRANSPOSES
+static int64_t columns_to_rows(void *rows, int64_t row_step, const void *columns,
+                               int64_t column_step, int64_t count) {
+    int64_t done = 0;
+    for (; done + REG_LANES <= count; done += REG_LANES) {
+        reg v[4];
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; i++)
+            v[i] =
+                reg_load_fours((const float *)columns + (done + i) * column_step, 4 * column_step);
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; i++)
+            reg_store((float *)rows + i * row_step + done,
+                      reg_mix_fours(reg_mix_fours(v[0], v[2], i / 2),
+                                    reg_mix_fours(v[1], v[3], i / 2), i % 2));
+    }
+    return done;
+}
+#endif
+
 /* 16-bit floats pair with f32, and quantized types with f64. Returns false for any other pair. */
 static bool convert_directly(void *to, struct format to_format, const void *from,
                              struct format from_format, int64_t count) {

@@ -453,6 +453,10 @@ struct common_kernels {
     /* Adds them to the totals, and leaves zeros. Likewise. */
     void (*move_parts)(double *totals, float *parts, int64_t count);
     bool (*is_all_zeros)(const struct rows *rows, struct strip strip, int64_t row); /* Likewise. */
+    /* Where registers are wide: four columns of 4-byte elements become four rows, for as many of
+     * `count` as make whole registers. Returns that number. */
+    int64_t (*columns_to_rows)(void *rows, int64_t row_step, const void *columns,
+                               int64_t column_step, int64_t count);
     /* Adds to each line's TALLY its unmasked elements. */
     void (*count_unmasked)(const struct tile *tile, const struct totals *totals);
     /* Undoes `spread` by adding, in place. */

@@ -228,6 +228,15 @@ INLINE uint64_t reg_byte_totals(reg terms, reg squares) {
     return (uint64_t)_mm_cvtsi128_si64(_mm_add_epi32(half, _mm_unpackhi_epi64(half, half)));
 }
 
+#define REG_TRANSPOSES 1
+INLINE reg reg_load_fours(const float *from, int64_t step) {
+    return _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(from)),
+                                _mm_loadu_ps(from + step), 1);
+}
+INLINE reg reg_mix_fours(reg a, reg b, bool upper) {
+    return upper ? _mm256_unpackhi_ps(a, b) : _mm256_unpacklo_ps(a, b);
+}
+
 typedef __m256d dreg;
 INLINE dreg dreg_splat(double value) { return _mm256_set1_pd(value); }
 INLINE dreg dreg_low(reg v) { return _mm256_cvtps_pd(_mm256_castps256_ps128(v)); }

@@ -257,6 +257,17 @@ INLINE uint64_t reg_byte_totals(reg terms, reg squares) {
     return (uint64_t)_mm512_reduce_add_epi64(both);
 }
 
+#define REG_TRANSPOSES 1
+INLINE reg reg_load_fours(const float *from, int64_t step) {
+    reg v = _mm512_broadcast_f32x4(_mm_loadu_ps(from));
+    v = _mm512_mask_broadcast_f32x4(v, 0x00f0, _mm_loadu_ps(from + step));
+    v = _mm512_mask_broadcast_f32x4(v, 0x0f00, _mm_loadu_ps(from + 2 * step));
+    return _mm512_mask_broadcast_f32x4(v, 0xf000, _mm_loadu_ps(from + 3 * step));
+}
+INLINE reg reg_mix_fours(reg a, reg b, bool upper) {
+    return upper ? _mm512_unpackhi_ps(a, b) : _mm512_unpacklo_ps(a, b);
+}
+
 typedef __m512d dreg;
 INLINE dreg dreg_splat(double value) { return _mm512_set1_pd(value); }
 INLINE dreg dreg_low(reg v) { return _mm512_cvtps_pd(_mm512_castps512_ps256(v)); }

@@ -96,6 +96,11 @@ INLINE reg reg_held(reg v) { return v; }
 #ifndef REG_PACKS_ALTERNATE
 #define REG_PACKS_ALTERNATE 0
 #endif
+/* If 1, a register has several groups of four f32 lanes. reg_load_fours(from, step) loads them from
+ * `step` elements apart. In each, reg_mix_fours(a, b, upper) has two lanes of a and b in turn. */
+#ifndef REG_TRANSPOSES
+#define REG_TRANSPOSES 0
+#endif
 /* If 1, there are more for registers of bf16. The first two take subnormals for 0.
  *
  *   reg_dot_bf16(a, b, sum)            adds each lane's two products to sum, in turn
