@@ -89,10 +89,10 @@ struct claims {
     int64_t step;
 };
 
-/* A task keeps the first half of its range. It takes its other pieces from the front, and then
- * those of the others from the back. */
+/* A task keeps up to three quarters of its range, since each further piece starts its loops anew.
+ * It takes its other pieces from the front, and then those of the others from the back. */
 static void run_and_help(const struct ranges *ranges, struct claims *claims, int64_t index) {
-    int64_t pieces = ranges->pieces, kept = (pieces + 1) / 2;
+    int64_t pieces = ranges->pieces, kept = pieces * 3 / 4;
     run_pieces(ranges, index, index, 0, kept);
     for (int64_t turn = 0; turn < ranges->tasks && turn <= MOST_HELPED_BY_ONE; turn++) {
         int64_t owner = (index + turn) % ranges->tasks;

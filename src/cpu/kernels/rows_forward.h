@@ -22,9 +22,9 @@ enum {
     LONGEST_OVERLAPPED = 2560,
     /* In a loop over pairs, the hardware follows near rows of x that are this long by itself. */
     LEAST_FORESEEN = 128,
-    /* How far ahead that loop fetches near rows. One page is a tenth slower while others use the
-       cache. */
-    NEAR_PAIR_BYTES = AHEAD_BYTES + AHEAD_BYTES / 4,
+    /* How far ahead that loop fetches. One page is a tenth slower while others use the last cache,
+       and two crowd the first. */
+    PAIR_BYTES = AHEAD_BYTES + AHEAD_BYTES / 8,
     /* Without an addend, a loop covers more than a page while busy memory answers. */
     FAR_BYTES = 2 * AHEAD_BYTES
 };
@@ -348,11 +348,11 @@ INLINE void write_pair(const struct rows *rows, const struct forward_rows *pair,
 INLINE void sweep_by_pairs(struct pipeline *pipeline, const struct rows *rows,
                            struct turn_of_rows turn, struct forward_form form, bool fetches_x) {
     int rest = (int)((uint64_t)rows->length % LANES);
-    int64_t whole = rows->length - rest, ahead = rows->far ? FAR_BYTES : NEAR_PAIR_BYTES;
+    int64_t whole = rows->length - rest;
     struct forward_form summing = {true, false, form.sums, form.form, false};
     struct forward_rows row = rows_at(pipeline, rows, turn, form);
     /* Unequal strides change this within a batch, which is near enough for a hint. */
-    int64_t to_y = (int64_t)((uintptr_t)row.y - (uintptr_t)row.x) + ahead;
+    int64_t to_y = (int64_t)((uintptr_t)row.y - (uintptr_t)row.x) + PAIR_BYTES;
     for (int i = 0; i < turn.count; i += 2) {
         struct forward_rows pair[2] = {row, row};
         step_down(&pair[1], pipeline, rows, form);
@@ -366,7 +366,7 @@ INLINE void sweep_by_pairs(struct pipeline *pipeline, const struct rows *rows,
             for (; column < (way ? whole : whole / 2); column += REG_LANES, step.x += LANES) {
                 /* Or the compiler would count each address apart. */
                 __asm__("" : "+r"(column), "+r"(step.x));
-                if (fetches_x) read_ahead(step.x, ahead);
+                if (fetches_x) read_ahead(step.x, PAIR_BYTES);
                 read_ahead(step.x, to_y);
                 forward_step(&total.run, rows, &step, summing, 0, LANES);
                 write_pair(rows, pair, column);
