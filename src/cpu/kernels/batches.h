@@ -14,7 +14,9 @@ enum {
 
 INLINE int64_t stored_size(const struct rows *rows) { return rows->is_f32 ? 4 : 2; }
 
-INLINE uint32_t first_rows(int count) { return (UINT32_C(1) << count) - 1; }
+INLINE float *place_in(struct strip strip, int64_t row, int64_t column) {
+    return (float *)strip.data + row * strip.stride + column;
+}
 
 INLINE void start_pipeline(struct pipeline *pipeline, const struct rows *rows, int64_t first,
                            int inputs, bool brief, bool batched) {

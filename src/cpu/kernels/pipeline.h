@@ -21,6 +21,13 @@ INLINE int backward_run_steps(bool is_f32) { return is_f32 ? 8 : 64; }
 /* Whether RMS norm's backward takes two long rows side by side. */
 #define HAS_PAIRS MANY_REGISTERS
 
+INLINE uint32_t first_rows(int count) { return (UINT32_C(1) << count) - 1; }
+
+INLINE int batch_from(const struct rows *rows, int64_t first) {
+    int64_t left = rows->groups.count - first;
+    return left < 0 ? 0 : left < MAX_BATCH ? (int)left : MAX_BATCH;
+}
+
 /* The limits on mean^2 / var within which sums are accepted. */
 struct offsets {
     double least, most;

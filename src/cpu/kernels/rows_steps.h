@@ -5,6 +5,7 @@
 #ifndef NORMKIT_CPU_KERNELS_ROWS_STEPS_H
 #define NORMKIT_CPU_KERNELS_ROWS_STEPS_H
 
+#include "cpu/kernels/pipeline.h"
 #include "cpu/kernels/steps.h"
 #include "plan/operation.h"
 
@@ -172,11 +173,6 @@ INLINE void mend_flat_rows(struct step_batch *batch, const struct rows *rows, in
                                    .steps = rows->y_steps});
 }
 
-INLINE int batch_from(const struct rows *rows, int64_t first) {
-    int64_t left = rows->groups.count - first;
-    return left < 0 ? 0 : left < MAX_BATCH ? (int)left : MAX_BATCH;
-}
-
 static struct progress normalize_rows(const struct rows *rows, int64_t first) {
     int count = batch_from(rows, first);
     struct parameters parameters;
@@ -188,7 +184,7 @@ static struct progress normalize_rows(const struct rows *rows, int64_t first) {
                                     rows->length, sign_bit_of(rows->x_steps));
     for (int following; count; first += count, count = following) {
         settle_steps(&batch, rows, first, count);
-        if (!bounded) return (struct progress){first + count, count, (UINT32_C(1) << count) - 1};
+        if (!bounded) return (struct progress){first + count, count, first_rows(count)};
         following = batch_from(rows, first + MAX_BATCH);
         sweep_steps(&batch, rows, parameters, first, 0, following, true);
         sweep_steps(&batch, rows, parameters, first, following, count, false);

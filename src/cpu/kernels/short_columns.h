@@ -6,6 +6,7 @@
 #ifndef NORMKIT_CPU_KERNELS_SHORT_COLUMNS_H
 #define NORMKIT_CPU_KERNELS_SHORT_COLUMNS_H
 
+#include "cpu/kernels/batches.h"
 #include "cpu/kernels/coefficients.h"
 
 enum { COLUMNS_AT_ONCE = MAX_LANES };
@@ -15,10 +16,6 @@ struct few_columns {
     double vars[COLUMNS_AT_ONCE], rstds[COLUMNS_AT_ONCE];
     float z[OFFSET + 1][COLUMNS_AT_ONCE];
 };
-
-INLINE float *place_in(struct strip strip, int64_t row, int64_t column) {
-    return (float *)strip.data + row * strip.stride + column;
-}
 
 INLINE void fetch_few(const float *first) {
 #pragma GCC unroll 4
@@ -84,7 +81,7 @@ INLINE bool has_plain_statistics(const struct few_columns *few, const struct sho
         excess = dreg_max(excess, dreg_max(dreg_fma(var, allowance, dreg_mul(mean, mean)),
                                            dreg_mul(var, dreg_sub(plain_var, var))));
     }
-    return dreg_less(sizes, dreg_splat(MOST_NARROW_VAR)) == (1U << DREG_LANES) - 1 &&
+    return dreg_less(sizes, dreg_splat(MOST_NARROW_VAR)) == EVERY_LANE &&
            !dreg_less(dreg_splat(0), excess);
 }
 

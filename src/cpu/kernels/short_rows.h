@@ -86,10 +86,6 @@ INLINE uint32_t copy_few(struct few_moments *few, const struct rows *rows, int64
     return ~odd;
 }
 
-INLINE const float *short_row(struct strip strip, int64_t row) {
-    return (const float *)strip.data + row * strip.stride;
-}
-
 /* Where `most` is one register, nothing reads the other. */
 INLINE vec load_short_row(const float *from, struct row_width width) {
     if (width.most == LANES) return vec_load(from, width.count);
@@ -100,8 +96,8 @@ INLINE void sum_few(struct few_gradients *few, const struct few_moments *moments
                     const struct rows *rows, vec gamma, int64_t first, int count,
                     struct row_width width) {
     for (int i = 0; i < count; i++) {
-        vec g = vec_mul(load_short_row(short_row(rows->dy, first + i), width), gamma);
-        vec d = vec_sub(load_short_row(short_row(rows->x, first + i), width),
+        vec g = vec_mul(load_short_row(place_in(rows->dy, first + i, 0), width), gamma);
+        vec d = vec_sub(load_short_row(place_in(rows->x, first + i, 0), width),
                         vec_splat(moments->pivots[i]));
         reg g_d = reg_mul(g.low, d.low);
         few->lanes[PRODUCTS][i] = width.most == LANES ? reg_fma(g.high, d.high, g_d) : g_d;
@@ -161,8 +157,8 @@ INLINE struct run write_few_rows(const struct few_gradients *few, const struct f
     struct run parts = empty_run();
     for (int i = 0; i < count; i++) {
         if (__builtin_expect(doubts >> i & 1, 0)) continue;
-        const float *x = short_row(rows->x, first + i), *from = short_row(rows->dy, first + i);
-        float *to = (float *)short_row(rows->out, first + i);
+        const float *x = place_in(rows->x, first + i, 0), *from = place_in(rows->dy, first + i, 0);
+        float *to = place_in(rows->out, first + i, 0);
         vec d = vec_sub(load_short_row(x, width), vec_splat(moments->pivots[i]));
         vec dy = vec_held(load_short_row(from, width)), rstd = vec_splat(few->slopes[i]);
         vec dx = vec_fma(vec_mul(dy, gamma), rstd,
@@ -207,8 +203,7 @@ static __attribute__((unused)) struct progress differentiate_short_rows(const st
     int count = 0;
     uint32_t plain = 0;
     do {
-        int64_t left = rows.groups.count - done.end - count;
-        int following = left < MAX_BATCH ? (int)left : MAX_BATCH;
+        int following = batch_from(&rows, done.end + count);
         FOR_WIDTH(length, sum_few, &few, moments, &rows, gamma, done.end, count);
         for (int i = count; i < MAX_BATCH && count; i++)
             few.lanes[PRODUCTS][i] = few.lanes[TERMS][i] = reg_splat(0);

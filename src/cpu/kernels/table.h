@@ -263,9 +263,7 @@ struct rows {
     /* One for each row. Backward reads the statistics. Forward sets MEAN_HI and SPREAD, if there is
      * any data. Both may run on to the end of a batch. */
     struct groups groups;
-    /* Saved records, from the first row that the kernel takes. Short rows read any in place of
-     * `groups`.
-     */
+    /* If present, short rows read these records in place of `groups`, from row `first` on. */
     struct strip moments;
     bool pivoted;         /* In backward, some MEAN_HI is not 0. */
     struct totals totals; /* Of dgamma and dbeta, if it has any arrays. */
