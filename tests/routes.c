@@ -234,6 +234,23 @@ static void check_usage(census *counts, everyday_layer subject, normkit_dtype ty
     check_scenario(&tested_backend, &s);
 }
 
+/* A block of some of a large image's channels would read memory in short pieces. Staged calls
+ * give room to their buffers first, and wait for arithmetic. */
+static void check_whole_pixels(normkit_dtype type, usage how) {
+    for (int64_t channels = 8; channels <= 512; channels += 8) {
+        const int64_t shape[] = {32, channels, 56, 56};
+        scenario s = training_scenario(BATCH, type, CHANNELS_LAST, 4, shape);
+        adapt(&s, how);
+        describe_scenario(&s);
+        fixture *f = fixture_outline(&s);
+        for (int direction = 0; direction < directions_of(&s); direction++) {
+            route_facts route = checked_route(f, direction);
+            EXPECT(route.staged || !route.cuts_columns);
+        }
+        fixture_free(f);
+    }
+}
+
 /* The rows kernel's bounds count on a length below 2^15, though a longer plane may be one chunk. */
 static void check_longest_row(int64_t length, fused_loop loop) {
     scenario s = training_scenario(LAYER, NORMKIT_F32, DENSE, 2, (const int64_t[]){2, length});
@@ -286,6 +303,8 @@ static void check_everyday_calls(void) {
     for (normkit_dtype type = NORMKIT_F32; type <= NORMKIT_U8; type++) {
         for (int i = 0; i < COUNT_OF(models); i++)
             if (next_case()) check_model(i, type);
+        for (usage how = TRAINING; how < USAGES; how++)
+            if (next_case()) check_whole_pixels(type, how);
         for (int i = 0; i < EVERYDAY_LAYERS; i++)
             for (usage how = TRAINING; how < USAGES; how++) {
                 if (!(how == TRAINING ? next_case() : next_sampled_case())) continue;

@@ -109,16 +109,16 @@ static bool is_far(const struct job *job, int64_t bytes, int threads) {
 }
 
 /* Other data needs some of the cache too. An output would push out inputs that are yet to be read
- * again, so it streams sooner then, unless a costly activation hides that. Backward of rows does
- * too on one thread, which streams as fast as it writes to the cache. Several threads may share
- * one path to memory, where forward would lose a quarter. In place, the output's lines are there
+ * again, so it streams sooner then, unless a costly activation hides that. So does backward of
+ * rows. That holds only for one thread, which streams as fast as it writes to the cache: two that
+ * share a path to memory take up to 1.6 times as long. In place, the output's lines are there
  * already. */
 static bool should_stream(const struct job *job, int64_t bytes, int threads) {
     const struct plan *plan = job->plan;
-    bool sooner = job->route.loop == ROWS
-                      ? plan->backward && threads == 1
-                      : reads_twice(&job->route) && plan->op->activation.kind <= NORMKIT_CLAMP &&
-                            (plan->backward || threads == 1);
+    bool sooner = threads == 1 &&
+                  (job->route.loop == ROWS
+                       ? plan->backward
+                       : reads_twice(&job->route) && plan->op->activation.kind <= NORMKIT_CLAMP);
     bool large = bytes > normkit_last_cache_bytes() / 8 * (sooner ? 4 : 7);
     return large && has(plan, OUT) && job->route.value != OUT && !job->route.gathers_dy &&
            !(addends_of(plan) & BIT(OUT)) && !is_in_place(plan);

@@ -5,8 +5,9 @@ enum {
     /* A route that is not staged needs buffers only for parameters and extreme groups. */
     LEAST_STAGE_BYTES = 4 * 1024,
     STAGE_BYTES = SMALL_STACK ? LEAST_STAGE_BYTES : 13 * 1024,
-    /* Wider blocks than this gain by leaving the stack, and no line takes more bytes than this. */
-    STACK_COLUMNS = 128,
+    /* Wider blocks may not fit the stack, and rows cut in two take nearly twice as long. */
+    FORWARD_STACK_COLUMNS = 128,
+    BACKWARD_STACK_COLUMNS = 64,
     MOST_LINE_BYTES = 256,
     SHARE_OF_TENSOR = 4
 };
@@ -14,7 +15,8 @@ enum {
 int64_t normkit_wide_allowance(const struct job *job) {
     const struct route *route = &job->route;
     int64_t lines = route->block_groups * route->inner_step;
-    if (!NORMKIT_WITH_OS || route->by_row || lines <= STACK_COLUMNS) return 0;
+    int64_t on_stack = job->plan->backward ? BACKWARD_STACK_COLUMNS : FORWARD_STACK_COLUMNS;
+    if (!NORMKIT_WITH_OS || route->by_row || lines <= on_stack) return 0;
     int64_t bytes =
         least(bytes_of_x(job->plan) / SHARE_OF_TENSOR, MAX_PARTS * MOST_LINE_BYTES * lines);
     return bytes > STACK_SCRATCH_BYTES ? bytes : 0;

@@ -41,6 +41,8 @@ route_facts probe_route(probed_call call) {
     struct job job = {.plan = &plan, .context = &context};
     const struct route *route = &job.route;
     normkit_find_route(&job.route, &plan, normkit_kernels());
+    normkit_fit_scratch(&job, most(normkit_wide_allowance(&job), STACK_SCRATCH_BYTES));
+    bool cuts_columns = !route->by_row && job.block_groups < route->spaces[KEPT].extent;
     normkit_fit_scratch(&job, STACK_SCRATCH_BYTES);
     return (route_facts){.loop = names[route->loop],
                          .kernel_type = kernel_type(route, route->precision),
@@ -50,6 +52,7 @@ route_facts probe_route(probed_call call) {
                          .short_columns = route->short_columns,
                          .short_rows = route->short_rows,
                          .reads_moments = route->reads_moments,
+                         .cuts_columns = cuts_columns,
                          .spare_stack_bytes = STACK_SCRATCH_BYTES - job.areas[AREA_COUNT],
                          .splits_joined_rows =
                              route->join > 1 && job.block_groups < route->spaces[KEPT].extent};

@@ -20,6 +20,7 @@ typedef struct route_facts {
     /* Of the block that is fitted to the stack. */
     int64_t spare_stack_bytes;
     bool splits_joined_rows;
+    bool cuts_columns; /* Even with the workspace that one task may have. */
 } route_facts;
 
 route_facts probe_route(probed_call call);
