@@ -104,7 +104,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   set_property(TARGET test_allocation test_prepared_guest test_routes test_streaming
     PROPERTY LINK_LIBRARIES normkit::static normkit_test_cpu_backend)
   target_link_options(test_prepared_guest PRIVATE LINKER:--wrap=malloc)
-  target_link_options(test_streaming PRIVATE LINKER:--wrap=normkit_last_cache_bytes)
+  target_link_options(test_streaming PRIVATE LINKER:--wrap=normkit_cache_bytes)
   target_link_options(test_allocation PRIVATE
     LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=free)
 

@@ -348,6 +348,12 @@ static void check_special_shapes(normkit_dtype dtype) {
         check_shape(RMS, ROWS_LOOP, dtype, 11, lengths[i]);
         check_shape(LAYER, ROWS_LOOP, dtype, 5, lengths[i]);
     }
+    /* Long rows that go in batches, with whole trees and without. */
+    const int64_t batched[] = {256, 272, 320, 384, 500, 512, 768, 1024};
+    for (int i = 0; i < 2 * COUNT_OF(batched); i++) {
+        check_shape(RMS, ROWS_LOOP, dtype, 21, batched[i / 2]);
+        check_shape(LAYER, ROWS_LOOP, dtype, 43, batched[i / 2]);
+    }
     /* Columns whose coefficients repeat after several rows, and narrow ones. */
     const int64_t channels[] = {32, 33, 40, 64, 72, 144, 288, 384, 400, 576};
     for (int i = 0; i < COUNT_OF(channels); i++)

@@ -112,9 +112,9 @@ int main(int argc, char **argv) {
     start_tests(argc, argv);
     static const layer kinds[] = {RMS, LAYER, RMS, LAYER, L2};
     static const normkit_dtype types[] = {NORMKIT_F32, NORMKIT_F32, NORMKIT_BF16, NORMKIT_F16};
-    /* Kernels change at 3, 5, 8 and 16 steps, of 8, 16 or 32 elements. */
-    static const int64_t edges[] = {2,  8,  16,  24,  32,  40,  48,  64,
-                                    80, 96, 128, 160, 256, 512, 576, 1120};
+    /* Kernels change at 1 to 8 and 16 steps, of 8, 16 or 32 elements, and where batches end. */
+    static const int64_t edges[] = {2,  8,   16,  24,  32,  40,  48,  56,   64,  80,
+                                    96, 128, 160, 256, 320, 512, 576, 1024, 1120};
     for (int edge = 0; edge < COUNT_OF(edges); edge++)
         for (int64_t length = edges[edge] - 1; length <= edges[edge] + 1; length++)
             for (int i = 0; i < COUNT_OF(kinds) * COUNT_OF(types); i++)

@@ -6,10 +6,12 @@
 
 #include <string.h>
 
-static int64_t cache_bytes;
+static int64_t cache_bytes, first_cache_bytes;
 
 // NOLINTNEXTLINE(*-reserved-identifier): the linker's name
-int64_t __wrap_normkit_last_cache_bytes(void) { return cache_bytes; }
+int64_t __wrap_normkit_cache_bytes(int is_last) {
+    return is_last ? cache_bytes : first_cache_bytes;
+}
 
 static const fixture *current;
 static first_stores forward_stores, dx_stores;
@@ -164,6 +166,23 @@ static void check_moments(layer kind) {
     fixture_free(streamed);
 }
 
+/* With a large first cache, a long row is written before the next is summed. */
+static void check_first_cache(layer kind, int64_t length, int64_t last_cache) {
+    scenario s = training_scenario(kind, NORMKIT_F32, DENSE, 2, (const int64_t[]){9, length});
+    if (kind == RMS) s.operands[BETA].dtype = NORMKIT_ABSENT;
+    drop_backward(&s);
+    s.placement = GUARD_AFTER;
+    s.threads = 1;
+    describe_scenario(&s);
+    first_cache_bytes = 48 << 10;
+    fixture *apart = run_watched(&s, last_cache);
+    first_cache_bytes = 32 << 10;
+    fixture *together = run_watched(&s, last_cache);
+    expect_same_outputs(together, apart, "with a larger first cache");
+    fixture_free(apart);
+    fixture_free(together);
+}
+
 int main(int argc, char **argv) {
     start_tests(argc, argv);
     for (int i = 0; i < EVERYDAY_LAYERS; i++)
@@ -175,5 +194,9 @@ int main(int argc, char **argv) {
         if (next_case()) check_narrow_columns(off_center);
     if (next_case()) check_moments(BATCH);
     if (next_case()) check_moments(LAYER);
+    for (int i = 0; i < 8; i++)
+        if (next_case())
+            check_first_cache(i % 2 ? RMS : LAYER, i / 2 % 2 ? 2605 : 4096,
+                              i / 4 ? INT64_MAX : 350 << 10);
     return finish_tests();
 }

@@ -103,7 +103,7 @@ static bool rereads_from_near(const struct job *job) {
  * loses up to a sixth if it has not. Several threads may have more cache between them. Rows in
  * backward, which often pause to settle, gain sooner. */
 static bool is_far(const struct job *job, int64_t bytes, int threads) {
-    int64_t half = normkit_last_cache_bytes() / 2;
+    int64_t half = normkit_cache_bytes(LAST_CACHE) / 2;
     if (job->route.loop == ROWS && job->plan->backward) bytes *= 4;
     return bytes >= (threads == 1 ? half : 2 * half);
 }
@@ -119,7 +119,7 @@ static bool should_stream(const struct job *job, int64_t bytes, int threads) {
                   (job->route.loop == ROWS
                        ? plan->backward
                        : reads_twice(&job->route) && plan->op->activation.kind <= NORMKIT_CLAMP);
-    bool large = bytes > normkit_last_cache_bytes() / 8 * (sooner ? 4 : 7);
+    bool large = bytes > normkit_cache_bytes(LAST_CACHE) / 8 * (sooner ? 4 : 7);
     return large && has(plan, OUT) && job->route.value != OUT && !job->route.gathers_dy &&
            !(addends_of(plan) & BIT(OUT)) && !is_in_place(plan);
 }
@@ -135,7 +135,7 @@ static bool should_overlap(const struct job *job) {
  * fifth on 4 rows, and loses a third on 8. */
 static bool should_fuse_columns(const struct job *job, int64_t bytes) {
     return job->route.short_columns &&
-           (job->plan->group_size <= 4 || bytes <= normkit_last_cache_bytes() / 4);
+           (job->plan->group_size <= 4 || bytes <= normkit_cache_bytes(LAST_CACHE) / 4);
 }
 
 /* With short groups, these take more of the cache than the data does. */
@@ -155,7 +155,8 @@ static struct workspace fit(struct job *job, const struct portion *only, bool to
     int64_t traffic = bytes + record_bytes(plan);
     job->stream = should_stream(job, traffic, threads);
     job->far = job->stream || is_far(job, traffic, threads);
-    job->keeps_inputs = job->stream && bytes - bytes_of_x(plan) < normkit_last_cache_bytes() / 2;
+    job->keeps_inputs =
+        job->stream && bytes - bytes_of_x(plan) < normkit_cache_bytes(LAST_CACHE) / 2;
     job->fetches_next_block = job->far && rereads_from_near(job);
     job->overlaps = should_overlap(job);
     job->fuses_columns = should_fuse_columns(job, traffic);

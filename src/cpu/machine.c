@@ -84,8 +84,9 @@ static int best_level(void) {
 
 /* Intel lists its caches under leaf 4 and AMD under 0x8000001d, in one format. sysconf would give
  * the sum over an AMD socket, of which a core can use only its own slice. */
-static int64_t find_last_cache(void) {
+static int64_t find_cache(enum cache which) {
     static const unsigned leaves[] = {4, 0x8000001d};
+    enum { FIRST_DATA_CACHE = 0x21 }; /* Its level and its type. */
     int64_t largest = 0;
     for (int vendor = 0; vendor < 2; vendor++)
         for (unsigned index = 0; index < 8; index++) {
@@ -93,6 +94,7 @@ static int64_t find_last_cache(void) {
             if (!__get_cpuid_count(leaves[vendor], index, &a, &b, &c, &d) || !(a & 0x1f)) break;
             int64_t ways = (b >> 22) + 1, partitions = (b >> 12 & 0x3ff) + 1;
             int64_t bytes = ways * partitions * ((b & 0xfff) + 1) * ((int64_t)c + 1);
+            if (which == FIRST_CACHE && (a & 0xff) == FIRST_DATA_CACHE) return bytes;
             if (bytes > largest) largest = bytes;
         }
     return largest ? largest : INT64_MAX;
@@ -101,7 +103,7 @@ static int64_t find_last_cache(void) {
 #else
 
 static int best_level(void) { return NORMKIT_ISA_COUNT - 1; }
-static int64_t find_last_cache(void) { return INT64_MAX; }
+static int64_t find_cache(enum cache which) { return (void)which, INT64_MAX; }
 
 #endif
 
@@ -127,14 +129,14 @@ const struct kernels *normkit_kernels(void) {
 
 int normkit_isa_level(void) { return (int)(normkit_kernels() - instruction_sets); }
 
-int64_t normkit_last_cache_bytes(void) {
+int64_t normkit_cache_bytes(enum cache which) {
     /* Kept in KiB, since 32-bit cores may lack 64-bit atomics. */
-    static _Atomic int32_t known;
-    int32_t kib = atomic_load_explicit(&known, memory_order_relaxed);
+    static _Atomic int32_t known[LAST_CACHE + 1];
+    int32_t kib = atomic_load_explicit(known + which, memory_order_relaxed);
     if (!kib) {
-        int64_t found = find_last_cache() >> 10;
+        int64_t found = find_cache(which) >> 10;
         kib = found < INT32_MAX ? (int32_t)found : INT32_MAX;
-        atomic_store_explicit(&known, kib, memory_order_relaxed);
+        atomic_store_explicit(known + which, kib, memory_order_relaxed);
     }
     return (int64_t)kib << 10;
 }

@@ -8,7 +8,8 @@ const struct kernels *normkit_kernels(void);
 /* The place of their instruction set among those of this build, lowest first. */
 int normkit_isa_level(void);
 
-/* The size of the last cache that a core can use; huge if unknown, so that nothing streams. */
-int64_t normkit_last_cache_bytes(void);
+enum cache { FIRST_CACHE, LAST_CACHE };
+/* What a core can use of it for data; huge if unknown, so that nothing streams. */
+int64_t normkit_cache_bytes(enum cache which);
 
 #endif

@@ -1,6 +1,7 @@
 /* Hands a block to the rows kernel of its direction. */
 #include "cpu/rows.h"
 
+#include "cpu/machine.h"
 #include "cpu/scratch.h"
 #include "cpu/slots.h"
 #include "cpu/statistics.h"
@@ -12,7 +13,11 @@ enum {
     /* The pipeline takes longer to start, but then overlaps rows. */
     MOST_LONE_ROWS = 16,
     MOST_LONE_BYTES = 32 * 1024,
-    LEAST_STAGING_ROWS = 8
+    LEAST_STAGING_ROWS = 8,
+    /* Two longer rows of f32, with gamma and y, push each other out of the first-level cache. One
+     * at a time is a fifth slower unless that cache is this large. */
+    LONGEST_OVERLAPPED = 2560,
+    ROOMY_FIRST_CACHE = 48 * 1024
 };
 
 static bool has_stored_parameters(const struct route *route, const struct plan *plan) {
@@ -83,6 +88,8 @@ static void add_forward_operands(const struct block *block, struct rows *rows) {
         rows->addend.data = NULL;
     }
     if (block->job->route.keeps_nothing) rows->groups.data = NULL;
+    rows->sums_apart =
+        rows->length > LONGEST_OVERLAPPED && normkit_cache_bytes(FIRST_CACHE) >= ROOMY_FIRST_CACHE;
 }
 
 static void add_backward_operands(const struct block *block, struct rows *rows) {

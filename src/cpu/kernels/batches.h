@@ -14,6 +14,10 @@ enum {
 
 INLINE int64_t stored_size(const struct rows *rows) { return rows->is_f32 ? 4 : 2; }
 
+INLINE bool fits_a_batch(const struct rows *rows, int count) {
+    return count * rows->length * stored_size(rows) <= BATCH_BYTES;
+}
+
 INLINE float *place_in(struct strip strip, int64_t row, int64_t column) {
     return (float *)strip.data + row * strip.stride + column;
 }
@@ -27,8 +31,9 @@ INLINE void start_pipeline(struct pipeline *pipeline, const struct rows *rows, i
     pipeline->brief = brief;
     pipeline->flags = 0;
     int at_once = pipeline->brief ? REG_LANES : DREG_LANES;
-    bool small = MAX_BATCH * inputs * rows->length * stored_size(rows) <= BATCH_BYTES;
-    pipeline->batch = !batched ? 1 : small || at_once == MAX_BATCH ? MAX_BATCH : MAX_BATCH / 2;
+    pipeline->batch = batched ? MAX_BATCH : 1;
+    while (pipeline->batch > at_once && !fits_a_batch(rows, inputs * pipeline->batch))
+        pipeline->batch /= 2;
     /* Lanes that no row fills are settled too. */
     if (rows->groups.count - first >= pipeline->batch) return;
     for (int i = (int)(rows->groups.count - first); i & (at_once - 1); i++)

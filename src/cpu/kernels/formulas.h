@@ -34,9 +34,18 @@ struct place {
 
 INLINE bool asks(struct variant how, bool flag) { return how.form == ANY && flag; }
 
-/* With masks, a rare sum is not worth a second copy of its loop. */
+#ifdef __OPTIMIZE_SIZE__
+#define FAVORS_SIZE 1
+#else
+#define FAVORS_SIZE 0
+#endif
+
+/* A rare sum is not worth a second copy of its loop where masks make the first nearly as fast. */
 INLINE bool has_whole_steps(struct variant how) {
-    return !REG_HAS_MASKS || how.form != ANY || (how.formula == POWERS && sizeof(stored) >= 4);
+    if (how.form != ANY) return true;
+    if (FAVORS_SIZE) return false;
+    if (how.formula == POWERS) return !REG_HAS_MASKS || sizeof(stored) >= 4;
+    return how.formula == ACROSS_LINES ? !REG_MASKS_LOADS : !REG_HAS_MASKS;
 }
 
 INLINE stored *address_of(struct strip strip, struct place at) {

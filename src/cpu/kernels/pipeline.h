@@ -20,6 +20,8 @@ INLINE int backward_run_steps(bool is_f32) { return is_f32 ? 8 : 64; }
 #define MANY_REGISTERS (LANES >= 32)
 /* Whether RMS norm's backward takes two long rows side by side. */
 #define HAS_PAIRS MANY_REGISTERS
+/* Whether the rows that fill a dreg are so few that long ones too can make a batch in forward. */
+#define BATCHES_LONG_ROWS (!MANY_REGISTERS)
 
 INLINE uint32_t first_rows(int count) { return (UINT32_C(1) << count) - 1; }
 
@@ -56,6 +58,7 @@ struct pipeline {
     bool hasty;           /* Subnormal results may be flushed, as a row can be written again. */
     bool is_usual;        /* rstd is 1 / sqrt(var + eps). */
     bool unarranged;      /* The sweep for F32_PARAMETERS cannot serve. */
+    bool is_long;         /* A row has several runs. */
     bool always_exact;
     bool exact, next_exact; /* The last batch was summed in f64, and the next one will be. */
     struct eps_terms eps;

@@ -19,11 +19,12 @@ INLINE stored *next_row(const stored *row, int64_t stride) {
 struct row_total {
     struct run run;
     dreg earlier[2];
+    bool ends_every_run; /* A constant, which spares the widening of an empty one. */
 };
 
 /* Adding to -0 is no step at all. */
 INLINE struct row_total empty_row_total(void) {
-    return (struct row_total){empty_run(), {dreg_splat(-0.0), dreg_splat(-0.0)}};
+    return (struct row_total){empty_run(), {dreg_splat(-0.0), dreg_splat(-0.0)}, false};
 }
 
 INLINE void end_run(struct row_total *total) {
@@ -34,6 +35,7 @@ INLINE void end_run(struct row_total *total) {
 }
 
 INLINE dreg lanes_of(const struct row_total *total, int sum, bool exact) {
+    if (total->ends_every_run) return total->earlier[sum];
     return dreg_add(total->earlier[sum], run_total(&total->run, sum, exact));
 }
 

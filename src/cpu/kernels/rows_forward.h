@@ -5,8 +5,8 @@
  * 10u.
  *
  * - Squares alone cannot cancel. One meets at most 10 roundings: 8 steps and the pair, or in a
- * brief row 5 steps, the pair and 4 across the lanes. After 3 steps it is 8, which leaves room for
- * a root and a division in f32.
+ * brief row fewer steps, the pair and those across the lanes. A root and a division in f32 cost as
+ * much as 4 more.
  * - About a mean, runs are trees, in which a square meets 4 and a term 3. With r = |mean| /
  * deviation, var is then within (4 (1 + r^2) + 6 r sqrt(1 + r^2)) u. So r^2 may be 1/2, or 1/3.
  * - For 16-bit data u is 64 times as large, which leaves 1,000 roundings of var. Runs of up to 32
@@ -18,8 +18,6 @@
 
 enum {
     TREE_STEPS = 4,
-    /* Two longer rows of f32, with gamma and y, push each other out of the first-level cache. */
-    LONGEST_OVERLAPPED = 2560,
     /* In a loop over pairs, the hardware follows near rows of x that are this long by itself. */
     LEAST_FORESEEN = 128,
     /* How far ahead that loop fetches. One page is a tenth slower while others use the last cache,
@@ -169,6 +167,7 @@ INLINE void sum_as_trees(struct row_total *total, const struct rows *rows, struc
 #pragma GCC unroll 2
         for (int half = 0; half < 2; half++, column += 2 * LANES) {
             struct run run = empty_run();
+            run.is_empty = true;
             forward_step(&run, rows, row, form, column, LANES);
             forward_step(&run, rows, row, form, column + LANES, LANES);
             halves[PRODUCTS][half] =
@@ -189,8 +188,9 @@ INLINE struct row_total forward_row(const struct rows *rows, struct forward_rows
     struct row_total total = empty_row_total();
     bool has_runs = form.summing && !one_run && !is_exact_form(form);
     bool has_trees = has_runs && is_centered(form) && !STORED_16;
+    total.ends_every_run = has_trees;
     if (has_trees) {
-        column = length - length % (TREE_STEPS * LANES);
+        column = length & -(TREE_STEPS * LANES);
         if (is_usual_step(rows, row, form))
             sum_as_trees(&total, rows, row, without_fetching(form), column);
         else
@@ -205,6 +205,7 @@ INLINE struct row_total forward_row(const struct rows *rows, struct forward_rows
     /* A chain of three steps is as deep as a tree. */
     if (rest && has_trees && length / LANES % TREE_STEPS == 3) end_run(&total);
     if (rest) forward_step(&total.run, rows, row, form, length - rest, rest);
+    if (has_trees) end_run(&total);
     return total;
 }
 
@@ -320,12 +321,12 @@ INLINE void mend_haste(struct pipeline *pipeline, struct forward_rows *row, int6
 
 /* `rows` is a private copy, which the compiler knows that no store can change. */
 INLINE void sweep_forward(struct pipeline *pipeline, const struct rows *rows,
-                          struct turn_of_rows turn, struct forward_form form) {
+                          struct turn_of_rows turn, struct forward_form form, bool one_run) {
     const bool brief = (STORED_16 ? !is_exact_form(form) : !is_centered(form)) && pipeline->brief;
     struct forward_rows row = rows_at(pipeline, rows, turn, form);
     for (int i = 0; i < turn.count; i++, step_down(&row, pipeline, rows, form)) {
         if (form.writing) use_line(&row, line_in(pipeline, i));
-        struct row_total total = forward_row(rows, &row, form, form.writing);
+        struct row_total total = forward_row(rows, &row, form, one_run);
         keep_sum(pipeline, i, &total, PRODUCTS, brief, is_exact_form(form));
         if (is_centered(form)) keep_sum(pipeline, i, &total, TERMS, brief, is_exact_form(form));
     }
@@ -383,7 +384,8 @@ INLINE void sweep_by_pairs(struct pipeline *pipeline, const struct rows *rows,
 
 INLINE int64_t sum_rows(struct pipeline *pipeline, struct turn_of_rows turn, enum row_sums sums) {
     const struct rows rows = pipeline->rows;
-    sweep_forward(pipeline, &rows, turn, (struct forward_form){true, false, sums, ANY_ROWS, false});
+    sweep_forward(pipeline, &rows, turn, (struct forward_form){true, false, sums, ANY_ROWS, false},
+                  false);
     return turn.summed;
 }
 
@@ -401,17 +403,17 @@ INLINE struct row_total write_then_sum(const struct rows *rows, struct forward_r
     return forward_row(rows, &row, form, false);
 }
 
-/* Keeps the sums and the line in registers. */
-INLINE int64_t sweep_row_by_row(struct pipeline *pipeline, const struct rows *rows,
-                                struct turn_of_rows turn, struct forward_form form) {
+/* Row by row, this keeps the sums and the line in registers. */
+INLINE int64_t sweep_long_rows(struct pipeline *pipeline, const struct rows *rows,
+                               struct turn_of_rows turn, struct forward_form form) {
     struct forward_rows row = rows_at(pipeline, rows, turn, form);
     struct row_line line = line_in(pipeline, 0);
     int64_t summed = turn.summed;
     /* Without a mean, a flagged row that is written is padding, and has only zeros to flush. */
     bool padding = REG_HAS_BF16 && !is_centered(form) && !is_any(form) && pipeline->flags;
     if (padding) row.hasty = pipeline->hasty;
-    bool overlaps = STORED_16 || is_any(form) || rows->length <= LONGEST_OVERLAPPED, flagged;
-    do {
+    bool overlaps = STORED_16 || is_any(form) || !rows->sums_apart, flagged;
+    for (int place = 0;;) {
         use_line(&row, line);
         struct row_total total =
             overlaps ? forward_row(rows, &row, form, false) : write_then_sum(rows, row, form);
@@ -421,16 +423,35 @@ INLINE int64_t sweep_row_by_row(struct pipeline *pipeline, const struct rows *ro
         mend_haste(pipeline, &row, summed - 1, 1);
         row.hasty = REG_HAS_BF16 && pipeline->hasty;
         step_down(&row, pipeline, rows, form);
+        if (BATCHES_LONG_ROWS && turn.count > 1) {
+            keep_sum(pipeline, place, &total, PRODUCTS, false, is_exact_form(form));
+            if (is_centered(form))
+                keep_sum(pipeline, place, &total, TERMS, false, is_exact_form(form));
+            if (++place == turn.count) {
+                if (!next_turn(pipeline, &turn, rows->groups.count) || !may_go_on(pipeline, form))
+                    return turn.written;
+                place = 0;
+            }
+            line = line_in(pipeline, place);
+            continue;
+        }
         /* The next row's stores cannot start yet, but their cache lines can be on the way. */
         for (int i = 0; i < 8 && overlaps && !(is_any(form) && rows->stream); i++)
             __builtin_prefetch(moved_by(row.y, i * 64), 1);
         flagged = settle_row(pipeline, summed, is_centered(form),
                              lanes_of(&total, PRODUCTS, is_exact_form(form)),
                              lanes_of(&total, TERMS, is_exact_form(form)), &line);
-    } while (++summed < rows->groups.count && !flagged && may_go_on(pipeline, form));
+        if (++summed == rows->groups.count || flagged || !may_go_on(pipeline, form)) break;
+    }
     keep_line(pipeline, 0, line);
     pipeline->flags = flagged;
     return summed - 1;
+}
+
+/* Asking for a tail and for fetching at each of a batch's rows would cost a twentieth. */
+INLINE bool is_all_trees(const struct rows *rows, struct forward_form form) {
+    return !STORED_16 && form.sums == CENTERED_SUMS && !is_any(form) && !rows->far &&
+           rows->length >= TREE_STEPS * LANES && rows->length % (TREE_STEPS * LANES) == 0;
 }
 
 INLINE int64_t forward_loop(struct pipeline *pipeline, struct turn_of_rows turn,
@@ -440,12 +461,19 @@ INLINE int64_t forward_loop(struct pipeline *pipeline, struct turn_of_rows turn,
         rows.gamma = pipeline->arranged[0];
         if (is_centered(form)) rows.beta = pipeline->arranged[1];
     }
-    /* About a mean, batches of f32 are always summed in f64, and those of 16 bits never are. */
-    if (turn.count == 1 || (is_centered(form) && is_exact_form(form) == STORED_16))
-        return sweep_row_by_row(pipeline, &rows, turn, form);
+    if (BATCHES_LONG_ROWS && is_all_trees(&rows, form) && turn.count > 1) {
+        rows.length &= -(TREE_STEPS * LANES);
+        do sweep_forward(pipeline, &rows, turn, without_fetching(form), false);
+        while (next_turn(pipeline, &turn, rows.groups.count) && may_go_on(pipeline, form));
+        return turn.written;
+    }
+    /* About a mean, short rows of f32 are always summed in f64, and those of 16 bits never are. */
+    if (turn.count == 1 || (is_centered(form) && is_exact_form(form) == STORED_16) ||
+        (BATCHES_LONG_ROWS && !is_exact_form(form) && pipeline->is_long))
+        return sweep_long_rows(pipeline, &rows, turn, form);
     do {
         if (!WAITS_FOR_LOADS || !is_exact_form(form) || is_any(form))
-            sweep_forward(pipeline, &rows, turn, form);
+            sweep_forward(pipeline, &rows, turn, form, true);
         else if (rows.far || rows.length < LEAST_FORESEEN)
             sweep_by_pairs(pipeline, &rows, turn, form, true);
         else

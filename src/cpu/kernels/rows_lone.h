@@ -61,7 +61,7 @@ INLINE bool settle_lone_row(const struct lone_rows *lone, const struct row_total
     double mean = centered ? sum * lone->share : 0;
     double spread = centered ? squares - sum * mean : squares, var = spread * lone->share;
     double most_offset = exact ? slack_for(true, false) : lone->most_in_f32;
-    if (centered && (batched || (exact && lone->settling != ROW_BY_ROW)))
+    if (centered && (batched || (exact && lone->settling != LONG_ROWS)))
         return settle_short_centered(lone, (float)mean, (float)var, (float)most_offset, line);
     if (!(var > LEAST_VAR && var < MOST_VAR)) return false;
     if (centered && !(mean * mean < most_offset * var)) return false;
@@ -105,7 +105,7 @@ INLINE bool lone_row(const struct lone_rows *lone, const normkit_forward_pointer
 
 LONE(lone_short_rms, SQUARES_ALONE, true, false)
 LONE(lone_long_rms, SQUARES_ALONE, false, false)
-LONE(lone_added_rms, SQUARES_ALONE, lone->settling != ROW_BY_ROW, true)
+LONE(lone_added_rms, SQUARES_ALONE, lone->settling != LONG_ROWS, true)
 LONE(lone_short_centered, CENTERED_SUMS, true, false)
 LONE(lone_exactly, EXACT_SUMS, false, false)
 
@@ -127,7 +127,7 @@ static bool lone_added_centered(const struct lone_rows *lone, const normkit_forw
     added.y = at->y;
     added.gamma = at->gamma;
     added.beta = at->beta;
-    return (lone->settling == ROW_BY_ROW ? lone_long_centered : LONE_SHORT_CENTERED)(lone, &added);
+    return (lone->settling == LONG_ROWS ? lone_long_centered : LONE_SHORT_CENTERED)(lone, &added);
 }
 
 #define LONE_LOOPS                                                                                 \

@@ -18,18 +18,45 @@ INLINE void keep_moments(const struct pipeline *pipeline, int64_t row, dreg mean
     dreg_store(field_of(groups, SPREAD) + row, spread);
 }
 
-/* As settle_row, without a mean. */
-INLINE unsigned settle_squares(struct pipeline *pipeline, int64_t first, int place, bool centered,
-                               dreg squares, dreg terms) {
-    (void)centered, (void)terms;
+struct some_moments {
+    dreg mean, spread, var;
+};
+
+INLINE struct some_moments moments_of(const struct pipeline *pipeline, int64_t row, bool centered,
+                                      dreg squares, dreg sum) {
+    dreg share = dreg_splat(pipeline->share), mean = centered ? dreg_mul(sum, share) : sum;
+    dreg spread = centered ? dreg_sub(squares, dreg_mul(sum, mean)) : squares;
+    keep_moments(pipeline, row, mean, spread);
+    return (struct some_moments){mean, spread, dreg_mul(spread, share)};
+}
+
+/* Gives each lane the line and the flag that settle_row would. */
+INLINE unsigned settle_lanes(struct pipeline *pipeline, int64_t first, int place, bool centered,
+                             dreg squares, dreg terms) {
     const struct eps_terms *eps = &pipeline->eps;
+    struct some_moments rows = moments_of(pipeline, first + place, centered, squares, terms);
     dreg root = dreg_sqrt(
-        dreg_add(dreg_mul(squares, dreg_splat(pipeline->var_share)), dreg_splat(eps->inside)));
-    root = dreg_max(dreg_splat(eps->floor), dreg_add(root, dreg_splat(eps->outside)));
-    set_coefficient(pipeline, SLOPE, place, dreg_div(dreg_splat(1), root));
-    keep_moments(pipeline, first + place, dreg_splat(0), squares);
-    dreg var = dreg_mul(squares, dreg_splat(pipeline->share));
-    return lanes_within(var, LEAST_VAR, MOST_VAR) ^ EVERY_LANE;
+        dreg_add(dreg_mul(rows.spread, dreg_splat(pipeline->var_share)), dreg_splat(eps->inside)));
+    if (__builtin_expect(!pipeline->is_usual, 0)) root = dreg_add(root, dreg_splat(eps->outside));
+    dreg rstd = dreg_div(dreg_splat(1), dreg_max(dreg_splat(eps->floor), root));
+    set_coefficient(pipeline, SLOPE, place, rstd);
+    unsigned sure = lanes_within(rows.var, LEAST_VAR, MOST_VAR);
+    if (!centered) return sure ^ EVERY_LANE;
+
+    dreg square = dreg_mul(rows.mean, rows.mean), pivot = dreg_splat(0);
+    dreg limit = dreg_mul(dreg_splat(pipeline->slack), rows.var);
+    if (__builtin_expect(dreg_less(limit, square), 0)) {
+        /* Scaled so that no excess is lost in f32. */
+        dreg excess = dreg_mul(dreg_sub(square, limit), dreg_splat(0x1p100));
+        pivot = dreg_low(reg_if_less(reg_splat(0), reg_narrowed(excess, pivot),
+                                     reg_narrowed(rows.mean, pivot), reg_splat(0)));
+        pipeline->form = ANY_ROWS;
+    }
+    set_coefficient(pipeline, PIVOT, place, pivot);
+    set_coefficient(pipeline, OFFSET, place, dreg_mul(dreg_sub(pivot, rows.mean), rstd));
+    sure &= dreg_less(dreg_mul(dreg_splat(pipeline->accepted.least), rows.var), square) &
+            dreg_less(square, dreg_mul(dreg_splat(pipeline->accepted.most), rows.var));
+    return sure ^ EVERY_LANE;
 }
 
 /* Settles the first sums as those of a row at `place`, and returns its flag. */
@@ -67,18 +94,6 @@ static void settle_brief_squares(struct pipeline *pipeline, int64_t first, int c
     pipeline->flags = ~sure & first_rows(count);
 }
 
-struct some_moments {
-    dreg mean, var;
-};
-
-INLINE struct some_moments moments_of(const struct pipeline *pipeline, int64_t row, dreg squares,
-                                      dreg sum) {
-    dreg share = dreg_splat(pipeline->share), mean = dreg_mul(sum, share);
-    dreg spread = dreg_sub(squares, dreg_mul(sum, mean));
-    keep_moments(pipeline, row, mean, spread);
-    return (struct some_moments){mean, dreg_mul(spread, share)};
-}
-
 /* About a mean, a batch's sums lose next to nothing of the bound: they are in f64, or of 16-bit
  * data. So only what cancels is done in f64. rstd is then off by up to 3.5u, and the offset by
  * 2u of a mean that is within 2 deviations of the pivot. */
@@ -93,15 +108,15 @@ INLINE void settle_centered(struct pipeline *pipeline, int64_t first, int count,
         if (brief) {
             reg squares = reg_sums(pipeline->lanes[PRODUCTS].brief + i);
             reg sums = reg_sums(pipeline->lanes[TERMS].brief + i);
-            low = moments_of(pipeline, first + i, dreg_low(squares), dreg_low(sums));
-            high = moments_of(pipeline, first + next, dreg_high(squares), dreg_high(sums));
+            low = moments_of(pipeline, first + i, true, dreg_low(squares), dreg_low(sums));
+            high = moments_of(pipeline, first + next, true, dreg_high(squares), dreg_high(sums));
         } else {
             const dreg *squares = pipeline->lanes[PRODUCTS].wide,
                        *sums = pipeline->lanes[TERMS].wide;
             low = high =
-                moments_of(pipeline, first + i, dreg_sums(squares + i), dreg_sums(sums + i));
+                moments_of(pipeline, first + i, true, dreg_sums(squares + i), dreg_sums(sums + i));
             if (__builtin_expect(next < count, 1))
-                high = moments_of(pipeline, first + next, dreg_sums(squares + next),
+                high = moments_of(pipeline, first + next, true, dreg_sums(squares + next),
                                   dreg_sums(sums + next));
         }
         reg mean = reg_narrowed(low.mean, high.mean), var = reg_narrowed(low.var, high.var);
@@ -135,7 +150,12 @@ static void settle_brief_centered(struct pipeline *pipeline, int64_t first, int 
 }
 
 static void settle_batch_of_squares(struct pipeline *pipeline, int64_t first, int count) {
-    settle_batch(pipeline, first, count, false, settle_squares);
+    settle_batch(pipeline, first, count, false, settle_lanes);
+}
+
+static void settle_long_centered_batch(struct pipeline *pipeline, int64_t first, int count) {
+    if (pipeline->brief) __builtin_unreachable();
+    settle_batch(pipeline, first, count, true, settle_lanes);
 }
 
 static void settle_one_row(struct pipeline *pipeline, int64_t first, int count) {
@@ -185,17 +205,18 @@ static bool is_forward_in_doubt(struct pipeline *pipeline, int64_t row, int plac
     if (!pipeline->centered || pipeline->always_exact) return true;
     pipeline->next_exact = false;
     if (pipeline->exact && !sum_again(pipeline, row, place, CENTERED_SUMS)) return false;
-    pipeline->next_exact = pipeline->last_off_center == row - 1 && pipeline->batch == 1;
+    pipeline->next_exact = pipeline->last_off_center == row - 1 && pipeline->is_long;
     pipeline->last_off_center = row;
     return sum_again(pipeline, row, place, EXACT_SUMS);
 }
 
 /* rows_forward.h has the reasons for the limits in these two. */
 INLINE enum settling settling_for(const normkit_op *op, int64_t length, bool is_f32) {
-    if (is_f32 && takes_mean(op)) return length > BATCHED_LENGTH ? ROW_BY_ROW : BATCH_IN_F64;
-    if (length > forward_run_steps(is_f32) * LANES) return ROW_BY_ROW;
-    if (is_f32 && length > 5 * LANES) return BATCH_IN_F64;
-    bool has_room = !is_f32 || (length <= 3 * LANES && !(op->flags & NORMKIT_GAMMA_PLUS_ONE));
+    if (is_f32 && takes_mean(op) && length < BATCHED_LENGTH) return BATCH_IN_F64;
+    if (length > forward_run_steps(is_f32) * LANES) return LONG_ROWS;
+    int64_t roundings = (length + LANES - 1) / LANES + __builtin_ctz(LANES);
+    if (is_f32 && (takes_mean(op) || roundings > 10)) return BATCH_IN_F64;
+    bool has_room = !is_f32 || roundings <= (op->flags & NORMKIT_GAMMA_PLUS_ONE ? 6 : 8);
     return !takes_mean(op) && has_usual_rstd(op) && has_room ? BRIEF_IN_F32 : BRIEF_IN_F64;
 }
 
@@ -207,8 +228,9 @@ static struct progress normalize_rows(const struct rows *rows, int64_t first) {
     const normkit_op *op = rows->op;
     struct pipeline pipeline;
     enum settling settling = settling_for(op, rows->length, rows->is_f32);
+    pipeline.is_long = settling == LONG_ROWS;
     start_pipeline(&pipeline, rows, first, 1, settling == BRIEF_IN_F32 || settling == BRIEF_IN_F64,
-                   settling != ROW_BY_ROW);
+                   !pipeline.is_long || (BATCHES_LONG_ROWS && fits_a_batch(rows, DREG_LANES)));
     if (rows->stream || (rows->beta != NULL) != pipeline.centered) pipeline.form = ANY_ROWS;
     pipeline.unarranged = pipeline.form == F32_PARAMETERS && rows->loops->arrange &&
                           !arrange_parameters(&pipeline, first, pipeline.centered);
@@ -216,11 +238,12 @@ static struct progress normalize_rows(const struct rows *rows, int64_t first) {
     pipeline.written = rows->addend.data ? rows->sum : rows->x;
     pipeline.hasty = rows->out.data != pipeline.written.data && !rows->stream;
     pipeline.is_usual = has_usual_rstd(op);
-    pipeline.settle = settling == BRIEF_IN_F32 ? settle_brief_squares
-                      : settling == ROW_BY_ROW ? settle_one_row
-                      : !pipeline.centered     ? settle_batch_of_squares
-                      : pipeline.brief         ? settle_brief_centered
-                                               : settle_exact_centered;
+    pipeline.settle = settling == BRIEF_IN_F32                ? settle_brief_squares
+                      : pipeline.batch == 1                   ? settle_one_row
+                      : !pipeline.centered                    ? settle_batch_of_squares
+                      : BATCHES_LONG_ROWS && pipeline.is_long ? settle_long_centered_batch
+                      : pipeline.brief                        ? settle_brief_centered
+                                                              : settle_exact_centered;
     pipeline.eps = eps_terms_of(op->eps_mode, op->eps);
     /* Only a row of zeros is kept with a smaller deviation, and it may have any rstd. */
     if (pipeline.eps.floor < 0x1p-60) pipeline.eps.floor = 0x1p-60;
@@ -228,7 +251,7 @@ static struct progress normalize_rows(const struct rows *rows, int64_t first) {
     pipeline.var_share = op->method == NORMKIT_L2 ? 1 : pipeline.share;
     pipeline.slack = slack_for(rows->is_f32, false);
     pipeline.most_in_f32 = most_offset_in_f32(op, rows->is_f32);
-    pipeline.always_exact = rows->is_f32 && pipeline.centered && settling != ROW_BY_ROW;
+    pipeline.always_exact = rows->is_f32 && pipeline.centered && !pipeline.is_long;
     pipeline.next_exact = false;
     pipeline.last_off_center = -2;
     return run_batches(&pipeline, (struct direction){run_forward, is_forward_in_doubt}, first);
@@ -238,7 +261,7 @@ static struct progress normalize_rows(const struct rows *rows, int64_t first) {
 static void prepare_lone(struct lone_rows *lone, const normkit_op *op, uint32_t present) {
     bool centered = takes_mean(op), plus_one = op->flags & NORMKIT_GAMMA_PLUS_ONE;
     lone->settling = settling_for(op, lone->length, lone->is_f32);
-    bool batched = lone->settling != ROW_BY_ROW;
+    bool batched = lone->settling != LONG_ROWS;
     enum lone_form form = present & BIT(RESIDUAL) ? LONE_ADDED : batched ? LONE_SHORT : LONE_LONG;
     lone->run = lone->loops->lone[centered][form];
     uint32_t parameters = present & (BIT(GAMMA) | BIT(BETA));

@@ -20,7 +20,8 @@ enum { MAX_LANES = 32 };
 enum { NARROW_COLUMNS = 64 };
 /* Measuring sums more rows of columns in bands, and not from top to bottom. */
 enum { ROWS_SUMMED_IN_ORDER = 15 };
-/* No rows kernel takes more rows at once. Longer rows than this are as fast one by one. */
+/* No rows kernel takes more rows at once. Backward takes longer rows than this one by one, and
+ * forward sums shorter ones in f64 where it takes a mean. */
 enum { MAX_BATCH = 16, BATCHED_LENGTH = 256 };
 /* How early far data is fetched. Hardware prefetchers stop at the end of each page. Half suits
  * loops that read several places at once. */
@@ -187,7 +188,7 @@ enum row_mean { NO_MEAN, MEAN_WITHOUT_PIVOT, MEAN_WITH_PIVOT, ROW_MEANS };
 
 /* How forward turns a row's sums into coefficients, which decides their last bits. About a
  * mean, all but the last take the root in f32. */
-enum settling { BRIEF_IN_F32, BRIEF_IN_F64, BATCH_IN_F64, ROW_BY_ROW };
+enum settling { BRIEF_IN_F32, BRIEF_IN_F64, BATCH_IN_F64, LONG_ROWS };
 
 struct lone_rows;
 
@@ -259,7 +260,8 @@ struct rows {
     float *spare;  /* Room to arrange them, of `spare_floats`. */
     int64_t spare_floats;
     enum streaming stream;
-    bool far; /* As for a tile. */
+    bool far;        /* As for a tile. */
+    bool sums_apart; /* Plain f32 rows in forward are not summed while others are written. */
     /* One for each row. Backward reads the statistics. Forward sets MEAN_HI and SPREAD, if there is
      * any data. Both may run on to the end of a batch. */
     struct groups groups;
