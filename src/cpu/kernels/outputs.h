@@ -115,9 +115,12 @@ INLINE int64_t write_run(const struct tile *shared, struct variant how) {
     _Alignas(64) real room[PERIOD_VALUES];
     struct period period;
     if (!find_period(&period, room, shared, coefficients_used(how))) return 0;
-    /* Such a loop is short, so it pays to have one that asks nothing. Memory gains by two bands. */
+    /* Such a loop is short, so it pays to have one that asks nothing. Memory gains by two
+     * bands, unless their steps would stream halves of cache lines in turn. */
     const struct tile tile = *shared;
-    return tile.far ? write_periods(tile, how, period, 2) : write_periods(tile, how, period, 1);
+    if (tile.far && (STORED_8 || LANES * sizeof(stored) >= 64))
+        return write_periods(tile, how, period, 2);
+    return write_periods(tile, how, period, 1);
 }
 
 INLINE void write_tile(const struct tile *shared, struct variant how) {
