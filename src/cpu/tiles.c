@@ -91,7 +91,10 @@ static void look_ahead(struct tile *tile, const struct part *part, bool sums) {
             ahead = width; /* The next block comes sooner than any further row. */
         } else if (sums) {
             ahead = row == width ? HALF_AHEAD_BYTES : row * parts_of(HALF_AHEAD_BYTES, width);
-            tile->far = row != width || (job->far && !job->keeps_inputs);
+            /* The hardware follows long pieces of near rows, and a row more of each band would
+             * crowd the first cache. */
+            tile->far = row == width ? job->far && !job->keeps_inputs
+                                     : job->far || width < LONG_STREAM_BYTES;
         } else if (row != width) {
             ahead = row * part->join * AHEAD_ROWS;
         }
