@@ -36,8 +36,10 @@ enum dealing normkit_choose_dealing(const struct job *job, int threads) {
     if (threads == 1 || route->chunks == 1 || finds_scales(job->plan)) return WHOLE_BLOCKS;
     double by_blocks = occupancy(normkit_independent_ranges(route), threads);
     if (!route->by_row && !route->kept_shared) {
-        /* Threads with neighbouring columns of the same rows prefetch each other's cache lines. */
-        by_blocks = fmax(occupancy(normkit_whole_blocks(route), threads), 0.6 * by_blocks);
+        /* Threads with neighbouring columns of the same rows prefetch each other's cache lines.
+         * Where chunks need no join, even whole blocks of them are too near. */
+        int64_t apart = sums_nothing(job) ? route->spaces[OWN].extent : normkit_whole_blocks(route);
+        by_blocks = fmax(occupancy(apart, threads), 0.6 * by_blocks);
     }
     /* Chunks cost a join for each pass, or coefficients for each task. */
     if (0.9 * occupancy(route->chunks, threads) <= by_blocks) return WHOLE_BLOCKS;

@@ -11,7 +11,9 @@ enum {
     /* Of a period's coefficients, where they cannot be read from the tile's. */
     PERIOD_VALUES = SMALL_STACK ? 256 : 1152,
     LEAST_PERIODS = 8, /* That pay for copying those. */
-    FAIR_PERIOD = 128  /* A shorter one spends too long between its steps. */
+    FAIR_PERIOD = 128, /* A shorter one spends too long between its steps. */
+    /* More coefficients than this do not stay in the first cache beside the data. */
+    NEAR_PERIOD_BYTES = 16 * 1024
 };
 
 struct period {
@@ -115,10 +117,12 @@ INLINE int64_t write_run(const struct tile *shared, struct variant how) {
     _Alignas(64) real room[PERIOD_VALUES];
     struct period period;
     if (!find_period(&period, room, shared, coefficients_used(how))) return 0;
-    /* Such a loop is short, so it pays to have one that asks nothing. Memory gains by two
-     * bands, unless their steps would stream halves of cache lines in turn. */
+    /* Such a loop is short, so it pays to have one that asks nothing. Two bands gain where data or
+     * coefficients are far, unless their steps would stream halves of cache lines in turn. */
     const struct tile tile = *shared;
-    if (tile.far && (STORED_8 || LANES * sizeof(stored) >= 64))
+    int64_t most =
+        NEAR_PERIOD_BYTES / (int)sizeof(real) / __builtin_popcount(coefficients_used(how));
+    if ((STORED_8 || LANES * sizeof(stored) >= 64) && (tile.far || period.length > most))
         return write_periods(tile, how, period, 2);
     return write_periods(tile, how, period, 1);
 }
