@@ -72,6 +72,7 @@ struct block {
     bool pivoted;  /* Some group's MEAN_HI is not 0. */
     bool has_z;    /* Z_SET holds its coefficients, which all fit f32. */
     bool followed; /* The task's next block is like this one, and just after it. */
+    bool wraps;    /* The task's next blocks along KEPT are cut like these, and lie just after. */
     bool unscaled; /* y is formed only to find its largest magnitudes. */
     bool summed;   /* `totals` holds the first measuring pass already. */
 };

@@ -8,10 +8,9 @@
 enum {
     /* Of x in a block, so that the second pass finds it in the second-level cache. */
     PLANE_BLOCK_BYTES = 192 * 1024,
-    COLUMN_BLOCK_BYTES = 768 * 1024, /* Cutting rows short costs more than leaving it. */
     /* Contiguous elements that a block should have in each slab, for the prefetcher's sake. */
     LEAST_RUN = 2048,
-    LEAST_COLUMNS = 256,
+    MOST_TINY_COLUMNS = 256,
     MOST_COLUMNS = 2048,
     MOST_ROWS = 256,
     LONG_ROW = 1024,
@@ -241,16 +240,13 @@ static int64_t groups_in_a_block(const struct route *route, const struct plan *p
     bool rereads = route->loop == ROWS ? plan->backward && (route->measures || route->gathers_dy)
                                        : route->measures || route->sums_gradients;
     /* Their statistics are most of the work, and should stay in the first-level cache. */
-    if (!route->by_row && plan->group_size < TINY_GROUP) room = least(room, LEAST_COLUMNS);
+    if (!route->by_row && plan->group_size < TINY_GROUP) room = least(room, MOST_TINY_COLUMNS);
     /* Long rows leave most of the scratch to their parameters. */
-    if (route->loop == ROWS && !plan->backward && plan->group_size > LONG_ROW) room /= 4;
-    if (!rereads) return room;
+    if (route->loop == ROWS && plan->group_size > (plan->backward ? 4 : 1) * LONG_ROW) room /= 4;
+    /* Cutting the rows of columns short costs more than leaving the second-level cache. */
+    if (!rereads || !route->by_row) return room;
     int64_t size = most(plan->group_size, 1);
-    int64_t bytes = route->by_row ? PLANE_BLOCK_BYTES : COLUMN_BLOCK_BYTES;
-    int64_t groups = bytes / size_of(plan->operands[X].dtype) / size;
-    /* Columns that no cache would keep are best read in whole rows. */
-    if (!route->by_row)
-        return groups * route->inner_step < LEAST_COLUMNS ? room : least(groups, room);
+    int64_t groups = PLANE_BLOCK_BYTES / size_of(plan->operands[X].dtype) / size;
     if (route->spaces[SLABS].extent > 1)
         groups = most(groups, LEAST_RUN / (size / route->spaces[SLABS].extent + 1));
     if (route->crossed && plan->backward) groups = most(groups, least(ROW_DEPTH, 2 * groups));

@@ -69,7 +69,8 @@ static void run_kept(struct block *block, block_pass *pass, int64_t first, int64
         block->at[KEPT] = first;
         block->groups = (struct groups){fields, pitch_for(held), count};
         block->totals = totals_in(job, totals, held, group_arrays(job->plan));
-        block->followed = block->scratch && end - first >= 2 * size;
+        block->followed =
+            block->scratch && (end - first >= 2 * size || (block->wraps && end - first == size));
         pass(block);
     }
 }
@@ -92,6 +93,13 @@ static void run_slot(struct block *block, block_pass *pass, int64_t first, int64
     }
 }
 
+/* Whether x goes on evenly from the end of KEPT into the next index of OWN. */
+static bool kept_wraps(const struct job *job) {
+    const struct space *own = &job->route.spaces[OWN], *kept = &job->route.spaces[KEPT];
+    return is_linear(own, X) && is_linear(kept, X) &&
+           step_of(job->plan, own, X) == kept->extent * step_of(job->plan, kept, X);
+}
+
 /* Ranges are numbered through the slots, then OWN, then KEPT's grains. */
 static void run_ranges(struct block *block, block_pass *pass, int64_t first, int64_t end) {
     const struct route *route = &block->job->route;
@@ -100,7 +108,9 @@ static void run_ranges(struct block *block, block_pass *pass, int64_t first, int
     int64_t outer = first ? first / grains : 0;
     block->slot = outer ? outer / own : 0;
     block->at[OWN] = outer - block->slot * own;
+    bool wraps = block->job->overlaps && route->spaces[KEPT].dims && kept_wraps(block->job);
     for (; outer * grains < end; outer++) {
+        block->wraps = wraps && first <= outer * grains && (outer + 2) * grains <= end;
         run_slot(block, pass, most(first - outer * grains, 0), least(end - outer * grains, grains));
         if (++block->at[OWN] < own) continue;
         block->at[OWN] = 0;
