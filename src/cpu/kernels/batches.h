@@ -57,8 +57,8 @@ static bool arrange_parameters(struct pipeline *pipeline, int64_t first, bool wi
 /* What differs between the directions. */
 struct direction {
     int64_t (*run)(struct pipeline *pipeline, struct turn_of_rows turn);
-    /* Returns whether a flagged row must be left alone. */
-    bool (*is_in_doubt)(struct pipeline *pipeline, int64_t row, int place);
+    /* Returns those of the batch's flagged rows that must be left alone. */
+    uint32_t (*find_doubts)(struct pipeline *pipeline, int64_t first, int count);
 };
 
 INLINE struct progress run_batches(struct pipeline *pipeline, struct direction direction,
@@ -69,12 +69,9 @@ INLINE struct progress run_batches(struct pipeline *pipeline, struct direction d
         int waiting = (int)(count - first < batch ? count - first : batch);
         direction.run(pipeline, (struct turn_of_rows){first, -1, 0, waiting});
         pipeline->settle(pipeline, first, waiting);
-        uint32_t doubts = 0;
+        uint32_t doubts;
         for (;;) {
-            for (uint32_t flags = pipeline->flags; flags; flags &= flags - 1) {
-                int place = __builtin_ctz(flags);
-                doubts |= (uint32_t)direction.is_in_doubt(pipeline, first + place, place) << place;
-            }
+            doubts = pipeline->flags ? direction.find_doubts(pipeline, first, waiting) : 0;
             if (doubts || first + 2 * batch > count) break;
             first = direction.run(pipeline, (struct turn_of_rows){first + batch, first, 0, batch});
         }

@@ -327,8 +327,9 @@ INLINE void sweep_forward(struct pipeline *pipeline, const struct rows *rows,
     for (int i = 0; i < turn.count; i++, step_down(&row, pipeline, rows, form)) {
         if (form.writing) use_line(&row, line_in(pipeline, i));
         struct row_total total = forward_row(rows, &row, form, one_run);
-        keep_sum(pipeline, i, &total, PRODUCTS, brief, is_exact_form(form));
-        if (is_centered(form)) keep_sum(pipeline, i, &total, TERMS, brief, is_exact_form(form));
+        int place = form.writing ? i : turn.place + i;
+        keep_sum(pipeline, place, &total, PRODUCTS, brief, is_exact_form(form));
+        if (is_centered(form)) keep_sum(pipeline, place, &total, TERMS, brief, is_exact_form(form));
     }
     mend_haste(pipeline, &row, turn.written, turn.count);
 }

@@ -190,6 +190,14 @@ static bool is_backward_in_doubt(struct pipeline *pipeline, int64_t row, int pla
     return !terms_fit_f32(fabs(g));
 }
 
+static uint32_t find_backward_doubts(struct pipeline *pipeline, int64_t first, int count) {
+    uint32_t doubts = 0;
+    for (int place = 0; place < count; place++)
+        if (pipeline->flags >> place & 1)
+            doubts |= (uint32_t)is_backward_in_doubt(pipeline, first + place, place) << place;
+    return doubts;
+}
+
 static struct progress differentiate_rows(const struct rows *rows, int64_t first) {
     struct pipeline pipeline;
     start_pipeline(&pipeline, rows, first, 2, rows->length <= 8 * LANES,
@@ -211,7 +219,7 @@ static struct progress differentiate_rows(const struct rows *rows, int64_t first
         pipeline.batch = 2;
     pipeline.emptied = first;
     struct progress done =
-        run_batches(&pipeline, (struct direction){run_backward, is_backward_in_doubt}, first);
+        run_batches(&pipeline, (struct direction){run_backward, find_backward_doubts}, first);
     empty_parts(&pipeline, done.end);
     return done;
 }

@@ -1,8 +1,8 @@
 /* Between forward's loops over rows: from sums to coefficients, and which sums to form.
  *
  * Rows whose mean is too large for sums in f32 are summed in f64: again if they are few, and from
- * the start while they follow one another. In a batch of f32 rows that would happen too often, so
- * those are always summed in f64. */
+ * the start while they are most. Among short f32 rows that would happen too often, so those are
+ * always summed in f64. */
 #ifndef NORMKIT_CPU_KERNELS_SETTLE_FORWARD_H
 #define NORMKIT_CPU_KERNELS_SETTLE_FORWARD_H
 
@@ -59,12 +59,12 @@ INLINE unsigned settle_lanes(struct pipeline *pipeline, int64_t first, int place
     return sure ^ EVERY_LANE;
 }
 
-/* Settles the first sums as those of a row at `place`, and returns its flag. */
+/* Returns the row's flag. */
 static bool settle_alone(struct pipeline *pipeline, int64_t row, int place) {
     struct row_line line;
-    dreg terms = pipeline->centered ? pipeline->lanes[TERMS].wide[0] : dreg_splat(0);
-    bool flagged = settle_row(pipeline, row, pipeline->centered, pipeline->lanes[PRODUCTS].wide[0],
-                              terms, &line);
+    dreg terms = pipeline->centered ? pipeline->lanes[TERMS].wide[place] : dreg_splat(0);
+    bool flagged = settle_row(pipeline, row, pipeline->centered,
+                              pipeline->lanes[PRODUCTS].wide[place], terms, &line);
     keep_line(pipeline, place, line);
     return flagged;
 }
@@ -187,27 +187,48 @@ INLINE int64_t run_forward(struct pipeline *pipeline, struct turn_of_rows turn) 
                                                                                       &turn);
 }
 
-/* Returns whether the row is still flagged. Its addend has been added. */
-static bool sum_again(struct pipeline *pipeline, int64_t row, int place, enum row_sums sums) {
+/* Returns those of the `chosen` rows that are still flagged. Their addend has been added. */
+static uint32_t sum_again(struct pipeline *pipeline, int64_t first, uint32_t chosen,
+                          enum row_sums sums) {
     struct rows *rows = &pipeline->rows;
     struct strip x = rows->x, addend = rows->addend;
     rows->x = pipeline->written;
     rows->addend.data = NULL;
-    rows->loops->sum[sums](pipeline, &(struct turn_of_rows){row, -1, 0, 1});
+    for (uint32_t rest = chosen; rest; rest &= rest - 1) {
+        int place = __builtin_ctz(rest);
+        rows->loops->sum[sums](pipeline, &(struct turn_of_rows){first + place, -1, place, 1});
+    }
     rows->x = x;
     rows->addend = addend;
     accept_sums(pipeline, sums == EXACT_SUMS, false);
-    return settle_alone(pipeline, row, place);
+    uint32_t flags = 0;
+    for (; chosen; chosen &= chosen - 1) {
+        int place = __builtin_ctz(chosen);
+        flags |= (uint32_t)settle_alone(pipeline, first + place, place) << place;
+    }
+    return flags;
 }
 
-static bool is_forward_in_doubt(struct pipeline *pipeline, int64_t row, int place) {
-    if (is_all_zeros(&pipeline->rows, pipeline->written, row)) return false;
-    if (!pipeline->centered || pipeline->always_exact) return true;
-    pipeline->next_exact = false;
-    if (pipeline->exact && !sum_again(pipeline, row, place, CENTERED_SUMS)) return false;
-    pipeline->next_exact = pipeline->last_off_center == row - 1 && pipeline->is_long;
-    pipeline->last_off_center = row;
-    return sum_again(pipeline, row, place, EXACT_SUMS);
+static uint32_t find_forward_doubts(struct pipeline *pipeline, int64_t first, int count) {
+    uint32_t flags = 0;
+    for (uint32_t rest = pipeline->flags; rest; rest &= rest - 1) {
+        int place = __builtin_ctz(rest);
+        bool has_mean = pipeline->centered && pipeline->coefficients[OFFSET][place] != 0;
+        if (has_mean || !is_all_zeros(&pipeline->rows, pipeline->written, first + place))
+            flags |= UINT32_C(1) << place;
+    }
+    if (!flags || !pipeline->centered || pipeline->always_exact) return flags;
+    int off_center = 0;
+    if (pipeline->exact) {
+        off_center = count - __builtin_popcount(flags);
+        flags = sum_again(pipeline, first, flags, CENTERED_SUMS);
+    }
+    off_center += __builtin_popcount(flags);
+    pipeline->next_exact = pipeline->is_long && 3 * off_center >= 2 * count &&
+                           (count > 1 || pipeline->last_off_center == first - 1);
+    if (!flags) return 0;
+    pipeline->last_off_center = first;
+    return sum_again(pipeline, first, flags, EXACT_SUMS);
 }
 
 /* rows_forward.h has the reasons for the limits in these two. */
@@ -229,8 +250,10 @@ static struct progress normalize_rows(const struct rows *rows, int64_t first) {
     struct pipeline pipeline;
     enum settling settling = settling_for(op, rows->length, rows->is_f32);
     pipeline.is_long = settling == LONG_ROWS;
+    int arrays = rows->addend.data ? 3 : 1; /* That take room in the cache, beside y. */
     start_pipeline(&pipeline, rows, first, 1, settling == BRIEF_IN_F32 || settling == BRIEF_IN_F64,
-                   !pipeline.is_long || (BATCHES_LONG_ROWS && fits_a_batch(rows, DREG_LANES)));
+                   !pipeline.is_long ||
+                       (BATCHES_LONG_ROWS && fits_a_batch(rows, arrays * DREG_LANES)));
     if (rows->stream || (rows->beta != NULL) != pipeline.centered) pipeline.form = ANY_ROWS;
     pipeline.unarranged = pipeline.form == F32_PARAMETERS && rows->loops->arrange &&
                           !arrange_parameters(&pipeline, first, pipeline.centered);
@@ -254,7 +277,7 @@ static struct progress normalize_rows(const struct rows *rows, int64_t first) {
     pipeline.always_exact = rows->is_f32 && pipeline.centered && !pipeline.is_long;
     pipeline.next_exact = false;
     pipeline.last_off_center = -2;
-    return run_batches(&pipeline, (struct direction){run_forward, is_forward_in_doubt}, first);
+    return run_batches(&pipeline, (struct direction){run_forward, find_forward_doubts}, first);
 }
 
 /* Makes the same choices for rows_lone.h, which takes no row that needs a pivot. */

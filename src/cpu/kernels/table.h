@@ -168,7 +168,7 @@ static inline double blended(double running, double value, double momentum) {
 struct pipeline;
 
 /* Sums `count` rows from `summed` on, and writes as many from `written` on. -1 is none. Their
- * coefficients begin at `place`. */
+ * coefficients begin at `place`, as do the sums of a forward turn that writes none. */
 struct turn_of_rows {
     int64_t summed, written;
     int place, count;
