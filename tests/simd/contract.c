@@ -242,6 +242,11 @@ static void expect_rounding(const half_type *type, float size, unsigned bits) {
                      ? isnan(half_value(type, found[lane])) && isnan(half_value(type, found[other]))
                      : found[lane] == bits && found[other] == (bits | 0x8000);
     if (!right) fail("%a as %s is %x, not %x", size, type->name, found[lane], bits);
+#if REG_STORES_F16
+    uint16_t half[REG_LANES];
+    reg_store_f16(half, low);
+    for (int i = 0; type == &f16 && i < REG_LANES; i++) expect("reg_store_f16", half[i], found[i]);
+#endif
 #if REG_PACKS_ALTERNATE
     if (type == &f16) return;
     uint16_t alternate[2 * REG_LANES];

@@ -144,6 +144,13 @@ INLINE void put_packed(uint16_t *to, reg bits, int count, bool stream) {
 }
 
 INLINE void vec_store_16(uint16_t *to, vec v, int count, bool stream, normkit_dtype type) {
+#if REG_STORES_F16
+    if (type == NORMKIT_F16 && !stream && __builtin_constant_p(count) && count == LANES) {
+        reg_store_f16(to, v.low);
+        reg_store_f16(to + REG_LANES, v.high);
+        return;
+    }
+#endif
     put_packed(to, vec_pack_16(v, type), count, stream);
 }
 

@@ -161,6 +161,11 @@ INLINE reg reg_pack_f16(reg low, reg high) {
                                        _mm256_cvtps_ph(high, _MM_FROUND_TO_NEAREST_INT)));
 }
 
+#define REG_STORES_F16 1
+INLINE void reg_store_f16(void *to, reg v) {
+    _mm_storeu_si128(to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
 /* With the kept and the dropped halves apart, sixteen values round at once. */
 INLINE __m256i rounded_halves(__m256i kept, __m256i dropped) {
     /* An even last bit tips a tie under the half. */

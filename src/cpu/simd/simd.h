@@ -96,6 +96,10 @@ INLINE reg reg_held(reg v) { return v; }
 #ifndef REG_PACKS_ALTERNATE
 #define REG_PACKS_ALTERNATE 0
 #endif
+/* If 1, reg_store_f16(to, v) stores one half of reg_pack_f16's bits, which saves joining them. */
+#ifndef REG_STORES_F16
+#define REG_STORES_F16 0
+#endif
 /* If 1, a register has several groups of four f32 lanes. reg_load_fours(from, step) loads them from
  * `step` elements apart. In each, reg_mix_fours(a, b, upper) has two lanes of a and b in turn. */
 #ifndef REG_TRANSPOSES
