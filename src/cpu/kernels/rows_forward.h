@@ -321,8 +321,9 @@ INLINE void mend_haste(struct pipeline *pipeline, struct forward_rows *row, int6
 
 /* `rows` is a private copy, which the compiler knows that no store can change. */
 INLINE void sweep_forward(struct pipeline *pipeline, const struct rows *rows,
-                          struct turn_of_rows turn, struct forward_form form, bool one_run) {
-    const bool brief = (STORED_16 ? !is_exact_form(form) : !is_centered(form)) && pipeline->brief;
+                          struct turn_of_rows turn, struct forward_form form, bool one_run,
+                          bool brief) {
+    brief &= STORED_16 ? !is_exact_form(form) : !is_centered(form);
     struct forward_rows row = rows_at(pipeline, rows, turn, form);
     for (int i = 0; i < turn.count; i++, step_down(&row, pipeline, rows, form)) {
         if (form.writing) use_line(&row, line_in(pipeline, i));
@@ -386,7 +387,7 @@ INLINE void sweep_by_pairs(struct pipeline *pipeline, const struct rows *rows,
 INLINE int64_t sum_rows(struct pipeline *pipeline, struct turn_of_rows turn, enum row_sums sums) {
     const struct rows rows = pipeline->rows;
     sweep_forward(pipeline, &rows, turn, (struct forward_form){true, false, sums, ANY_ROWS, false},
-                  false);
+                  false, pipeline->brief);
     return turn.summed;
 }
 
@@ -449,10 +450,19 @@ INLINE int64_t sweep_long_rows(struct pipeline *pipeline, const struct rows *row
     return summed - 1;
 }
 
-/* Asking for a tail and for fetching at each of a batch's rows would cost a twentieth. */
-INLINE bool is_all_trees(const struct rows *rows, struct forward_form form) {
-    return !STORED_16 && form.sums == CENTERED_SUMS && !is_any(form) && !rows->far &&
-           rows->length >= TREE_STEPS * LANES && rows->length % (TREE_STEPS * LANES) == 0;
+/* Asking at each row for a tail, for fetching and for the kind of sums costs up to a tenth. So
+ * plain batches of f32 have a loop of their own, if their rows are multiples of this. 0 is never.
+ */
+INLINE int64_t plain_grain(struct forward_form form) {
+    if (STORED_16 || is_any(form) || is_exact_form(form)) return 0;
+    return !is_centered(form) ? LANES : BATCHES_LONG_ROWS ? TREE_STEPS * LANES : 0;
+}
+
+INLINE bool is_plain_batch(const struct pipeline *pipeline, struct turn_of_rows turn,
+                           struct forward_form form) {
+    return plain_grain(form) && turn.count > 1 && !pipeline->rows.far &&
+           (is_centered(form) || pipeline->brief) &&
+           !(pipeline->rows.length & (plain_grain(form) - 1));
 }
 
 INLINE int64_t forward_loop(struct pipeline *pipeline, struct turn_of_rows turn,
@@ -462,9 +472,11 @@ INLINE int64_t forward_loop(struct pipeline *pipeline, struct turn_of_rows turn,
         rows.gamma = pipeline->arranged[0];
         if (is_centered(form)) rows.beta = pipeline->arranged[1];
     }
-    if (BATCHES_LONG_ROWS && is_all_trees(&rows, form) && turn.count > 1) {
-        rows.length &= -(TREE_STEPS * LANES);
-        do sweep_forward(pipeline, &rows, turn, without_fetching(form), false);
+    if (is_plain_batch(pipeline, turn, form)) {
+        rows.length &= -plain_grain(form);
+        if (rows.length <= 0) __builtin_unreachable();
+        bool brief = !is_centered(form);
+        do sweep_forward(pipeline, &rows, turn, without_fetching(form), brief, brief);
         while (next_turn(pipeline, &turn, rows.groups.count) && may_go_on(pipeline, form));
         return turn.written;
     }
@@ -474,7 +486,7 @@ INLINE int64_t forward_loop(struct pipeline *pipeline, struct turn_of_rows turn,
         return sweep_long_rows(pipeline, &rows, turn, form);
     do {
         if (!WAITS_FOR_LOADS || !is_exact_form(form) || is_any(form))
-            sweep_forward(pipeline, &rows, turn, form, true);
+            sweep_forward(pipeline, &rows, turn, form, true, pipeline->brief);
         else if (rows.far || rows.length < LEAST_FORESEEN)
             sweep_by_pairs(pipeline, &rows, turn, form, true);
         else
