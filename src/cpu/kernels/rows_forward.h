@@ -349,8 +349,10 @@ INLINE void write_pair(const struct rows *rows, const struct forward_rows *pair,
 /* As sweep_forward, for plain f32 rows: while each row is summed, half the columns of two are
  * written. The hardware cannot foresee such stores, so the loop always fetches y ahead. */
 INLINE void sweep_by_pairs(struct pipeline *pipeline, const struct rows *rows,
-                           struct turn_of_rows turn, struct forward_form form, bool fetches_x) {
-    int rest = (int)((uint64_t)rows->length % LANES);
+                           struct turn_of_rows turn, struct forward_form form, bool fetches_x,
+                           bool has_tail) {
+    int rest = has_tail ? (int)((uint64_t)rows->length % LANES) : 0;
+    if (!has_tail && rows->length < LANES) __builtin_unreachable();
     int64_t whole = rows->length - rest;
     struct forward_form summing = {true, false, form.sums, form.form, false};
     struct forward_rows row = rows_at(pipeline, rows, turn, form);
@@ -374,7 +376,7 @@ INLINE void sweep_by_pairs(struct pipeline *pipeline, const struct rows *rows,
                 forward_step(&total.run, rows, &step, summing, 0, LANES);
                 write_pair(rows, pair, column);
             }
-            if (__builtin_expect(rest, 0)) {
+            if (has_tail) {
                 use_line(&row, line_in(pipeline, i + way));
                 forward_step(&total.run, rows, &row, without_fetching(form), whole, rest);
             }
@@ -454,8 +456,8 @@ INLINE int64_t sweep_long_rows(struct pipeline *pipeline, const struct rows *row
  * plain batches of f32 have a loop of their own, if their rows are multiples of this. 0 is never.
  */
 INLINE int64_t plain_grain(struct forward_form form) {
-    if (STORED_16 || is_any(form) || is_exact_form(form)) return 0;
-    return !is_centered(form) ? LANES : BATCHES_LONG_ROWS ? TREE_STEPS * LANES : 0;
+    if (is_any(form) || is_exact_form(form)) return 0;
+    return !is_centered(form) ? LANES : BATCHES_LONG_ROWS && !STORED_16 ? TREE_STEPS * LANES : 0;
 }
 
 INLINE bool is_plain_batch(const struct pipeline *pipeline, struct turn_of_rows turn,
@@ -487,10 +489,12 @@ INLINE int64_t forward_loop(struct pipeline *pipeline, struct turn_of_rows turn,
     do {
         if (!WAITS_FOR_LOADS || !is_exact_form(form) || is_any(form))
             sweep_forward(pipeline, &rows, turn, form, true, pipeline->brief);
+        else if (rows.length % LANES)
+            sweep_by_pairs(pipeline, &rows, turn, form, true, true);
         else if (rows.far || rows.length < LEAST_FORESEEN)
-            sweep_by_pairs(pipeline, &rows, turn, form, true);
+            sweep_by_pairs(pipeline, &rows, turn, form, true, false);
         else
-            sweep_by_pairs(pipeline, &rows, turn, form, false);
+            sweep_by_pairs(pipeline, &rows, turn, form, false, false);
     } while (next_turn(pipeline, &turn, rows.groups.count) && may_go_on(pipeline, form));
     return turn.written;
 }
