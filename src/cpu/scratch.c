@@ -9,6 +9,7 @@ enum {
     FORWARD_STACK_COLUMNS = 128,
     BACKWARD_STACK_COLUMNS = 64,
     MOST_LINE_BYTES = 256,
+    MOST_TASK_BYTES = 256 * 1024, /* Where there are MAX_PARTS tasks. */
     SHARE_OF_TENSOR = 4
 };
 
@@ -17,8 +18,8 @@ int64_t normkit_wide_allowance(const struct job *job) {
     int64_t lines = route->block_groups * route->inner_step;
     int64_t on_stack = job->plan->backward ? BACKWARD_STACK_COLUMNS : FORWARD_STACK_COLUMNS;
     if (!NORMKIT_WITH_OS || route->by_row || lines <= on_stack) return 0;
-    int64_t bytes =
-        least(bytes_of_x(job->plan) / SHARE_OF_TENSOR, MAX_PARTS * MOST_LINE_BYTES * lines);
+    int64_t each = least(MOST_LINE_BYTES * lines, MOST_TASK_BYTES);
+    int64_t bytes = least(bytes_of_x(job->plan) / SHARE_OF_TENSOR, MAX_PARTS * each);
     return bytes > STACK_SCRATCH_BYTES ? bytes : 0;
 }
 

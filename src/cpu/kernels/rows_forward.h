@@ -452,12 +452,12 @@ INLINE int64_t sweep_long_rows(struct pipeline *pipeline, const struct rows *row
     return summed - 1;
 }
 
-/* Asking at each row for a tail, for fetching and for the kind of sums costs up to a tenth. So
- * plain batches of f32 have a loop of their own, if their rows are multiples of this. 0 is never.
- */
+/* Asking at each row for a tail, for fetching and for the kind of sums costs up to a fifth. So
+ * plain batches have a loop of their own, if their rows are multiples of this. 0 is never. */
 INLINE int64_t plain_grain(struct forward_form form) {
     if (is_any(form) || is_exact_form(form)) return 0;
-    return !is_centered(form) ? LANES : BATCHES_LONG_ROWS && !STORED_16 ? TREE_STEPS * LANES : 0;
+    if (is_centered(form)) return BATCHES_LONG_ROWS && !STORED_16 ? TREE_STEPS * LANES : 0;
+    return STORED_16 && MANY_REGISTERS ? 0 : LANES;
 }
 
 INLINE bool is_plain_batch(const struct pipeline *pipeline, struct turn_of_rows turn,
