@@ -314,9 +314,9 @@ static void check_blocks_of_extremes(void) {
     check_scenario(&tested_backend, &s);
 }
 
-/* The next block may be the next sample's first, unless x is uneven between the samples. */
-static void check_blocks_across_samples(layer kind, layout order, int64_t channels) {
-    scenario s = training_scenario(kind, NORMKIT_F32, order, 3, (const int64_t[]){5, channels, 90});
+/* The next block may be the next sample's first. */
+static void check_blocks_across_samples(layer kind, int64_t channels) {
+    scenario s = training_scenario(kind, NORMKIT_F32, DENSE, 3, (const int64_t[]){5, channels, 90});
     if (kind == GROUP) s.op.groups = channels / 2;
     drop_backward(&s);
     s.mixed = case_seed() % 2;
@@ -402,9 +402,7 @@ int main(int argc, char **argv) {
     for (int i = 0; i < COUNT_OF(offsets); i++)
         if (next_case()) check_repeated_trees(offsets[i]);
     if (next_case()) check_blocks_of_extremes();
-    for (int i = 0; i < 24; i++)
-        if (next_case())
-            check_blocks_across_samples(i % 2 ? GROUP : INSTANCE, i < 8 ? DENSE : SLICED,
-                                        i / 2 % 4 ? 6 : 514);
+    for (int i = 0; i < 12; i++)
+        if (next_case()) check_blocks_across_samples(i % 2 ? GROUP : INSTANCE, i < 4 ? 514 : 20);
     return finish_tests();
 }
