@@ -304,6 +304,32 @@ static void check_repeated_trees(double offset) {
     free(x);
 }
 
+/* A short row's lanes are added in f32 too. Here each square that meets the first, down its lane
+ * and across the others, is half of its last place, a little more or a little less. */
+static void check_lossy_lanes(int64_t width, bool plus_one) {
+    enum { GROUPS = 200 };
+    scenario s = scenario_with_groups(RMS, NORMKIT_F32, DENSE, GROUPS, width);
+    s.name = "lossy lanes";
+    s.op.eps = 0;
+    s.op.flags |= plus_one ? NORMKIT_GAMMA_PLUS_ONE : 0;
+    s.operands[BETA].dtype = s.operands[DBETA].dtype = NORMKIT_ABSENT;
+    describe_scenario(&s);
+    int lanes = lanes_of(ROWS_LOOP);
+    double *x = allocate(GROUPS * width, sizeof *x);
+    for (int64_t group = 0; group < GROUPS; group++) {
+        double *row = x + group * width, small = group % 2 ? 0x1.00001p-12 : 0x1.ffffep-13;
+        for (int64_t i = 1; i < width; i++)
+            row[i] = (i < lanes ? i & (i - 1) : i % lanes) ? 0 : small;
+        row[0] = 1 + (double)group * 0x1.2345p-14;
+    }
+    fixture *f = fixture_make(&s);
+    fill_groups(f, X, look_up, x);
+    fill(view_of(f, GAMMA), plus_one ? 0x1.00001p-24 : 1);
+    check_fixture(&tested_backend, f);
+    fixture_free(f);
+    free(x);
+}
+
 /* A block of planes is measured in the loop that writes the one before, unless that has extremes.
  */
 static void check_blocks_of_extremes(void) {
@@ -401,6 +427,8 @@ int main(int argc, char **argv) {
     const double offsets[] = {0.7, 1.5, 2, 2.5, 3, 5};
     for (int i = 0; i < COUNT_OF(offsets); i++)
         if (next_case()) check_repeated_trees(offsets[i]);
+    for (int i = 2; i < 18; i++)
+        if (next_case()) check_lossy_lanes(i / 2 * lanes_of(ROWS_LOOP) - i / 2, i % 2);
     if (next_case()) check_blocks_of_extremes();
     for (int i = 0; i < 12; i++)
         if (next_case()) check_blocks_across_samples(i % 2 ? GROUP : INSTANCE, i < 4 ? 514 : 20);

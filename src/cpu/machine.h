@@ -9,7 +9,8 @@ const struct kernels *normkit_kernels(void);
 int normkit_isa_level(void);
 
 enum cache { FIRST_CACHE, LAST_CACHE };
-/* What a core can use of it for data; huge if unknown, so that nothing streams. */
+/* What a core can use of it for data; huge if unknown, so that nothing streams. Such cores, as
+ * Arm's are, mostly have a large first cache. */
 int64_t normkit_cache_bytes(enum cache which);
 
 #endif

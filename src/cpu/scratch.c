@@ -8,7 +8,7 @@ enum {
     /* Wider blocks may not fit the stack, and rows cut in two take nearly twice as long. */
     FORWARD_STACK_COLUMNS = 128,
     BACKWARD_STACK_COLUMNS = 64,
-    MOST_LINE_BYTES = 256,
+    MOST_LINE_BYTES = 256,        /* Of all the arrays, for each line. */
     MOST_TASK_BYTES = 256 * 1024, /* Where there are MAX_PARTS tasks. */
     SHARE_OF_TENSOR = 4
 };

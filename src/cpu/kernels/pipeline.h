@@ -65,7 +65,7 @@ struct pipeline {
     double share, var_share, slack;
     double most_in_f32;      /* Of mean^2 / var. */
     struct offsets accepted; /* For the sums that are settled next. */
-    int64_t last_off_center; /* The last row that was summed again in f64. */
+    int64_t last_off_center; /* The start of the last batch with a row summed again in f64. */
 
     /* Backward. */
     row_loop *usual, *general; /* For turns that both sum and write, and for any. */

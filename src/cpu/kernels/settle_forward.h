@@ -235,7 +235,8 @@ static uint32_t find_forward_doubts(struct pipeline *pipeline, int64_t first, in
 INLINE enum settling settling_for(const normkit_op *op, int64_t length, bool is_f32) {
     if (is_f32 && takes_mean(op) && length < BATCHED_LENGTH) return BATCH_IN_F64;
     if (length > forward_run_steps(is_f32) * LANES) return LONG_ROWS;
-    int64_t roundings = (length + LANES - 1) / LANES + __builtin_ctz(LANES);
+    /* Four lanes count as eight, which leaves room for a multiply-add that is not fused. */
+    int64_t roundings = (length + LANES - 1) / LANES + (MANY_REGISTERS ? 5 : 4);
     if (is_f32 && (takes_mean(op) || roundings > 10)) return BATCH_IN_F64;
     bool has_room = !is_f32 || roundings <= (op->flags & NORMKIT_GAMMA_PLUS_ONE ? 6 : 8);
     return !takes_mean(op) && has_usual_rstd(op) && has_room ? BRIEF_IN_F32 : BRIEF_IN_F64;

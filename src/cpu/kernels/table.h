@@ -21,7 +21,7 @@ enum { NARROW_COLUMNS = 64 };
 /* Measuring sums more rows of columns in bands, and not from top to bottom. */
 enum { ROWS_SUMMED_IN_ORDER = 15 };
 /* No rows kernel takes more rows at once. Backward takes longer rows than this one by one, and
- * forward sums shorter ones in f64 where it takes a mean. */
+ * forward sums shorter f32 ones in f64 where it takes a mean. */
 enum { MAX_BATCH = 16, BATCHED_LENGTH = 256 };
 /* How early far data is fetched. Hardware prefetchers stop at the end of each page. Half suits
  * loops that read several places at once. */
