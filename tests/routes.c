@@ -258,7 +258,10 @@ static void check_gaps_between_samples(void) {
     describe_case("gaps between samples");
     float *x = allocate(2 * SAMPLES * SAMPLE, sizeof *x), gamma[CHANNELS];
     float *y = allocate(SAMPLES * SAMPLE, sizeof *y);
-    for (int i = 0; i < 2 * SAMPLES * SAMPLE; i++) x[i] = (float)(i / SAMPLE + (i % 2 ? 1 : -1));
+    for (int i = 0; i < 2 * SAMPLES * SAMPLE; i++) {
+        int mean = i / SAMPLE;
+        x[i] = (float)(i % 2 ? mean + 1 : mean - 1);
+    }
     for (int i = 0; i < CHANNELS; i++) gamma[i] = 2;
     normkit_op op = normkit_instance_norm();
     op.eps = 0;
@@ -271,7 +274,7 @@ static void check_gaps_between_samples(void) {
     const normkit_context one_thread = {.size = sizeof one_thread, .threads = 1};
     EXPECT(normkit_forward(op, &args, &one_thread) == NORMKIT_OK);
     int wrong = 0;
-    for (int i = 0; i < SAMPLES * SAMPLE; i++) wrong += y[i] != (i % 2 ? 2 : -2);
+    for (int i = 0; i < SAMPLES * SAMPLE; i++) wrong += y[i] != (i % 2 ? 2.0F : -2.0F);
     EXPECT(wrong == 0);
     free(x);
     free(y);
