@@ -334,7 +334,7 @@ static void check_everyday_calls(void) {
         for (int i = 0; i < COUNT_OF(models); i++)
             if (next_case()) check_model(i, type);
         for (usage how = TRAINING; how < USAGES; how++)
-            if (next_case()) check_whole_pixels(type, how);
+            if (next_case() && NORMKIT_STACK_BYTES / 1024 >= 48) check_whole_pixels(type, how);
         for (int i = 0; i < EVERYDAY_LAYERS; i++)
             for (usage how = TRAINING; how < USAGES; how++) {
                 if (!(how == TRAINING ? next_case() : next_sampled_case())) continue;

@@ -58,7 +58,7 @@ INLINE int part_arrays(const struct rows *rows, struct backward_form form) {
 }
 
 INLINE void read_parts(struct run *parts, const struct rows *rows, int arrays, int64_t column) {
-    parts->sums[PRODUCTS] = parts->sums[TERMS] = vec_splat(0);
+    *parts = (struct run){.sums = {vec_splat(0), vec_splat(0)}};
     if (arrays > PRODUCTS)
         parts->sums[PRODUCTS] = vec_load(part_at(rows, arrays, PRODUCTS, column), LANES);
     if (arrays > TERMS) parts->sums[TERMS] = vec_load(part_at(rows, arrays, TERMS, column), LANES);
