@@ -45,7 +45,8 @@ INLINE bool has_whole_steps(struct variant how) {
     if (how.form != ANY) return true;
     if (FAVORS_SIZE) return false;
     if (how.formula == POWERS) return !REG_HAS_MASKS || sizeof(stored) >= 4;
-    return how.formula == ACROSS_LINES ? !REG_MASKS_LOADS : !REG_HAS_MASKS;
+    if (REG_MASKS_LOADS && how.formula == ACROSS_LINES) return false;
+    return !REG_HAS_MASKS;
 }
 
 INLINE stored *address_of(struct strip strip, struct place at) {

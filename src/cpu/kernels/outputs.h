@@ -107,6 +107,11 @@ INLINE void stream_narrow_rows(struct tile tile, struct variant how) {
     }
 }
 
+INLINE bool is_far_period(int64_t length, struct variant how) {
+    return length * __builtin_popcount(coefficients_used(how)) >
+           NEAR_PERIOD_BYTES / (int)sizeof(real);
+}
+
 /* Returns how many rows it wrote. */
 INLINE int64_t write_run(const struct tile *shared, struct variant how) {
     if (HOLDS_NARROW_ROWS && how.formula == DX && how.form <= PLAIN && shared->stream &&
@@ -120,9 +125,8 @@ INLINE int64_t write_run(const struct tile *shared, struct variant how) {
     /* Such a loop is short, so it pays to have one that asks nothing. Two bands gain where data or
      * coefficients are far, unless their steps would stream halves of cache lines in turn. */
     const struct tile tile = *shared;
-    int64_t most =
-        NEAR_PERIOD_BYTES / (int)sizeof(real) / __builtin_popcount(coefficients_used(how));
-    if ((STORED_8 || LANES * sizeof(stored) >= 64) && (tile.far || period.length > most))
+    if ((STORED_8 || LANES * sizeof(stored) >= 64) &&
+        (tile.far || is_far_period(period.length, how)))
         return write_periods(tile, how, period, 2);
     return write_periods(tile, how, period, 1);
 }
