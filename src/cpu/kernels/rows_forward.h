@@ -23,8 +23,9 @@ enum {
     /* How far ahead that loop fetches. One page is a tenth slower while others use the last cache,
        and two crowd the first. */
     PAIR_BYTES = AHEAD_BYTES + AHEAD_BYTES / 8,
-    /* Without an addend, a loop covers more than a page while busy memory answers. */
-    FAR_BYTES = 2 * AHEAD_BYTES
+    /* Without an addend, a loop covers more than a page while busy memory answers. But from so far
+       ahead, lines would leave the smaller first cache of most AVX2 cores before their use. */
+    FAR_BYTES = MANY_REGISTERS ? 2 * AHEAD_BYTES : AHEAD_BYTES * 3 / 4
 };
 
 /* Sums in f64 load each register in two halves. On AVX2, loads are then what a loop waits for. */
