@@ -168,8 +168,9 @@ INLINE void sum_as_trees(struct row_total *total, const struct rows *rows, struc
 #pragma GCC unroll 2
         for (int half = 0; half < 2; half++, column += 2 * LANES) {
             struct run run = empty_run();
-            run.is_empty = true;
             forward_step(&run, rows, row, form, column, LANES);
+            /* The terms are still x itself. A plain product spares a register of -0. */
+            run.sums[PRODUCTS] = vec_mul(run.sums[TERMS], run.sums[TERMS]);
             forward_step(&run, rows, row, form, column + LANES, LANES);
             halves[PRODUCTS][half] =
                 reg_held(reg_add(run.sums[PRODUCTS].low, run.sums[PRODUCTS].high));
@@ -320,6 +321,12 @@ INLINE void mend_haste(struct pipeline *pipeline, struct forward_rows *row, int6
 #endif
 }
 
+INLINE void keep_sums(struct pipeline *pipeline, int place, const struct row_total *total,
+                      struct forward_form form, bool brief) {
+    keep_sum(pipeline, place, total, PRODUCTS, brief, is_exact_form(form));
+    if (is_centered(form)) keep_sum(pipeline, place, total, TERMS, brief, is_exact_form(form));
+}
+
 /* `rows` is a private copy, which the compiler knows that no store can change. */
 INLINE void sweep_forward(struct pipeline *pipeline, const struct rows *rows,
                           struct turn_of_rows turn, struct forward_form form, bool one_run,
@@ -329,9 +336,7 @@ INLINE void sweep_forward(struct pipeline *pipeline, const struct rows *rows,
     for (int i = 0; i < turn.count; i++, step_down(&row, pipeline, rows, form)) {
         if (form.writing) use_line(&row, line_in(pipeline, i));
         struct row_total total = forward_row(rows, &row, form, one_run);
-        int place = form.writing ? i : turn.place + i;
-        keep_sum(pipeline, place, &total, PRODUCTS, brief, is_exact_form(form));
-        if (is_centered(form)) keep_sum(pipeline, place, &total, TERMS, brief, is_exact_form(form));
+        keep_sums(pipeline, form.writing ? i : turn.place + i, &total, form, brief);
     }
     mend_haste(pipeline, &row, turn.written, turn.count);
 }
@@ -381,8 +386,7 @@ INLINE void sweep_by_pairs(struct pipeline *pipeline, const struct rows *rows,
                 use_line(&row, line_in(pipeline, i + way));
                 forward_step(&total.run, rows, &row, without_fetching(form), whole, rest);
             }
-            keep_sum(pipeline, i + way, &total, PRODUCTS, false, true);
-            keep_sum(pipeline, i + way, &total, TERMS, false, true);
+            keep_sums(pipeline, i + way, &total, form, false);
         }
     }
 }
@@ -429,9 +433,7 @@ INLINE int64_t sweep_long_rows(struct pipeline *pipeline, const struct rows *row
         row.hasty = REG_HAS_BF16 && pipeline->hasty;
         step_down(&row, pipeline, rows, form);
         if (BATCHES_LONG_ROWS && turn.count > 1) {
-            keep_sum(pipeline, place, &total, PRODUCTS, false, is_exact_form(form));
-            if (is_centered(form))
-                keep_sum(pipeline, place, &total, TERMS, false, is_exact_form(form));
+            keep_sums(pipeline, place, &total, form, false);
             if (++place == turn.count) {
                 if (!next_turn(pipeline, &turn, rows->groups.count) || !may_go_on(pipeline, form))
                     return turn.written;

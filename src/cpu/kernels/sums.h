@@ -22,7 +22,6 @@ enum { DREG_LANES = sizeof(reg) / sizeof(double), DREGS = LANES / DREG_LANES };
 struct run {
     vec sums[2];
     dreg exact[2][DREGS]; /* For f32 terms that are summed in f64, where their squares are exact. */
-    bool is_empty;        /* May be set where steps are unrolled, to spare the first a register. */
 };
 
 INLINE struct run empty_run(void) {
@@ -35,8 +34,7 @@ INLINE struct run empty_run(void) {
 
 INLINE void add_to_run(struct run *run, vec term, vec a, vec b) {
     run->sums[TERMS] = vec_add(run->sums[TERMS], term);
-    run->sums[PRODUCTS] = run->is_empty ? vec_mul(a, b) : vec_fma(a, b, run->sums[PRODUCTS]);
-    run->is_empty = false;
+    run->sums[PRODUCTS] = vec_fma(a, b, run->sums[PRODUCTS]);
 }
 
 INLINE void join_runs(struct run *run, const struct run *other) {
