@@ -252,34 +252,6 @@ static void check_whole_pixels(normkit_dtype type, usage how) {
     }
 }
 
-/* Some of each sample's channels, as after a split, do not adjoin those of the next. */
-static void check_gaps_between_samples(void) {
-    enum { SAMPLES = 3, CHANNELS = 20, PLANE = 256, SAMPLE = CHANNELS * PLANE };
-    describe_case("gaps between samples");
-    float *x = allocate(2 * SAMPLES * SAMPLE, sizeof *x), gamma[CHANNELS];
-    float *y = allocate(SAMPLES * SAMPLE, sizeof *y);
-    for (int i = 0; i < 2 * SAMPLES * SAMPLE; i++) {
-        int mean = i / SAMPLE;
-        x[i] = (float)(i % 2 ? mean + 1 : mean - 1);
-    }
-    for (int i = 0; i < CHANNELS; i++) gamma[i] = 2;
-    normkit_op op = normkit_instance_norm();
-    op.eps = 0;
-    const int64_t shape[] = {SAMPLES, CHANNELS, PLANE};
-    normkit_forward_args args = {.size = sizeof args,
-                                 .x = normkit_contiguous(x, NORMKIT_F32, 3, shape),
-                                 .y = normkit_contiguous(y, NORMKIT_F32, 3, shape)};
-    args.x.strides[0] = 2 * SAMPLE;
-    args.gamma = normkit_parameter_view(gamma, NORMKIT_F32, op, args.x);
-    const normkit_context one_thread = {.size = sizeof one_thread, .threads = 1};
-    EXPECT(normkit_forward(op, &args, &one_thread) == NORMKIT_OK);
-    int wrong = 0;
-    for (int i = 0; i < SAMPLES * SAMPLE; i++) wrong += y[i] != (i % 2 ? 2.0F : -2.0F);
-    EXPECT(wrong == 0);
-    free(x);
-    free(y);
-}
-
 /* The rows kernel's bounds count on a length below 2^15, though a longer plane may be one chunk. */
 static void check_longest_row(int64_t length, fused_loop loop) {
     scenario s = training_scenario(LAYER, NORMKIT_F32, DENSE, 2, (const int64_t[]){2, length});
@@ -327,7 +299,6 @@ static void check_staged_operands(normkit_dtype type, layout dy_order, bool over
 }
 
 static void check_everyday_calls(void) {
-    if (next_case()) check_gaps_between_samples();
     census counts = {0};
     int judged = 0;
     for (normkit_dtype type = NORMKIT_F32; type <= NORMKIT_U8; type++) {

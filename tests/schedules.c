@@ -2,6 +2,8 @@
 #include "fixture.h"
 #include "harness.h"
 
+#include <stdlib.h>
+
 static const struct {
     layer kind;
     layout order;
@@ -44,6 +46,34 @@ static void check_shape(int i, normkit_dtype dtype, bool inference) {
     check_scenario(&tested_backend, &s);
 }
 
+/* Some of each sample's channels, as after a split, do not adjoin those of the next. */
+static void check_gaps_between_samples(void) {
+    enum { SAMPLES = 3, CHANNELS = 20, PLANE = 256, SAMPLE = CHANNELS * PLANE };
+    describe_case("gaps between samples");
+    float *x = allocate(2 * SAMPLES * SAMPLE, sizeof *x), gamma[CHANNELS];
+    float *y = allocate(SAMPLES * SAMPLE, sizeof *y);
+    for (int i = 0; i < 2 * SAMPLES * SAMPLE; i++) {
+        int mean = i / SAMPLE;
+        x[i] = (float)(i % 2 ? mean + 1 : mean - 1);
+    }
+    for (int i = 0; i < CHANNELS; i++) gamma[i] = 2;
+    normkit_op op = normkit_instance_norm();
+    op.eps = 0;
+    const int64_t shape[] = {SAMPLES, CHANNELS, PLANE};
+    normkit_forward_args args = {.size = sizeof args,
+                                 .x = normkit_contiguous(x, NORMKIT_F32, 3, shape),
+                                 .y = normkit_contiguous(y, NORMKIT_F32, 3, shape)};
+    args.x.strides[0] = 2 * SAMPLE;
+    args.gamma = normkit_parameter_view(gamma, NORMKIT_F32, op, args.x);
+    const normkit_context one_thread = {.size = sizeof one_thread, .threads = 1};
+    EXPECT(normkit_forward(op, &args, &one_thread) == NORMKIT_OK);
+    int wrong = 0;
+    for (int i = 0; i < SAMPLES * SAMPLE; i++) wrong += y[i] != (i % 2 ? 2.0F : -2.0F);
+    EXPECT(wrong == 0);
+    free(x);
+    free(y);
+}
+
 int main(int argc, char **argv) {
     start_tests(argc, argv);
     for (int i = 0; i < COUNT_OF(shapes); i++) {
@@ -55,5 +85,6 @@ int main(int argc, char **argv) {
             if (shapes[i].kind == BATCH && next_sampled_case()) check_shape(i, types[type], true);
         }
     }
+    if (next_case()) check_gaps_between_samples();
     return finish_tests();
 }

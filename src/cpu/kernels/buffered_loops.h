@@ -1,7 +1,7 @@
 /* The loops over buffered rows, for one stored type.
  *
  * Forward's buffer holds what is normalized. Backward's holds the gate's lesser sigmoid, or xhat.
- * Sums are formed as rows_forward.h argues, in runs of 8 steps, but about a mean always in f64. */
+ * Sums are formed as forward_row.h argues, in runs of 8 steps, but about a mean always in f64. */
 #ifndef NORMKIT_CPU_KERNELS_BUFFERED_LOOPS_H
 #define NORMKIT_CPU_KERNELS_BUFFERED_LOOPS_H
 

@@ -6,7 +6,7 @@
 #ifndef NORMKIT_CPU_KERNELS_ROWS_LONE_H
 #define NORMKIT_CPU_KERNELS_ROWS_LONE_H
 
-#include "cpu/kernels/rows_forward.h"
+#include "cpu/kernels/forward_writers.h"
 
 INLINE float first_lane(reg v) {
     float lanes[REG_LANES];

@@ -231,7 +231,7 @@ static uint32_t find_forward_doubts(struct pipeline *pipeline, int64_t first, in
     return sum_again(pipeline, first, flags, EXACT_SUMS);
 }
 
-/* rows_forward.h has the reasons for the limits in these two. */
+/* forward_row.h has the reasons for the limits in these two. */
 INLINE enum settling settling_for(const normkit_op *op, int64_t length, bool is_f32) {
     if (is_f32 && takes_mean(op) && length < BATCHED_LENGTH) return BATCH_IN_F64;
     if (length > forward_run_steps(is_f32) * LANES) return LONG_ROWS;
