@@ -50,7 +50,8 @@ normkit_objects(normkit_engine
   cpu/buffered.c cpu/derived.c cpu/gate.c cpu/scales.c
   cpu/cpu.c cpu/forward.c cpu/layout.c cpu/lines.c cpu/machine.c cpu/measure.c cpu/route.c
   cpu/rows.c cpu/running.c cpu/scratch.c cpu/short_columns.c cpu/slots.c cpu/space.c
-  cpu/statistics.c cpu/tasks.c cpu/threads.c cpu/tiles.c cpu/totals.c cpu/transfer.c)
+  cpu/statistics.c cpu/tasks.c cpu/threads.c cpu/tiles.c cpu/totals.c cpu/traffic.c
+  cpu/transfer.c)
 target_compile_options(normkit_engine PRIVATE "$<$<CONFIG:Release>:-O2;-ftree-vectorize>")
 if(NORMKIT_WITH_BACKWARD)
   target_sources(normkit_engine PRIVATE cpu/backward.c cpu/dy.c cpu/gradient_sums.c)

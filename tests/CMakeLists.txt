@@ -100,11 +100,12 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   target_sources(test_streaming PRIVATE streaming/watch.c)
   target_sources(test_routes PRIVATE routes/probe.c routes/short_columns.c)
   target_include_directories(test_routes PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(test_streaming PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_options(test_routes PRIVATE LINKER:--wrap=normkit_kernels,--wrap=normkit_write_chunks)
   set_property(TARGET test_allocation test_prepared_guest test_routes test_streaming
     PROPERTY LINK_LIBRARIES normkit::static normkit_test_cpu_backend)
   target_link_options(test_prepared_guest PRIVATE LINKER:--wrap=malloc)
-  target_link_options(test_streaming PRIVATE LINKER:--wrap=normkit_cache_bytes)
+  target_link_options(test_streaming PRIVATE LINKER:--wrap=normkit_caches)
   target_link_options(test_allocation PRIVATE
     LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=free)
 

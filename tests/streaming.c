@@ -1,16 +1,17 @@
 /* Outputs larger than the cache bypass it, and have the bits of those that do not. Small tensors
  * serve, since the linker sends the static library's question about the cache's size here. */
+#include "cpu/machine.h"
 #include "fixture.h"
 #include "harness.h"
 #include "streaming/watch.h"
 
 #include <string.h>
 
-static int64_t cache_bytes, first_cache_bytes;
+static struct caches caches;
 
 // NOLINTNEXTLINE(*-reserved-identifier): the linker's name
-int64_t __wrap_normkit_cache_bytes(int is_last) {
-    return is_last ? cache_bytes : first_cache_bytes;
+struct caches __wrap_normkit_caches(void) {
+    return caches;
 }
 
 static const fixture *current;
@@ -37,7 +38,7 @@ static normkit_status backward(normkit_op op, const normkit_backward_args *args,
 static fixture *run_watched(const scenario *s, int64_t cache) {
     fixture *f = fixture_make(s);
     current = f;
-    cache_bytes = cache;
+    caches.last = cache;
     forward_stores = dx_stores = (first_stores){0};
     run_fixture(&(backend){.forward = forward, .backward = backward}, f);
     return f;
@@ -174,13 +175,36 @@ static void check_first_cache(layer kind, int64_t length, int64_t last_cache) {
     s.placement = GUARD_AFTER;
     s.threads = 1;
     describe_scenario(&s);
-    first_cache_bytes = 48 << 10;
+    caches.first = 48 << 10;
     fixture *apart = run_watched(&s, last_cache);
-    first_cache_bytes = 32 << 10;
+    caches.first = 32 << 10;
     fixture *together = run_watched(&s, last_cache);
     expect_same_outputs(together, apart, "with a larger first cache");
     fixture_free(apart);
     fixture_free(together);
+}
+
+/* Only some of a cache that spans a socket counts, in proportion to the second cache. */
+static void check_share_of_socket(void) {
+    const int64_t shape[] = {256, 512}, traffic = 2 * shape[0] * shape[1] * (int64_t)sizeof(float);
+    scenario s = training_scenario(RMS, NORMKIT_F32, DENSE, 2, shape);
+    drop_backward(&s);
+    s.placement = GUARD_AFTER;
+    s.threads = 1;
+    describe_scenario(&s);
+    caches.second = traffic / 16;
+    fixture *cached = run_watched(&s, 2 * traffic);
+    EXPECT(forward_stores.ordinary > 0 && forward_stores.streamed == 0);
+    caches.last_spans_socket = true;
+    fixture *streamed = run_watched(&s, 2 * traffic);
+    expect_same_outputs(cached, streamed, "with a cache that spans a socket");
+    if (strncmp(normkit_isa(), "avx", 3) == 0) expect_streamed("y", forward_stores);
+    caches.second = traffic / 8;
+    fixture_free(run_watched(&s, 2 * traffic));
+    EXPECT(forward_stores.ordinary > 0 && forward_stores.streamed == 0);
+    caches.last_spans_socket = false;
+    fixture_free(cached);
+    fixture_free(streamed);
 }
 
 int main(int argc, char **argv) {
@@ -198,5 +222,6 @@ int main(int argc, char **argv) {
         if (next_case())
             check_first_cache(i % 2 ? RMS : LAYER, i / 2 % 2 ? 2605 : 4096,
                               i / 4 ? INT64_MAX : 350 << 10);
+    if (next_case()) check_share_of_socket();
     return finish_tests();
 }

@@ -8,12 +8,13 @@
 #include "cpu/slots.h"
 #include "cpu/tasks.h"
 #include "cpu/threads.h"
+#include "cpu/traffic.h"
 #include "plan/features.h"
 #include "plan/report.h"
 
 #include <stdlib.h>
 
-enum { WORKSPACE_ALIGNMENT = 64, NEAR_BLOCK_BYTES = 1024 * 1024 };
+enum { WORKSPACE_ALIGNMENT = 64 };
 
 /* The bytes of each piece of the workspace. */
 struct workspace {
@@ -85,65 +86,6 @@ const char *normkit_cpu_shared_output(const struct plan *plan) {
     return has(plan, RUNNING_MEAN) ? "running_mean" : "running_var";
 }
 
-/* Whether the data is summed in one pass over a large block, and read again to be written. */
-static bool reads_twice(const struct route *route) {
-    return route->loop == COLUMNS && route->chunks > 1 &&
-           (route->measures || route->sums_gradients);
-}
-
-/* Whether a block of planes, once summed, is near enough to be written without prefetching. */
-static bool rereads_from_near(const struct job *job) {
-    const struct route *route = &job->route;
-    return route->by_row && (route->measures || route->sums_gradients) &&
-           route->block_groups * job->plan->group_size <=
-               NEAR_BLOCK_BYTES / size_of(job->plan->operands[X].dtype);
-}
-
-/* Prefetching gains up to a third if the data has left the last cache, which others use too, and
- * loses up to a sixth if it has not. Several threads may have more cache between them. Rows in
- * backward, which often pause to settle, gain sooner. */
-static bool is_far(const struct job *job, int64_t bytes, int threads) {
-    int64_t half = normkit_cache_bytes(LAST_CACHE) / 2;
-    if (job->route.loop == ROWS && job->plan->backward) bytes *= 4;
-    return bytes >= (threads == 1 ? half : 2 * half);
-}
-
-/* Other data needs some of the cache too. An output would push out inputs that are yet to be read
- * again, so it streams sooner then, unless a costly activation hides that. So does backward of
- * rows. That holds only for one thread, which streams as fast as it writes to the cache: two that
- * share a path to memory take up to 1.6 times as long. In place, the output's lines are there
- * already. */
-static bool should_stream(const struct job *job, int64_t bytes, int threads) {
-    const struct plan *plan = job->plan;
-    bool sooner = threads == 1 &&
-                  (job->route.loop == ROWS
-                       ? plan->backward
-                       : reads_twice(&job->route) && plan->op->activation.kind <= NORMKIT_CLAMP);
-    bool large = bytes > normkit_cache_bytes(LAST_CACHE) / 8 * (sooner ? 4 : 7);
-    return large && has(plan, OUT) && job->route.value != OUT && !job->route.gathers_dy &&
-           !(addends_of(plan) & BIT(OUT)) && !is_in_place(plan);
-}
-
-/* Far blocks are measured early only if they are fetched early. Beside a streamed output, that
- * gains a tenth where a block is one run of memory, and loses as much where it is many. */
-static bool should_overlap(const struct job *job) {
-    if (!job->route.overlaps || !job->far) return job->route.overlaps;
-    return job->fetches_next_block && (!job->stream || job->route.spaces[SLABS].extent == 1);
-}
-
-/* The kernel for short columns reads all rows at once, and streams no y. From memory, that gains a
- * fifth on 4 rows, and loses a third on 8. */
-static bool should_fuse_columns(const struct job *job, int64_t bytes) {
-    return job->route.short_columns &&
-           (job->plan->group_size <= 4 || bytes <= normkit_cache_bytes(LAST_CACHE) / 4);
-}
-
-/* With short groups, these take more of the cache than the data does. */
-static int64_t record_bytes(const struct plan *plan) {
-    if (!has_any(plan, BIT(MOMENTS) | BIT(SAVED_MOMENTS))) return 0;
-    return least(plan->groups, INT32_MAX) * (int64_t)sizeof(normkit_moments);
-}
-
 /* Fits the job to its threads, and returns the workspace that it then takes. Where there is none
  * `to_spare`, that is only what shared outputs need. */
 static struct workspace fit(struct job *job, const struct portion *only, bool to_spare) {
@@ -152,14 +94,7 @@ static struct workspace fit(struct job *job, const struct portion *only, bool to
     int64_t bytes = bytes_of_x(plan) * count_bits(plan->present & DATA_ROLES);
     int threads =
         only ? (int)least(only->parts, INT32_MAX) : normkit_threads_for(job->context, bytes);
-    int64_t traffic = bytes + record_bytes(plan);
-    job->stream = should_stream(job, traffic, threads);
-    job->far = job->stream || is_far(job, traffic, threads);
-    job->keeps_inputs =
-        job->stream && bytes - bytes_of_x(plan) < normkit_cache_bytes(LAST_CACHE) / 2;
-    job->fetches_next_block = job->far && rereads_from_near(job);
-    job->overlaps = should_overlap(job);
-    job->fuses_columns = should_fuse_columns(job, traffic);
+    normkit_suit_caches(job, bytes, threads);
     job->dealing = normkit_choose_dealing(job, threads);
     if (job->dealing == CHUNKS_OF_ONE_BLOCK && !to_spare) job->dealing = WHOLE_BLOCKS;
     int64_t ranges =

@@ -82,28 +82,29 @@ static int best_level(void) {
     return a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a & AVX512_BF16 ? 3 : 2;
 }
 
-/* Intel lists its caches under leaf 4 and AMD under 0x8000001d, in one format. sysconf would give
- * the sum over an AMD socket, of which a core can use only its own slice. */
-static int64_t find_cache(enum cache which) {
+/* Intel lists its caches under leaf 4 and AMD under 0x8000001d, in one format and lowest first.
+ * sysconf would give the sum over an AMD socket, of which a core can use only its own slice. Of
+ * Intel's CPUs with AVX-512, those that are not servers have too small a cache to be misjudged. */
+static void find_caches(struct caches *caches) {
     static const unsigned leaves[] = {4, 0x8000001d};
-    enum { FIRST_DATA_CACHE = 0x21 }; /* Its level and its type. */
-    int64_t largest = 0;
-    for (int vendor = 0; vendor < 2; vendor++)
+    enum { INSTRUCTIONS = 2 };
+    for (int is_amd = 0; is_amd < 2; is_amd++)
         for (unsigned index = 0; index < 8; index++) {
             unsigned a, b, c, d;
-            if (!__get_cpuid_count(leaves[vendor], index, &a, &b, &c, &d) || !(a & 0x1f)) break;
-            int64_t ways = (b >> 22) + 1, partitions = (b >> 12 & 0x3ff) + 1;
-            int64_t bytes = ways * partitions * ((b & 0xfff) + 1) * ((int64_t)c + 1);
-            if (which == FIRST_CACHE && (a & 0xff) == FIRST_DATA_CACHE) return bytes;
-            if (bytes > largest) largest = bytes;
+            if (!__get_cpuid_count(leaves[is_amd], index, &a, &b, &c, &d) || !(a & 0x1f)) break;
+            if ((a & 0x1f) == INSTRUCTIONS) continue;
+            int64_t level = a >> 5 & 7, ways = (b >> 22) + 1, partitions = (b >> 12 & 0x3ff) + 1;
+            caches->last = ways * partitions * ((b & 0xfff) + 1) * ((int64_t)c + 1);
+            if (level == 1) caches->first = caches->last;
+            if (level == 2) caches->second = caches->last;
+            caches->last_spans_socket = level == 3 && !is_amd && best_level() >= 2;
         }
-    return largest ? largest : INT64_MAX;
 }
 
 #else
 
 static int best_level(void) { return NORMKIT_ISA_COUNT - 1; }
-static int64_t find_cache(enum cache which) { return (void)which, INT64_MAX; }
+static void find_caches(struct caches *caches) { (void)caches; }
 
 #endif
 
@@ -129,14 +130,29 @@ const struct kernels *normkit_kernels(void) {
 
 int normkit_isa_level(void) { return (int)(normkit_kernels() - instruction_sets); }
 
-int64_t normkit_cache_bytes(enum cache which) {
-    /* Kept in KiB, since 32-bit cores may lack 64-bit atomics. */
-    static _Atomic int32_t known[LAST_CACHE + 1];
-    int32_t kib = atomic_load_explicit(known + which, memory_order_relaxed);
-    if (!kib) {
-        int64_t found = find_cache(which) >> 10;
-        kib = found < INT32_MAX ? (int32_t)found : INT32_MAX;
-        atomic_store_explicit(known + which, kib, memory_order_relaxed);
+#define HUGE_CACHE ((int64_t)INT32_MAX << 10)
+
+/* Kept in KiB, since 32-bit cores may lack 64-bit atomics. */
+static void keep(_Atomic int32_t *kib, int64_t bytes) {
+    atomic_store_explicit(kib, (int32_t)(bytes < HUGE_CACHE ? bytes >> 10 : HUGE_CACHE >> 10),
+                          memory_order_release);
+}
+
+static int64_t kept(_Atomic int32_t *kib) {
+    return (int64_t)atomic_load_explicit(kib, memory_order_acquire) << 10;
+}
+
+struct caches normkit_caches(void) {
+    static _Atomic int32_t first, second, last;
+    static _Atomic bool spans_socket;
+    if (!kept(&last)) {
+        struct caches found = {HUGE_CACHE, HUGE_CACHE, HUGE_CACHE, false};
+        find_caches(&found);
+        atomic_store_explicit(&spans_socket, found.last_spans_socket, memory_order_relaxed);
+        keep(&first, found.first);
+        keep(&second, found.second);
+        keep(&last, found.last);
     }
-    return (int64_t)kib << 10;
+    return (struct caches){kept(&first), kept(&second), kept(&last),
+                           atomic_load_explicit(&spans_socket, memory_order_relaxed)};
 }

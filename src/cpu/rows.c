@@ -89,7 +89,7 @@ static void add_forward_operands(const struct block *block, struct rows *rows) {
     }
     if (block->job->route.keeps_nothing) rows->groups.data = NULL;
     rows->sums_apart =
-        rows->length > LONGEST_OVERLAPPED && normkit_cache_bytes(FIRST_CACHE) >= ROOMY_FIRST_CACHE;
+        rows->length > LONGEST_OVERLAPPED && normkit_caches().first >= ROOMY_FIRST_CACHE;
 }
 
 static void add_backward_operands(const struct block *block, struct rows *rows) {

@@ -1,0 +1,93 @@
+/* How a job's data meets the caches: what it fetches early, and what it streams past them. */
+#include "cpu/traffic.h"
+
+#include "cpu/machine.h"
+
+enum { NEAR_BLOCK_BYTES = 1024 * 1024 };
+
+/* What a call's threads can count on. */
+struct room {
+    int64_t bytes;      /* Of the last cache. */
+    int64_t near_block; /* The most of x that is read again without a wait. */
+    /* Each core, and not the way to memory that they share, limits what moves. A thread then
+     * streams as fast as it writes to the cache. Otherwise two take up to 1.6 times as long. */
+    bool is_bound_by_cores;
+};
+
+/* A cache that spans a socket is slow, and shared with dozens of cores. Of Ice Lake's 48 MiB, one
+ * thread gains from about 22, and two from 30. A block must fit the second cache there, with dy and
+ * with the next block of each. */
+static struct room room_for(int threads) {
+    struct caches caches = normkit_caches();
+    if (!caches.last_spans_socket)
+        return (struct room){caches.last, NEAR_BLOCK_BYTES, threads == 1};
+    return (struct room){least(caches.last, (12 + 6 * (int64_t)threads) * caches.second),
+                         caches.second / 4, true};
+}
+
+/* Whether the data is summed in one pass over a large block, and read again to be written. */
+static bool reads_twice(const struct route *route) {
+    return route->loop == COLUMNS && route->chunks > 1 &&
+           (route->measures || route->sums_gradients);
+}
+
+/* Whether a block of planes, once summed, is near enough to be written without prefetching. */
+static bool rereads_from_near(const struct job *job, struct room room) {
+    const struct route *route = &job->route;
+    int64_t near = job->plan->backward ? room.near_block : NEAR_BLOCK_BYTES;
+    return route->by_row && (route->measures || route->sums_gradients) &&
+           route->block_groups * job->plan->group_size <=
+               near / size_of(job->plan->operands[X].dtype);
+}
+
+/* Prefetching gains up to a third if the data has left the last cache, which others use too, and
+ * loses up to a sixth if it has not. Threads that share a way to memory gain later, and rows in
+ * backward, which often pause to settle, sooner. */
+static bool is_far(const struct job *job, int64_t bytes, struct room room) {
+    if (job->route.loop == ROWS && job->plan->backward) bytes *= 4;
+    return bytes >= (room.is_bound_by_cores ? room.bytes / 2 : room.bytes);
+}
+
+/* Other data needs some of the cache too. An output would push out inputs that are yet to be read
+ * again, so it streams sooner then, unless a costly activation hides that. So does backward of
+ * rows. In place, the output's lines are there already. */
+static bool should_stream(const struct job *job, int64_t bytes, struct room room) {
+    const struct plan *plan = job->plan;
+    bool sooner = room.is_bound_by_cores &&
+                  (job->route.loop == ROWS
+                       ? plan->backward
+                       : reads_twice(&job->route) && plan->op->activation.kind <= NORMKIT_CLAMP);
+    bool large = bytes > room.bytes / 8 * (sooner ? 4 : 7);
+    return large && has(plan, OUT) && job->route.value != OUT && !job->route.gathers_dy &&
+           !(addends_of(plan) & BIT(OUT)) && !is_in_place(plan);
+}
+
+/* Far blocks are measured early only if they are fetched early. Beside a streamed output, that
+ * gains a tenth where a block is one run of memory, and loses as much where it is many. */
+static bool should_overlap(const struct job *job) {
+    if (!job->route.overlaps || !job->far) return job->route.overlaps;
+    return job->fetches_next_block && (!job->stream || job->route.spaces[SLABS].extent == 1);
+}
+
+/* The kernel for short columns reads all rows at once, and streams no y. From memory, that gains a
+ * fifth on 4 rows, and loses a third on 8. */
+static bool should_fuse_columns(const struct job *job, int64_t bytes, struct room room) {
+    return job->route.short_columns && (job->plan->group_size <= 4 || bytes <= room.bytes / 4);
+}
+
+/* With short groups, these take more of the cache than the data does. */
+static int64_t record_bytes(const struct plan *plan) {
+    if (!has_any(plan, BIT(MOMENTS) | BIT(SAVED_MOMENTS))) return 0;
+    return least(plan->groups, INT32_MAX) * (int64_t)sizeof(normkit_moments);
+}
+
+void normkit_suit_caches(struct job *job, int64_t bytes, int threads) {
+    struct room room = room_for(threads);
+    int64_t traffic = bytes + record_bytes(job->plan);
+    job->stream = should_stream(job, traffic, room);
+    job->far = job->stream || is_far(job, traffic, room);
+    job->keeps_inputs = job->stream && bytes - bytes_of_x(job->plan) < room.bytes / 2;
+    job->fetches_next_block = job->far && rereads_from_near(job, room);
+    job->overlaps = should_overlap(job);
+    job->fuses_columns = should_fuse_columns(job, traffic, room);
+}
