@@ -96,7 +96,7 @@ static void look_ahead(struct tile *tile, const struct part *part, bool sums) {
             tile->far = row == width ? job->far && !job->keeps_inputs
                                      : job->far || width < LONG_STREAM_BYTES;
         } else if (row != width) {
-            ahead = row * part->join * AHEAD_ROWS;
+            ahead = row * part->join * least(AHEAD_ROWS, parts_of(AHEAD_BYTES, width));
         }
     } else if (spaces[SLABS].extent > 1 && width * spaces[ALONG].extent <= SLAB_AHEAD_BYTES) {
         ahead = step_of(plan, &spaces[SLABS], X) * size;

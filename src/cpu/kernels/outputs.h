@@ -13,7 +13,9 @@ enum {
     LEAST_PERIODS = 8, /* That pay for copying those. */
     FAIR_PERIOD = 128, /* A shorter one spends too long between its steps. */
     /* More coefficients than this do not stay in the first cache beside the data. */
-    NEAR_PERIOD_BYTES = 16 * 1024
+    NEAR_PERIOD_BYTES = 16 * 1024,
+    PAGE_BYTES = 4096,
+    LEAST_SKEW = 512
 };
 
 struct period {
@@ -67,10 +69,20 @@ INLINE vec period_at(const struct period *period, struct variant how, enum coeff
     return vec_load(period->values[which] + column, LANES);
 }
 
-/* Writes so many `bands` side by side, and returns their rows. */
+/* Two streams at one place in their pages take up to nine times as long. Returns the periods in
+ * each of two bands, or 0 if they cannot be kept apart. */
+static __attribute__((noinline, unused)) int64_t band_periods(const struct tile *tile,
+                                                              const struct period *period) {
+    int64_t count = tile->rows / period->rows / 2, bytes = period->length * (int)sizeof(stored);
+    if (!tile->stream) return count;
+    for (int64_t fewer = count; fewer > 0 && fewer >= count - 2; fewer--)
+        if ((fewer * bytes - LEAST_SKEW) % PAGE_BYTES <= PAGE_BYTES - 2 * LEAST_SKEW) return fewer;
+    return 0;
+}
+
+/* Writes `count` periods in each of so many `bands`, side by side, and returns their rows. */
 INLINE int64_t write_periods(struct tile tile, struct variant how, struct period period,
-                             int bands) {
-    int64_t count = tile.rows / period.rows / bands;
+                             int64_t count, int bands) {
     how.alternate = ALTERNATES;
     tile.x.stride = tile.dy.stride = tile.out.stride = count * period.length;
     tile.ahead = tile.out_ahead = AHEAD_BYTES / bands;
@@ -126,9 +138,11 @@ INLINE int64_t write_run(const struct tile *shared, struct variant how) {
      * coefficients are far, unless their steps would stream halves of cache lines in turn. */
     const struct tile tile = *shared;
     if ((STORED_8 || LANES * sizeof(stored) >= 64) &&
-        (tile.far || is_far_period(period.length, how)))
-        return write_periods(tile, how, period, 2);
-    return write_periods(tile, how, period, 1);
+        (tile.far || is_far_period(period.length, how))) {
+        int64_t count = band_periods(shared, &period);
+        if (count) return write_periods(tile, how, period, count, 2);
+    }
+    return write_periods(tile, how, period, tile.rows / period.rows, 1);
 }
 
 INLINE void write_tile(const struct tile *shared, struct variant how) {
