@@ -62,10 +62,12 @@ static bool should_stream(const struct job *job, int64_t bytes, struct room room
            !(addends_of(plan) & BIT(OUT)) && !is_in_place(plan);
 }
 
-/* Far blocks are measured early only if they are fetched early. Beside a streamed output, that
+/* Narrow registers sum so slowly that hiding it behind the stores gains a fifth. With wide ones,
+ * far blocks are measured early only if they are fetched early. Beside a streamed output, that
  * gains a tenth where a block is one run of memory, and loses as much where it is many. */
 static bool should_overlap(const struct job *job) {
-    if (!job->route.overlaps || !job->far) return job->route.overlaps;
+    if (!job->route.overlaps || !job->far || common_of(job)->lanes < MAX_LANES)
+        return job->route.overlaps;
     return job->fetches_next_block && (!job->stream || job->route.spaces[SLABS].extent == 1);
 }
 

@@ -36,7 +36,7 @@ const struct common_kernels TABLE_NAME(NORMKIT_ISA, common) = {
     .normalize_rows = normalize_rows,
     .differentiate_rows = FOR_BACKWARD(differentiate_rows),
     .differentiate_short_rows = FOR_BACKWARD(differentiate_short_rows),
-    .longest_short_row = LANES,
+    .lanes = LANES,
 #endif
 #if REG_TRANSPOSES
     .columns_to_rows = columns_to_rows,
