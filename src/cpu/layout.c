@@ -60,8 +60,8 @@ struct line_dims {
 static struct line_dims rows_along(const struct plan *plan, uint32_t along, int end) {
     uint32_t data = plan->present & DATA_ROLES;
     uint32_t allowed = along & plan->varies ? ~plan->varies : UINT32_MAX;
+    while (end > 0 && ~plan->reduced & ~allowed & BIT(end - 1)) end--;
     uint32_t inner = take_run(plan, &end, (struct likeness){plan->reduced & allowed, BIT(X), 0});
-    while (!inner && end > 0 && ~plan->reduced & ~allowed & BIT(end - 1)) end--;
     struct likeness like_kept = {~plan->reduced & allowed, data, plan->varies};
     uint32_t kept = take_run(plan, &end, like_kept);
     int64_t groups = extent_of(plan, kept);
