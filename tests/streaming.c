@@ -167,9 +167,11 @@ static void check_moments(layer kind) {
     fixture_free(streamed);
 }
 
-/* With a large first cache, a long row is written before the next is summed. */
-static void check_first_cache(layer kind, int64_t length, int64_t last_cache) {
-    scenario s = training_scenario(kind, NORMKIT_F32, DENSE, 2, (const int64_t[]){9, length});
+/* With a large first cache, a long row is written before the next is summed. With a small one, two
+ * may be written at once. */
+static void check_first_cache(layer kind, int64_t length, int64_t last_cache, double center) {
+    scenario s = training_scenario(kind, NORMKIT_F32, DENSE, 2, (const int64_t[]){11, length});
+    s.center = center;
     if (kind == RMS) s.operands[BETA].dtype = NORMKIT_ABSENT;
     drop_backward(&s);
     s.placement = GUARD_AFTER;
@@ -221,7 +223,10 @@ int main(int argc, char **argv) {
     for (int i = 0; i < 8; i++)
         if (next_case())
             check_first_cache(i % 2 ? RMS : LAYER, i / 2 % 2 ? 2605 : 4096,
-                              i / 4 ? INT64_MAX : 350 << 10);
+                              i / 4 ? INT64_MAX : 400 << 10, 0);
+    /* Rows on both sides of what f32 sums allow, and rows that need a pivot. */
+    for (int i = 0; i < 4; i++)
+        if (next_case()) check_first_cache(LAYER, 2624, INT64_MAX, (double[]){0, 0.7, 1, 5}[i]);
     if (next_case()) check_share_of_socket();
     return finish_tests();
 }

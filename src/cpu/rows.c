@@ -15,8 +15,10 @@ enum {
     MOST_LONE_BYTES = 32 * 1024,
     LEAST_STAGING_ROWS = 8,
     /* Two longer rows of f32, with gamma and y, push each other out of the first-level cache. One
-     * at a time is a fifth slower unless that cache is this large. */
+     * at a time is a fifth slower unless that cache is this large. With a smaller one, pairs of
+     * rows halve what comes of the parameters from the second. */
     LONGEST_OVERLAPPED = 2560,
+    LEAST_PAIRED_WITH_BETA = 2048,
     ROOMY_FIRST_CACHE = 48 * 1024
 };
 
@@ -88,8 +90,13 @@ static void add_forward_operands(const struct block *block, struct rows *rows) {
         rows->addend.data = NULL;
     }
     if (block->job->route.keeps_nothing) rows->groups.data = NULL;
-    rows->sums_apart =
-        rows->length > LONGEST_OVERLAPPED && normkit_caches().first >= ROOMY_FIRST_CACHE;
+    rows->sums_apart = rows->in_pairs = false;
+    if (rows->length < LEAST_PAIRED_WITH_BETA) return;
+    bool crowded = rows->length > LONGEST_OVERLAPPED;
+    if (normkit_caches().first >= ROOMY_FIRST_CACHE)
+        rows->sums_apart = crowded;
+    else
+        rows->in_pairs = crowded || rows->beta;
 }
 
 static void add_backward_operands(const struct block *block, struct rows *rows) {

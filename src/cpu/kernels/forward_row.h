@@ -17,7 +17,6 @@
 #include "cpu/kernels/rows.h"
 
 enum {
-    TREE_STEPS = 4,
     /* Without an addend, a loop covers more than a page while busy memory answers. But from so far
        ahead, lines would leave the smaller first cache of most AVX2 cores before their use. */
     FAR_BYTES = MANY_REGISTERS ? 2 * AHEAD_BYTES : AHEAD_BYTES * 3 / 4
@@ -69,7 +68,26 @@ struct forward_rows {
     stored *sum, *y;
     bool hasty;
     reg least; /* Of the sizes that were written in haste. */
+    /* NULL, or two rows that are written in its place: half their columns, from `half` on. */
+    const struct forward_rows *pair;
+    int64_t half;
 };
+
+/* Writes one register of each plain f32 row. They share the loads of gamma and beta. Both are read
+ * first, since rows that are whole pages apart would seem to wait for each other's stores. */
+INLINE void write_pair(const struct rows *rows, const struct forward_rows *pair, bool centered,
+                       int64_t column) {
+    reg gamma = reg_held(reg_load((const float *)rows->gamma + column)), y[2];
+    reg beta = centered ? reg_held(reg_load((const float *)rows->beta + column)) : gamma;
+#pragma GCC unroll 2
+    for (int i = 0; i < 2; i++) {
+        reg x = reg_load(pair[i].written + column);
+        y[i] = centered ? reg_fma(reg_fma(x, pair[i].slope.low, pair[i].offset.low), gamma, beta)
+                        : reg_mul(reg_mul(x, pair[i].slope.low), gamma);
+    }
+    reg_store(pair[0].y + column, y[0]);
+    reg_store(pair[1].y + column, y[1]);
+}
 
 INLINE void fetch_ahead(const struct rows *rows, const struct forward_rows *row,
                         struct forward_form form, int64_t column) {
@@ -101,6 +119,13 @@ INLINE void forward_step(struct run *run, const struct rows *rows, struct forwar
                              STORED_16 || is_masked(count) || count < LANES ? NULL : from, true);
         else
             add_powers_along(run, from, count);
+    }
+    if (row->pair) {
+        int64_t written = row->half + (int64_t)((uint64_t)column / 2);
+        read_ahead(row->x + column, HALF_AHEAD_BYTES);
+        read_ahead(row->pair[0].y + written, HALF_AHEAD_BYTES / 2);
+        read_ahead(row->pair[1].y + written, HALF_AHEAD_BYTES / 2);
+        write_pair(rows, row->pair, is_centered(form), written);
     }
     if (!form.writing) return;
 

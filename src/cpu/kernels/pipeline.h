@@ -16,10 +16,13 @@
  * doubles them for long rows of 16 bits, where a lane takes only one term in a step. */
 INLINE int forward_run_steps(bool is_f32) { return is_f32 ? 8 : 16; }
 INLINE int backward_run_steps(bool is_f32) { return is_f32 ? 8 : 64; }
+enum { TREE_STEPS = 4 };
 
 #define MANY_REGISTERS (LANES >= 32)
 /* Whether RMS norm's backward takes two long rows side by side. */
 #define HAS_PAIRS MANY_REGISTERS
+/* Whether loads are what forward's loops wait for, as on AVX2. Rows of f32 can then go in pairs. */
+#define WAITS_FOR_LOADS (REG_LANES == 8)
 /* Whether the rows that fill a dreg are so few that long ones too can make a batch in forward. */
 #define BATCHES_LONG_ROWS (!MANY_REGISTERS)
 

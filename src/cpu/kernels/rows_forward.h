@@ -12,9 +12,6 @@ enum {
     PAIR_BYTES = AHEAD_BYTES + AHEAD_BYTES / 8
 };
 
-/* Sums in f64 load each register in two halves. On AVX2, loads are then what a loop waits for. */
-#define WAITS_FOR_LOADS (REG_LANES == 8)
-
 INLINE struct forward_rows rows_at(const struct pipeline *pipeline, const struct rows *rows,
                                    struct turn_of_rows turn, struct forward_form form) {
     struct forward_rows row = {.gamma_addend = vec_splat(rows->gamma_addend),
@@ -88,17 +85,6 @@ INLINE void sweep_forward(struct pipeline *pipeline, const struct rows *rows,
     mend_haste(pipeline, &row, turn.written, turn.count);
 }
 
-/* Writes one register of each row. They share the loads of gamma and beta. */
-INLINE void write_pair(const struct rows *rows, const struct forward_rows *pair, int64_t column) {
-    reg gamma = reg_held(reg_load((const float *)rows->gamma + column));
-    reg beta = reg_held(reg_load((const float *)rows->beta + column));
-#pragma GCC unroll 2
-    for (const struct forward_rows *row = pair; row < pair + 2; row++) {
-        reg xhat = reg_fma(reg_load(row->written + column), row->slope.low, row->offset.low);
-        reg_store(row->y + column, reg_fma(xhat, gamma, beta));
-    }
-}
-
 /* As sweep_forward, for plain f32 rows: while each row is summed, half the columns of two are
  * written. The hardware cannot foresee such stores, so the loop always fetches y ahead. */
 INLINE void sweep_by_pairs(struct pipeline *pipeline, const struct rows *rows,
@@ -127,7 +113,7 @@ INLINE void sweep_by_pairs(struct pipeline *pipeline, const struct rows *rows,
                 if (fetches_x) read_ahead(step.x, PAIR_BYTES);
                 read_ahead(step.x, to_y);
                 forward_step(&total.run, rows, &step, summing, 0, LANES);
-                write_pair(rows, pair, column);
+                write_pair(rows, pair, true, column);
             }
             if (has_tail) {
                 use_line(&row, line_in(pipeline, i + way));
@@ -135,6 +121,22 @@ INLINE void sweep_by_pairs(struct pipeline *pipeline, const struct rows *rows,
             }
             keep_sums(pipeline, i + way, &total, form, false);
         }
+    }
+}
+
+/* Likewise for two long rows of whole trees, whose sums have several runs. */
+INLINE void sweep_long_pair(struct pipeline *pipeline, const struct rows *rows,
+                            struct turn_of_rows turn, struct forward_form form) {
+    struct forward_form summing = {true, false, form.sums, form.form, false};
+    struct forward_rows row = rows_at(pipeline, rows, turn, form), pair[2] = {row, row};
+    step_down(&pair[1], pipeline, rows, form);
+    use_line(&pair[0], line_in(pipeline, 0));
+    use_line(&pair[1], line_in(pipeline, 1));
+    row.pair = pair;
+    for (int i = 0; i < 2; i++, row.half = rows->length / 2) {
+        struct row_total total = forward_row(rows, &row, summing, false);
+        keep_sums(pipeline, i, &total, form, false);
+        row.x = next_row(row.x, rows->x.stride);
     }
 }
 
@@ -224,6 +226,12 @@ INLINE int64_t forward_loop(struct pipeline *pipeline, struct turn_of_rows turn,
         rows.gamma = pipeline->arranged[0];
         if (is_centered(form)) rows.beta = pipeline->arranged[1];
     }
+    if (WAITS_FOR_LOADS && !STORED_16 && !is_any(form) && !is_exact_form(form) && turn.count == 2) {
+        rows.length &= -TREE_STEPS * LANES;
+        do sweep_long_pair(pipeline, &rows, turn, form);
+        while (next_turn(pipeline, &turn, rows.groups.count) && may_go_on(pipeline, form));
+        return turn.written;
+    }
     if (is_plain_batch(pipeline, turn, form)) {
         rows.length &= -plain_grain(form);
         if (rows.length <= 0) __builtin_unreachable();
@@ -236,6 +244,7 @@ INLINE int64_t forward_loop(struct pipeline *pipeline, struct turn_of_rows turn,
     if (turn.count == 1 || (is_centered(form) && is_exact_form(form) == STORED_16) ||
         (BATCHES_LONG_ROWS && !is_exact_form(form) && pipeline->is_long))
         return sweep_long_rows(pipeline, &rows, turn, form);
+    /* Sums in f64 load each register in two halves, which leaves no loads to spare. */
     do {
         if (!WAITS_FOR_LOADS || !is_exact_form(form) || is_any(form))
             sweep_forward(pipeline, &rows, turn, form, true, pipeline->brief);

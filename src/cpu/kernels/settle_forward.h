@@ -158,9 +158,9 @@ static void settle_long_centered_batch(struct pipeline *pipeline, int64_t first,
     settle_batch(pipeline, first, count, true, settle_lanes);
 }
 
-static void settle_one_row(struct pipeline *pipeline, int64_t first, int count) {
-    (void)count;
+static void settle_each_row(struct pipeline *pipeline, int64_t first, int count) {
     pipeline->flags = settle_alone(pipeline, first, 0);
+    if (count > 1) pipeline->flags |= (uint32_t)settle_alone(pipeline, first + 1, 1) << 1;
 }
 
 /* Sums in f64 that show a row to be `surely` off centre would have failed in f32 too. Only those
@@ -259,11 +259,14 @@ static struct progress normalize_rows(const struct rows *rows, int64_t first) {
     pipeline.unarranged = pipeline.form == F32_PARAMETERS && rows->loops->arrange &&
                           !arrange_parameters(&pipeline, first, pipeline.centered);
     if (pipeline.unarranged && (rows->far || MANY_REGISTERS)) pipeline.form = ANY_ROWS;
+    if (WAITS_FOR_LOADS && rows->in_pairs && rows->is_f32 && pipeline.form != ANY_ROWS &&
+        rows->length % (TREE_STEPS * LANES) == 0)
+        pipeline.batch = 2;
     pipeline.written = rows->addend.data ? rows->sum : rows->x;
     pipeline.hasty = rows->out.data != pipeline.written.data && !rows->stream;
     pipeline.is_usual = has_usual_rstd(op);
     pipeline.settle = settling == BRIEF_IN_F32                ? settle_brief_squares
-                      : pipeline.batch == 1                   ? settle_one_row
+                      : pipeline.batch < DREG_LANES           ? settle_each_row
                       : !pipeline.centered                    ? settle_batch_of_squares
                       : BATCHES_LONG_ROWS && pipeline.is_long ? settle_long_centered_batch
                       : pipeline.brief                        ? settle_brief_centered

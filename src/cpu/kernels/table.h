@@ -262,6 +262,7 @@ struct rows {
     enum streaming stream;
     bool far;        /* As for a tile. */
     bool sums_apart; /* Plain f32 rows in forward are not summed while others are written. */
+    bool in_pairs;   /* Or two are written at once, where there is a loop for that. */
     /* One for each row. Backward reads the statistics. Forward sets MEAN_HI and SPREAD, if there is
      * any data. Both may run on to the end of a batch. */
     struct groups groups;
