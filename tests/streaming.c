@@ -101,11 +101,17 @@ static scenario scenario_of(everyday_layer subject, normkit_dtype dtype, enum st
     return s;
 }
 
+/* AVX2 streams 16 bits only in whole cache lines. */
+static bool can_stream(normkit_dtype dtype, bool ragged) {
+    if (strcmp(normkit_isa(), "avx2") == 0) return !ragged || element_size(dtype) > 2;
+    return strncmp(normkit_isa(), "avx", 3) == 0;
+}
+
 /* Blocks of columns may share cache lines if rows are ragged, or if a small stack keeps them
  * narrow. Given statistics with a gamma that varies within a group are staged in f64. */
-static bool must_stream(everyday_layer subject, enum step step, bool ragged) {
+static bool must_stream(everyday_layer subject, normkit_dtype dtype, enum step step, bool ragged) {
     bool cuts_lines = ragged || NORMKIT_STACK_BYTES / 1024 < 48;
-    return strncmp(normkit_isa(), "avx", 3) == 0 && (!cuts_lines || subject.loop <= PLANES_LOOP) &&
+    return can_stream(dtype, ragged) && (!cuts_lines || subject.loop <= PLANES_LOOP) &&
            (step != GIVEN || subject.kind <= INSTANCE);
 }
 
@@ -114,7 +120,7 @@ static void check_layer(everyday_layer subject, normkit_dtype dtype) {
     for (int ragged = 0; ragged < 2; ragged++) {
         if (!next_case()) continue;
         scenario s = scenario_of(subject, dtype, NO_STEP, ragged);
-        check_streamed(&s, must_stream(subject, NO_STEP, ragged));
+        check_streamed(&s, must_stream(subject, dtype, NO_STEP, ragged));
     }
     for (enum step step = NO_STEP; step < STEPS; step++) {
         /* Only planes measure one block while they write another. */
@@ -124,7 +130,7 @@ static void check_layer(everyday_layer subject, normkit_dtype dtype) {
             bool ragged = case_seed() / 4 % 3;
             scenario s = scenario_of(subject, dtype, step, ragged);
             s.op.activation = normkit_activation_of(kinds[i]);
-            check_streamed(&s, must_stream(subject, step, ragged));
+            check_streamed(&s, must_stream(subject, dtype, step, ragged));
         }
     }
 }
@@ -134,7 +140,7 @@ static void check_buffered_rows(normkit_dtype dtype, int fused, bool ragged) {
     s.from_y = fused == 0;
     if (!s.from_y) s.operands[GATE] = s.operands[DGATE] = s.operands[X];
     if (fused == 2) s.op.flags |= NORMKIT_GATE_FIRST;
-    check_streamed(&s, strncmp(normkit_isa(), "avx", 3) == 0 && dtype != NORMKIT_F64);
+    check_streamed(&s, can_stream(dtype, ragged) && dtype != NORMKIT_F64);
 }
 
 /* Registers may hold a whole row's coefficients, which differ throughout only at this width. */
@@ -145,7 +151,7 @@ static void check_narrow_columns(bool off_center) {
     if (off_center) s.center = 5;
     s.placement = GUARD_AFTER;
     s.threads = 1;
-    check_streamed(&s, must_stream(subject, NO_STEP, false));
+    check_streamed(&s, must_stream(subject, NORMKIT_F32, NO_STEP, false));
 }
 
 /* The moments of short groups are larger than y. */

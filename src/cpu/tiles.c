@@ -283,5 +283,9 @@ enum streaming normkit_streaming(const struct job *job, struct strip out, int64_
         (uintptr_t)out.data | (uintptr_t)(out.stride * size) | (uintptr_t)(columns * size);
     int64_t run = (out.stride == columns ? rows * columns : columns) * size;
     if (!job->stream || size == 1 || edges % 16) return CACHED;
-    return edges % 64 == 0 ? STREAM_64 : run < LONG_STREAM_BYTES ? CACHED : STREAM_16;
+    if (edges % 64 == 0) return STREAM_64;
+    /* Only the form that asks streams parts of lines. With narrow registers, it takes up to twice
+     * as long over 16 bits. */
+    bool is_slow = size == 2 && common_of(job)->lanes < MAX_LANES;
+    return is_slow || run < LONG_STREAM_BYTES ? CACHED : STREAM_16;
 }

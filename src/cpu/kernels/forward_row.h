@@ -41,6 +41,10 @@ INLINE bool goes_alternately(struct forward_form form) {
     return ALTERNATES && form.summing && !is_any(form);
 }
 
+INLINE bool streams(const struct rows *rows, struct forward_form form) {
+    return (is_any(form) || (STORED_16 && STREAMS_PLAIN_16_BITS && form.fetches)) && rows->stream;
+}
+
 INLINE vec forward_parameter(const struct rows *rows, const void *values, struct forward_form form,
                              int64_t column, int count) {
     return parameter_from(rows, values, form.form, goes_alternately(form), column, count);
@@ -91,7 +95,7 @@ INLINE void write_pair(const struct rows *rows, const struct forward_rows *pair,
 
 INLINE void fetch_ahead(const struct rows *rows, const struct forward_rows *row,
                         struct forward_form form, int64_t column) {
-    bool fetches_y = form.writing && !(is_any(form) && rows->stream);
+    bool fetches_y = form.writing && !streams(rows, form);
     if (is_any(form) && row->addend) {
         seldom_read_ahead(row->x + column, AHEAD_BYTES);
         seldom_read_ahead(row->addend + column, AHEAD_BYTES);
@@ -151,9 +155,9 @@ INLINE void forward_step(struct run *run, const struct rows *rows, struct forwar
     }
 #endif
     if (goes_alternately(form))
-        vec_write_alternately(row->y + column, y, count, false);
+        vec_write_alternately(row->y + column, y, count, streams(rows, form));
     else
-        vec_write(row->y + column, y, count, is_any(form) && rows->stream);
+        vec_write(row->y + column, y, count, streams(rows, form));
 }
 
 /* The usual case has loops of its own, which ask nothing. */

@@ -48,7 +48,7 @@ static row_writer *const row_writers[2][ROW_FORMS] = {FORMS(write_rms), FORMS(wr
 
 ROW_LOOP(write_rows) {
     const struct rows *rows = &pipeline->rows;
-    row_writer *write = row_writers[pipeline->centered][pipeline->form];
+    row_writer *write = row_writers[pipeline->centered][rows->stream ? ANY_ROWS : pipeline->form];
     unsigned options = (rows->stored_parameters ? WITH_STORED_PARAMETERS : 0) |
                        (rows->stream ? WITH_STREAMING : 0);
     float addend = rows->gamma_addend;

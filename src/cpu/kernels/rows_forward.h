@@ -192,7 +192,7 @@ INLINE int64_t sweep_long_rows(struct pipeline *pipeline, const struct rows *row
             continue;
         }
         /* The next row's stores cannot start yet, but their cache lines can be on the way. */
-        for (int i = 0; i < 8 && overlaps && !(is_any(form) && rows->stream); i++)
+        for (int i = 0; i < 8 && overlaps && !streams(rows, form); i++)
             __builtin_prefetch(moved_by(row.y, i * 64), 1);
         flagged = settle_row(pipeline, summed, is_centered(form),
                              lanes_of(&total, PRODUCTS, is_exact_form(form)),

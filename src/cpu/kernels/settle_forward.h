@@ -255,7 +255,9 @@ static struct progress normalize_rows(const struct rows *rows, int64_t first) {
     start_pipeline(&pipeline, rows, first, 1, settling == BRIEF_IN_F32 || settling == BRIEF_IN_F64,
                    !pipeline.is_long ||
                        (BATCHES_LONG_ROWS && fits_a_batch(rows, arrays * DREG_LANES)));
-    if (rows->stream || (rows->beta != NULL) != pipeline.centered) pipeline.form = ANY_ROWS;
+    if ((rows->stream && (rows->is_f32 || !STREAMS_PLAIN_16_BITS)) ||
+        (rows->beta != NULL) != pipeline.centered)
+        pipeline.form = ANY_ROWS;
     pipeline.unarranged = pipeline.form == F32_PARAMETERS && rows->loops->arrange &&
                           !arrange_parameters(&pipeline, first, pipeline.centered);
     if (pipeline.unarranged && (rows->far || MANY_REGISTERS)) pipeline.form = ANY_ROWS;
