@@ -44,32 +44,30 @@ INLINE void fetch_bands(const struct tile *tile, struct variant how, struct plac
                      ahead);
 }
 
-/* Once for each run, which is not worth a copy in every loop. */
-static __attribute__((noinline, unused)) void add_first_lanes(double *totals, const vec *sums,
-                                                              int count) {
-    add_lanes(&(struct run){.sums = {*sums}}, PRODUCTS, &(struct totals){.data = totals}, 0, count);
+/* What is left to do to a run's sums. */
+struct ending {
+    const struct coefficients *xhat; /* NULL, or what turns sums of g * d into those of g * xhat. */
+    bool alternate, has_terms;
+};
+
+INLINE struct ending ending_of(const struct tile *tile, const struct totals *totals,
+                               struct variant how) {
+    return (struct ending){defers_xhat(tile, how) ? &tile->gradient : NULL, how.alternate,
+                           how.formula != ACROSS_LINES || totals->arrays > TERMS};
 }
 
-INLINE void add_to_totals(struct run run, const struct tile *tile, const struct totals *totals,
-                          struct variant how, struct place at) {
-    if (how.alternate) {
+INLINE void add_to_totals(struct run run, const struct totals *totals, struct ending ending,
+                          struct place at) {
+    if (NORMKIT_STORED == NORMKIT_BF16 && ending.alternate) {
         run.sums[PRODUCTS] = vec_interleaved(run.sums[PRODUCTS]);
         run.sums[TERMS] = vec_interleaved(run.sums[TERMS]);
     }
-    if (defers_xhat(tile, how))
+    if (ending.xhat)
         run.sums[PRODUCTS] =
-            vec_fma(run.sums[PRODUCTS], coefficient_at(tile->gradient, SLOPE, false, at),
-                    vec_mul(run.sums[TERMS], coefficient_at(tile->gradient, OFFSET, false, at)));
-#pragma GCC unroll 2
-    for (int sum = PRODUCTS; sum <= TERMS; sum++) {
-        if (how.formula == ACROSS_LINES && sum >= totals->arrays) continue;
-        if (NORMKIT_WIDE || at.count == LANES) {
-            add_lanes(&run, sum, totals, at.column, at.count);
-        } else {
-            vec sums = run.sums[sum];
-            add_first_lanes(total_of(totals, sum) + at.column, &sums, at.count);
-        }
-    }
+            vec_fma(run.sums[PRODUCTS], coefficient_at(*ending.xhat, SLOPE, false, at),
+                    vec_mul(run.sums[TERMS], coefficient_at(*ending.xhat, OFFSET, false, at)));
+    add_lanes(&run, PRODUCTS, totals, at.column, at.count);
+    if (ending.has_terms) add_lanes(&run, TERMS, totals, at.column, at.count);
 }
 
 INLINE void sum_turn(const struct tile *tile, const struct totals *totals, struct variant how,
@@ -97,7 +95,7 @@ INLINE void sum_turn(const struct tile *tile, const struct totals *totals, struc
         waiting[PRODUCTS] = vec_add(run.sums[PRODUCTS], waiting[PRODUCTS]);
         waiting[TERMS] = vec_add(run.sums[TERMS], waiting[TERMS]);
     } else {
-        add_to_totals(run, tile, totals, how, at);
+        add_to_totals(run, totals, ending_of(tile, totals, how), at);
     }
 }
 
@@ -106,8 +104,8 @@ INLINE void clear_waiting(vec (*waiting)[2], int64_t columns) {
         waiting[step][PRODUCTS] = waiting[step][TERMS] = vec_splat(-(real)0);
 }
 
-INLINE void end_waiting(const struct tile *tile, const struct totals *totals, struct variant how,
-                        struct place at, vec *waiting) {
+INLINE void end_step(vec *waiting, const struct totals *totals, struct ending ending,
+                     struct place at) {
     /* GCC would copy a vec as a struct, in halves of registers, which stalls the next load. */
     struct run run = empty_run();
 #pragma GCC unroll 2
@@ -115,7 +113,20 @@ INLINE void end_waiting(const struct tile *tile, const struct totals *totals, st
         run.sums[sum] = vec_load((real *)&waiting[sum], LANES);
         vec_store((real *)&waiting[sum], vec_splat(-(real)0), LANES, false);
     }
-    add_to_totals(run, tile, totals, how, at);
+    add_to_totals(run, totals, ending, at);
+}
+
+/* Once for each run, which is not worth a copy in every loop. */
+static __attribute__((noinline, unused)) void end_waiting(vec (*waiting)[2],
+                                                          const struct totals *shared,
+                                                          struct ending ending, int64_t left,
+                                                          int64_t right) {
+    const struct totals totals = *shared;
+    for (; !FAVORS_SIZE && left + LANES <= right; left += LANES)
+        end_step(*waiting++, &totals, ending, (struct place){0, left, LANES});
+    for (; left < right; left += LANES)
+        end_step(*waiting++, &totals, ending,
+                 (struct place){0, left, (int)(right - left < LANES ? right - left : LANES)});
 }
 
 /* Where a tile's turns lie. */
@@ -145,14 +156,6 @@ INLINE void sum_column_run(const struct tile *tile, const struct totals *totals,
             at.count = (int)(right - at.column < LANES ? right - at.column : LANES);
             sum_turn(tile, totals, how, at, turn, *pair);
         }
-    }
-    if (!waits(how)) return;
-    struct place at = {0, left, LANES};
-    for (; has_whole_steps(how) && at.column + LANES <= right; at.column += LANES)
-        end_waiting(tile, totals, how, at, *waiting++);
-    for (; at.column < right; at.column += LANES) {
-        at.count = (int)(right - at.column < LANES ? right - at.column : LANES);
-        end_waiting(tile, totals, how, at, *waiting++);
     }
 }
 
@@ -185,8 +188,8 @@ INLINE void sum_narrow_run(struct tile tile, const struct totals *totals, struct
         join_runs(&runs[0], &sums[0]);
         join_runs(&runs[1], &sums[1]);
     }
-    add_to_totals(runs[0], &tile, totals, how, steps[0]);
-    add_to_totals(runs[1], &tile, totals, how, steps[1]);
+    add_to_totals(runs[0], totals, ending_of(&tile, totals, how), steps[0]);
+    add_to_totals(runs[1], totals, ending_of(&tile, totals, how), steps[1]);
 }
 
 INLINE void sum_columns(const struct tile *shared, const struct totals *shared_totals,
@@ -204,18 +207,30 @@ INLINE void sum_columns(const struct tile *shared, const struct totals *shared_t
     int64_t width = waits(how) ? WAITING_COLUMNS : tile.columns;
     if (waits(how)) clear_waiting(waiting, tile.columns < width ? tile.columns : width);
     /* Where a sum needs no coefficient, bf16 is read without a shuffle. */
-    how.alternate = NORMKIT_TUNED && NORMKIT_STORED == NORMKIT_BF16 && !how.by_row &&
-                    how.form == (how.formula == POWERS ? PLAIN : NO_PIVOT);
+    how.alternate =
+        NORMKIT_TUNED && NORMKIT_STORED == NORMKIT_BF16 && !how.by_row && how.form == NO_PIVOT;
     int64_t first = 0;
     if (is_narrow(&tile, how) && how.form <= PLAIN && tile.columns == NARROW_COLUMNS &&
         tile.x.stride == NARROW_COLUMNS && tile.dy.stride == NARROW_COLUMNS)
         for (; first + height <= turns.whole; first += height)
             sum_narrow_run(tile, &totals, how, first);
     for (; first < all; first += height)
-        for (int64_t left = 0; left < tile.columns; left += width)
+        for (int64_t left = 0; left < tile.columns; left += width) {
+            int64_t right = left + width < tile.columns ? left + width : tile.columns;
             sum_column_run(&tile, &totals, how, turns, first,
-                           first + height < all ? first + height : all, left,
-                           left + width < tile.columns ? left + width : tile.columns, waiting);
+                           first + height < all ? first + height : all, left, right, waiting);
+            if (!waits(how)) continue;
+            vec(*pair)[2] = waiting;
+            int64_t column = left;
+            /* Only the lightest loop would notice a call. */
+            for (; how.formula == POWERS && how.form == NO_PIVOT && column + LANES <= right;
+                 column += LANES)
+                end_step(*pair++, &totals, ending_of(&tile, &totals, how),
+                         (struct place){0, column, LANES});
+            if (column < right)
+                end_waiting(pair, shared_totals, ending_of(shared, shared_totals, how), column,
+                            right);
+        }
 }
 
 #endif

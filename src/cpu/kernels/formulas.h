@@ -49,6 +49,11 @@ INLINE bool has_whole_steps(struct variant how) {
     return !REG_HAS_MASKS;
 }
 
+/* Whether powers are taken about a pivot. */
+INLINE bool is_shifted(const struct tile *tile, struct variant how) {
+    return how.form == PLAIN || asks(how, tile->shifted);
+}
+
 INLINE stored *address_of(struct strip strip, struct place at) {
     return (stored *)strip.data + at.row * strip.stride + at.column;
 }
@@ -86,7 +91,7 @@ INLINE vec coefficient_at(struct coefficients set, enum coefficient which, bool 
 
 INLINE struct line line_at(const struct tile *tile, struct variant how, struct place at) {
     struct line line = {.pivot = vec_splat(0)};
-    if (how.formula == POWERS && !asks(how, tile->shifted)) return line;
+    if (how.formula == POWERS && !is_shifted(tile, how)) return line;
     struct coefficients set = how.formula == POWERS || how.formula == Y ? tile->z : tile->gradient;
     line.pivot = coefficient_at(set, PIVOT, how.by_row, at);
     line.slope = coefficient_at(set, SLOPE, how.by_row, at);
@@ -293,13 +298,12 @@ INLINE bool is_exact(struct variant how) {
 
 INLINE void add_powers(struct run *run, const struct tile *tile, struct variant how,
                        const struct line *line, struct place at) {
-    bool shifted = asks(how, tile->shifted);
     vec d = read_at(tile, how, tile->x, at);
-    if (shifted)
+    if (is_shifted(tile, how))
         d = vec_first(unless_masked(deviation(tile, how, line, at), tile, how, at), at.count);
 #if NORMKIT_STORED == 1
     add_exact_powers(run, d,
-                     how.form != ANY && !is_masked(at.count) && at.count == LANES
+                     how.form == NO_PIVOT && !is_masked(at.count) && at.count == LANES
                          ? address_of(tile->x, at)
                          : NULL,
                      false);

@@ -129,8 +129,9 @@ INLINE void write_and_sum_planes(const struct tile *shared, int64_t distance,
     const struct tile tile = *shared;
     struct tile next = tile;
     next.x.data = (stored *)tile.x.data + distance;
-    sweep_rows((struct sweep){&next, &tile, {POWERS, PLAIN, true, false}, {Y, form, true, false}},
-               totals);
+    sweep_rows(
+        (struct sweep){&next, &tile, {POWERS, NO_PIVOT, true, false}, {Y, form, true, false}},
+        totals);
 }
 
 #endif

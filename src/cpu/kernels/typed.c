@@ -25,9 +25,10 @@
         loop(tile, (struct variant){formula, form, by_row, false});                                \
     }
 
-SUMS(plane_powers, sum_planes, POWERS, PLAIN, true)
+SUMS(plane_powers, sum_planes, POWERS, NO_PIVOT, true)
+SUMS(shifted_plane_powers, sum_planes, POWERS, PLAIN, true)
 SUMS(any_plane_powers, sum_planes, POWERS, ANY, true)
-SUMS(column_powers, sum_columns, POWERS, PLAIN, false)
+SUMS(column_powers, sum_columns, POWERS, NO_PIVOT, false)
 SUMS(any_column_powers, sum_columns, POWERS, ANY, false)
 
 static void sum_powers(const struct tile *tile, const struct totals *totals) {
@@ -39,7 +40,9 @@ static void sum_powers(const struct tile *tile, const struct totals *totals) {
 #endif
     if (REG_HAS_BF16)
         LENDER.sum_powers(tile, totals);
-    else if (tile->shifted)
+    else if (NORMKIT_WIDE && NORMKIT_TUNED && tile->shifted && tile->by_row && !tile->mask)
+        shifted_plane_powers(tile, totals); /* Much ordinary f64 data needs a pivot. */
+    else if (tile->shifted || (FAVORS_SIZE && !NORMKIT_TUNED))
         (tile->by_row ? any_plane_powers : any_column_powers)(tile, totals);
     else
         (tile->by_row ? plane_powers : column_powers)(tile, totals);
@@ -118,7 +121,10 @@ SUMS(sum_across_rows, sum_columns, ACROSS_LINES, ANY, true)
 SUMS(sum_across_columns, sum_planes, ACROSS_LINES, ANY, false)
 SUMS(no_pivot_column_gradients, sum_columns, GRADIENTS, NO_PIVOT, false)
 SUMS(crossed_column_gradients, sum_columns, GRADIENTS, CROSSED, false)
+SUMS(crossed_plane_gradients, sum_planes, GRADIENTS, CROSSED, true)
+SUMS(plain_sum_across_rows, sum_columns, ACROSS_LINES, CROSSED, true)
 SUMS(plain_sum_across_columns, sum_planes, ACROSS_LINES, CROSSED, false)
+WRITES(crossed_plane_dx, write_tile, DX, CROSSED, true)
 WRITES(crossed_column_dx, write_tile, DX, CROSSED, false)
 WRITES(no_pivot_column_dx, write_tile, DX, NO_PIVOT, false)
 WRITES(plain_plane_dx, write_tile, DX, PLAIN, true)
@@ -128,11 +134,11 @@ WRITES(any_plane_dx, write_tile, DX, ANY, true)
 WRITES(plain_column_dx, write_tile, DX, PLAIN, false)
 WRITES(any_column_dx, write_tile, DX, ANY, false)
 
-/* The form that a tile's g allows. The rarer ones are worth their code only for f32. */
+/* The form that a tile's g allows. A clamp is worth its code only for f32. */
 INLINE enum form form_of_g(const struct tile *tile) {
     if (!HAS_FORMS || tile->mask || tile->silu) return ANY;
     if (tile->clamp) return STORED_16 || tile->crossed || tile->skip.data ? ANY : CLAMPED;
-    if (tile->gamma) return STORED_16 || tile->by_row ? ANY : CROSSED;
+    if (tile->gamma) return CROSSED;
     return tile->by_row || tile->pivoted ? PLAIN : NO_PIVOT;
 }
 
@@ -142,7 +148,7 @@ static void sum_gradients(const struct tile *tile, const struct totals *totals) 
         return;
     }
     enum form form = tile->magnitudes ? ANY : form_of_g(tile);
-    (form == CROSSED    ? crossed_column_gradients
+    (form == CROSSED    ? (tile->by_row ? crossed_plane_gradients : crossed_column_gradients)
      : form == NO_PIVOT ? no_pivot_column_gradients
      : form == PLAIN    ? (tile->by_row ? plane_gradients : column_gradients)
      : form == CLAMPED  ? (tile->by_row ? clamped_plane_gradients : clamped_column_gradients)
@@ -150,17 +156,18 @@ static void sum_gradients(const struct tile *tile, const struct totals *totals) 
 }
 
 static void sum_across(const struct tile *tile, const struct totals *totals) {
-    (REG_HAS_BF16                 ? LENDER.sum_across
-     : form_of_g(tile) == CROSSED ? plain_sum_across_columns
-     : tile->by_row               ? sum_across_rows
-                                  : sum_across_columns)(tile, totals);
+    /* For 16 bits, the route stages what would need more. */
+    bool plain = STORED_16 || (HAS_FORMS && !tile->mask && !tile->silu && !tile->clamp);
+    (REG_HAS_BF16 ? LENDER.sum_across
+     : plain      ? (tile->by_row ? plain_sum_across_rows : plain_sum_across_columns)
+                  : (tile->by_row ? sum_across_rows : sum_across_columns))(tile, totals);
 }
 
 static void input_gradient(const struct tile *tile) {
     bool plain =
         !tile->frozen && tile->stream != STREAM_16 && !tile->addend.data && !tile->dskip.data;
     enum form form = plain ? form_of_g(tile) : ANY;
-    (form == CROSSED    ? crossed_column_dx
+    (form == CROSSED    ? (tile->by_row ? crossed_plane_dx : crossed_column_dx)
      : form == NO_PIVOT ? no_pivot_column_dx
      : form == PLAIN    ? (tile->by_row ? plain_plane_dx : plain_column_dx)
      : form == CLAMPED  ? (tile->by_row ? clamped_plane_dx : clamped_column_dx)
