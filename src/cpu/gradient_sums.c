@@ -89,10 +89,9 @@ static void add_to_slot(const struct part *piece, const struct totals *sums) {
     const struct range *entries = &region.columns;
     struct totals slot =
         totals_from(normkit_slot_totals(piece->block, piece->chunk), region.offset);
-    bool adjoining = is_linear(entries->space, TOTAL_INDEX) &&
-                     step_of(job->plan, entries->space, TOTAL_INDEX) == 1;
-    int64_t run = adjoining ? entries->count : 1;
-    for (int64_t i = 0; i < entries->count; i += run) {
+    for (int64_t i = 0, run; i < entries->count; i += run) {
+        run = least(entries->count - i,
+                    adjoining_from(job->plan, entries->space, TOTAL_INDEX, entries->first + i));
         struct totals from = totals_from(*sums, i);
         struct totals to = totals_from(
             slot, offset_of(job->plan, entries->space, TOTAL_INDEX, entries->first + i));
