@@ -206,11 +206,7 @@ static void choose_kernels(struct route *route, const struct plan *plan) {
     /* Whatever is done between kernels is done in f32, so that a result is rounded only once. */
     uint32_t data = plan->present & DATA_ROLES, addends = addends_of(plan);
     bool apart = route->activates_apart || addends & (addends - 1) || accumulates_dskip(plan);
-    /* Kernels for 16 bits sum only a plain dy across the lines. */
-    bool needs_f32 =
-        plan->backward && route->crossed && (has(plan, MASK) || plan->op->activation.kind);
-    bool alike =
-        !needs_f32 && !(data & ~(BIT(X) | BIT(RESIDUAL)) & ~route->of_type[route->value_type]);
+    bool alike = !(data & ~(BIT(X) | BIT(RESIDUAL)) & ~route->of_type[route->value_type]);
     route->measured_type = with_kernels(route, route->value_type);
     route->narrow_type = alike && !apart && !is_paired(route) ? route->measured_type : NORMKIT_F32;
 

@@ -70,13 +70,14 @@ INLINE vec period_at(const struct period *period, struct variant how, enum coeff
 }
 
 /* Two streams at one place in their pages take up to nine times as long. Returns the periods in
- * each of two bands, or 0 if they cannot be kept apart. */
+ * each of two bands, or 0 if they cannot be kept apart; the rows then go one by one. */
 static __attribute__((noinline, unused)) int64_t band_periods(const struct tile *tile,
-                                                              const struct period *period) {
-    int64_t count = tile->rows / period->rows / 2, bytes = period->length * (int)sizeof(stored);
+                                                              int64_t rows) {
+    int64_t count = tile->rows / rows / 2, bytes = rows * tile->columns * (int)sizeof(stored);
     if (!tile->stream) return count;
     for (int64_t fewer = count; fewer > 0 && fewer >= count - 2; fewer--)
-        if ((fewer * bytes - LEAST_SKEW) % PAGE_BYTES <= PAGE_BYTES - 2 * LEAST_SKEW) return fewer;
+        if ((fewer * bytes + PAGE_BYTES - LEAST_SKEW) % PAGE_BYTES <= PAGE_BYTES - 2 * LEAST_SKEW)
+            return fewer;
     return 0;
 }
 
@@ -138,10 +139,8 @@ INLINE int64_t write_run(const struct tile *shared, struct variant how) {
      * coefficients are far, unless their steps would stream halves of cache lines in turn. */
     const struct tile tile = *shared;
     if ((STORED_8 || LANES * sizeof(stored) >= 64) &&
-        (tile.far || is_far_period(period.length, how))) {
-        int64_t count = band_periods(shared, &period);
-        if (count) return write_periods(tile, how, period, count, 2);
-    }
+        (tile.far || is_far_period(period.length, how)))
+        return write_periods(tile, how, period, band_periods(shared, period.rows), 2);
     return write_periods(tile, how, period, tile.rows / period.rows, 1);
 }
 

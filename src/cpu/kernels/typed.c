@@ -134,11 +134,12 @@ WRITES(any_plane_dx, write_tile, DX, ANY, true)
 WRITES(plain_column_dx, write_tile, DX, PLAIN, false)
 WRITES(any_column_dx, write_tile, DX, ANY, false)
 
-/* The form that a tile's g allows. A clamp is worth its code only for f32. */
+/* The form that a tile's g allows. A clamp is worth its code only for f32, and a crossed gamma not
+ * for f16, in which few train. */
 INLINE enum form form_of_g(const struct tile *tile) {
     if (!HAS_FORMS || tile->mask || tile->silu) return ANY;
     if (tile->clamp) return STORED_16 || tile->crossed || tile->skip.data ? ANY : CLAMPED;
-    if (tile->gamma) return CROSSED;
+    if (tile->gamma) return NORMKIT_STORED == NORMKIT_F16 ? ANY : CROSSED;
     return tile->by_row || tile->pivoted ? PLAIN : NO_PIVOT;
 }
 
@@ -156,11 +157,10 @@ static void sum_gradients(const struct tile *tile, const struct totals *totals) 
 }
 
 static void sum_across(const struct tile *tile, const struct totals *totals) {
-    /* For 16 bits, the route stages what would need more. */
-    bool plain = STORED_16 || (HAS_FORMS && !tile->mask && !tile->silu && !tile->clamp);
     (REG_HAS_BF16 ? LENDER.sum_across
-     : plain      ? (tile->by_row ? plain_sum_across_rows : plain_sum_across_columns)
-                  : (tile->by_row ? sum_across_rows : sum_across_columns))(tile, totals);
+     : form_of_g(tile) == CROSSED
+         ? (tile->by_row ? plain_sum_across_rows : plain_sum_across_columns)
+         : (tile->by_row ? sum_across_rows : sum_across_columns))(tile, totals);
 }
 
 static void input_gradient(const struct tile *tile) {
