@@ -252,6 +252,19 @@ static void check_whole_pixels(normkit_dtype type, usage how) {
     }
 }
 
+/* A channels-last group with too many channels to be columns must not go pixel by pixel. */
+static void check_wide_groups(normkit_dtype type, int64_t pixels) {
+    scenario s =
+        training_scenario(GROUP, type, CHANNELS_LAST, 3, (const int64_t[]){3, 300, pixels});
+    s.op.groups = 3;
+    s.center = 1;
+    expect_fused(&s, PLANES_LOOP);
+    fixture *f = fixture_outline(&s);
+    EXPECT(checked_route(f, BACKWARD).lines_of_a_group >= 9);
+    fixture_free(f);
+    check_scenario(&tested_backend, &s);
+}
+
 /* The rows kernel's bounds count on a length below 2^15, though a longer plane may be one chunk. */
 static void check_longest_row(int64_t length, fused_loop loop) {
     scenario s = training_scenario(LAYER, NORMKIT_F32, DENSE, 2, (const int64_t[]){2, length});
@@ -304,6 +317,8 @@ static void check_everyday_calls(void) {
     for (normkit_dtype type = NORMKIT_F32; type <= NORMKIT_U8; type++) {
         for (int i = 0; i < COUNT_OF(models); i++)
             if (next_case()) check_model(i, type);
+        for (int64_t pixels = 9; pixels <= 81 && !is_quantized(type); pixels *= 9)
+            if (next_case()) check_wide_groups(type, pixels);
         for (usage how = TRAINING; how < USAGES; how++)
             if (next_case() && NORMKIT_STACK_BYTES / 1024 >= 48) check_whole_pixels(type, how);
         for (int i = 0; i < EVERYDAY_LAYERS; i++)

@@ -154,6 +154,17 @@ static void check_narrow_columns(bool off_center) {
     check_streamed(&s, must_stream(subject, NORMKIT_F32, NO_STEP, false));
 }
 
+/* Two bands of rows are streamed side by side, and must not be whole pages apart. That leaves rows
+ * over, or all of them where a row is a page. */
+static void check_bands(int64_t rows, int64_t channels) {
+    const everyday_layer subject = {BATCH, CHANNELS_LAST, COLUMNS_LOOP};
+    scenario s = training_scenario(subject.kind, NORMKIT_F32, subject.order, 3,
+                                   (const int64_t[]){1, channels, rows});
+    s.placement = GUARD_AFTER;
+    s.threads = 1;
+    check_streamed(&s, must_stream(subject, NORMKIT_F32, NO_STEP, false));
+}
+
 /* The moments of short groups are larger than y. */
 static void check_moments(layer kind) {
     const int64_t shape[] = {kind == BATCH ? 2 : 2048, kind == BATCH ? 2048 : 4};
@@ -224,6 +235,8 @@ int main(int argc, char **argv) {
         if (next_case()) check_buffered_rows(float_types[i / 6], i % 3, i % 2);
     for (int off_center = 0; off_center < 2; off_center++)
         if (next_case()) check_narrow_columns(off_center);
+    for (int64_t channels = 16; channels <= 1024; channels *= 4)
+        if (next_case()) check_bands(256, channels);
     if (next_case()) check_moments(BATCH);
     if (next_case()) check_moments(LAYER);
     for (int i = 0; i < 8; i++)

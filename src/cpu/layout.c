@@ -8,6 +8,8 @@ enum {
     /* Too few elements to be worth a row, or groups to be worth a block. */
     FEW = 16,
     SMALL_BLOCK_ELEMENTS = 4096,
+    /* Of a row of tiny planes. A block has too few longer ones to pay for gathering their gamma. */
+    LONGEST_JOINED_PLANES = 4096,
     /* The most rows of a group that are taken at once, and columns that narrow rows are joined to.
      * The stack must hold this many lines in any precision. */
     MOST_LINES = SMALL_STACK ? 16 : NARROW_COLUMNS,
@@ -81,7 +83,8 @@ static struct line_dims choose_lines(const struct plan *plan) {
      * Backward could not sum their gradients so, and must form z as forward does for an activation.
      */
     if (innermost && !(innermost & plan->varies) && extent_of(plan, innermost) < FEW &&
-        !plan->backward && !plan->given && !plan->op->activation.kind) {
+        plan->group_size <= LONGEST_JOINED_PLANES && !plan->backward && !plan->given &&
+        !plan->op->activation.kind) {
         int further = plan->rank;
         if (take_run(plan, &further, (struct likeness){plan->reduced, BIT(X), 0}) == plan->reduced)
             return rows_along(plan, plan->reduced, further);

@@ -2,7 +2,7 @@
 #include "cpu/rows.h"
 
 #include "cpu/machine.h"
-#include "cpu/scratch.h"
+#include "cpu/row_parameters.h"
 #include "cpu/slots.h"
 #include "cpu/statistics.h"
 #include "cpu/tasks.h"
@@ -13,7 +13,6 @@ enum {
     /* The pipeline takes longer to start, but then overlaps rows. */
     MOST_LONE_ROWS = 16,
     MOST_LONE_BYTES = 32 * 1024,
-    LEAST_STAGING_ROWS = 8,
     /* Two longer rows of f32, with gamma and y, push each other out of the first-level cache. One
      * at a time is a fifth slower unless that cache is this large. With a smaller one, pairs of
      * rows halve what comes of the parameters from the second. */
@@ -21,11 +20,6 @@ enum {
     LEAST_PAIRED_WITH_BETA = 2048,
     ROOMY_FIRST_CACHE = 48 * 1024
 };
-
-static bool has_stored_parameters(const struct route *route, const struct plan *plan) {
-    return plan->present & (plan->backward ? BIT(GAMMA) : CROSSED_ROLES) &
-           ~route->of_type[NORMKIT_F32];
-}
 
 static int64_t row_bytes(const struct route *route, const struct plan *plan, enum role role) {
     if (!has(plan, role)) return 0;
@@ -82,7 +76,6 @@ bool normkit_run_lone_rows(const struct lone_rows *lone, const normkit_forward_p
 }
 
 static void add_forward_operands(const struct block *block, struct rows *rows) {
-    rows->beta = rows_of(block, BETA).data;
     rows->addend = rows_of(block, RESIDUAL);
     if (rows->addend.data) rows->sum = rows_of(block, block->job->route.value);
     if (rows->addend.data && block->job->sum_is_stored) {
@@ -96,7 +89,7 @@ static void add_forward_operands(const struct block *block, struct rows *rows) {
     if (normkit_caches().first >= ROOMY_FIRST_CACHE)
         rows->sums_apart = crowded;
     else
-        rows->in_pairs = crowded || rows->beta;
+        rows->in_pairs = crowded || has(block->job->plan, BETA);
 }
 
 static void add_backward_operands(const struct block *block, struct rows *rows) {
@@ -125,36 +118,6 @@ static void gather_dy(const struct part *part) {
             fetch_bytes(dx.data, row * dx.stride * size_of(type) + bytes, bytes);
         normkit_write(&walk, OUT, type, normkit_read(&walk, DY, type, DY_BUFFER));
     }
-}
-
-/* Until a row is in doubt, the scratch has room from the groups' fields on. 1 + gamma is formed
- * there once for several rows, so that the plain loops serve. */
-static void find_gamma(const struct block *block, struct rows *rows) {
-    const struct job *job = block->job;
-    rows->gamma = rows_of(block, GAMMA).data;
-    rows->stored_parameters = has_stored_parameters(&job->route, job->plan);
-    rows->gamma_addend = gamma_addend(rows->op);
-    rows->arranged = false;
-    rows->spare = (float *)(void *)(block->scratch + job->areas[BLOCK_TOTALS]);
-    rows->spare_floats = (STACK_SCRATCH_BYTES - job->areas[BLOCK_TOTALS]) / (int64_t)sizeof(float);
-    /* The parts have room for a dbeta, even where there is none. */
-    if (block->row_parts && !has(job->plan, DBETA) &&
-        row_pitch(rows->length) > rows->spare_floats) {
-        rows->spare_floats = row_pitch(rows->length);
-        rows->spare = block->row_parts + rows->spare_floats;
-    }
-    if (rows->gamma_addend == 0 || !rows->gamma || rows->groups.count < LEAST_STAGING_ROWS ||
-        is_quantized(job->route.narrow_type) || (has(job->plan, BETA) && rows->stored_parameters) ||
-        row_pitch(rows->length) > rows->spare_floats)
-        return;
-    convert_array(job, rows->spare, NORMKIT_F32, rows->gamma, job->plan->operands[GAMMA].dtype,
-                  rows->length);
-    typed_of(job, NORMKIT_F32)->add_one(rows->spare, rows->length);
-    rows->gamma = rows->spare;
-    rows->spare += row_pitch(rows->length);
-    rows->spare_floats -= row_pitch(rows->length);
-    rows->stored_parameters = false;
-    rows->gamma_addend = -0.0F;
 }
 
 /* From row `first` on. Records that do not lie evenly are gathered, and the kernel's rows end where
@@ -230,7 +193,7 @@ void normkit_run_rows(const struct block *block, block_pass *general) {
         rows.y_steps = steps_of(&plan->operands[OUT]);
     }
     for (int64_t first = 0; first < block->groups.count;) {
-        find_gamma(block, &rows);
+        normkit_find_row_parameters(block, &rows);
         if (backward && job->route.reads_moments) find_moments(block, &rows, first);
         struct progress done = kernel(&rows, first);
         if (!backward && rows.groups.data)

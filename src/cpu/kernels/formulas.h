@@ -110,10 +110,10 @@ INLINE struct line line_at(const struct tile *tile, struct variant how, struct p
     return line;
 }
 
-/* The CROSSED form has both parameters. */
+/* The CROSSED form has a gamma, and along rows a beta too. */
 INLINE vec parameter_at(const void *data, real absent, struct variant how, struct place at) {
     const real *values = data;
-    if (how.form == ANY && !values) return vec_splat(absent);
+    if ((how.form == ANY || (!how.by_row && absent == 0)) && !values) return vec_splat(absent);
     return how.by_row ? vec_load(values + at.column, at.count) : vec_splat(values[at.row]);
 }
 

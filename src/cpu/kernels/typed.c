@@ -60,7 +60,7 @@ WRITES(any_column_y, write_tile, Y, ANY, false)
 
 static void normalize(const struct tile *tile) {
     bool any = tile->skip.data || tile->mask || tile->silu || tile->stream == STREAM_16 ||
-               (tile->crossed && (!tile->gamma || !tile->beta || tile->clamp));
+               (tile->crossed && (!tile->gamma || (!tile->beta && tile->by_row) || tile->clamp));
 #if STORED_8
     struct tile judged = *tile;
     judged.unbounded = !is_bounded(tile);
