@@ -50,7 +50,13 @@ static const void *repeated(struct rows *rows, uint32_t bits, int64_t floats) {
     return values;
 }
 
-/* Forward's plain loops want a gamma, and a beta if a mean is taken. These change no bit. */
+static bool rounds_down(void) {
+    volatile float one = 1;
+    return signbit(one - one);
+}
+
+/* Forward's plain loops want a gamma, and a beta if a mean is taken. 1 and -0 change no bit, but
+ * for the sign of a zero when rounding down. */
 static void add_constants(normkit_dtype type, struct rows *rows) {
     bool lacks_gamma = !rows->gamma, lacks_beta = takes_mean(rows->op) && !rows->beta;
     if (!(lacks_gamma || lacks_beta) || rows->addend.data || rows->gamma_addend != 0 ||
@@ -58,11 +64,9 @@ static void add_constants(normkit_dtype type, struct rows *rows) {
         return;
     bool stored = !rows->is_f32 && (rows->stored_parameters || (lacks_gamma && !rows->beta));
     int64_t floats = row_pitch(rows->length) / (stored ? 2 : 1);
-    if ((lacks_gamma + lacks_beta) * floats > rows->spare_floats) return;
+    if ((lacks_gamma + lacks_beta) * floats > rows->spare_floats || rounds_down()) return;
     uint32_t ones = !stored ? 0x3f800000 : type == NORMKIT_F16 ? 0x3c003c00 : 0x3f803f80;
-    /* The zero that keeps another's sign is -0, but 0 when rounding down. */
-    volatile float one = 1;
-    uint32_t zeros = signbit(one - one) ? 0 : stored ? 0x80008000 : 0x80000000;
+    uint32_t zeros = stored ? 0x80008000 : 0x80000000;
     if (lacks_gamma) rows->gamma = repeated(rows, ones, floats);
     if (lacks_beta) rows->beta = repeated(rows, zeros, floats);
     rows->stored_parameters = stored;
