@@ -198,6 +198,7 @@ static void check_first_cache(layer kind, int64_t length, int64_t last_cache, do
     fixture *apart = run_watched(&s, last_cache);
     caches.first = 32 << 10;
     fixture *together = run_watched(&s, last_cache);
+    EXPECT(forward_stores.streamed == 0); /* Or both would have taken the loop that asks. */
     expect_same_outputs(together, apart, "with a larger first cache");
     fixture_free(apart);
     fixture_free(together);
@@ -242,10 +243,10 @@ int main(int argc, char **argv) {
     for (int i = 0; i < 8; i++)
         if (next_case())
             check_first_cache(i % 2 ? RMS : LAYER, i / 2 % 2 ? 2605 : 4096,
-                              i / 4 ? INT64_MAX : 400 << 10, 0);
+                              i / 4 ? INT64_MAX : 430 << 10, 0);
     /* Rows on both sides of what f32 sums allow, and rows that need a pivot. */
     for (int i = 0; i < 4; i++)
-        if (next_case()) check_first_cache(LAYER, 2624, INT64_MAX, (double[]){0, 0.7, 1, 5}[i]);
+        if (next_case()) check_first_cache(LAYER, 2112, INT64_MAX, (double[]){0, 0.7, 1, 5}[i]);
     if (next_case()) check_share_of_socket();
     return finish_tests();
 }
