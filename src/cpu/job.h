@@ -44,8 +44,9 @@ struct job {
     bool stream, far, overlaps;
     bool fuses_columns; /* It takes the route's `short_columns`. A block may then be of any size. */
     bool fetches_next_block; /* While it writes this one, which is near by then. */
-    bool keeps_inputs;       /* The last cache does, since the output streams past it. */
+    bool fetches_bands;      /* Of adjoining rows, while it sums their columns. */
     bool sum_is_stored;      /* For the rows loop: x + residual is where the route keeps it. */
+    int64_t most_groups;     /* Of a block, for the second cache's sake. */
     int64_t block_groups;
     int32_t areas[AREA_COUNT + 1]; /* Where each begins, in bytes. */
 

@@ -93,8 +93,7 @@ static void look_ahead(struct tile *tile, const struct part *part, bool sums) {
             ahead = row == width ? HALF_AHEAD_BYTES : row * parts_of(HALF_AHEAD_BYTES, width);
             /* The hardware follows long pieces of near rows, and a row more of each band would
              * crowd the first cache. */
-            tile->far = row == width ? job->far && !job->keeps_inputs
-                                     : job->far || width < LONG_STREAM_BYTES;
+            tile->far = row == width ? job->fetches_bands : job->far || width < LONG_STREAM_BYTES;
         } else if (row != width) {
             ahead = row * part->join * least(AHEAD_ROWS, parts_of(AHEAD_BYTES, width));
         }

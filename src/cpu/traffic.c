@@ -8,6 +8,7 @@ enum { NEAR_BLOCK_BYTES = 1024 * 1024 };
 /* What a call's threads can count on. */
 struct room {
     int64_t bytes;      /* Of the last cache. */
+    int64_t second;     /* Of the second, for each. */
     int64_t near_block; /* The most of x that is read again without a wait. */
     /* Each core, and not the way to memory that they share, limits what moves. A thread then
      * streams as fast as it writes to the cache. Otherwise two take up to 1.6 times as long. */
@@ -20,9 +21,9 @@ struct room {
 static struct room room_for(int threads) {
     struct caches caches = normkit_caches();
     if (!caches.last_spans_socket)
-        return (struct room){caches.last, NEAR_BLOCK_BYTES, threads == 1};
+        return (struct room){caches.last, caches.second, NEAR_BLOCK_BYTES, threads == 1};
     return (struct room){least(caches.last, (12 + 6 * (int64_t)threads) * caches.second),
-                         caches.second / 4, true};
+                         caches.second, caches.second / 4, true};
 }
 
 /* Whether the data is summed in one pass over a large block, and read again to be written. */
@@ -71,6 +72,20 @@ static bool should_overlap(const struct job *job) {
     return job->fetches_next_block && (!job->stream || job->route.spaces[SLABS].extent == 1);
 }
 
+/* Two blocks and y's lines must share the second cache, or f32 takes up to a sixth longer. */
+static int64_t most_groups(const struct job *job, struct room room) {
+    if (!job->overlaps || job->route.spaces[SLABS].dims || job->route.narrow_type != NORMKIT_F32)
+        return INT64_MAX;
+    return most(1, room.second / 5 / (int64_t)sizeof(float) / most(job->plan->group_size, 1));
+}
+
+/* The last cache keeps inputs that fit it while the output streams past. With narrow registers, the
+ * hardware keeps up from memory too, and prefetching loses a twentieth. */
+static bool should_fetch_bands(const struct job *job, int64_t bytes, struct room room) {
+    bool keeps_inputs = job->stream && bytes - bytes_of_x(job->plan) < room.bytes / 2;
+    return job->far && !keeps_inputs && common_of(job)->lanes == MAX_LANES;
+}
+
 /* The kernel for short columns reads all rows at once, and streams no y. From memory, that gains a
  * fifth on 4 rows, and loses a third on 8. */
 static bool should_fuse_columns(const struct job *job, int64_t bytes, struct room room) {
@@ -88,8 +103,9 @@ void normkit_suit_caches(struct job *job, int64_t bytes, int threads) {
     int64_t traffic = bytes + record_bytes(job->plan);
     job->stream = should_stream(job, traffic, room);
     job->far = job->stream || is_far(job, traffic, room);
-    job->keeps_inputs = job->stream && bytes - bytes_of_x(job->plan) < room.bytes / 2;
+    job->fetches_bands = should_fetch_bands(job, bytes, room);
     job->fetches_next_block = job->far && rereads_from_near(job, room);
     job->overlaps = should_overlap(job);
+    job->most_groups = most_groups(job, room);
     job->fuses_columns = should_fuse_columns(job, traffic, room);
 }

@@ -127,6 +127,9 @@ INLINE vec deviation(const struct tile *tile, struct variant how, const struct l
                      struct place at) {
     vec x = read_at(tile, how, tile->x, at);
     if (how.form == NO_PIVOT) return x;
+    /* Sums in f64 keep the adders busy. Along a row, the pivot is negated only once. */
+    if (NORMKIT_WIDE && how.by_row && how.formula == POWERS)
+        return vec_fma(x, line->scale, vec_mul(line->pivot, vec_splat(-1)));
     bool scaled = how.formula == POWERS;
     return vec_sub(scaled || NORMKIT_WIDE ? vec_mul(x, line->scale) : x, line->pivot);
 }
