@@ -180,4 +180,15 @@ static inline int64_t outer_offset(const struct job *job, enum role role, const 
     return offset;
 }
 
+/* Where a block's first group lies in an operand, and the step to the next. */
+static inline struct strip rows_of(const struct block *block, enum role role) {
+    const struct job *job = block->job;
+    if (!has(job->plan, role)) return (struct strip){NULL, 0};
+    const struct operand *operand = &job->plan->operands[role];
+    int64_t stride = step_of(job->plan, &job->route.spaces[KEPT], role);
+    int64_t offset = block->at[KEPT] * stride;
+    if (block->at[OWN] | block->at[SHARED]) offset += outer_offset(job, role, block->at);
+    return (struct strip){operand->data + offset * size_of(operand->dtype), stride};
+}
+
 #endif

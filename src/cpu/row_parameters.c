@@ -1,7 +1,6 @@
 /* gamma and beta for the rows kernels, in a form that their plain loops take where that pays. */
 #include "cpu/row_parameters.h"
 
-#include "cpu/rows.h"
 #include "cpu/scratch.h"
 #include "cpu/transfer.h"
 #include "plan/operation.h"

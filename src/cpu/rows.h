@@ -24,17 +24,7 @@ static inline void run_rows(const struct block *block, block_pass *general) {
                                                   : normkit_run_rows)(block, general);
 }
 
-/* What those two share, and the first with short columns. */
-
-static inline struct strip rows_of(const struct block *block, enum role role) {
-    const struct job *job = block->job;
-    if (!has(job->plan, role)) return (struct strip){NULL, 0};
-    const struct operand *operand = &job->plan->operands[role];
-    int64_t stride = step_of(job->plan, &job->route.spaces[KEPT], role);
-    int64_t offset = block->at[KEPT] * stride;
-    if (block->at[OWN] | block->at[SHARED]) offset += outer_offset(job, role, block->at);
-    return (struct strip){operand->data + offset * size_of(operand->dtype), stride};
-}
+/* What those two share. */
 
 /* From MEAN_HI and SPREAD. What is saved for a row in doubt is overwritten later. */
 void normkit_save_row_statistics(struct block some);

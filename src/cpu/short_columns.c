@@ -2,7 +2,6 @@
 #include "cpu/short_columns.h"
 
 #include "cpu/measure.h"
-#include "cpu/rows.h"
 #include "cpu/running.h"
 #include "cpu/statistics.h"
 #include "cpu/tiles.h"
