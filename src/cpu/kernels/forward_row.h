@@ -68,10 +68,10 @@ INLINE void add_powers_along(struct run *run, const stored *from, int count) {
 /* One row to sum and one to write. */
 struct forward_rows {
     vec pivot, slope, offset, gamma_addend;
+    reg least; /* Of the sizes that were written in haste. */
     const stored *x, *addend, *written;
     stored *sum, *y;
     bool hasty;
-    reg least; /* Of the sizes that were written in haste. */
     /* NULL, or two rows that are written in its place: half their columns, from `half` on. */
     const struct forward_rows *pair;
     int64_t half;
