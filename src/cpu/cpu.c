@@ -119,7 +119,7 @@ static struct workspace fit(struct job *job, const struct portion *only, bool to
     /* Where groups share parameter gradients, the blocks decide the order of their sums. */
     if (allowance) allowance /= route->kept_shared ? MAX_PARTS : job->crew.tasks;
     normkit_fit_scratch(job, most(allowance, STACK_SCRATCH_BYTES));
-    job->block_groups = least(job->block_groups, job->most_groups);
+    job->block_groups = least(job->block_groups, normkit_most_cached_groups(job));
     if (job->areas[AREA_COUNT] > STACK_SCRATCH_BYTES)
         pieces.wide_scratch = (uint64_t)job->crew.tasks * (uint64_t)job->areas[AREA_COUNT];
     return pieces;

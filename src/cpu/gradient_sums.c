@@ -89,9 +89,11 @@ static void add_to_slot(const struct part *piece, const struct totals *sums) {
     const struct range *entries = &region.columns;
     struct totals slot =
         totals_from(normkit_slot_totals(piece->block, piece->chunk), region.offset);
-    for (int64_t i = 0, run; i < entries->count; i += run) {
-        run = least(entries->count - i,
-                    adjoining_from(job->plan, entries->space, TOTAL_INDEX, entries->first + i));
+    bool adjoining = step_of(job->plan, entries->space, TOTAL_INDEX) == 1;
+    for (int64_t i = 0, run = 1; i < entries->count; i += run) {
+        if (adjoining)
+            run = even_run(job->plan, entries->space, TOTAL_INDEX, entries->first + i,
+                           entries->count - i);
         struct totals from = totals_from(*sums, i);
         struct totals to = totals_from(
             slot, offset_of(job->plan, entries->space, TOTAL_INDEX, entries->first + i));

@@ -46,7 +46,6 @@ struct job {
     bool fetches_next_block; /* While it writes this one, which is near by then. */
     bool fetches_bands;      /* Of adjoining rows, while it sums their columns. */
     bool sum_is_stored;      /* For the rows loop: x + residual is where the route keeps it. */
-    int64_t most_groups;     /* Of a block, for the second cache's sake. */
     int64_t block_groups;
     int32_t areas[AREA_COUNT + 1]; /* Where each begins, in bytes. */
 
@@ -97,6 +96,11 @@ static inline void *area_of(const struct part *part, enum area area) {
 
 static inline const struct common_kernels *common_of(const struct job *job) {
     return job->route.kernels->common;
+}
+
+/* As AVX-512 has. Loops over narrower ones wait more for arithmetic, and less for memory. */
+static inline bool has_wide_registers(const struct job *job) {
+    return common_of(job)->lanes == MAX_LANES;
 }
 
 static inline const struct typed_kernels *typed_of(const struct job *job, normkit_dtype type) {

@@ -14,8 +14,8 @@ enum {
     MOST_LONE_ROWS = 16,
     MOST_LONE_BYTES = 32 * 1024,
     /* Two longer rows of f32, with gamma and y, push each other out of the first-level cache. One
-     * at a time is a fifth slower unless that cache is this large. With a smaller one, pairs of
-     * rows halve what comes of the parameters from the second. */
+     * at a time is a fifth slower unless that cache is this large. With a smaller one, rows go in
+     * pairs, so that the parameters are fetched half as often. */
     LONGEST_OVERLAPPED = 2560,
     LEAST_PAIRED_WITH_BETA = 2048,
     ROOMY_FIRST_CACHE = 48 * 1024

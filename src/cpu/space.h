@@ -69,12 +69,12 @@ static inline int64_t offset_of(const struct plan *plan, const struct space *spa
                                   : normkit_scattered_offset(plan, space, role, index);
 }
 
-/* How many of the role's elements are known to adjoin, from `index` on. */
-static inline int64_t adjoining_from(const struct plan *plan, const struct space *space,
-                                     enum role role, int64_t index) {
-    if (!space->dims || step_of(plan, space, role) != 1) return 1;
-    if (is_linear(space, role)) return space->extent - index;
-    return plan->dims[space->last].extent - index % plan->dims[space->last].extent;
+/* How many of `count` indices, from `first` on, have the stride that step_of gives. */
+static inline int64_t even_run(const struct plan *plan, const struct space *space, enum role role,
+                               int64_t first, int64_t count) {
+    if (is_linear(space, role)) return count;
+    int64_t extent = plan->dims[space->last].extent;
+    return least(count, extent - first % extent);
 }
 
 #endif

@@ -285,6 +285,6 @@ enum streaming normkit_streaming(const struct job *job, struct strip out, int64_
     if (edges % 64 == 0) return STREAM_64;
     /* Only the form that asks streams parts of lines. With narrow registers, it takes up to twice
      * as long over 16 bits. */
-    bool is_slow = size == 2 && common_of(job)->lanes < MAX_LANES;
+    bool is_slow = size == 2 && !has_wide_registers(job);
     return is_slow || run < LONG_STREAM_BYTES ? CACHED : STREAM_16;
 }

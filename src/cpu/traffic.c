@@ -8,7 +8,6 @@ enum { NEAR_BLOCK_BYTES = 1024 * 1024 };
 /* What a call's threads can count on. */
 struct room {
     int64_t bytes;      /* Of the last cache. */
-    int64_t second;     /* Of the second, for each. */
     int64_t near_block; /* The most of x that is read again without a wait. */
     /* Each core, and not the way to memory that they share, limits what moves. A thread then
      * streams as fast as it writes to the cache. Otherwise two take up to 1.6 times as long. */
@@ -21,9 +20,9 @@ struct room {
 static struct room room_for(int threads) {
     struct caches caches = normkit_caches();
     if (!caches.last_spans_socket)
-        return (struct room){caches.last, caches.second, NEAR_BLOCK_BYTES, threads == 1};
+        return (struct room){caches.last, NEAR_BLOCK_BYTES, threads == 1};
     return (struct room){least(caches.last, (12 + 6 * (int64_t)threads) * caches.second),
-                         caches.second, caches.second / 4, true};
+                         caches.second / 4, true};
 }
 
 /* Whether the data is summed in one pass over a large block, and read again to be written. */
@@ -67,23 +66,15 @@ static bool should_stream(const struct job *job, int64_t bytes, struct room room
  * far blocks are measured early only if they are fetched early. Beside a streamed output, that
  * gains a tenth where a block is one run of memory, and loses as much where it is many. */
 static bool should_overlap(const struct job *job) {
-    if (!job->route.overlaps || !job->far || common_of(job)->lanes < MAX_LANES)
-        return job->route.overlaps;
+    if (!job->route.overlaps || !job->far || !has_wide_registers(job)) return job->route.overlaps;
     return job->fetches_next_block && (!job->stream || job->route.spaces[SLABS].extent == 1);
-}
-
-/* Two blocks and y's lines must share the second cache, or f32 takes up to a sixth longer. */
-static int64_t most_groups(const struct job *job, struct room room) {
-    if (!job->overlaps || job->route.spaces[SLABS].dims || job->route.narrow_type != NORMKIT_F32)
-        return INT64_MAX;
-    return most(1, room.second / 5 / (int64_t)sizeof(float) / most(job->plan->group_size, 1));
 }
 
 /* The last cache keeps inputs that fit it while the output streams past. With narrow registers, the
  * hardware keeps up from memory too, and prefetching loses a twentieth. */
 static bool should_fetch_bands(const struct job *job, int64_t bytes, struct room room) {
     bool keeps_inputs = job->stream && bytes - bytes_of_x(job->plan) < room.bytes / 2;
-    return job->far && !keeps_inputs && common_of(job)->lanes == MAX_LANES;
+    return job->far && !keeps_inputs && has_wide_registers(job);
 }
 
 /* The kernel for short columns reads all rows at once, and streams no y. From memory, that gains a
@@ -106,6 +97,13 @@ void normkit_suit_caches(struct job *job, int64_t bytes, int threads) {
     job->fetches_bands = should_fetch_bands(job, bytes, room);
     job->fetches_next_block = job->far && rereads_from_near(job, room);
     job->overlaps = should_overlap(job);
-    job->most_groups = most_groups(job, room);
     job->fuses_columns = should_fuse_columns(job, traffic, room);
+}
+
+/* Two blocks and y's lines must share the second cache, or f32 takes up to a sixth longer. */
+int64_t normkit_most_cached_groups(const struct job *job) {
+    if (!job->overlaps || job->route.spaces[SLABS].dims || job->route.narrow_type != NORMKIT_F32)
+        return INT64_MAX;
+    int64_t elements = normkit_caches().second / 5 / (int64_t)sizeof(float);
+    return most(1, elements / most(job->plan->group_size, 1));
 }

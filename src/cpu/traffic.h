@@ -7,4 +7,7 @@
 /* Sets the job's flags for that, given the bytes of all its data. None changes a result's bits. */
 void normkit_suit_caches(struct job *job, int64_t bytes, int threads);
 
+/* The most groups that a block should have, given those flags. */
+int64_t normkit_most_cached_groups(const struct job *job);
+
 #endif

@@ -116,9 +116,8 @@ static char *element_at(const struct plan *plan, enum role role, const struct re
 /* How much of a range, from `done` on, has one stride. */
 static int64_t even_count(const struct plan *plan, enum role role, const struct range *range,
                           int64_t done) {
-    if (!range->space || is_linear(range->space, role)) return range->count - done;
-    int64_t extent = plan->dims[range->space->last].extent;
-    return least(range->count - done, extent - (range->first + done) % extent);
+    if (!range->space) return range->count - done;
+    return even_run(plan, range->space, role, range->first + done, range->count - done);
 }
 
 static int64_t distance_of(int64_t step) { return step < 0 ? -step : step; }
