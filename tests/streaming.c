@@ -185,7 +185,7 @@ static void check_moments(layer kind) {
 }
 
 /* With a large first cache, a long row is written before the next is summed. With a small one, two
- * may be written at once. */
+ * may be written at once, or the sums may start late. */
 static void check_first_cache(layer kind, int64_t length, int64_t last_cache, double center) {
     scenario s = training_scenario(kind, NORMKIT_F32, DENSE, 2, (const int64_t[]){11, length});
     s.center = center;
@@ -244,9 +244,15 @@ int main(int argc, char **argv) {
         if (next_case())
             check_first_cache(i % 2 ? RMS : LAYER, i / 2 % 2 ? 2605 : 4096,
                               i / 4 ? INT64_MAX : 430 << 10, 0);
+    for (int i = 0; i < 5; i++)
+        if (next_case())
+            check_first_cache(i < 3 ? RMS : LAYER, (int64_t[]){2048, 2347, 2560, 2048, 2101}[i],
+                              INT64_MAX, 0);
     /* Rows on both sides of what f32 sums allow, and rows that need a pivot. */
-    for (int i = 0; i < 4; i++)
-        if (next_case()) check_first_cache(LAYER, 2112, INT64_MAX, (double[]){0, 0.7, 1, 5}[i]);
+    for (int i = 0; i < 8; i++)
+        if (next_case())
+            check_first_cache(LAYER, i / 4 ? 2112 : 2304, INT64_MAX,
+                              (double[]){0, 0.7, 1, 5}[i % 4]);
     if (next_case()) check_share_of_socket();
     return finish_tests();
 }

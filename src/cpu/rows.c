@@ -1,24 +1,18 @@
 /* Hands a block to the rows kernel of its direction. */
 #include "cpu/rows.h"
 
-#include "cpu/machine.h"
 #include "cpu/row_parameters.h"
 #include "cpu/slots.h"
 #include "cpu/statistics.h"
 #include "cpu/tasks.h"
 #include "cpu/tiles.h"
+#include "cpu/traffic.h"
 #include "plan/features.h"
 
 enum {
     /* The pipeline takes longer to start, but then overlaps rows. */
     MOST_LONE_ROWS = 16,
-    MOST_LONE_BYTES = 32 * 1024,
-    /* Two longer rows of f32, with gamma and y, push each other out of the first-level cache. One
-     * at a time is a fifth slower unless that cache is this large. With a smaller one, rows go in
-     * pairs, so that the parameters are fetched half as often. */
-    LONGEST_OVERLAPPED = 2560,
-    LEAST_PAIRED_WITH_BETA = 2048,
-    ROOMY_FIRST_CACHE = 48 * 1024
+    MOST_LONE_BYTES = 32 * 1024
 };
 
 static int64_t row_bytes(const struct route *route, const struct plan *plan, enum role role) {
@@ -83,13 +77,9 @@ static void add_forward_operands(const struct block *block, struct rows *rows) {
         rows->addend.data = NULL;
     }
     if (block->job->route.keeps_nothing) rows->groups.data = NULL;
-    rows->sums_apart = rows->in_pairs = false;
-    if (rows->length < LEAST_PAIRED_WITH_BETA) return;
-    bool crowded = rows->length > LONGEST_OVERLAPPED;
-    if (normkit_caches().first >= ROOMY_FIRST_CACHE)
-        rows->sums_apart = crowded;
-    else
-        rows->in_pairs = crowded || has(block->job->plan, BETA);
+    rows->in_pairs = false;
+    rows->lead = 0;
+    if (rows->length >= LEAST_CROWDED_ROW) normkit_suit_first_cache(rows, block->job);
 }
 
 static void add_backward_operands(const struct block *block, struct rows *rows) {

@@ -3,7 +3,12 @@
 
 #include "cpu/machine.h"
 
-enum { NEAR_BLOCK_BYTES = 1024 * 1024 };
+enum {
+    NEAR_BLOCK_BYTES = 1024 * 1024,
+    ROOMY_FIRST_CACHE = 48 * 1024,
+    LONGEST_OVERLAPPED = 2560,
+    LONGEST_STAGGERED_WITH_BETA = 2176
+};
 
 /* What a call's threads can count on. */
 struct room {
@@ -106,4 +111,19 @@ int64_t normkit_most_cached_groups(const struct job *job) {
         return INT64_MAX;
     int64_t elements = normkit_caches().second / 5 / (int64_t)sizeof(float);
     return most(1, elements / most(job->plan->group_size, 1));
+}
+
+/* Two long rows of f32, with gamma and y, push each other out of the first cache. A roomy one holds
+ * enough for rows to go one at a time, which is a fifth slower in a small one. There they go in
+ * pairs, so that the parameters are fetched half as often. Near rows that only just overflow it
+ * gain a tenth from starting the sums a little late, which shortens the wait for x's second use. */
+void normkit_suit_first_cache(struct rows *rows, const struct job *job) {
+    bool has_beta = has(job->plan, BETA), crowded = rows->length > LONGEST_OVERLAPPED;
+    if (normkit_caches().first >= ROOMY_FIRST_CACHE)
+        rows->lead = crowded ? rows->length : 0;
+    else if (job->far ||
+             rows->length > (has_beta ? LONGEST_STAGGERED_WITH_BETA : LONGEST_OVERLAPPED))
+        rows->in_pairs = crowded || has_beta;
+    else
+        rows->lead = rows->length - STAGGERED_OVERLAP;
 }

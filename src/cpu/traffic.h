@@ -10,4 +10,8 @@ void normkit_suit_caches(struct job *job, int64_t bytes, int threads);
 /* The most groups that a block should have, given those flags. */
 int64_t normkit_most_cached_groups(const struct job *job);
 
+/* Chooses how forward goes through rows of at least this length. No choice changes a bit. */
+enum { LEAST_CROWDED_ROW = 2048 };
+void normkit_suit_first_cache(struct rows *rows, const struct job *job);
+
 #endif

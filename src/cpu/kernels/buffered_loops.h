@@ -221,8 +221,8 @@ INLINE void run_buffered(const struct buffered_rows *shared, struct buffered_loo
 }
 
 /* Their last, partial steps. Models have few, so one copy serves every loop. */
-static __attribute__((noinline)) void run_tails(const struct buffered_rows *rows,
-                                                enum buffered_pass pass) {
+static __attribute__((noinline, cold)) void run_tails(const struct buffered_rows *rows,
+                                                      enum buffered_pass pass) {
     int rest = (int)((uint64_t)rows->length % LANES);
     if (!NORMKIT_WITH_BACKWARD && pass >= SUM_GRADIENTS) __builtin_unreachable();
     for (int i = 0; i < rows->count; i++) {

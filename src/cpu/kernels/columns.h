@@ -28,20 +28,32 @@ struct turn {
     int64_t gap; /* From each of them to the next. */
 };
 
+INLINE struct place below(struct place top, int64_t rows) {
+    return (struct place){top.row + rows, top.column, top.count};
+}
+
 INLINE void sum_row(struct run *run, const struct tile *tile, struct variant how, struct line line,
-                    struct place top, int64_t down) {
-    struct place at = {top.row + down, top.column, top.count};
+                    struct place at) {
     /* Lines that cross the sum change at each step, and were read just before. */
     if (how.by_row) line = line_at(tile, how, at);
     sum_step(run, tile, how, &line, at);
 }
 
+INLINE bool unrolls(struct variant how, struct turn turn) {
+    return NORMKIT_TUNED && !NORMKIT_WIDE && how.form != ANY && how.form != CLAMPED &&
+           __builtin_constant_p(turn.rows);
+}
+
 INLINE void fetch_bands(const struct tile *tile, struct variant how, struct place top,
                         struct turn turn, int64_t ahead) {
+    if (unrolls(how, turn)) {
 #pragma GCC unroll 4
-    for (int i = 0; i < turn.rows; i++)
-        fetch_inputs(tile, how, (struct place){top.row + i * turn.gap, top.column, top.count},
-                     ahead);
+        for (int i = 0; i < turn.rows; i++)
+            fetch_inputs(tile, how, below(top, i * turn.gap), ahead);
+    } else {
+        for (int i = 0; i < turn.rows; i++)
+            fetch_inputs(tile, how, below(top, i * turn.gap), ahead);
+    }
 }
 
 /* What is left to do to a run's sums. */
@@ -77,17 +89,16 @@ INLINE void sum_turn(const struct tile *tile, const struct totals *totals, struc
     struct line line = line_at(tile, how, at);
     if (!how.by_row && is_far(tile)) {
         /* The usual distance is part of each address, and takes no register. */
-        if (how.form <= PLAIN && __builtin_constant_p(turn.rows) && tile->ahead == HALF_AHEAD_BYTES)
+        if (how.form <= PLAIN && unrolls(how, turn) && tile->ahead == HALF_AHEAD_BYTES)
             fetch_bands(tile, how, at, turn, HALF_AHEAD_BYTES);
         else
             fetch_bands(tile, how, at, turn, tile->ahead);
     }
-    if (NORMKIT_TUNED && !NORMKIT_WIDE && how.form != ANY && how.form != CLAMPED &&
-        __builtin_constant_p(turn.rows)) {
+    if (unrolls(how, turn)) {
 #pragma GCC unroll 8
-        for (int i = 0; i < turn.rows; i++) sum_row(&run, tile, how, line, at, i * turn.gap);
+        for (int i = 0; i < turn.rows; i++) sum_row(&run, tile, how, line, below(at, i * turn.gap));
     } else {
-        for (int i = 0; i < turn.rows; i++) sum_row(&run, tile, how, line, at, i * turn.gap);
+        for (int i = 0; i < turn.rows; i++) sum_row(&run, tile, how, line, below(at, i * turn.gap));
     }
     if (is_exact(how)) {
         move_exact_sums(&run, totals, at.column, at.count, true);
@@ -99,9 +110,11 @@ INLINE void sum_turn(const struct tile *tile, const struct totals *totals, struc
     }
 }
 
-INLINE void clear_waiting(vec (*waiting)[2], int64_t columns) {
-    for (int64_t step = 0; step * LANES < columns; step++)
-        waiting[step][PRODUCTS] = waiting[step][TERMS] = vec_splat(-(real)0);
+static __attribute__((noinline, unused)) void clear_waiting(vec (*waiting)[2], int64_t columns) {
+    for (int64_t step = 0; step * LANES < columns; step++) {
+        vec_store((real *)&waiting[step][PRODUCTS], vec_splat(-(real)0), LANES, false);
+        vec_store((real *)&waiting[step][TERMS], vec_splat(-(real)0), LANES, false);
+    }
 }
 
 INLINE void end_step(vec *waiting, const struct totals *totals, struct ending ending,

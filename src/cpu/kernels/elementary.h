@@ -35,12 +35,13 @@ INLINE reg clamp_gradient(reg low, reg high, reg z, reg dy) {
     /* Made finite, an infinite z lies inside an infinite limit. */
     reg x = limited(-LARGEST_REAL, LARGEST_REAL, z);
     reg flat = reg_sub(x, x);
-    return reg_if_less(low, x, reg_if_less(x, high, dy, flat), flat);
+    return reg_if_less(low, x, reg_held(reg_if_less(x, high, dy, flat)), flat);
 }
 
 INLINE reg polynomial(const real *terms, int count, reg x) {
     reg sum = reg_splat(terms[0]);
-#ifndef __clang__ /* It unrolls unasked, and does worse when asked. */
+/* Clang unrolls unasked, and does worse when asked. */
+#if !defined(__clang__) && (NORMKIT_TUNED || !NORMKIT_WIDE)
 #pragma GCC unroll 32
 #endif
     for (int i = 1; i < count; i++) sum = reg_fma(sum, x, reg_splat(terms[i]));

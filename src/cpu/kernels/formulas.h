@@ -34,6 +34,15 @@ struct place {
 
 INLINE bool asks(struct variant how, bool flag) { return how.form == ANY && flag; }
 
+/* What a residual block may bring. Backward through a clamp asks about that too. */
+INLINE bool is_of_block(const struct tile *tile) {
+    return tile->skip.data || tile->dskip.data || tile->frozen;
+}
+
+INLINE bool asks_of_block(struct variant how, bool flag) {
+    return (how.form == ANY || (how.form == CLAMPED && how.formula != Y)) && flag;
+}
+
 #ifdef __OPTIMIZE_SIZE__
 #define FAVORS_SIZE 1
 #else
@@ -169,8 +178,10 @@ INLINE vec y_of(vec z, const struct tile *tile, struct variant how, struct place
 /* Backward forms z as forward did. */
 INLINE vec z_again(const struct tile *tile, struct variant how, const struct line *line,
                    struct place at) {
-    if (how.form == CLAMPED)
-        return vec_fma(deviation(tile, how, line, at), line->z_slope, line->z_offset);
+    if (how.form == CLAMPED) {
+        vec z = vec_fma(deviation(tile, how, line, at), line->z_slope, line->z_offset);
+        return tile->skip.data ? vec_add(z, read_at(tile, how, tile->skip, at)) : z;
+    }
     struct variant forward = {Y, ANY, how.by_row, false};
     struct line own = line_at(tile, forward, at);
     return z_at(tile, forward, &own, at);
@@ -235,7 +246,7 @@ INLINE void stream_at(const struct tile *tile, struct variant how, struct place 
 INLINE vec dx_at(const struct tile *tile, struct variant how, const struct line *line,
                  struct place at, vec *dz) {
     vec through_statistics = vec_splat(0);
-    if (!asks(how, tile->frozen))
+    if (!asks_of_block(how, tile->frozen))
         through_statistics = vec_fma(deviation(tile, how, line, at), line->dx_slope, line->bias);
     *dz = dz_at(tile, how, line, at);
     vec dx = vec_fma(times_gamma(*dz, tile, how, at), line->weight, through_statistics);
@@ -265,16 +276,16 @@ INLINE void fetch_inputs(const struct tile *tile, struct variant how, struct pla
 INLINE void write_step(const struct tile *tile, struct variant how, const struct line *line,
                        struct place at) {
     vec dz, out = output_at(tile, how, line, at, &dz);
-    if (how.formula == DX && asks(how, tile->dskip.data))
+    if (how.formula == DX && asks_of_block(how, tile->dskip.data))
         write_at(tile, how, tile->dskip, at, dz, false);
     if (how.formula == DX && asks(how, !tile->out.data)) return;
+    bool stream = false;
     if (is_far(tile)) {
         fetch_inputs(tile, how, at, tile->ahead);
         if (STORED_8 || !tile->stream) {
             seldom_read_ahead(address_of(tile->out, at), tile->out_ahead);
         } else if (how.form == ANY) {
-            write_at(tile, how, tile->out, at, out, true);
-            return;
+            stream = true;
         } else if (at.count == LANES) {
             stream_at(tile, how, at, out);
             return;
@@ -290,7 +301,7 @@ INLINE void write_step(const struct tile *tile, struct variant how, const struct
         return;
     }
 #endif
-    write_at(tile, how, tile->out, at, out, false);
+    write_at(tile, how, tile->out, at, out, stream);
 }
 
 /* f32 data is measured in f64. A pivot would cost nearly as much, and leave no room in the bound.

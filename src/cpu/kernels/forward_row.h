@@ -203,12 +203,13 @@ INLINE void sum_as_trees(struct row_total *total, const struct rows *rows, struc
     }
 }
 
-INLINE struct row_total forward_row(const struct rows *rows, struct forward_rows *row,
-                                    struct forward_form form, bool one_run) {
+/* Goes on from a `total` of whole runs. */
+INLINE struct row_total forward_row(struct row_total total, const struct rows *rows,
+                                    struct forward_rows *row, struct forward_form form,
+                                    bool one_run) {
     int64_t length = rows->length, column = 0, run = forward_run_steps(!STORED_16) * LANES;
     if (STORED_16 && !REG_HAS_BF16) run *= 2;
     int rest = (int)((uint64_t)length % LANES);
-    struct row_total total = empty_row_total();
     bool has_runs = form.summing && !one_run && !is_exact_form(form);
     bool has_trees = has_runs && is_centered(form) && !STORED_16;
     total.ends_every_run = has_trees;

@@ -24,6 +24,8 @@ struct period {
 };
 
 INLINE bool is_one_run(const struct tile *tile, struct variant how) {
+    /* Only f32 gains from a run there. */
+    if (how.form == CLAMPED && how.formula == DX && (STORED_16 || is_of_block(tile))) return false;
     return NORMKIT_TUNED && !how.by_row && how.form < CROSSED && tile->x.stride == tile->columns &&
            tile->out.stride == tile->columns &&
            (how.formula == Y || tile->dy.stride == tile->columns);
@@ -85,6 +87,8 @@ static __attribute__((noinline, unused)) int64_t band_periods(const struct tile 
 INLINE int64_t write_periods(struct tile tile, struct variant how, struct period period,
                              int64_t count, int bands) {
     how.alternate = ALTERNATES;
+    tile.skip.data = tile.dskip.data = NULL;
+    tile.frozen = false;
     tile.x.stride = tile.dy.stride = tile.out.stride = count * period.length;
     tile.ahead = tile.out_ahead = AHEAD_BYTES / bands;
     for (int64_t done = 0; done < count; done++) {

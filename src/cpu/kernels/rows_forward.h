@@ -79,7 +79,7 @@ INLINE void sweep_forward(struct pipeline *pipeline, const struct rows *rows,
     struct forward_rows row = rows_at(pipeline, rows, turn, form);
     for (int i = 0; i < turn.count; i++, step_down(&row, pipeline, rows, form)) {
         if (form.writing) use_line(&row, line_in(pipeline, i));
-        struct row_total total = forward_row(rows, &row, form, one_run);
+        struct row_total total = forward_row(empty_row_total(), rows, &row, form, one_run);
         keep_sums(pipeline, form.writing ? i : turn.place + i, &total, form, brief);
     }
     mend_haste(pipeline, &row, turn.written, turn.count);
@@ -134,7 +134,7 @@ INLINE void sweep_long_pair(struct pipeline *pipeline, const struct rows *rows,
     use_line(&pair[1], line_in(pipeline, 1));
     row.pair = pair;
     for (int i = 0; i < 2; i++, row.half = rows->length / 2) {
-        struct row_total total = forward_row(rows, &row, summing, false);
+        struct row_total total = forward_row(empty_row_total(), rows, &row, summing, false);
         keep_sums(pipeline, i, &total, form, false);
         row.x = next_row(row.x, rows->x.stride);
     }
@@ -152,13 +152,30 @@ INLINE bool may_go_on(const struct pipeline *pipeline, struct forward_form form)
     return is_any(form) || !is_centered(form) || pipeline->form != ANY_ROWS;
 }
 
-/* In place of one loop for both, the sums overlap the fetching of the lines that come next. */
-INLINE struct row_total write_then_sum(const struct rows *rows, struct forward_rows row,
-                                       struct forward_form form) {
-    forward_row(rows, &row, (struct forward_form){false, true, form.sums, form.form, false}, true);
-    row.y = next_row(row.y, rows->out.stride);
+/* Writes a plain f32 row's first `lead` elements alone, and so sums the next one's last alone. */
+INLINE struct row_total staggered_row(const struct rows *rows, struct forward_rows row,
+                                      struct forward_form form, int64_t lead) {
+    struct forward_form writing = {false, true, form.sums, form.form, false};
+    struct row_total total = empty_row_total();
+    struct rows ends = *rows, middle = *rows;
+    ends.length = lead;
+    forward_row(total, &ends, &row, writing, true);
+    if (lead == rows->length) {
+        /* The sums then overlap the fetching of the lines that come next. */
+        row.y = next_row(row.y, rows->out.stride);
+    } else {
+        middle.length = STAGGERED_OVERLAP;
+        middle.gamma = (const float *)rows->gamma + lead;
+        if (is_centered(form)) middle.beta = (const float *)rows->beta + lead;
+        row.written += lead;
+        row.y += lead;
+        total = forward_row(total, &middle, &row, without_fetching(form), false);
+        if (!total.ends_every_run && !is_exact_form(form)) end_run(&total);
+        row.x += middle.length;
+        row.y += middle.length - lead;
+    }
     form.writing = false;
-    return forward_row(rows, &row, form, false);
+    return forward_row(total, &ends, &row, form, false);
 }
 
 /* Row by row, this keeps the sums and the line in registers. */
@@ -170,11 +187,12 @@ INLINE int64_t sweep_long_rows(struct pipeline *pipeline, const struct rows *row
     /* Without a mean, a flagged row that is written is padding, and has only zeros to flush. */
     bool padding = REG_HAS_BF16 && !is_centered(form) && !is_any(form) && pipeline->flags;
     if (padding) row.hasty = pipeline->hasty;
-    bool overlaps = STORED_16 || is_any(form) || !rows->sums_apart, flagged;
+    int64_t lead = STORED_16 || is_any(form) ? 0 : rows->lead;
+    bool flagged;
     for (int place = 0;;) {
         use_line(&row, line);
-        struct row_total total =
-            overlaps ? forward_row(rows, &row, form, false) : write_then_sum(rows, row, form);
+        struct row_total total = lead ? staggered_row(rows, row, form, lead)
+                                      : forward_row(empty_row_total(), rows, &row, form, false);
         if (REG_HAS_BF16 && row.hasty) keep_line(pipeline, 0, line);
         if (padding) row.least = reg_splat(BF16_ONES);
         padding = false;
@@ -192,7 +210,7 @@ INLINE int64_t sweep_long_rows(struct pipeline *pipeline, const struct rows *row
             continue;
         }
         /* The next row's stores cannot start yet, but their cache lines can be on the way. */
-        for (int i = 0; i < 8 && overlaps && !streams(rows, form); i++)
+        for (int i = 0; i < 8 && !lead && !streams(rows, form); i++)
             __builtin_prefetch(moved_by(row.y, i * 64), 1);
         flagged = settle_row(pipeline, summed, is_centered(form),
                              lanes_of(&total, PRODUCTS, is_exact_form(form)),
@@ -278,8 +296,7 @@ SWEEPS(sweep_exactly, EXACT_SUMS)
     .sum = {sum_rms, sum_centered, sum_exactly},                                                   \
     .sweep = {FORMS(sweep_rms),                                                                    \
               FORMS(sweep_centered),                                                               \
-              {STORED_16 ? sweep_exactly_any : sweep_exactly, sweep_exactly_any,                   \
-               sweep_exactly_any}},                                                                \
+              {STORED_16 ? NULL : sweep_exactly, NULL, STORED_16 ? NULL : sweep_exactly_any}},     \
     .write = write_rows, .arrange = ALTERNATES ? arrange : NULL
 
 #endif

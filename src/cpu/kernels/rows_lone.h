@@ -87,8 +87,9 @@ INLINE bool lone_row(const struct lone_rows *lone, const normkit_forward_pointer
         row.sum = sum_of(at);
         if (!row.addend) __builtin_unreachable();
     }
-    struct row_total total = forward_row(
-        &rows, &row, (struct forward_form){true, false, sums, ANY_ROWS, false}, batched && !adds);
+    struct row_total total =
+        forward_row(empty_row_total(), &rows, &row,
+                    (struct forward_form){true, false, sums, ANY_ROWS, false}, batched && !adds);
     struct row_line line = {0};
     if (!settle_lone_row(lone, &total, sums, batched, &line)) return false;
     return row_writers[sums != SQUARES_ALONE][lone->form](

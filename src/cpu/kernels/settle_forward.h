@@ -176,15 +176,16 @@ INLINE int64_t run_forward(struct pipeline *pipeline, struct turn_of_rows turn) 
     pipeline->exact = pipeline->always_exact || pipeline->next_exact;
     accept_sums(pipeline, pipeline->exact, pipeline->next_exact);
     enum row_sums sums = pipeline->exact ? EXACT_SUMS : pipeline->centered;
-    /* With few registers, two plain loops are faster than one that asks at each step. */
-    if (turn.written >= 0 && pipeline->unarranged && pipeline->form != ANY_ROWS) {
+    row_loop *sweep = loops->sweep[sums][pipeline->form];
+    /* With few registers, two plain loops are faster than one that asks at each step. Sums of 16
+     * bits in f64 are rare, and have no sweep. */
+    if (turn.written >= 0 && (!sweep || (pipeline->unarranged && pipeline->form != ANY_ROWS))) {
         loops->write(pipeline, &turn);
         loops->sum[sums](pipeline, &turn);
         pipeline->settle(pipeline, turn.summed, turn.count);
         return turn.summed;
     }
-    return (turn.written < 0 ? loops->sum[sums] : loops->sweep[sums][pipeline->form])(pipeline,
-                                                                                      &turn);
+    return (turn.written < 0 ? loops->sum[sums] : sweep)(pipeline, &turn);
 }
 
 /* Returns those of the `chosen` rows that are still flagged. Their addend has been added. */

@@ -240,6 +240,8 @@ static inline float gamma_addend(const normkit_op *op) {
 }
 
 enum { LONGEST_ROW = (1 << 15) - 1 };
+/* Four such pieces of f32 fit a first cache of 32 KiB. It is whole runs of sums on every set. */
+enum { STAGGERED_OVERLAP = 7 * 8 * MAX_LANES };
 /* The kernel for 8-bit rows takes whole registers. It keeps beta in the scratch, and gamma too if
  * that is absent or has an addend. */
 enum { SHORTEST_8_BIT_ROW = 2 * MAX_LANES, MOST_8_BIT_PARAMETERS = SMALL_STACK ? 1536 : 6144 };
@@ -260,9 +262,9 @@ struct rows {
     float *spare;  /* Room to arrange them, of `spare_floats`. */
     int64_t spare_floats;
     enum streaming stream;
-    bool far;        /* As for a tile. */
-    bool sums_apart; /* Plain f32 rows in forward are not summed while others are written. */
-    bool in_pairs;   /* Or two are written at once, where there is a loop for that. */
+    bool far;      /* As for a tile. */
+    bool in_pairs; /* Forward writes two plain f32 rows at once, where there is a loop for that. */
+    int64_t lead; /* Or so much before it sums the next: none, all, or all but STAGGERED_OVERLAP. */
     /* One for each row. Backward reads the statistics. Forward sets MEAN_HI and SPREAD, if there is
      * any data. Both may run on to the end of a batch. */
     struct groups groups;

@@ -134,11 +134,11 @@ WRITES(any_plane_dx, write_tile, DX, ANY, true)
 WRITES(plain_column_dx, write_tile, DX, PLAIN, false)
 WRITES(any_column_dx, write_tile, DX, ANY, false)
 
-/* The form that a tile's g allows. A clamp is worth its code only for f32, and a crossed gamma not
- * for f16, in which few train. */
+/* The form that a tile's g allows. A crossed gamma is not worth its code for f16, in which few
+ * train. */
 INLINE enum form form_of_g(const struct tile *tile) {
     if (!HAS_FORMS || tile->mask || tile->silu) return ANY;
-    if (tile->clamp) return STORED_16 || tile->crossed || tile->skip.data ? ANY : CLAMPED;
+    if (tile->clamp) return tile->crossed ? ANY : CLAMPED;
     if (tile->gamma) return NORMKIT_STORED == NORMKIT_F16 ? ANY : CROSSED;
     return tile->by_row || tile->pivoted ? PLAIN : NO_PIVOT;
 }
@@ -164,8 +164,8 @@ static void sum_across(const struct tile *tile, const struct totals *totals) {
 }
 
 static void input_gradient(const struct tile *tile) {
-    bool plain =
-        !tile->frozen && tile->stream != STREAM_16 && !tile->addend.data && !tile->dskip.data;
+    bool plain = tile->out.data && tile->stream != STREAM_16 && !tile->addend.data &&
+                 (tile->clamp || (!tile->frozen && !tile->dskip.data));
     enum form form = plain ? form_of_g(tile) : ANY;
     (form == CROSSED    ? (tile->by_row ? crossed_plane_dx : crossed_column_dx)
      : form == NO_PIVOT ? no_pivot_column_dx

@@ -138,27 +138,6 @@ INLINE reg reg_pack_f16(reg low, reg high) {
     return from_bits(_mm512_inserti64x4(_mm512_castsi256_si512(to_f16(low)), to_f16(high), 1));
 }
 
-/* With the kept and the dropped halves apart, 32 values round at once. */
-INLINE reg rounded_halves(__m512i kept, __m512i dropped) {
-    /* A NaN is cut short, since a carry could take it out of the NaNs. */
-    __m512i magnitude = _mm512_and_si512(kept, _mm512_set1_epi16(0x7fff));
-    __mmask32 finite = _mm512_cmplt_epu16_mask(magnitude, _mm512_set1_epi16(0x7f80));
-    /* An odd last bit tips a tie over the half. */
-    __m512i tipped = _mm512_or_si512(dropped, _mm512_and_si512(kept, _mm512_set1_epi16(1)));
-    __mmask32 up = _mm512_mask_cmpgt_epu16_mask(finite, tipped, _mm512_set1_epi16(INT16_MIN));
-    return from_bits(_mm512_mask_add_epi16(kept, up, kept, _mm512_set1_epi16(1)));
-}
-
-INLINE reg rounded_to_bf16(reg low, reg high) {
-    __m512i separate =
-        _mm512_broadcast_i32x4(_mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
-    __m512i a = _mm512_shuffle_epi8(bits_of(low), separate);
-    __m512i b = _mm512_shuffle_epi8(bits_of(high), separate);
-    __m512i dropped = _mm512_permutex2var_epi64(a, _mm512_set_epi64(14, 12, 10, 8, 6, 4, 2, 0), b);
-    __m512i kept = _mm512_permutex2var_epi64(a, _mm512_set_epi64(15, 13, 11, 9, 7, 5, 3, 1), b);
-    return rounded_halves(kept, dropped);
-}
-
 #define REG_PACKS_ALTERNATE 1
 
 #ifdef NORMKIT_AVX512_BF16
@@ -182,14 +161,20 @@ INLINE int reg_has_zero_bf16(reg bits) {
     return _mm512_testn_epi16_mask(_mm512_castps_si512(bits), _mm512_set1_epi16(0x7fff)) != 0;
 }
 
-/* The instruction gives the same bits, except that it flushes subnormals. */
+/* The instruction flushes subnormals. With an exponent of 1 their other bits round alike, and it is
+ * taken off again afterwards. */
 INLINE reg reg_pack_bf16(reg low, reg high) {
     enum { SUBNORMAL = 0x20 };
-    if (__builtin_expect(!_kortestz_mask16_u8(_mm512_mask_fpclass_ps_mask(0xffff, low, SUBNORMAL),
-                                              _mm512_mask_fpclass_ps_mask(0xffff, high, SUBNORMAL)),
-                         0))
-        return rounded_to_bf16(low, high);
-    return reg_pack_bf16_flushing(low, high);
+    __mmask16 in_low = _mm512_mask_fpclass_ps_mask(0xffff, low, SUBNORMAL);
+    __mmask16 in_high = _mm512_mask_fpclass_ps_mask(0xffff, high, SUBNORMAL);
+    if (__builtin_expect(_kortestz_mask16_u8(in_low, in_high), 1))
+        return reg_pack_bf16_flushing(low, high);
+    reg least_normal = reg_splat(0x1p-126F);
+    __m512i raised =
+        bits_of(reg_pack_bf16_flushing(_mm512_mask_or_ps(low, in_low, low, least_normal),
+                                       _mm512_mask_or_ps(high, in_high, high, least_normal)));
+    return from_bits(_mm512_mask_sub_epi16(raised, _mm512_kunpackw(in_high, in_low), raised,
+                                           _mm512_set1_epi16(0x80)));
 }
 
 INLINE reg reg_interleave_bf16(reg bits) {
@@ -204,7 +189,26 @@ INLINE reg reg_pack_alternate_bf16(reg even, reg odd) {
 
 #else
 
-INLINE reg reg_pack_bf16(reg low, reg high) { return rounded_to_bf16(low, high); }
+/* With the kept and the dropped halves apart, 32 values round at once. */
+INLINE reg rounded_halves(__m512i kept, __m512i dropped) {
+    /* A NaN is cut short, since a carry could take it out of the NaNs. */
+    __m512i magnitude = _mm512_and_si512(kept, _mm512_set1_epi16(0x7fff));
+    __mmask32 finite = _mm512_cmplt_epu16_mask(magnitude, _mm512_set1_epi16(0x7f80));
+    /* An odd last bit tips a tie over the half. */
+    __m512i tipped = _mm512_or_si512(dropped, _mm512_and_si512(kept, _mm512_set1_epi16(1)));
+    __mmask32 up = _mm512_mask_cmpgt_epu16_mask(finite, tipped, _mm512_set1_epi16(INT16_MIN));
+    return from_bits(_mm512_mask_add_epi16(kept, up, kept, _mm512_set1_epi16(1)));
+}
+
+INLINE reg reg_pack_bf16(reg low, reg high) {
+    __m512i separate =
+        _mm512_broadcast_i32x4(_mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
+    __m512i a = _mm512_shuffle_epi8(bits_of(low), separate);
+    __m512i b = _mm512_shuffle_epi8(bits_of(high), separate);
+    __m512i dropped = _mm512_permutex2var_epi64(a, _mm512_set_epi64(14, 12, 10, 8, 6, 4, 2, 0), b);
+    __m512i kept = _mm512_permutex2var_epi64(a, _mm512_set_epi64(15, 13, 11, 9, 7, 5, 3, 1), b);
+    return rounded_halves(kept, dropped);
+}
 
 INLINE reg reg_pack_alternate_bf16(reg even, reg odd) {
     __m512i a = bits_of(even), b = bits_of(odd);
