@@ -58,6 +58,13 @@ INLINE bool has_whole_steps(struct variant how) {
     return !REG_HAS_MASKS;
 }
 
+/* Along a row, folded coefficients are the same in every lane, so whole steps may have any order.
+ * Powers keep theirs, since a neighbour can decide which form sums them. */
+INLINE struct variant for_whole_steps(struct variant how) {
+    how.alternate = ALTERNATES && how.by_row && how.form < CROSSED && how.formula != POWERS;
+    return how;
+}
+
 /* Whether powers are taken about a pivot. */
 INLINE bool is_shifted(const struct tile *tile, struct variant how) {
     return how.form == PLAIN || asks(how, tile->shifted);
@@ -225,8 +232,11 @@ INLINE void write_at(const struct tile *tile, struct variant how, struct strip s
     vec_write_steps(address_of(strip, at), v, at.count, tile->steps.zero_point,
                     sign_bit_of(tile->steps));
 #else
-    (void)tile, (void)how;
-    vec_write(address_of(strip, at), v, at.count, stream);
+    (void)tile;
+    if (how.alternate)
+        vec_write_alternately(address_of(strip, at), v, at.count, stream);
+    else
+        vec_write(address_of(strip, at), v, at.count, stream);
 #endif
 }
 
@@ -294,10 +304,6 @@ INLINE void write_step(const struct tile *tile, struct variant how, const struct
 #if !STORED_8
     if (how.form < CLAMPED) {
         vec_write_nonzero(address_of(tile->out, at), out, at.count, how.alternate);
-        return;
-    }
-    if (how.alternate) {
-        vec_write_alternately(address_of(tile->out, at), out, at.count, false);
         return;
     }
 #endif

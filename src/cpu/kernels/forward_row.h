@@ -38,7 +38,7 @@ INLINE bool is_centered(struct forward_form form) { return form.sums != SQUARES_
 INLINE bool is_exact_form(struct forward_form form) { return form.sums == EXACT_SUMS; }
 
 INLINE bool goes_alternately(struct forward_form form) {
-    return ALTERNATES && form.summing && !is_any(form);
+    return ALTERNATES && (form.form == STORED_PARAMETERS || (form.summing && !is_any(form)));
 }
 
 INLINE bool streams(const struct rows *rows, struct forward_form form) {
@@ -114,8 +114,9 @@ INLINE void forward_step(struct run *run, const struct rows *rows, struct forwar
     if (form.summing) {
         const stored *from = row->x + column;
         if (is_any(form) && row->addend) {
-            vec sum = vec_add(vec_read(from, count), vec_read(row->addend + column, count));
-            vec_write_nonzero(row->sum + column, sum, count, false);
+            vec sum = vec_add(vec_read_alternately(from, count),
+                              vec_read_alternately(row->addend + column, count));
+            vec_write_nonzero(row->sum + column, sum, count, true);
             from = row->sum + column;
         }
         if (is_exact_form(form))

@@ -159,7 +159,7 @@ INLINE void write_tile(const struct tile *shared, struct variant how) {
         if (how.by_row) line = line_at(&tile, how, at);
         for (; at.column < tile.columns - rest; at.column += LANES) {
             if (!how.by_row) line = line_at(&tile, how, at);
-            write_step(&tile, how, &line, at);
+            write_step(&tile, for_whole_steps(how), &line, at);
         }
         if (!rest) continue;
         at.count = rest;

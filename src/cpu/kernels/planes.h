@@ -40,6 +40,8 @@ INLINE struct lane_sums sweep_row(struct sweep how, int64_t row) {
     struct line lines[2];
     if (how.sum.by_row) lines[0] = line_at(how.summed, how.sum, at);
     if (how.written) lines[1] = line_at(how.written, how.write, at);
+    struct sweep whole = {how.summed, how.written, for_whole_steps(how.sum),
+                          for_whole_steps(how.write)};
     dreg zero = dreg_splat(0);
     struct lane_sums total = {{zero, zero}, {zero, zero}};
     while (at.column < columns) {
@@ -47,7 +49,7 @@ INLINE struct lane_sums sweep_row(struct sweep how, int64_t row) {
         bool has_tail = rest && end > columns;
         if (end > columns) end = columns - rest;
         struct run run = empty_run();
-        for (; at.column < end; at.column += LANES) sweep_step(&run, how, lines, at);
+        for (; at.column < end; at.column += LANES) sweep_step(&run, whole, lines, at);
         if (has_tail) {
             sweep_step(&run, how, lines, (struct place){row, at.column, rest});
             at.column = columns;

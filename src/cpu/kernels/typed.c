@@ -175,8 +175,9 @@ static void input_gradient(const struct tile *tile) {
 }
 
 INLINE void add_step(const stored *a, const stored *b, stored *out, int64_t index, int count) {
-    vec sum = vec_add(vec_read(a + index, count), vec_read(b + index, count));
-    vec_write(out + index, sum, count, false);
+    vec sum =
+        vec_add(vec_read_alternately(a + index, count), vec_read_alternately(b + index, count));
+    vec_write_alternately(out + index, sum, count, false);
 }
 
 static void add(const normkit_activation *unused, const void *a, const void *b, void *out,
