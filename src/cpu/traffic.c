@@ -12,22 +12,20 @@ enum {
 
 /* What a call's threads can count on. */
 struct room {
-    int64_t bytes;      /* Of the last cache. */
-    int64_t near_block; /* The most of x that is read again without a wait. */
+    int64_t bytes; /* Of the last cache. */
+    bool is_slow;  /* What it holds is not near. */
     /* Each core, and not the way to memory that they share, limits what moves. A thread then
      * streams as fast as it writes to the cache. Otherwise two take up to 1.6 times as long. */
     bool is_bound_by_cores;
 };
 
 /* A cache that spans a socket is slow, and shared with dozens of cores. Of Ice Lake's 48 MiB, one
- * thread gains from about 22, and two from 30. A block must fit the second cache there, with dy and
- * with the next block of each. */
+ * thread gains from about 22, and two from 30. */
 static struct room room_for(int threads) {
     struct caches caches = normkit_caches();
-    if (!caches.last_spans_socket)
-        return (struct room){caches.last, NEAR_BLOCK_BYTES, threads == 1};
-    return (struct room){least(caches.last, (12 + 6 * (int64_t)threads) * caches.second),
-                         caches.second / 4, true};
+    if (!caches.last_spans_socket) return (struct room){caches.last, false, threads == 1};
+    return (struct room){least(caches.last, (12 + 6 * (int64_t)threads) * caches.second), true,
+                         true};
 }
 
 /* Whether the data is summed in one pass over a large block, and read again to be written. */
@@ -36,11 +34,15 @@ static bool reads_twice(const struct route *route) {
            (route->measures || route->sums_gradients);
 }
 
-/* Whether a block of planes, once summed, is near enough to be written without prefetching. */
-static bool rereads_from_near(const struct job *job, struct room room) {
+/* Whether a block of planes, once summed, is near enough to be written without prefetching. The
+ * next one is then fetched instead. Backward has twice the inputs. If four of their blocks overflow
+ * the second cache, that loses up to a fifth unless they would come from memory. */
+static bool should_fetch_next_block(const struct job *job, int64_t bytes, struct room room) {
     const struct route *route = &job->route;
-    int64_t near = job->plan->backward ? room.near_block : NEAR_BLOCK_BYTES;
-    return route->by_row && (route->measures || route->sums_gradients) &&
+    int64_t near = NEAR_BLOCK_BYTES;
+    if (job->plan->backward && (room.is_slow || bytes - bytes_of_x(job->plan) <= room.bytes))
+        near = normkit_caches().second / 4;
+    return job->far && route->by_row && (route->measures || route->sums_gradients) &&
            route->block_groups * job->plan->group_size <=
                near / size_of(job->plan->operands[X].dtype);
 }
@@ -100,14 +102,19 @@ void normkit_suit_caches(struct job *job, int64_t bytes, int threads) {
     job->stream = should_stream(job, traffic, room);
     job->far = job->stream || is_far(job, traffic, room);
     job->fetches_bands = should_fetch_bands(job, bytes, room);
-    job->fetches_next_block = job->far && rereads_from_near(job, room);
+    job->fetches_next_block = should_fetch_next_block(job, bytes, room);
     job->overlaps = should_overlap(job);
     job->fuses_columns = should_fuse_columns(job, traffic, room);
 }
 
-/* Two blocks and y's lines must share the second cache, or f32 takes up to a sixth longer. */
+/* Two blocks and the output's lines must share the second cache, or f32 takes up to a sixth longer.
+ * Where groups share parameter gradients, the blocks decide the order of their sums. */
 int64_t normkit_most_cached_groups(const struct job *job) {
-    if (!job->overlaps || job->route.spaces[SLABS].dims || job->route.narrow_type != NORMKIT_F32)
+    const struct route *route = &job->route;
+    bool holds_two = job->plan->backward
+                         ? job->fetches_next_block && route->loop == PLANES && !route->kept_shared
+                         : job->overlaps;
+    if (!holds_two || route->spaces[SLABS].dims || route->narrow_type != NORMKIT_F32)
         return INT64_MAX;
     int64_t elements = normkit_caches().second / 5 / (int64_t)sizeof(float);
     return most(1, elements / most(job->plan->group_size, 1));

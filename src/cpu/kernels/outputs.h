@@ -72,15 +72,14 @@ INLINE vec period_at(const struct period *period, struct variant how, enum coeff
 }
 
 /* Two streams at one place in their pages take up to nine times as long. Returns the periods in
- * each of two bands, or 0 if they cannot be kept apart; the rows then go one by one. */
+ * each of two bands, or 0 if streams cannot be kept apart; the rows then go one by one. */
 static __attribute__((noinline, unused)) int64_t band_periods(const struct tile *tile,
                                                               int64_t rows) {
     int64_t count = tile->rows / rows / 2, bytes = rows * tile->columns * (int)sizeof(stored);
-    if (!tile->stream) return count;
     for (int64_t fewer = count; fewer > 0 && fewer >= count - 2; fewer--)
         if ((fewer * bytes + PAGE_BYTES - LEAST_SKEW) % PAGE_BYTES <= PAGE_BYTES - 2 * LEAST_SKEW)
             return fewer;
-    return 0;
+    return tile->stream ? 0 : count;
 }
 
 /* Writes `count` periods in each of so many `bands`, side by side, and returns their rows. */
@@ -129,6 +128,11 @@ INLINE bool is_far_period(int64_t length, struct variant how) {
            NEAR_PERIOD_BYTES / (int)sizeof(real);
 }
 
+/* Two bands share the loads of the coefficients. Periods of whole pages could not be kept apart. */
+INLINE bool spares_loads(struct period period) {
+    return WAITS_FOR_LOADS && !STORED_8 && period.length * (int)sizeof(stored) < PAGE_BYTES;
+}
+
 /* Returns how many rows it wrote. */
 INLINE int64_t write_run(const struct tile *shared, struct variant how) {
     if (HOLDS_NARROW_ROWS && how.formula == DX && how.form <= PLAIN && shared->stream &&
@@ -143,7 +147,7 @@ INLINE int64_t write_run(const struct tile *shared, struct variant how) {
      * coefficients are far, unless their steps would stream halves of cache lines in turn. */
     const struct tile tile = *shared;
     if ((STORED_8 || LANES * sizeof(stored) >= 64) &&
-        (tile.far || is_far_period(period.length, how)))
+        (tile.far || is_far_period(period.length, how) || spares_loads(period)))
         return write_periods(tile, how, period, band_periods(shared, period.rows), 2);
     return write_periods(tile, how, period, tile.rows / period.rows, 1);
 }

@@ -21,8 +21,6 @@ enum { TREE_STEPS = 4 };
 #define MANY_REGISTERS (LANES >= 32)
 /* Whether RMS norm's backward takes two long rows side by side. */
 #define HAS_PAIRS MANY_REGISTERS
-/* Whether loads are what forward's loops wait for, as on AVX2. Rows of f32 can then go in pairs. */
-#define WAITS_FOR_LOADS (REG_LANES == 8)
 /* Whether forward's plain loops over 16 bits can stream. On AVX2 the one that asks is so slow that
  * it would take half as long again as not streaming. */
 #define STREAMS_PLAIN_16_BITS (REG_LANES == 8)
