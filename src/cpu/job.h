@@ -45,6 +45,7 @@ struct job {
     bool fuses_columns; /* It takes the route's `short_columns`. A block may then be of any size. */
     bool fetches_next_block; /* While it writes this one, which is near by then. */
     bool fetches_bands;      /* Of adjoining rows, while it sums their columns. */
+    bool fetches_planes;     /* Far planes may be fetched a whole slab or block early. */
     bool sum_is_stored;      /* For the rows loop: x + residual is where the route keeps it. */
     int64_t block_groups;
     int32_t areas[AREA_COUNT + 1]; /* Where each begins, in bytes. */

@@ -98,7 +98,7 @@ static void look_ahead(struct tile *tile, const struct part *part, bool sums) {
             ahead = row * part->join * least(AHEAD_ROWS, parts_of(AHEAD_BYTES, width));
         }
     } else if (spaces[SLABS].extent > 1 && width * spaces[ALONG].extent <= SLAB_AHEAD_BYTES) {
-        ahead = step_of(plan, &spaces[SLABS], X) * size;
+        ahead = job->fetches_planes ? step_of(plan, &spaces[SLABS], X) * size : LONG_STREAM_BYTES;
     }
     tile->ahead = tile->out_ahead = ahead;
     if (!sums && job->fetches_next_block)

@@ -12,20 +12,22 @@ enum {
 
 /* What a call's threads can count on. */
 struct room {
-    int64_t bytes; /* Of the last cache. */
-    bool is_slow;  /* What it holds is not near. */
+    int64_t bytes;      /* Of the last cache. */
+    int64_t near_block; /* The most of x that is read again without a wait. */
     /* Each core, and not the way to memory that they share, limits what moves. A thread then
      * streams as fast as it writes to the cache. Otherwise two take up to 1.6 times as long. */
     bool is_bound_by_cores;
 };
 
 /* A cache that spans a socket is slow, and shared with dozens of cores. Of Ice Lake's 48 MiB, one
- * thread gains from about 22, and two from 30. */
+ * thread gains from about 22, and two from 30. A block must fit the second cache there, with dy and
+ * with the next block of each. */
 static struct room room_for(int threads) {
     struct caches caches = normkit_caches();
-    if (!caches.last_spans_socket) return (struct room){caches.last, false, threads == 1};
-    return (struct room){least(caches.last, (12 + 6 * (int64_t)threads) * caches.second), true,
-                         true};
+    if (!caches.last_spans_socket)
+        return (struct room){caches.last, NEAR_BLOCK_BYTES, threads == 1};
+    return (struct room){least(caches.last, (12 + 6 * (int64_t)threads) * caches.second),
+                         caches.second / 4, true};
 }
 
 /* Whether the data is summed in one pass over a large block, and read again to be written. */
@@ -34,15 +36,11 @@ static bool reads_twice(const struct route *route) {
            (route->measures || route->sums_gradients);
 }
 
-/* Whether a block of planes, once summed, is near enough to be written without prefetching. The
- * next one is then fetched instead. Backward has twice the inputs. If four of their blocks overflow
- * the second cache, that loses up to a fifth unless they would come from memory. */
-static bool should_fetch_next_block(const struct job *job, int64_t bytes, struct room room) {
+/* Whether a block of planes, once summed, is near enough to be written without prefetching. */
+static bool rereads_from_near(const struct job *job, struct room room) {
     const struct route *route = &job->route;
-    int64_t near = NEAR_BLOCK_BYTES;
-    if (job->plan->backward && (room.is_slow || bytes - bytes_of_x(job->plan) <= room.bytes))
-        near = normkit_caches().second / 4;
-    return job->far && route->by_row && (route->measures || route->sums_gradients) &&
+    int64_t near = job->plan->backward ? room.near_block : NEAR_BLOCK_BYTES;
+    return route->by_row && (route->measures || route->sums_gradients) &&
            route->block_groups * job->plan->group_size <=
                near / size_of(job->plan->operands[X].dtype);
 }
@@ -84,6 +82,13 @@ static bool should_fetch_bands(const struct job *job, int64_t bytes, struct room
     return job->far && !keeps_inputs && has_wide_registers(job);
 }
 
+/* From the last cache, narrow registers take backward's planes up to a quarter longer if they are
+ * fetched a slab or a block early. From memory, that gains a tenth. */
+static bool should_fetch_planes(const struct job *job, int64_t bytes, struct room room) {
+    return !job->plan->backward || has_wide_registers(job) ||
+           bytes - bytes_of_x(job->plan) > room.bytes / 4 * 5;
+}
+
 /* The kernel for short columns reads all rows at once, and streams no y. From memory, that gains a
  * fifth on 4 rows, and loses a third on 8. */
 static bool should_fuse_columns(const struct job *job, int64_t bytes, struct room room) {
@@ -102,7 +107,8 @@ void normkit_suit_caches(struct job *job, int64_t bytes, int threads) {
     job->stream = should_stream(job, traffic, room);
     job->far = job->stream || is_far(job, traffic, room);
     job->fetches_bands = should_fetch_bands(job, bytes, room);
-    job->fetches_next_block = should_fetch_next_block(job, bytes, room);
+    job->fetches_planes = should_fetch_planes(job, bytes, room);
+    job->fetches_next_block = job->far && job->fetches_planes && rereads_from_near(job, room);
     job->overlaps = should_overlap(job);
     job->fuses_columns = should_fuse_columns(job, traffic, room);
 }
