@@ -36,6 +36,30 @@ static void write_through_gate(struct walk *walk, normkit_dtype type) {
     if (has(plan, OUT)) normkit_write(walk, OUT, type, dx);
 }
 
+/* With constant statistics, dx is often just dy times a weight for each line. Forward has plain
+ * loops for that. */
+static bool only_weighs(const struct job *job, normkit_dtype type) {
+    const struct plan *plan = job->plan;
+    return plan->frozen && type != NORMKIT_F64 && !plan->op->activation.kind &&
+           !has_any(plan, BIT(GATE) | BIT(DSKIP)) && !addends_of(plan);
+}
+
+static void use_weights_as_slopes(const struct part *piece) {
+    struct coefficients set = set_of(piece, GRADIENT_SET);
+    float *values = set.data;
+    size_t bytes = (size_t)line_count(piece) * sizeof *values;
+    memset(values + PIVOT * set.pitch, 0, bytes);
+    memcpy(values + SLOPE * set.pitch, values + WEIGHT * set.pitch, bytes);
+    memset(values + OFFSET * set.pitch, 0, bytes);
+}
+
+static void weigh(const struct typed_kernels *kernels, struct tile tile) {
+    tile.x = tile.dy;
+    tile.z = tile.gradient;
+    tile.pivoted = false;
+    kernels->normalize(&tile);
+}
+
 static void write_gradients(struct walk *walk, normkit_dtype type) {
     const struct plan *plan = walk->job->plan;
     struct tile *tile = &walk->tile;
@@ -46,7 +70,10 @@ static void write_gradients(struct walk *walk, normkit_dtype type) {
     if (has(plan, DSKIP))
         tile->dskip = accumulates_dskip(plan) ? strip_of(walk, SKIP_BUFFER)
                                               : normkit_target(walk, DSKIP, type, SKIP_BUFFER);
-    typed_of(walk->job, type)->input_gradient(tile);
+    if (only_weighs(walk->job, type))
+        weigh(typed_of(walk->job, type), *tile);
+    else
+        typed_of(walk->job, type)->input_gradient(tile);
     if (writes_dx) normkit_write(walk, OUT, type, tile->out);
     if (gates) write_through_gate(walk, type);
     if (accumulates_dskip(plan))
@@ -71,6 +98,7 @@ static void write_tiles(const struct part *piece, unsigned precision) {
     normkit_dtype type = kernel_type(&job->route, precision & WIDE_GRADIENT);
     /* Reading dy gives the dgate of a gate that comes last. */
     uint32_t unwritten = DATA_GRADIENTS & ~(gates_first(job->plan) ? 0 : BIT(DGATE));
+    if (only_weighs(job, type)) use_weights_as_slopes(piece);
     struct reader reader;
     struct walk *walk = &reader.walk;
     normkit_start_reading(&reader, piece, precision, demand_of_outputs(job, type));

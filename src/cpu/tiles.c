@@ -2,8 +2,11 @@
 #include "cpu/tiles.h"
 
 enum {
-    /* The rows of a staged tile of columns. */
+    /* The rows of a staged tile of columns. Cutting them short to have so many takes up to twice as
+     * long, so it is done only for a transposed view. Sums need a few to pay for their ending. */
     STAGED_ROWS = 32,
+    SUMMED_ROWS = 8,
+    WRITTEN_ROWS = 2,
     /* Far data is fetched this many rows early, or a slab if that is this small. */
     AHEAD_ROWS = 8,
     SLAB_AHEAD_BYTES = 32 * 1024,
@@ -50,9 +53,9 @@ static uint32_t buffers_for(const struct job *job, struct demand demand) {
 
 /* Shares the stage among the buffers, and shapes the tiles to fit. A tile's length along the lines
  * decides the order of their sums, so it never depends on how many lines the part has. */
-static void share_stage(struct walk *walk, uint32_t buffers, bool wide) {
+static void share_stage(struct walk *walk, uint32_t buffers, struct demand demand) {
     const struct route *route = &walk->job->route;
-    int64_t size = wide || route->adder == NORMKIT_F64 ? 8 : 4;
+    int64_t size = demand.type == NORMKIT_F64 || route->adder == NORMKIT_F64 ? 8 : 4;
     int64_t masks = buffers >> MASK_BUFFER;
     int64_t bytes = walk->job->areas[STAGE + 1] - walk->job->areas[STAGE] - masks * MAX_LANES;
     int64_t capacity = bytes / (count_bits(buffers & ~BIT(MASK_BUFFER)) * size + masks);
@@ -70,7 +73,8 @@ static void share_stage(struct walk *walk, uint32_t buffers, bool wide) {
         return;
     }
     int64_t join = walk->rest.join, width = route->spaces[LINES].extent * join;
-    if (join == 1) width = least(width, most(capacity / STAGED_ROWS / MAX_LANES, 1) * MAX_LANES);
+    int64_t depth = route->transposed ? STAGED_ROWS : demand.sums ? SUMMED_ROWS : WRITTEN_ROWS;
+    if (join == 1) width = least(width, most(capacity / depth / MAX_LANES, 1) * MAX_LANES);
     int64_t rows = capacity / width;
     walk->most_lines = width;
     walk->most_along = (rows > STAGED_ROWS ? rows - rows % STAGED_ROWS : rows) * join;
@@ -116,7 +120,7 @@ void normkit_start_walk(struct walk *walk, const struct part *part, struct deman
     walk->most_lines = walk->most_along = INT64_MAX;
     walk->capacity = walk->all_lines = 0;
     uint32_t buffers = buffers_for(job, demand);
-    if (buffers) share_stage(walk, buffers, demand.type == NORMKIT_F64);
+    if (buffers) share_stage(walk, buffers, demand);
     walk->inner_range = normkit_locate(walk->at, part);
     walk->tile =
         (struct tile){.by_row = route->by_row,
