@@ -6,6 +6,8 @@
 
 #include <inttypes.h>
 
+enum { MOVED_GROUP = 17 };
+
 static const struct {
     const char *name;
     int threads;
@@ -83,6 +85,28 @@ static void check_sample_alone(scenario s) {
     fixture_free(batch);
 }
 
+static double last_group_shifted(site *at, const void *shift) {
+    return random_bell(&at->r) + (at->group == MOVED_GROUP ? *(const double *)shift : 0);
+}
+
+/* A group that needs a pivot has its whole block measured again, by another loop. */
+static void check_moved_neighbour(everyday_layer subject, normkit_dtype dtype) {
+    scenario s = scenario_with_groups(subject.kind, dtype, subject.order, MOVED_GROUP + 1, 404);
+    drop_backward(&s);
+    describe_scenario(&s);
+    fixture *both[2];
+    normkit_view others[2];
+    for (int moved = 0; moved < 2; moved++) {
+        both[moved] = fixture_make(&s);
+        fill_groups(both[moved], X, last_group_shifted, &(double){moved * 200});
+        run_fixture(&tested_backend, both[moved]);
+        others[moved] = slice(*view_of(both[moved], SAVED_MOMENTS), 0, 0, MOVED_GROUP);
+    }
+    EXPECT(first_difference(&others[0], &others[1]) == -1);
+    fixture_free(both[0]);
+    fixture_free(both[1]);
+}
+
 static void check_both(const scenario *s) {
     check_ways(s);
     if (scenario_geometry(s).kept & 1 && s->shape[0] > 1) check_sample_alone(*s);
@@ -109,5 +133,8 @@ int main(int argc, char **argv) {
             check_both(&s);
         }
     }
+    for (int i = 0; i < EVERYDAY_LAYERS * FLOAT_TYPES; i++)
+        if (next_case())
+            check_moved_neighbour(everyday_layers[i / FLOAT_TYPES], float_types[i % FLOAT_TYPES]);
     return finish_tests();
 }

@@ -34,12 +34,12 @@ struct place {
 
 INLINE bool asks(struct variant how, bool flag) { return how.form == ANY && flag; }
 
-/* What a residual block may bring. Backward through a clamp asks about that too. */
-INLINE bool is_of_block(const struct tile *tile) {
+/* These often come with a ReLU, so backward's CLAMPED form asks about them too. */
+INLINE bool has_extras(const struct tile *tile) {
     return tile->skip.data || tile->dskip.data || tile->frozen;
 }
 
-INLINE bool asks_of_block(struct variant how, bool flag) {
+INLINE bool asks_extra(struct variant how, bool flag) {
     return (how.form == ANY || (how.form == CLAMPED && how.formula != Y)) && flag;
 }
 
@@ -256,7 +256,7 @@ INLINE void stream_at(const struct tile *tile, struct variant how, struct place 
 INLINE vec dx_at(const struct tile *tile, struct variant how, const struct line *line,
                  struct place at, vec *dz) {
     vec through_statistics = vec_splat(0);
-    if (!asks_of_block(how, tile->frozen))
+    if (!asks_extra(how, tile->frozen))
         through_statistics = vec_fma(deviation(tile, how, line, at), line->dx_slope, line->bias);
     *dz = dz_at(tile, how, line, at);
     vec dx = vec_fma(times_gamma(*dz, tile, how, at), line->weight, through_statistics);
@@ -286,7 +286,7 @@ INLINE void fetch_inputs(const struct tile *tile, struct variant how, struct pla
 INLINE void write_step(const struct tile *tile, struct variant how, const struct line *line,
                        struct place at) {
     vec dz, out = output_at(tile, how, line, at, &dz);
-    if (how.formula == DX && asks_of_block(how, tile->dskip.data))
+    if (how.formula == DX && asks_extra(how, tile->dskip.data))
         write_at(tile, how, tile->dskip, at, dz, false);
     if (how.formula == DX && asks(how, !tile->out.data)) return;
     bool stream = false;

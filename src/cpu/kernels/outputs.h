@@ -24,8 +24,8 @@ struct period {
 };
 
 INLINE bool is_one_run(const struct tile *tile, struct variant how) {
-    /* Only f32 gains from a run there. */
-    if (how.form == CLAMPED && how.formula == DX && (STORED_16 || is_of_block(tile))) return false;
+    /* The extras have strides of their own, and for 16 bits a run is not worth its code. */
+    if (how.form == CLAMPED && how.formula == DX && (STORED_16 || has_extras(tile))) return false;
     return NORMKIT_TUNED && !how.by_row && how.form < CROSSED && tile->x.stride == tile->columns &&
            tile->out.stride == tile->columns &&
            (how.formula == Y || tile->dy.stride == tile->columns);
@@ -86,6 +86,7 @@ static __attribute__((noinline, unused)) int64_t band_periods(const struct tile 
 INLINE int64_t write_periods(struct tile tile, struct variant how, struct period period,
                              int64_t count, int bands) {
     how.alternate = ALTERNATES;
+    /* A run has no extras, which the compiler cannot tell. */
     tile.skip.data = tile.dskip.data = NULL;
     tile.frozen = false;
     tile.x.stride = tile.dy.stride = tile.out.stride = count * period.length;
@@ -130,7 +131,7 @@ INLINE bool is_far_period(int64_t length, struct variant how) {
 
 /* Two bands share the loads of the coefficients. Periods of whole pages could not be kept apart. */
 INLINE bool spares_loads(struct period period) {
-    return WAITS_FOR_LOADS && !STORED_8 && period.length * (int)sizeof(stored) < PAGE_BYTES;
+    return WAITS_FOR_LOADS && period.length * (int)sizeof(stored) < PAGE_BYTES;
 }
 
 /* Returns how many rows it wrote. */
