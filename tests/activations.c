@@ -175,6 +175,28 @@ static void check_extremes(everyday_layer subject) {
             if (next_sampled_case()) check_vanishing_products(kind, subject, given);
 }
 
+enum { WITH_SKIP = 1, WITH_DSKIP = 2, FROZEN = 4, WITHOUT_DX = 8, EVERY_EXTRA = 15 };
+
+/* Backward through a clamp has loops of its own, which take each of these or hand the tile on. */
+static void check_clamp_with(unsigned extras, normkit_dtype dtype, layout order) {
+    scenario s = training_scenario(BATCH, dtype, order, 3, (const int64_t[]){2, 24, 93});
+    s.op.activation = normkit_activation_of(NORMKIT_RELU);
+    if (extras & WITH_SKIP) s.operands[SKIP] = s.operands[X];
+    if (extras & WITH_DSKIP) s.operands[DSKIP] = s.operands[X];
+    if (extras & FROZEN) give_statistics(&s);
+    if (extras & WITHOUT_DX) s.operands[DX].dtype = NORMKIT_ABSENT;
+    describe_scenario(&s);
+    fixture *f = fixture_make(&s);
+    check_fixture(&tested_backend, f);
+    if ((extras & (FROZEN | WITHOUT_DX)) == FROZEN) {
+        /* With given statistics, x only decides whether dy passes. */
+        store(view_of(f, X), 0, INFINITY);
+        run_fixture(&tested_backend, f);
+        EXPECT(isfinite(load(view_of(f, DX), 0)));
+    }
+    fixture_free(f);
+}
+
 int main(int argc, char **argv) {
     start_tests(argc, argv);
     const normkit_activation adjusted[] = {{NORMKIT_CLAMP, 0, 0, 6},
@@ -199,5 +221,9 @@ int main(int argc, char **argv) {
     }
     if (next_case()) check_vanishing_product();
     for (int i = 0; i < EVERYDAY_LAYERS; i++) check_extremes(everyday_layers[i]);
+    for (int i = 0; i < 2 * FLOAT_TYPES; i++)
+        for (unsigned extras = 0; extras <= EVERY_EXTRA; extras++)
+            if (next_sampled_case())
+                check_clamp_with(extras, float_types[i / 2], i % 2 ? CHANNELS_LAST : DENSE);
     return finish_tests();
 }

@@ -186,8 +186,10 @@ static void check_moments(layer kind) {
 
 /* With a large first cache, a long row is written before the next is summed. With a small one, two
  * may be written at once, or the sums may start late. */
-static void check_first_cache(layer kind, int64_t length, int64_t last_cache, double center) {
-    scenario s = training_scenario(kind, NORMKIT_F32, DENSE, 2, (const int64_t[]){11, length});
+static void check_first_cache(layer kind, int64_t length, int64_t last_cache, double center,
+                              layout order, bool in_place) {
+    scenario s = training_scenario(kind, NORMKIT_F32, order, 2, (const int64_t[]){11, length});
+    if (in_place) s.overwrites[Y] = X;
     s.center = center;
     if (kind == RMS) s.operands[BETA].dtype = NORMKIT_ABSENT;
     drop_backward(&s);
@@ -202,6 +204,40 @@ static void check_first_cache(layer kind, int64_t length, int64_t last_cache, do
     expect_same_outputs(together, apart, "with a larger first cache");
     fixture_free(apart);
     fixture_free(together);
+}
+
+static void check_long_rows(layout order, bool in_place) {
+    for (int i = 0; i < 8; i++)
+        if (next_case())
+            check_first_cache(i % 2 ? RMS : LAYER, i / 2 % 2 ? 2605 : 4096,
+                              i / 4 ? INT64_MAX : 430 << 10, 0, order, in_place);
+    for (int i = 0; i < 5; i++)
+        if (next_case())
+            check_first_cache(i < 3 ? RMS : LAYER, (int64_t[]){2048, 2347, 2560, 2048, 2101}[i],
+                              INT64_MAX, 0, order, in_place);
+    /* Rows on both sides of what f32 sums allow, and rows that need a pivot. */
+    for (int i = 0; i < 8; i++)
+        if (next_case())
+            check_first_cache(LAYER, i / 4 ? 2112 : 2304, INT64_MAX,
+                              (double[]){0, 0.7, 1, 5}[i % 4], order, in_place);
+}
+
+/* A small second cache shrinks far blocks of planes, but not those whose groups share dgamma. In
+ * f64 that shows the order of its sums. The activation keeps layer norm from the rows kernel. */
+static void check_second_cache(layer kind) {
+    scenario s = training_scenario(kind, NORMKIT_F32, DENSE, 3, (const int64_t[]){2, 60, 360});
+    s.op.activation = normkit_activation_of(NORMKIT_RELU);
+    s.operands[DGAMMA].dtype = NORMKIT_F64;
+    s.placement = GUARD_AFTER;
+    s.threads = 1;
+    describe_scenario(&s);
+    caches.second = 16 << 10;
+    fixture *small = run_watched(&s, 0);
+    caches.second = 512 << 10;
+    fixture *large = run_watched(&s, 0);
+    expect_same_outputs(large, small, "with a smaller second cache");
+    fixture_free(small);
+    fixture_free(large);
 }
 
 /* Only some of a cache that spans a socket counts, in proportion to the second cache. */
@@ -240,19 +276,11 @@ int main(int argc, char **argv) {
         if (next_case()) check_bands(256, channels);
     if (next_case()) check_moments(BATCH);
     if (next_case()) check_moments(LAYER);
-    for (int i = 0; i < 8; i++)
-        if (next_case())
-            check_first_cache(i % 2 ? RMS : LAYER, i / 2 % 2 ? 2605 : 4096,
-                              i / 4 ? INT64_MAX : 430 << 10, 0);
-    for (int i = 0; i < 5; i++)
-        if (next_case())
-            check_first_cache(i < 3 ? RMS : LAYER, (int64_t[]){2048, 2347, 2560, 2048, 2101}[i],
-                              INT64_MAX, 0);
-    /* Rows on both sides of what f32 sums allow, and rows that need a pivot. */
-    for (int i = 0; i < 8; i++)
-        if (next_case())
-            check_first_cache(LAYER, i / 4 ? 2112 : 2304, INT64_MAX,
-                              (double[]){0, 0.7, 1, 5}[i % 4]);
+    check_long_rows(DENSE, false);
+    check_long_rows(PADDED, false);
+    check_long_rows(DENSE, true);
+    if (next_case()) check_second_cache(INSTANCE);
+    if (next_case()) check_second_cache(LAYER);
     if (next_case()) check_share_of_socket();
     return finish_tests();
 }

@@ -56,7 +56,7 @@ static void use_weights_as_slopes(const struct part *piece) {
 static void weigh(const struct typed_kernels *kernels, struct tile tile) {
     tile.x = tile.dy;
     tile.z = tile.gradient;
-    tile.pivoted = false;
+    tile.pivoted = true; /* Rounding down, a form with no pivot would give other zeros. */
     kernels->normalize(&tile);
 }
 

@@ -2,8 +2,9 @@
 #include "cpu/tiles.h"
 
 enum {
-    /* The rows of a staged tile of columns. Cutting them short to have so many takes up to twice as
-     * long, so it is done only for a transposed view. Sums need a few to pay for their ending. */
+    /* The rows of a staged tile of columns. The more there are, the narrower it is, which takes up
+     * to twice as long. Only a transposed view needs many, and sums a few, to pay for their ending.
+     */
     STAGED_ROWS = 32,
     SUMMED_ROWS = 8,
     WRITTEN_ROWS = 2,

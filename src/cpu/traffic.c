@@ -2,6 +2,7 @@
 #include "cpu/traffic.h"
 
 #include "cpu/machine.h"
+#include "plan/operation.h"
 
 enum {
     NEAR_BLOCK_BYTES = 1024 * 1024,
@@ -114,7 +115,8 @@ void normkit_suit_caches(struct job *job, int64_t bytes, int threads) {
 }
 
 /* Two blocks and the output's lines must share the second cache, or f32 takes up to a sixth longer.
- * Where groups share parameter gradients, the blocks decide the order of their sums. */
+ * Where groups share parameter gradients, the blocks decide the order of their sums, so the cache
+ * may not. */
 int64_t normkit_most_cached_groups(const struct job *job) {
     const struct route *route = &job->route;
     bool holds_two = job->plan->backward
@@ -131,7 +133,8 @@ int64_t normkit_most_cached_groups(const struct job *job) {
  * pairs, so that the parameters are fetched half as often. Near rows that only just overflow it
  * gain a tenth from starting the sums a little late, which shortens the wait for x's second use. */
 void normkit_suit_first_cache(struct rows *rows, const struct job *job) {
-    bool has_beta = has(job->plan, BETA), crowded = rows->length > LONGEST_OVERLAPPED;
+    bool has_beta = has(job->plan, BETA) || takes_mean(job->plan->op),
+         crowded = rows->length > LONGEST_OVERLAPPED;
     if (normkit_caches().first >= ROOMY_FIRST_CACHE)
         rows->lead = crowded ? rows->length : 0;
     else if (job->far ||

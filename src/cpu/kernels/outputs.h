@@ -129,7 +129,8 @@ INLINE bool is_far_period(int64_t length, struct variant how) {
            NEAR_PERIOD_BYTES / (int)sizeof(real);
 }
 
-/* Two bands share the loads of the coefficients. Periods of whole pages could not be kept apart. */
+/* Two bands share the loads of the coefficients. Long periods are often whole pages, and
+ * could then not be kept apart. */
 INLINE bool spares_loads(struct period period) {
     return WAITS_FOR_LOADS && period.length * (int)sizeof(stored) < PAGE_BYTES;
 }

@@ -264,7 +264,9 @@ struct rows {
     enum streaming stream;
     bool far;      /* As for a tile. */
     bool in_pairs; /* Forward writes two plain f32 rows at once, where there is a loop for that. */
-    int64_t lead; /* Or so much before it sums the next: none, all, or all but STAGGERED_OVERLAP. */
+    /* The elements of such a row that are written before the next row's sums start: none, all, or
+     * all but STAGGERED_OVERLAP. */
+    int64_t lead;
     /* One for each row. Backward reads the statistics. Forward sets MEAN_HI and SPREAD, if there is
      * any data. Both may run on to the end of a batch. */
     struct groups groups;
