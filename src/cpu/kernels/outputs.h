@@ -148,7 +148,7 @@ INLINE int64_t write_run(const struct tile *shared, struct variant how) {
     /* Such a loop is short, so it pays to have one that asks nothing. Two bands gain where data or
      * coefficients are far, unless their steps would stream halves of cache lines in turn. */
     const struct tile tile = *shared;
-    if ((STORED_8 || LANES * sizeof(stored) >= 64) &&
+    if ((STORED_8 || LANES * sizeof(stored) >= 64 || !tile.stream) &&
         (tile.far || is_far_period(period.length, how) || spares_loads(period)))
         return write_periods(tile, how, period, band_periods(shared, period.rows), 2);
     return write_periods(tile, how, period, tile.rows / period.rows, 1);
