@@ -87,7 +87,7 @@ static bool should_fetch_bands(const struct job *job, int64_t bytes, struct room
  * fetched a slab or a block early. From memory, that gains a tenth. */
 static bool should_fetch_planes(const struct job *job, int64_t bytes, struct room room) {
     return !job->plan->backward || has_wide_registers(job) ||
-           bytes - bytes_of_x(job->plan) > room.bytes / 4 * 5;
+           (bytes - bytes_of_x(job->plan)) / 5 * 4 > room.bytes;
 }
 
 /* The kernel for short columns reads all rows at once, and streams no y. From memory, that gains a
