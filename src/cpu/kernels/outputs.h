@@ -130,9 +130,9 @@ INLINE bool is_far_period(int64_t length, struct variant how) {
 }
 
 /* Two bands share the loads of the coefficients. Long periods are often whole pages, and
- * could then not be kept apart. */
+ * could then not be kept apart. 8 bits wait for arithmetic instead. */
 INLINE bool spares_loads(struct period period) {
-    return WAITS_FOR_LOADS && period.length * (int)sizeof(stored) < PAGE_BYTES;
+    return WAITS_FOR_LOADS && !STORED_8 && period.length * (int)sizeof(stored) < PAGE_BYTES;
 }
 
 /* Returns how many rows it wrote. */
