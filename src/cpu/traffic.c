@@ -133,8 +133,8 @@ int64_t normkit_most_cached_groups(const struct job *job) {
  * pairs, so that the parameters are fetched half as often. Near rows that only just overflow it
  * gain a tenth from starting the sums a little late, which shortens the wait for x's second use. */
 void normkit_suit_first_cache(struct rows *rows, const struct job *job) {
-    bool has_beta = has(job->plan, BETA) || takes_mean(job->plan->op),
-         crowded = rows->length > LONGEST_OVERLAPPED;
+    /* The plain loops have a beta just where they take a mean. */
+    bool has_beta = takes_mean(rows->op), crowded = rows->length > LONGEST_OVERLAPPED;
     if (normkit_caches().first >= ROOMY_FIRST_CACHE)
         rows->lead = crowded ? rows->length : 0;
     else if (job->far ||

@@ -35,6 +35,7 @@ INLINE reg clamp_gradient(reg low, reg high, reg z, reg dy) {
     /* Made finite, an infinite z lies inside an infinite limit. */
     reg x = limited(-LARGEST_REAL, LARGEST_REAL, z);
     reg flat = reg_sub(x, x);
+    /* Held, or GCC merges the two choices into more instructions on AVX2. */
     return reg_if_less(low, x, reg_held(reg_if_less(x, high, dy, flat)), flat);
 }
 

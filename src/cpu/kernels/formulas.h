@@ -16,7 +16,8 @@
 /* The first three are sums, and the others outputs. */
 enum formula { POWERS, GRADIENTS, ACROSS_LINES, Y, DX };
 
-/* ANY asks the tile what to do at each step. The others give its bits, faster, where they apply. */
+/* ANY asks the tile what to do at each step. The others give its bits, faster, where they apply.
+ * Only gradient sums along bf16 planes differ, and the call alone chooses their form. */
 enum form { NO_PIVOT, PLAIN, CLAMPED, CROSSED, ANY };
 
 /* Constant in each loop. */

@@ -172,6 +172,8 @@ INLINE struct row_total staggered_row(const struct rows *rows, struct forward_ro
         total = forward_row(total, &middle, &row, without_fetching(form), false);
         if (!total.ends_every_run && !is_exact_form(form)) end_run(&total);
         row.x += middle.length;
+        /* The sums then fetch lines of y that are here already. The next row's would be too early.
+         */
         row.y += middle.length - lead;
     }
     form.writing = false;
