@@ -113,7 +113,7 @@ static void survey_extreme_shapes(void) {
         scenario s = random_scenario(random_magnitude(&r, 1 << 24));
         survey(NULL, &s);
     }
-    const int64_t channels[] = {1, 2, 3, 8, 16, 32, 33, 64, 128, 130, 4096};
+    const int64_t channels[] = {1, 2, 3, 8, 16, 32, 33, 64, 128, 130, 256, 512, 4096};
     for (layer kind = BATCH; kind <= GROUP; kind++)
         for (layout order = DENSE; order <= CHANNELS_LAST; order++)
             for (int i = 0; i < COUNT_OF(channels); i++)
@@ -252,16 +252,50 @@ static void check_whole_pixels(normkit_dtype type, usage how) {
     }
 }
 
-/* A channels-last group with too many channels to be columns must not go pixel by pixel. */
-static void check_wide_groups(normkit_dtype type, int64_t pixels) {
-    scenario s =
-        training_scenario(GROUP, type, CHANNELS_LAST, 3, (const int64_t[]){3, 300, pixels});
-    s.op.groups = 3;
+static scenario wide_groups(normkit_dtype type, int64_t groups, int64_t width, int64_t pixels) {
+    scenario s = training_scenario(GROUP, type, CHANNELS_LAST, 3,
+                                   (const int64_t[]){2, groups * width, pixels});
+    s.op.groups = groups;
     s.center = 1;
-    expect_fused(&s, PLANES_LOOP);
+    return s;
+}
+
+static const struct {
+    int64_t groups, width, pixels;
+    bool relu, as_columns[DIRECTIONS];
+} wide_shapes[] = {
+    {3, 100, 9, false, {false, false}},  {3, 100, 16, false, {true, true}},
+    {2, 128, 600, true, {true, true}},   {2, 129, 20, false, {true, false}},
+    {2, 129, 20, true, {false, false}},  {3, 256, 17, false, {true, false}},
+    {2, 257, 81, false, {false, false}}, {1, 96, 95, false, {false, false}},
+    {1, 96, 96, false, {true, true}},
+};
+
+/* A channels-last group that cannot be columns must not go pixel by pixel. */
+static void check_wide_groups(normkit_dtype type, int i) {
+    scenario s =
+        wide_groups(type, wide_shapes[i].groups, wide_shapes[i].width, wide_shapes[i].pixels);
+    if (wide_shapes[i].relu) s.op.activation.kind = NORMKIT_RELU;
+    describe_scenario(&s);
     fixture *f = fixture_outline(&s);
-    EXPECT(checked_route(f, BACKWARD).lines_of_a_group >= 9);
+    for (int direction = 0; direction < DIRECTIONS; direction++) {
+        route_facts route = checked_route(f, direction);
+        bool as_columns = wide_shapes[i].as_columns[direction] && NORMKIT_STACK_BYTES / 1024 >= 48;
+        EXPECT(strcmp(route.loop, loop_names[as_columns ? COLUMNS_LOOP : PLANES_LOOP]) == 0);
+        EXPECT(route.lines_of_a_group >= 9);
+    }
     fixture_free(f);
+    check_scenario(&tested_backend, &s);
+}
+
+/* The widest columns leave the least stage, which a mask, a skip and a residual all need. */
+static void check_crowded_stage(normkit_dtype type, int64_t width) {
+    scenario s = wide_groups(type, 2, width, 40);
+    operand *o = s.operands;
+    o[MASK] = (operand){NORMKIT_BOOL, CHANNELS_LAST, FULL_RANK, 0};
+    o[SKIP] = o[DSKIP] = o[RESIDUAL] = o[X];
+    o[SKIP].layout = o[DY].layout = DENSE;
+    survey(NULL, &s);
     check_scenario(&tested_backend, &s);
 }
 
@@ -317,8 +351,10 @@ static void check_everyday_calls(void) {
     for (normkit_dtype type = NORMKIT_F32; type <= NORMKIT_U8; type++) {
         for (int i = 0; i < COUNT_OF(models); i++)
             if (next_case()) check_model(i, type);
-        for (int64_t pixels = 9; pixels <= 81 && !is_quantized(type); pixels *= 9)
-            if (next_case()) check_wide_groups(type, pixels);
+        for (int i = 0; i < COUNT_OF(wide_shapes) && !is_quantized(type); i++)
+            if (next_case()) check_wide_groups(type, i);
+        for (int64_t width = 128; width <= 256 && !is_quantized(type); width *= 2)
+            if (next_case()) check_crowded_stage(type, width);
         for (usage how = TRAINING; how < USAGES; how++)
             if (next_case() && NORMKIT_STACK_BYTES / 1024 >= 48) check_whole_pixels(type, how);
         for (int i = 0; i < EVERYDAY_LAYERS; i++)

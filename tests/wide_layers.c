@@ -6,17 +6,19 @@
 static const struct {
     layer kind;
     layout order;
-    int64_t shape[3];
+    int64_t shape[3], groups;
 } shapes[] = {
-    {BATCH, CHANNELS_LAST, {2, 300, 70}},
-    {BATCH, CHANNELS_LAST, {3, 1030, 11}},
-    {BATCH, CHANNELS_LAST, {1, 520, 530}},
-    {BATCH, DENSE, {37, 2100, 1}},
-    {BATCH, DENSE, {9, 310, 9}},
-    {INSTANCE, PADDED_CHANNELS_LAST, {2, 1025, 19}},
-    {GROUP, CHANNELS_LAST, {2, 640, 41}},
-    {GROUP, CHANNELS_LAST, {1, 2100, 25}},
-    {LAYER_OVER_CHANNELS, DENSE, {1, 21, 2100}},
+    {BATCH, CHANNELS_LAST, {2, 300, 70}, 1},
+    {BATCH, CHANNELS_LAST, {3, 1030, 11}, 1},
+    {BATCH, CHANNELS_LAST, {1, 520, 530}, 1},
+    {BATCH, DENSE, {37, 2100, 1}, 1},
+    {BATCH, DENSE, {9, 310, 9}, 1},
+    {INSTANCE, PADDED_CHANNELS_LAST, {2, 1025, 19}, 1},
+    {GROUP, CHANNELS_LAST, {2, 640, 41}, 32},
+    {GROUP, CHANNELS_LAST, {1, 2100, 25}, 700},
+    {GROUP, CHANNELS_LAST, {1, 640, 530}, 5},
+    {GROUP, CHANNELS_LAST, {2, 1280, 33}, 5},
+    {LAYER_OVER_CHANNELS, DENSE, {1, 21, 2100}, 1},
 };
 
 enum variant { PLAIN, INFERENCE, MIXED, EXTREME, EXTREME_AND_FUSED, WIDE_RESIDUAL, VARIANTS };
@@ -27,7 +29,7 @@ static scenario scenario_of(int i, enum variant variant) {
                           : case_seed() % 3 ? NORMKIT_F32
                                             : NORMKIT_BF16;
     scenario s = training_scenario(shapes[i].kind, dtype, shapes[i].order, 3, shapes[i].shape);
-    if (shapes[i].kind == GROUP) s.op.groups = s.shape[1] / (s.shape[1] % 3 ? 20 : 3);
+    if (shapes[i].kind == GROUP) s.op.groups = shapes[i].groups;
     if (variant == INFERENCE) give_statistics(&s);
     s.mixed = variant == MIXED;
     if (variant == EXTREME || variant == EXTREME_AND_FUSED) s.spread = 1e38;

@@ -5,6 +5,9 @@ enum {
     /* A reduced run this short becomes columns if at least LEAST_REUSE rows reuse them. */
     SHORT_RUN = SMALL_STACK ? 16 : 80,
     LEAST_REUSE = 8,
+    /* So may this many channels of a group. The stack must hold them in any precision. */
+    MOST_CHANNELS = SMALL_STACK ? SHORT_RUN : 128,
+    MOST_FORWARD_CHANNELS = SMALL_STACK ? SHORT_RUN : 256,
     /* Too few elements to be worth a row, or groups to be worth a block. */
     FEW = 16,
     SMALL_BLOCK_ELEMENTS = 4096,
@@ -74,6 +77,17 @@ static struct line_dims rows_along(const struct plan *plan, uint32_t along, int 
     return (struct line_dims){true, adjoins(plan, data, kept, inner) ? kept : 0, inner, along};
 }
 
+/* Whether the innermost reduced run, of `length`, is better taken as columns than as `reuse` rows.
+ * Rows with other groups between them take two to three times as long as rows that adjoin. Backward
+ * must form z as forward does for an activation. */
+static bool suits_columns(const struct plan *plan, uint32_t run, int64_t reuse, bool interleaved) {
+    int64_t length = extent_of(plan, run);
+    if (length <= SHORT_RUN) return reuse > 1 && (reuse >= LEAST_REUSE || length < FEW);
+    bool as_backward = plan->backward || plan->op->activation.kind;
+    return run & plan->varies && length <= (as_backward ? MOST_CHANNELS : MOST_FORWARD_CHANNELS) &&
+           reuse >= (interleaved ? FEW : length);
+}
+
 static struct line_dims choose_lines(const struct plan *plan) {
     struct likeness reduced = {plan->reduced, BIT(X), plan->varies};
     int end = plan->rank;
@@ -100,9 +114,8 @@ static struct line_dims choose_lines(const struct plan *plan) {
         if (next & plan->varies && further_in & plan->varies) next = 0;
         return (struct line_dims){false, kept, 0, next};
     }
-    int64_t length = extent_of(plan, innermost), reuse = extent_of(plan, next);
-    if (length <= SHORT_RUN && reuse > 1 && (reuse >= LEAST_REUSE || length < FEW) &&
-        !(next & plan->varies) && adjoins(plan, BIT(X), kept, innermost))
+    if (suits_columns(plan, innermost, extent_of(plan, next), kept) && !(next & plan->varies) &&
+        adjoins(plan, BIT(X), kept, innermost))
         return (struct line_dims){false, kept, innermost, next};
     return rows_along(plan, innermost, after_innermost);
 }

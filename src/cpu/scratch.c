@@ -33,7 +33,7 @@ static int64_t set_bytes(struct set_size size, int64_t line_pitch, int64_t raise
     return most(size.narrow_arrays * line_pitch * 4, size.wide_arrays * raised_pitch * 8);
 }
 
-static int64_t lay_out(struct job *job, int64_t groups) {
+static int64_t lay_out(struct job *job, int64_t groups, int64_t stage) {
     const struct plan *plan = job->plan;
     const struct route *route = &job->route;
     int64_t repeat = route->inner_step * route->join;
@@ -44,16 +44,20 @@ static int64_t lay_out(struct job *job, int64_t groups) {
     int64_t line_arrays = has(plan, MASK) ? arrays : sums ? stored_arrays(route, 2) : 0;
     struct set_size z = {XHAT_COEFFICIENTS, Z_COEFFICIENTS, route->precision & WIDE_Z};
     struct set_size gradient = {GAIN, DX_COEFFICIENTS, route->precision & WIDE_GRADIENT};
+    int64_t line_totals = repeat > 1 || plan->backward ? line_arrays * line_pitch * 8 : 0;
+    int64_t spare = 2 * (plan->backward || route->line_parameters ? line_pitch : pitch) * 8;
+    /* Forward is done with the totals of columns before it reads their parameters. */
+    bool shares = !plan->backward && !route->by_row;
     const int64_t bytes[AREA_COUNT] = {
         [FIELDS] = field_count(plan) * pitch * 8,
         [BLOCK_TOTALS] = arrays * pitch * 8,
         [CHUNK_TOTALS] = route->chunks > 1 ? arrays * pitch * 8 : 0,
-        [LINE_TOTALS] = repeat > 1 || plan->backward ? line_arrays * line_pitch * 8 : 0,
-        [SPARE_PAIR] = 2 * (plan->backward || route->line_parameters ? line_pitch : pitch) * 8,
+        [LINE_TOTALS] = shares ? 0 : line_totals,
+        [SPARE_PAIR] = shares ? most(spare, line_totals) : spare,
         [Z_SET] = set_bytes(z, line_pitch, raised_pitch),
         [GRADIENT_SET] = plan->backward ? set_bytes(gradient, line_pitch, raised_pitch) : 0,
         [NEEDS] = (groups + 63) & ~INT64_C(63),
-        [STAGE] = route->staged ? STAGE_BYTES : LEAST_STAGE_BYTES};
+        [STAGE] = stage};
     job->block_groups = groups;
     job->areas[0] = 0;
 #pragma GCC unroll 16
@@ -62,11 +66,17 @@ static int64_t lay_out(struct job *job, int64_t groups) {
     return job->areas[AREA_COUNT];
 }
 
+/* It shapes the tiles, and so their sums: only the route may decide it. */
+static int64_t stage_bytes(struct job *job) {
+    if (!job->route.staged) return LEAST_STAGE_BYTES;
+    return most(LEAST_STAGE_BYTES, least(STAGE_BYTES, STACK_SCRATCH_BYTES - lay_out(job, 1, 0)));
+}
+
 void normkit_fit_scratch(struct job *job, int64_t bytes) {
+    int64_t stage = stage_bytes(job);
     int64_t groups = job->route.block_groups, grain = job->route.by_row ? 16 : job->route.grain;
     /* The smallest block fits by layout.c's limits, which tests/routes.c tries. */
-    for (int64_t size; (size = lay_out(job, groups)) > bytes && groups > 1;) {
-        int64_t stage = size - job->areas[STAGE];
+    for (int64_t size; (size = lay_out(job, groups, stage)) > bytes && groups > 1;) {
         groups = most(1, groups * (bytes - stage) / (size - stage));
         if (groups > grain) groups -= groups % grain;
     }
