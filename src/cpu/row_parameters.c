@@ -5,11 +5,7 @@
 #include "cpu/transfer.h"
 #include "plan/operation.h"
 
-enum {
-    LEAST_STAGING_ROWS = 8,
-    /* Longer ones would crowd the first cache, which costs f32 more than the plain loops gain. */
-    LONGEST_F32_CONSTANTS = 1536
-};
+enum { LEAST_STAGING_ROWS = 8 };
 
 /* The scratch has room from the groups' fields on. */
 static void find_room(const struct block *block, struct rows *rows) {
@@ -58,9 +54,9 @@ static bool rounds_down(void) {
  * for the sign of a zero when rounding down. */
 static void add_constants(normkit_dtype type, struct rows *rows) {
     bool lacks_gamma = !rows->gamma, lacks_beta = takes_mean(rows->op) && !rows->beta;
-    if (!(lacks_gamma || lacks_beta) || rows->addend.data || rows->gamma_addend != 0 ||
-        (rows->is_f32 && rows->length > LONGEST_F32_CONSTANTS))
-        return;
+    if (!(lacks_gamma || lacks_beta) || rows->gamma_addend != 0) return;
+    /* The loop that adds or streams does as well with no parameters. */
+    if (lacks_gamma && !rows->beta && (rows->addend.data || (rows->stream && rows->is_f32))) return;
     bool stored = !rows->is_f32 && (rows->stored_parameters || (lacks_gamma && !rows->beta));
     int64_t floats = row_pitch(rows->length) / (stored ? 2 : 1);
     if ((lacks_gamma + lacks_beta) * floats > rows->spare_floats || rounds_down()) return;

@@ -107,6 +107,21 @@ INLINE void fetch_ahead(const struct rows *rows, const struct forward_rows *row,
     }
 }
 
+/* A loop that also sums has time for one question, so its parameters are plain or both absent. */
+INLINE vec with_row_parameters(vec xhat, const struct rows *rows, const struct forward_rows *row,
+                               struct forward_form form, int64_t column, int count) {
+    bool asks = is_any(form) && !form.summing;
+    vec gamma = vec_splat(1);
+    if (!is_any(form) || __builtin_expect(rows->gamma != NULL, 1)) {
+        gamma = forward_parameter(rows, rows->gamma, form, column, count);
+        if (asks) gamma = vec_add(gamma, row->gamma_addend);
+    } else if (!asks) {
+        return xhat;
+    }
+    if (asks ? !rows->beta : !is_centered(form)) return vec_mul(xhat, gamma);
+    return vec_fma(xhat, gamma, forward_parameter(rows, rows->beta, form, column, count));
+}
+
 INLINE void forward_step(struct run *run, const struct rows *rows, struct forward_rows *row,
                          struct forward_form form, int64_t column, int count) {
     if (form.fetches && __builtin_expect(rows->far, 0)) fetch_ahead(rows, row, form, column);
@@ -138,15 +153,7 @@ INLINE void forward_step(struct run *run, const struct rows *rows, struct forwar
                                    : vec_read(row->written + column, count);
     if (is_centered(form) && is_any(form)) y = vec_sub(y, row->pivot);
     y = is_centered(form) ? vec_fma(y, row->slope, row->offset) : vec_mul(y, row->slope);
-    vec gamma = vec_splat(1);
-    if (!is_any(form) || rows->gamma) {
-        gamma = forward_parameter(rows, rows->gamma, form, column, count);
-        if (is_any(form)) gamma = vec_add(gamma, row->gamma_addend);
-    }
-    if (is_any(form) ? rows->beta != NULL : is_centered(form))
-        y = vec_fma(y, gamma, forward_parameter(rows, rows->beta, form, column, count));
-    else
-        y = vec_mul(y, gamma);
+    y = with_row_parameters(y, rows, row, form, column, count);
 #if REG_HAS_BF16
     if (__builtin_expect(row->hasty, 1) && !is_masked(count)) {
         reg bits = reg_pack_bf16_flushing(y.low, y.high);

@@ -62,6 +62,7 @@ struct pipeline {
     bool hasty;           /* Subnormal results may be flushed, as a row can be written again. */
     bool is_usual;        /* rstd is 1 / sqrt(var + eps). */
     bool unarranged;      /* The sweep for F32_PARAMETERS cannot serve. */
+    bool odd_parameters;  /* None can: they are neither plain nor both absent. */
     bool is_long;         /* A row has several runs. */
     bool always_exact;
     bool exact, next_exact; /* The last batch was summed in f64, and the next one will be. */

@@ -14,8 +14,7 @@ enum {
 
 INLINE struct forward_rows rows_at(const struct pipeline *pipeline, const struct rows *rows,
                                    struct turn_of_rows turn, struct forward_form form) {
-    struct forward_rows row = {.gamma_addend = vec_splat(rows->gamma_addend),
-                               .x = row_of(rows->x, turn.summed),
+    struct forward_rows row = {.x = row_of(rows->x, turn.summed),
                                .hasty = REG_HAS_BF16 && pipeline->hasty && !pipeline->flags,
                                .least = reg_splat(BF16_ONES)};
     if (is_any(form) && rows->addend.data) {

@@ -179,7 +179,8 @@ INLINE int64_t run_forward(struct pipeline *pipeline, struct turn_of_rows turn) 
     row_loop *sweep = loops->sweep[sums][pipeline->form];
     /* With few registers, two plain loops are faster than one that asks at each step. Sums of 16
      * bits in f64 are rare, and have no sweep. */
-    if (turn.written >= 0 && (!sweep || (pipeline->unarranged && pipeline->form != ANY_ROWS))) {
+    if (turn.written >= 0 && (!sweep || pipeline->odd_parameters ||
+                              (pipeline->unarranged && pipeline->form != ANY_ROWS))) {
         loops->write(pipeline, &turn);
         loops->sum[sums](pipeline, &turn);
         pipeline->settle(pipeline, turn.summed, turn.count);
@@ -256,8 +257,9 @@ static struct progress normalize_rows(const struct rows *rows, int64_t first) {
     start_pipeline(&pipeline, rows, first, 1, settling == BRIEF_IN_F32 || settling == BRIEF_IN_F64,
                    !pipeline.is_long ||
                        (BATCHES_LONG_ROWS && fits_a_batch(rows, arrays * DREG_LANES)));
-    if ((rows->stream && (rows->is_f32 || !STREAMS_PLAIN_16_BITS)) ||
-        (rows->beta != NULL) != pipeline.centered)
+    pipeline.odd_parameters =
+        rows->gamma_addend != 0 || (rows->beta != NULL) != (pipeline.centered && rows->gamma);
+    if (pipeline.odd_parameters || (rows->stream && (rows->is_f32 || !STREAMS_PLAIN_16_BITS)))
         pipeline.form = ANY_ROWS;
     pipeline.unarranged = pipeline.form == F32_PARAMETERS && rows->loops->arrange &&
                           !arrange_parameters(&pipeline, first, pipeline.centered);

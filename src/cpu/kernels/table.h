@@ -179,8 +179,8 @@ struct turn_of_rows {
 typedef int64_t row_loop(struct pipeline *pipeline, const struct turn_of_rows *turn);
 
 /* All but ANY_ROWS have a gamma, a beta just if a mean is taken, and nothing else. ANY_ROWS gives
- * their bits, and asks at each step for a pivot, an addend, 1 + gamma and each parameter. In
- * forward, it alone streams. Where bf16 is taken alternately, the first needs its parameters
+ * their bits, and asks at each step for a pivot, an addend and the parameters. In
+ * forward, it alone streams f32. Where bf16 is taken alternately, the first needs its parameters
  * arranged. */
 enum row_form { F32_PARAMETERS, STORED_PARAMETERS, ANY_ROWS, ROW_FORMS };
 enum row_sums { SQUARES_ALONE, CENTERED_SUMS, EXACT_SUMS, ROW_SUMS };
