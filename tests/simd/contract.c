@@ -162,6 +162,8 @@ static void check_partial(int bytes, bool at_end) {
     randomize(wanted, bytes);
     reg_store(found, reg_load_bytes(memcpy(memory, wanted, (size_t)bytes), bytes));
     if (memcmp(found, wanted, REG_BYTES) != 0) fail("reg_load_bytes is wrong for %d", bytes);
+    if (bytes) reg_store(found, reg_load_16((const void *)memory, bytes / 2));
+    if (memcmp(found, wanted, REG_BYTES) != 0) fail("reg_load_16 is wrong for %d", bytes / 2);
     randomize(wanted, REG_BYTES);
     reg_store_bytes(memory, reg_load(wanted), bytes);
     if (memcmp(memory, wanted, (size_t)bytes) != 0) fail("reg_store_bytes is wrong for %d", bytes);

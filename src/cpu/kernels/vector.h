@@ -123,7 +123,7 @@ INLINE void vec_store(real *to, vec v, int count, bool stream) {
 INLINE vec vec_load_16(const uint16_t *from, int count, normkit_dtype type, bool in_order) {
     uint16_t padded[LANES];
     if (is_masked(count) || count < LANES) {
-        reg_store(padded, reg_load_bytes(from, 2 * count));
+        reg_store(padded, reg_load_16(from, count));
         from = padded;
     }
     if (type == NORMKIT_F16) return (vec){reg_load_f16(from), reg_load_f16(from + REG_LANES)};

@@ -141,6 +141,20 @@ INLINE real reg_sum(reg v) {
     return _mm_cvtss_f32(_mm_add_ss(half, _mm_movehdup_ps(half)));
 }
 
+#define REG_LOADS_16 1
+/* The last value is loaded apart even where the words had it: with a branch, kernels are a
+ * twentieth larger. */
+INLINE reg reg_load_16(const uint16_t *from, int count) {
+    __m256i places = _mm256_setr_epi16(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+    __m256i beyond = _mm256_sub_epi16(places, _mm256_set1_epi16((short)count));
+    __m256i is_last = _mm256_cmpeq_epi16(beyond, _mm256_set1_epi16(-1));
+    /* A word is loaded if its upper half is negative. */
+    __m256i words = _mm256_maskload_epi32((const void *)from, beyond);
+    uint16_t last;
+    memcpy(&last, from + count - 1, sizeof last);
+    return from_bits(_mm256_blendv_epi8(words, _mm256_set1_epi16((short)last), is_last));
+}
+
 INLINE reg reg_load_f16(const void *from) { return _mm256_cvtph_ps(_mm_loadu_si128(from)); }
 
 INLINE reg reg_load_bf16(const void *from, int half) {

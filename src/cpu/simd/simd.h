@@ -79,6 +79,13 @@ typedef float real;
 #ifndef REG_MASKS_LOADS
 #define REG_MASKS_LOADS REG_HAS_MASKS
 #endif
+/* If 1, the layer has its own reg_load_16, for a `count` that is not 0. */
+#ifndef REG_LOADS_16
+#define REG_LOADS_16 0
+#endif
+#if !REG_LOADS_16
+INLINE reg reg_load_16(const uint16_t *from, int count) { return reg_load_bytes(from, 2 * count); }
+#endif
 /* If 1, instructions can take operands from memory, and the compiler would load a value again for
  * each of its uses. reg_held(v) is v, kept in a register. */
 #ifndef REG_RELOADS
