@@ -175,13 +175,11 @@ static inline void fill(double *values, int64_t count, double value) {
 
 static inline int64_t outer_offset(const struct job *job, enum role role, const int64_t *at) {
     const struct space *spaces = job->route.spaces;
-    int64_t offset = 0;
     if (job->route.scattered & BIT(role))
-        for (int name = OWN; name <= SLABS; name++)
-            offset += offset_of(job->plan, &spaces[name], role, at[name]);
-    else
-        for (int name = OWN; name <= SLABS; name++)
-            offset += at[name] * step_of(job->plan, &spaces[name], role);
+        return normkit_offset_in_spaces(job->plan, spaces, SLABS + 1, role, at);
+    int64_t offset = 0;
+    for (int name = OWN; name <= SLABS; name++)
+        offset += at[name] * step_of(job->plan, &spaces[name], role);
     return offset;
 }
 

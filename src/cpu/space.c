@@ -20,3 +20,10 @@ int64_t normkit_scattered_offset(const struct plan *plan, const struct space *sp
     }
     return offset;
 }
+
+int64_t normkit_offset_in_spaces(const struct plan *plan, const struct space *spaces, int count,
+                                 enum role role, const int64_t *indices) {
+    int64_t offset = 0;
+    for (int i = 0; i < count; i++) offset += offset_of(plan, &spaces[i], role, indices[i]);
+    return offset;
+}

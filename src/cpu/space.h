@@ -69,6 +69,10 @@ static inline int64_t offset_of(const struct plan *plan, const struct space *spa
                                   : normkit_scattered_offset(plan, space, role, index);
 }
 
+/* The sum of the offsets of an index in each of `count` spaces. */
+int64_t normkit_offset_in_spaces(const struct plan *plan, const struct space *spaces, int count,
+                                 enum role role, const int64_t *indices);
+
 /* How many of `count` indices, from `first` on, have the stride that step_of gives. */
 static inline int64_t even_run(const struct plan *plan, const struct space *space, enum role role,
                                int64_t first, int64_t count) {

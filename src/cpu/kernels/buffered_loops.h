@@ -12,8 +12,6 @@
 #include "cpu/kernels/rows.h"
 #include "plan/features.h"
 
-enum buffered_pass { SUM_SQUARES, SUM_EXACTLY, WRITE_Y, KEEP_Y, SUM_GRADIENTS, WRITE_GRADIENTS };
-
 /* Constant in each loop. */
 struct buffered_loop {
     enum buffered_pass pass;
@@ -221,8 +219,8 @@ INLINE void run_buffered(const struct buffered_rows *shared, struct buffered_loo
 }
 
 /* Their last, partial steps. Models have few, so one copy serves every loop. */
-static __attribute__((noinline, cold)) void run_tails(const struct buffered_rows *rows,
-                                                      enum buffered_pass pass) {
+static __attribute__((noinline, cold, unused)) void run_tails(const struct buffered_rows *rows,
+                                                              enum buffered_pass pass) {
     int rest = (int)((uint64_t)rows->length % LANES);
     if (!NORMKIT_WITH_BACKWARD && pass >= SUM_GRADIENTS) __builtin_unreachable();
     for (int i = 0; i < rows->count; i++) {
@@ -237,7 +235,8 @@ static __attribute__((noinline, cold)) void run_tails(const struct buffered_rows
 #define BUFFERED(name, pass, form)                                                                 \
     static __attribute__((noinline)) void name(const struct buffered_rows *rows) {                 \
         run_buffered(rows, (struct buffered_loop){pass, form});                                    \
-        if (rows->length % LANES) run_tails(rows, pass);                                           \
+        if (rows->length % LANES)                                                                  \
+            (REG_HAS_BF16 ? LENDER.rows->buffered_tails : run_tails)(rows, pass);                  \
     }
 
 BUFFERED(buffer_squares, SUM_SQUARES, UNGATED)
@@ -290,6 +289,7 @@ static void write_buffered_gradients(const struct buffered_rows *rows) {
 
 #define BUFFERS_FORWARD (NORMKIT_WITH_GATE || NORMKIT_WITH_Y_SCALE)
 #define BUFFERED_LOOPS                                                                             \
+    .buffered_tails = IS_LENDER && (BUFFERS_FORWARD || NORMKIT_WITH_BACKWARD) ? run_tails : NULL,  \
     .sum_buffered = {BUFFERS_FORWARD ? sum_buffered : NULL, FOR_BACKWARD(sum_buffered_gradients)}, \
     .write_buffered = {BUFFERS_FORWARD ? write_buffered : NULL,                                    \
                        FOR_BACKWARD(write_buffered_gradients)}

@@ -1,5 +1,5 @@
 /* AVX-512's BF16 extension does nothing for most loops that store no bf16, so its unit borrows
- * those from the one without it. */
+ * those from the one without it, and some rare ones. */
 #ifndef NORMKIT_CPU_KERNELS_LENDER_H
 #define NORMKIT_CPU_KERNELS_LENDER_H
 
@@ -10,6 +10,7 @@
 #else
 #define LENDER TABLE_NAME(NORMKIT_ISA, NORMKIT_UNIT)
 #endif
+#define IS_LENDER (!REG_HAS_BF16 && REG_LANES == 16 && NORMKIT_STORED == NORMKIT_BF16)
 extern const struct typed_kernels LENDER;
 
 #endif

@@ -104,18 +104,20 @@ INLINE dreg run_total(const struct run *run, int sum, bool exact) {
 INLINE void add_lanes(const struct run *run, int sum, const struct totals *totals, int64_t first,
                       int count) {
     double *total = total_of(totals, sum) + first;
+    if (__builtin_constant_p(count) && count == LANES) {
 #pragma GCC unroll 4
-    for (int i = 0; i < DREGS; i++) {
-        dreg term = quarter_of(run->sums[sum], i);
-        double *to = total + i * DREG_LANES;
-        if (count >= (i + 1) * DREG_LANES) {
-            dreg_store(to, dreg_add(dreg_load(to), term));
-        } else if (count > i * DREG_LANES) {
-            double tail[DREG_LANES];
-            dreg_store(tail, term);
-            for (int lane = 0; lane < count % DREG_LANES; lane++) to[lane] += tail[lane];
-        }
+        for (int i = 0; i < DREGS; i++, total += DREG_LANES)
+            dreg_store(total, dreg_add(dreg_load(total), quarter_of(run->sums[sum], i)));
+        return;
     }
+    float terms[LANES];
+    vec_store(terms, run->sums[sum], LANES, false);
+    int lane = 0;
+#pragma GCC unroll 1
+    for (; lane + DREG_LANES <= count; lane += DREG_LANES)
+        dreg_store(total + lane, dreg_add(dreg_load(total + lane), dreg_load_f32(terms + lane)));
+#pragma GCC unroll 1
+    for (; lane < count; lane++) total[lane] += terms[lane];
 }
 
 #endif

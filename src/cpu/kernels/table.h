@@ -218,9 +218,12 @@ struct lone_rows {
 
 struct buffered_rows;
 typedef void buffered_loop(const struct buffered_rows *rows);
+enum buffered_pass { SUM_SQUARES, SUM_EXACTLY, WRITE_Y, KEEP_Y, SUM_GRADIENTS, WRITE_GRADIENTS };
 
 struct row_loops {
     buffered_loop *sum_buffered[2], *write_buffered[2]; /* Forward's, and backward's. */
+    void (*buffered_tails)(const struct buffered_rows *rows,
+                           enum buffered_pass pass); /* To lend. */
     lone_loop *lone[2][LONE_FORMS];
     row_loop *sum[ROW_SUMS], *sweep[ROW_SUMS][ROW_FORMS], *write;
     /* Where rows are taken alternately. `to` has room for whole steps. */
