@@ -127,10 +127,10 @@ INLINE struct line line_at(const struct tile *tile, struct variant how, struct p
     return line;
 }
 
-/* The CROSSED form has a gamma, and along rows a beta too. */
+/* The CROSSED form has a gamma. */
 INLINE vec parameter_at(const void *data, real absent, struct variant how, struct place at) {
     const real *values = data;
-    if ((how.form == ANY || (!how.by_row && absent == 0)) && !values) return vec_splat(absent);
+    if ((how.form == ANY || absent == 0) && !values) return vec_splat(absent);
     return how.by_row ? vec_load(values + at.column, at.count) : vec_splat(values[at.row]);
 }
 
@@ -175,8 +175,13 @@ INLINE vec z_at(const struct tile *tile, struct variant how, const struct line *
                                                    : z;
 }
 
+/* Rows of layer norm with a ReLU come here. */
+INLINE bool may_clamp_crossed(struct variant how) {
+    return !NORMKIT_WIDE && how.form == CROSSED && how.by_row;
+}
+
 INLINE vec y_of(vec z, const struct tile *tile, struct variant how, struct place at) {
-    if (how.form == CLAMPED || asks(how, tile->clamp))
+    if (how.form == CLAMPED || ((how.form == ANY || may_clamp_crossed(how)) && tile->clamp))
         z = vec_clamp(z, reg_splat((real)(tile->low * one_in_z(tile))),
                       reg_splat((real)(tile->high * one_in_z(tile))));
     if (HAS_SILU && asks(how, tile->silu)) z = silu_of_z(tile, z);
@@ -346,7 +351,8 @@ INLINE void sum_step(struct run *run, const struct tile *tile, struct variant ho
     }
     vec d = deviation(tile, how, line, at), g = dz_at(tile, how, line, at);
     if (NORMKIT_WIDE || how.formula == ACROSS_LINES) d = vec_fma(d, line->slope, line->offset);
-    if (how.form == ANY) d = vec_first(unless_masked(d, tile, how, at), at.count);
+    /* In f64, a spare lane's xhat can overflow. */
+    if (how.form == ANY || NORMKIT_WIDE) d = vec_first(unless_masked(d, tile, how, at), at.count);
     if (!NORMKIT_WIDE && how.formula == GRADIENTS && asks(how, tile->magnitudes)) {
         add_to_run(run, vec_abs(g), vec_abs(d), vec_splat(1));
         return;

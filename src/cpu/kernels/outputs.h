@@ -26,8 +26,8 @@ struct period {
 INLINE bool is_one_run(const struct tile *tile, struct variant how) {
     /* The extras have strides of their own, and for 16 bits a run is not worth its code. */
     if (how.form == CLAMPED && how.formula == DX && (STORED_16 || has_extras(tile))) return false;
-    return NORMKIT_TUNED && !how.by_row && how.form < CROSSED && tile->x.stride == tile->columns &&
-           tile->out.stride == tile->columns &&
+    return NORMKIT_TUNED && !NORMKIT_WIDE && !how.by_row && how.form < CROSSED &&
+           tile->x.stride == tile->columns && tile->out.stride == tile->columns &&
            (how.formula == Y || tile->dy.stride == tile->columns);
 }
 

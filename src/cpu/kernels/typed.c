@@ -60,7 +60,7 @@ WRITES(any_column_y, write_tile, Y, ANY, false)
 
 static void normalize(const struct tile *tile) {
     bool any = tile->skip.data || tile->mask || tile->silu || tile->stream == STREAM_16 ||
-               (tile->crossed && (!tile->gamma || (!tile->beta && tile->by_row) || tile->clamp));
+               (tile->crossed && (!tile->gamma || (tile->clamp && !tile->by_row)));
 #if STORED_8
     struct tile judged = *tile;
     judged.unbounded = !is_bounded(tile);
@@ -134,13 +134,12 @@ WRITES(any_plane_dx, write_tile, DX, ANY, true)
 WRITES(plain_column_dx, write_tile, DX, PLAIN, false)
 WRITES(any_column_dx, write_tile, DX, ANY, false)
 
-/* The form that a tile's g allows. A crossed gamma is not worth its code for f16, in which few
- * train. */
+/* The form that a tile's g allows. */
 INLINE enum form form_of_g(const struct tile *tile) {
-    if (!HAS_FORMS || tile->mask || tile->silu) return ANY;
-    if (tile->clamp) return tile->crossed ? ANY : CLAMPED;
-    if (tile->gamma) return NORMKIT_STORED == NORMKIT_F16 ? ANY : CROSSED;
-    return tile->by_row || tile->pivoted ? PLAIN : NO_PIVOT;
+    if (!NORMKIT_TUNED || tile->mask || tile->silu) return ANY;
+    if (tile->clamp) return tile->crossed || NORMKIT_WIDE ? ANY : CLAMPED;
+    if (tile->gamma) return NORMKIT_WIDE && !tile->by_row ? ANY : CROSSED;
+    return NORMKIT_WIDE || tile->by_row || tile->pivoted ? PLAIN : NO_PIVOT;
 }
 
 static void sum_gradients(const struct tile *tile, const struct totals *totals) {
