@@ -105,6 +105,33 @@ static void check_agreement_at_kink(layer kind, normkit_dtype dtype, layout orde
     fixture_free(f);
 }
 
+static double scaled_wave(site *at, const void *largest) {
+    double scale = at->group % 9 == 4 ? *(const double *)largest : 1 + (double)at->group / 7;
+    return scale * (2 + sin((double)at->position));
+}
+
+/* With no skip, backward's rows take dy through the activation in a pass of its own. Rows that are
+ * multiples of each other let one beta put them all at the kink, the extreme ones too. */
+static void check_rows_at_kink(layer kind, normkit_dtype dtype, normkit_activation_kind kinked) {
+    scenario s = scenario_with_groups(kind, dtype, DENSE, 38, case_seed() % 2 ? 14 : 300);
+    s.name = "rows-at-the-kink";
+    s.op.eps = 0;
+    s.operands[BETA] = s.operands[GAMMA];
+    fixture *f = fixture_make(&s);
+    const normkit_view *beta = view_of(f, BETA);
+    fill_groups(f, X, scaled_wave, &(double){(double)largest_of(dtype) / 4});
+    fill(beta, 0);
+    normkit_forward_args args = forward_args_of(f);
+    forward_result z = oracle_forward(s.op, &args);
+    for (cursor c = first_of(beta); !c.done; advance(&c))
+        store(beta, c.offset, -(double)z.y[c.number].value);
+    f->scenario.op.activation = normkit_activation_of(kinked);
+    describe_scenario(&f->scenario);
+    check_fixture(&tested_backend, f);
+    free_forward_result(&z);
+    fixture_free(f);
+}
+
 static double negative_bell(site *at, const void *size) {
     return -(1 + random_bell(&at->r) / 4) * *(const double *)size;
 }
@@ -218,6 +245,9 @@ int main(int argc, char **argv) {
                 if (next_sampled_case()) check_agreement_at_kink(kind, dtype, order);
             }
         }
+        for (int i = 0; i < 4; i++)
+            if (next_case())
+                check_rows_at_kink(i % 2 ? RMS : LAYER, dtype, i / 2 ? NORMKIT_SELU : NORMKIT_RELU);
     }
     if (next_case()) check_vanishing_product();
     for (int i = 0; i < EVERYDAY_LAYERS; i++) check_extremes(everyday_layers[i]);

@@ -345,6 +345,21 @@ static void check_staged_operands(normkit_dtype type, layout dy_order, bool over
     check_scenario(&tested_backend, &s);
 }
 
+/* Backward's rows kernel takes over once dy is through the activation, if dx can hold it. */
+static void check_activated_rows(normkit_dtype type, normkit_activation_kind kind) {
+    scenario s = scenario_with_groups(case_seed() % 2 ? RMS : LAYER, type, DENSE, 150, 136);
+    s.op.activation = normkit_activation_of(kind);
+    s.mixed = true;
+    if (kind == NORMKIT_CLAMP) s.operands[DSUM] = s.operands[DX];
+    describe_scenario(&s);
+    fixture *f = fixture_outline(&s);
+    bool fits = has_rows_kernels(type) && (kind <= NORMKIT_CLAMP || type == NORMKIT_F32);
+    EXPECT(strcmp(checked_route(f, BACKWARD).loop, loop_names[fits ? ROWS_LOOP : PLANES_LOOP]) ==
+           0);
+    fixture_free(f);
+    check_scenario(&tested_backend, &s);
+}
+
 static void check_everyday_calls(void) {
     census counts = {0};
     int judged = 0;
@@ -353,6 +368,8 @@ static void check_everyday_calls(void) {
             if (next_case()) check_model(i, type);
         for (int i = 0; i < COUNT_OF(wide_shapes) && !is_quantized(type); i++)
             if (next_case()) check_wide_groups(type, i);
+        for (int kind = NORMKIT_RELU; kind <= NORMKIT_HARD_SWISH && !is_quantized(type); kind++)
+            if (next_case()) check_activated_rows(type, kind);
         for (int64_t width = 128; width <= 256 && !is_quantized(type); width *= 2)
             if (next_case()) check_crowded_stage(type, width);
         for (usage how = TRAINING; how < USAGES; how++)

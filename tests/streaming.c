@@ -51,6 +51,16 @@ static void expect_streamed(const char *output, first_stores stores) {
          stores.streamed + stores.ordinary);
 }
 
+/* Rows take dy through an activation into dx, whose lines are then in the cache. */
+static bool holds_dy_first(const scenario *s) {
+    const operand *o = s->operands;
+    const normkit_axes last_axis = normkit_layer_norm().axes;
+    normkit_activation_kind kind = s->op.activation.kind;
+    bool is_rows = memcmp(&s->op.axes, &last_axis, sizeof last_axis) == 0;
+    return is_rows && kind && !o[SKIP].dtype && !o[GIVEN_VAR].dtype && o[X].dtype != NORMKIT_F64 &&
+           (kind == NORMKIT_CLAMP || o[X].dtype == NORMKIT_F32);
+}
+
 static void check_streamed(const scenario *s, bool should_stream) {
     describe_scenario(s);
     fixture *cached = run_watched(s, INT64_MAX);
@@ -72,7 +82,10 @@ static void check_streamed(const scenario *s, bool should_stream) {
     if (should_stream && !(silu && s->operands[X].dtype == NORMKIT_F64)) {
         expect_streamed("y", forward_stores);
         bool staged = silu && s->operands[GIVEN_VAR].dtype;
-        if (s->operands[DX].dtype && !s->accumulate && !staged) expect_streamed("dx", dx_stores);
+        if (holds_dy_first(s))
+            EXPECT(dx_stores.streamed == 0);
+        else if (s->operands[DX].dtype && !s->accumulate && !staged)
+            expect_streamed("dx", dx_stores);
     }
     if (s->accumulate) EXPECT(dx_stores.streamed == 0);
     fixture_free(cached);

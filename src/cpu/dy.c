@@ -84,3 +84,40 @@ bool normkit_read_next(struct reader *reader) {
     tile->gradient = at_tile(walk, set_of(&walk->rest, GRADIENT_SET), wide);
     return true;
 }
+
+static void copy_dy(const struct part *part) {
+    normkit_dtype type = part->block->job->route.narrow_type;
+    struct walk walk;
+    normkit_start_walk(&walk, part, (struct demand){type, BIT(DY), 0, false});
+    while (normkit_next_tile(&walk)) {
+        struct strip dx = normkit_target(&walk, OUT, type, DY_BUFFER);
+        int64_t bytes = walk.tile.columns * size_of(type);
+        for (int64_t row = 0; row < walk.tile.rows; row++)
+            fetch_bytes(dx.data, row * dx.stride * size_of(type) + bytes, bytes);
+        normkit_write(&walk, OUT, type, normkit_read(&walk, DY, type, DY_BUFFER));
+    }
+}
+
+/* The loop for dx does this for dskip. What an extreme row gets does not matter: it is in doubt. */
+static void take_dy_through_activation(const struct part *piece) {
+    const struct job *job = piece->block->job;
+    struct coefficients unused = set_of(piece, GRADIENT_SET);
+    memset(unused.data, 0, (size_t)(GAIN * unused.pitch) * sizeof(float));
+    normkit_prepare_z(piece, 0);
+    struct reader reader;
+    struct walk *walk = &reader.walk;
+    normkit_start_reading(&reader, piece, 0, (struct demand){.roles = BIT(OUT)});
+    walk->tile.frozen = true;
+    while (normkit_read_next(&reader)) {
+        walk->tile.dskip = normkit_target(walk, OUT, reader.type, X_BUFFER);
+        typed_of(job, reader.type)->input_gradient(&walk->tile);
+    }
+}
+
+void normkit_gather_dy(const struct part *part) {
+    if (activates(part->block->job))
+        for (struct part piece = none_of(part); normkit_next_piece(&piece, part);)
+            take_dy_through_activation(&piece);
+    else
+        copy_dy(part);
+}

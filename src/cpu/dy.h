@@ -20,4 +20,7 @@ void normkit_start_reading(struct reader *reader, const struct part *piece, unsi
 /* Sets the next tile's inputs and coefficients. */
 bool normkit_read_next(struct reader *reader);
 
+/* For the rows kernel: puts dy, taken back through any activation, where dx will be. */
+void normkit_gather_dy(const struct part *part);
+
 #endif

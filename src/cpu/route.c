@@ -127,6 +127,13 @@ static bool suits_steps(const struct route *route, const struct plan *plan, norm
            !(route->of_type[type] & CROSSED_ROLES);
 }
 
+/* Whether dx can hold dy once it is through the activation. Only a clamp leaves nothing to round.
+ * Without crossed parameters, the loops for planes are faster. */
+static bool may_gather_activation(const struct route *route, const struct plan *plan) {
+    return plan->backward && route->crossed && !(addends_of(plan) & BIT(OUT)) &&
+           (is_clamp(plan) || (route->narrow_type == NORMKIT_F32 && route->direct & BIT(DY)));
+}
+
 /* Inlined for each kind of row, so that plain ones pay nothing for the other. */
 static inline __attribute__((always_inline)) bool
 suits_rows(const struct route *route, const struct plan *plan, bool buffered) {
@@ -135,7 +142,8 @@ suits_rows(const struct route *route, const struct plan *plan, bool buffered) {
     const uint32_t others = BIT(SKIP) | BIT(MASK) | BIT(DSKIP) | BIT(PARTIAL_SUMS) |
                             BIT(TOTAL_SUMS) | RUNNING_STATISTICS;
     if (!rows_are_groups(route, plan) || !route->positions || route->precision ||
-        has_any(plan, others) || !has(plan, OUT) || op->activation.kind != NORMKIT_NO_ACTIVATION ||
+        has_any(plan, others) || !has(plan, OUT) ||
+        (op->activation.kind && (buffered || !may_gather_activation(route, plan))) ||
         op->method == NORMKIT_MEAN_ONLY || op->eps > 1 ||
         (buffered && !route->kernels->typed[type]) ||
         !(route->kernels->typed[type]->rows || (!buffered && suits_steps(route, plan, type))))
@@ -158,7 +166,8 @@ suits_rows(const struct route *route, const struct plan *plan, bool buffered) {
 
 static void choose_short_rows(struct route *route, const struct plan *plan) {
     route->short_rows = plan->group_size <= route->kernels->common->lanes &&
-                        route->narrow_type == NORMKIT_F32 && !addends_of(plan) && !plan->from_y;
+                        route->narrow_type == NORMKIT_F32 && !addends_of(plan) && !plan->from_y &&
+                        !plan->op->activation.kind;
     route->reads_moments = route->short_rows && has(plan, MOMENTS) && has_usual_rstd(plan->op);
 }
 
@@ -225,7 +234,8 @@ static void choose_kernels(struct route *route, const struct plan *plan) {
     bool pipelined = !buffered && suits_rows(route, plan, false);
     if (buffered) route->buffers_rows = suits_rows(route, plan, true);
     if (pipelined || route->buffers_rows) route->loop = ROWS;
-    route->gathers_dy = pipelined && plan->present & BIT(DY) & ~route->direct;
+    route->gathers_dy =
+        pipelined && (plan->present & BIT(DY) & ~route->direct || plan->op->activation.kind);
     route->short_rows = route->reads_moments = false;
     if (NORMKIT_WITH_VECTORS && pipelined && plan->backward) choose_short_rows(route, plan);
     /* With nowhere else to keep the sum, the rows kernel keeps it in y. */

@@ -77,7 +77,8 @@ struct route {
     bool activates_apart; /* The f32 kernels lack the activation, or a step that follows it. */
     bool keeps_nothing;   /* Rows leave no statistics behind, so a block may have any number. */
     bool buffers_rows;    /* The rows loop is that of buffered.c. */
-    bool gathers_dy;      /* dy is copied to dx, and the rows kernel then works in place. */
+    bool gathers_dy;    /* dy goes to dx, through any activation, and the rows kernel then works in
+                           place. */
     bool short_rows;    /* Backward's rows are f32 and one step, and have a kernel of their own. */
     bool reads_moments; /* Short rows take the saved records, without the passes. */
     bool sums_as_one;   /* A group's short rows adjoin, and are measured as one row. */

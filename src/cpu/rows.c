@@ -1,6 +1,7 @@
 /* Hands a block to the rows kernel of its direction. */
 #include "cpu/rows.h"
 
+#include "cpu/dy.h"
 #include "cpu/row_parameters.h"
 #include "cpu/slots.h"
 #include "cpu/statistics.h"
@@ -86,6 +87,8 @@ static void add_backward_operands(const struct block *block, struct rows *rows) 
     const struct job *job = block->job;
     uint32_t addend = addends_of(job->plan);
     rows->dy = rows_of(block, job->route.gathers_dy ? OUT : DY);
+    bool has_slopes = rows->op->activation.kind > NORMKIT_CLAMP;
+    rows->unsloped_dy = has_slopes ? rows_of(block, DY) : rows->dy;
     rows->addend = addend ? rows_of(block, __builtin_ctz(addend)) : (struct strip){NULL, 0};
     rows->pivoted = block->pivoted;
     rows->totals = (struct totals){.arrays = 0};
@@ -94,20 +97,6 @@ static void add_backward_operands(const struct block *block, struct rows *rows) 
             totals_from(normkit_slot_totals(block, 0), outer_offset(job, TOTAL_INDEX, block->at));
     rows->parts = block->row_parts;
     rows->moments.data = NULL;
-}
-
-/* Copies dy to where dx will be. */
-static void gather_dy(const struct part *part) {
-    normkit_dtype type = part->block->job->route.narrow_type;
-    struct walk walk;
-    normkit_start_walk(&walk, part, (struct demand){type, BIT(DY), 0, false});
-    while (normkit_next_tile(&walk)) {
-        struct strip dx = normkit_target(&walk, OUT, type, DY_BUFFER);
-        int64_t bytes = walk.tile.columns * size_of(type);
-        for (int64_t row = 0; row < walk.tile.rows; row++)
-            fetch_bytes(dx.data, row * dx.stride * size_of(type) + bytes, bytes);
-        normkit_write(&walk, OUT, type, normkit_read(&walk, DY, type, DY_BUFFER));
-    }
 }
 
 /* From row `first` on. Records that do not lie evenly are gathered, and the kernel's rows end where
@@ -160,7 +149,7 @@ void normkit_run_rows(const struct block *block, block_pass *general) {
             general(&whole);
             return;
         }
-        normkit_write_chunks(block, gather_dy);
+        normkit_write_chunks(block, normkit_gather_dy);
     }
     struct rows rows;
     rows.op = plan->op;

@@ -178,7 +178,7 @@ static bool is_backward_in_doubt(struct pipeline *pipeline, int64_t row, int pla
     const struct rows *rows = &pipeline->rows;
     if (pipeline->misfits >> place & 1 || pipeline->g_d[place] != 0) return true;
     double g = pipeline->g[place];
-    if (g == 0 && is_all_zeros(rows, rows->dy, row)) return false;
+    if (g == 0 && is_all_zeros(rows, rows->unsloped_dy, row)) return false;
     if (field_of(&rows->groups, MEAN_HI)[row] != 0 || !is_all_zeros(rows, rows->x, row))
         return true;
     if (!pipeline->centered) {

@@ -257,6 +257,7 @@ struct rows {
     int64_t length;
     /* Forward leaves x + addend in `sum`, which may be `out`. Backward adds addend to dx. */
     struct strip x, dy, addend, sum, out;
+    struct strip unsloped_dy; /* As it was before an activation's slopes, which could make it 0. */
     const void *gamma, *beta; /* Contiguous. NULL is 1 and 0. */
     bool is_f32;
     bool stored_parameters; /* gamma and beta have x's type, which is not f32. */
