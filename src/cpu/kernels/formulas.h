@@ -283,6 +283,15 @@ INLINE bool is_far(const struct tile *tile) {
     return NORMKIT_TUNED && __builtin_expect(tile->far, 0);
 }
 
+/* Whether a step is half a cache line. */
+#define HAS_SHORT_STEPS (STORED_16 && LANES == 16)
+
+/* Those are too short to hide the jumps to the branch for far data and back, which cost up to a
+ * third. So a plain loop that writes them has a copy for far data, and neither then asks. */
+INLINE bool takes_far_copy(const struct tile *tile, struct variant how) {
+    return HAS_SHORT_STEPS && how.form < CROSSED && tile->far;
+}
+
 INLINE void fetch_inputs(const struct tile *tile, struct variant how, struct place at,
                          int64_t ahead) {
     seldom_read_ahead(address_of(tile->x, at), ahead);

@@ -147,9 +147,12 @@ INLINE int64_t write_run(const struct tile *shared, struct variant how) {
     if (!find_period(&period, room, shared, coefficients_used(how))) return 0;
     /* Such a loop is short, so it pays to have one that asks nothing. Two bands gain where data or
      * coefficients are far, unless their steps would stream halves of cache lines in turn. */
-    const struct tile tile = *shared;
-    if ((STORED_8 || LANES * sizeof(stored) >= 64 || !tile.stream) &&
-        (tile.far || is_far_period(period.length, how) || spares_loads(period)))
+    struct tile tile = *shared;
+    if (STORED_16 && sizeof(reg) < 64 && tile.stream) {
+        tile.far = true; /* As it is, which the compiler cannot tell. */
+        return write_periods(tile, how, period, tile.rows / period.rows, 1);
+    }
+    if (tile.far || is_far_period(period.length, how) || spares_loads(period))
         return write_periods(tile, how, period, band_periods(shared, period.rows), 2);
     return write_periods(tile, how, period, tile.rows / period.rows, 1);
 }
@@ -163,10 +166,14 @@ INLINE void write_tile(const struct tile *shared, struct variant how) {
         struct place at = {row, 0, LANES};
         struct line line;
         if (how.by_row) line = line_at(&tile, how, at);
-        for (; at.column < tile.columns - rest; at.column += LANES) {
-            if (!how.by_row) line = line_at(&tile, how, at);
-            write_step(&tile, for_whole_steps(how), &line, at);
-        }
+        if (how.by_row && takes_far_copy(&tile, how))
+            for (; at.column < tile.columns - rest; at.column += LANES)
+                write_step(&tile, for_whole_steps(how), &line, at);
+        else
+            for (; at.column < tile.columns - rest; at.column += LANES) {
+                if (!how.by_row) line = line_at(&tile, how, at);
+                write_step(&tile, for_whole_steps(how), &line, at);
+            }
         if (!rest) continue;
         at.count = rest;
         if (!how.by_row) line = line_at(&tile, how, at);

@@ -49,7 +49,10 @@ INLINE struct lane_sums sweep_row(struct sweep how, int64_t row) {
         bool has_tail = rest && end > columns;
         if (end > columns) end = columns - rest;
         struct run run = empty_run();
-        for (; at.column < end; at.column += LANES) sweep_step(&run, whole, lines, at);
+        if (how.written && takes_far_copy(how.written, how.write)) // NOLINT(bugprone-branch-clone)
+            for (; at.column < end; at.column += LANES) sweep_step(&run, whole, lines, at);
+        else
+            for (; at.column < end; at.column += LANES) sweep_step(&run, whole, lines, at);
         if (has_tail) {
             sweep_step(&run, how, lines, (struct place){row, at.column, rest});
             at.column = columns;
