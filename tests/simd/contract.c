@@ -491,6 +491,23 @@ static void check_loads_of_8_bits(void) {
     }
 }
 
+#if REG_PACKS_BY_FOURS
+static void check_bytes_by_fours(void) {
+    uint8_t bytes[REG_BYTES], again[REG_BYTES];
+    randomize(bytes, REG_BYTES);
+    reg quarters[4];
+    for (int part = 0; part < 4; part++) {
+        reg raised = reg_unpack_by_fours(reg_load(bytes), part);
+        for (int i = 0; i < REG_LANES; i++)
+            expect("reg_unpack_by_fours", lanes_of(raised).at[i],
+                   0x1p23 + bytes[i / 4 * 16 + part * 4 + i % 4]);
+        quarters[part] = reg_sub(raised, reg_splat(0x1p23F + 7));
+    }
+    reg_store(again, reg_pack_by_fours(quarters, 7, false));
+    for (int i = 0; i < REG_BYTES; i++) expect("reg_pack_by_fours", again[i], bytes[i]);
+}
+#endif
+
 /* Quarters, so that there are ties. */
 static void check_packing_of_8_bits(void) {
     float values[4][REG_LANES];
@@ -581,6 +598,9 @@ void check_contract(void) {
 #endif
         check_loads_of_8_bits();
         check_packing_of_8_bits();
+#if REG_PACKS_BY_FOURS
+        check_bytes_by_fours();
+#endif
         check_sums_of_bytes(trial);
     }
 #endif

@@ -325,6 +325,30 @@ INLINE void write_step(const struct tile *tile, struct variant how, const struct
     write_at(tile, how, tile->out, at, out, stream);
 }
 
+/* Plain loops may take a whole register of 8-bit steps at once, which saves a third. */
+#define GOES_BY_FOURS (STORED_8 && REG_PACKS_BY_FOURS)
+
+/* Writes two steps of y. Their `lines` are in the order of reg_unpack_by_fours. */
+INLINE void write_by_fours(const struct tile *tile, struct variant how, const struct line *lines,
+                           struct place at) {
+#if GOES_BY_FOURS
+    uint8_t flip = sign_bit_of(tile->steps);
+    reg x = (reg)((byte_reg)reg_load(address_of(tile->x, at)) ^ flip), y[4];
+#pragma GCC unroll 2
+    for (int i = 0; i < 4; i += 2, lines++) {
+        vec d =
+            vec_sub((vec){reg_unpack_by_fours(x, i), reg_unpack_by_fours(x, i + 1)}, lines->pivot);
+        vec step = y_of(vec_fma(d, lines->slope, lines->offset), tile, how, at);
+        y[i] = step.low;
+        y[i + 1] = step.high;
+    }
+    byte_reg steps = (byte_reg)reg_pack_by_fours(y, tile->steps.zero_point, false);
+    reg_store(address_of(tile->out, at), (reg)(steps ^ flip));
+#else
+    (void)tile, (void)how, (void)lines, (void)at;
+#endif
+}
+
 /* f32 data is measured in f64. A pivot would cost nearly as much, and leave no room in the bound.
  */
 INLINE bool is_exact(struct variant how) {

@@ -18,6 +18,8 @@ enum {
     LEAST_SKEW = 512
 };
 
+enum { PERIOD_STEP = (1 + GOES_BY_FOURS) * LANES };
+
 struct period {
     int64_t rows, length;
     const real *values[DX_COEFFICIENTS]; /* SLOPE and OFFSET are those of z. */
@@ -37,15 +39,23 @@ INLINE unsigned coefficients_used(struct variant how) {
            (how.formula == Y || how.form == CLAMPED ? z : 0);
 }
 
+INLINE void arrange_by_fours(real *values, int64_t count) {
+    for (real own[PERIOD_STEP]; count > 0; count -= PERIOD_STEP, values += PERIOD_STEP) {
+        memcpy(own, values, sizeof own);
+        for (int four = 0; four < PERIOD_STEP / 4; four++)
+            memcpy(values + four % 4 * REG_LANES + four / 4 * 4, own + 4 * four, 4 * sizeof *own);
+    }
+}
+
 /* Returns false if the tile is better taken row by row. */
 static __attribute__((noinline, unused)) bool find_period(struct period *period, real *room,
                                                           const struct tile *tile, unsigned used) {
     int64_t columns = tile->columns, most = PERIOD_VALUES / __builtin_popcount(used);
-    int64_t rows = LANES >> __builtin_ctzll((uint64_t)columns | LANES);
+    int64_t rows = PERIOD_STEP >> __builtin_ctzll((uint64_t)columns | PERIOD_STEP);
     while (rows * columns < FAIR_PERIOD && 2 * rows * columns <= most &&
            2 * rows * LEAST_PERIODS <= tile->rows)
         rows *= 2;
-    bool copies = rows > 1 || ALTERNATES;
+    bool copies = rows > 1 || ALTERNATES || GOES_BY_FOURS;
     if (copies && (rows * columns > most || rows * LEAST_PERIODS > tile->rows)) return false;
     period->rows = rows;
     period->length = rows * columns;
@@ -60,6 +70,7 @@ static __attribute__((noinline, unused)) bool find_period(struct period *period,
         for (int64_t row = 0; row < rows; row++)
             memcpy(room + row * columns, values, (size_t)columns * sizeof *room);
         if (ALTERNATES) arrange(room, room, period->length);
+        if (GOES_BY_FOURS) arrange_by_fours(room, period->length);
         room += period->length;
     }
     return true;
@@ -69,6 +80,29 @@ INLINE vec period_at(const struct period *period, struct variant how, enum coeff
                      int64_t column) {
     if (!(coefficients_used(how) >> which & 1)) return vec_splat(0);
     return vec_load(period->values[which] + column, LANES);
+}
+
+INLINE struct line period_line(const struct period *period, struct variant how, int64_t column) {
+    struct line line = {.pivot = period_at(period, how, PIVOT, column),
+                        .weight = period_at(period, how, WEIGHT, column),
+                        .bias = period_at(period, how, BIAS, column),
+                        .dx_slope = period_at(period, how, DX_SLOPE, column)};
+    line.slope = line.z_slope = period_at(period, how, SLOPE, column);
+    line.offset = line.z_offset = period_at(period, how, OFFSET, column);
+    return line;
+}
+
+INLINE void write_period_step(const struct tile *tile, struct variant how,
+                              const struct period *period, int64_t column, int bands) {
+    struct line line = period_line(period, how, column);
+    if (GOES_BY_FOURS) {
+        const struct line lines[] = {line, period_line(period, how, column + LANES)};
+        write_by_fours(tile, how, lines, (struct place){0, column, LANES});
+        return;
+    }
+#pragma GCC unroll 2
+    for (int band = 0; band < bands; band++)
+        write_step(tile, how, &line, (struct place){band, column, LANES});
 }
 
 /* Two streams at one place in their pages take up to nine times as long. Returns the periods in
@@ -92,17 +126,8 @@ INLINE int64_t write_periods(struct tile tile, struct variant how, struct period
     tile.x.stride = tile.dy.stride = tile.out.stride = count * period.length;
     tile.ahead = tile.out_ahead = AHEAD_BYTES / bands;
     for (int64_t done = 0; done < count; done++) {
-        for (int64_t column = 0; column < period.length; column += LANES) {
-            struct line line = {.pivot = period_at(&period, how, PIVOT, column),
-                                .weight = period_at(&period, how, WEIGHT, column),
-                                .bias = period_at(&period, how, BIAS, column),
-                                .dx_slope = period_at(&period, how, DX_SLOPE, column)};
-            line.slope = line.z_slope = period_at(&period, how, SLOPE, column);
-            line.offset = line.z_offset = period_at(&period, how, OFFSET, column);
-#pragma GCC unroll 2
-            for (int band = 0; band < bands; band++)
-                write_step(&tile, how, &line, (struct place){band, column, LANES});
-        }
+        for (int64_t column = 0; column < period.length; column += PERIOD_STEP)
+            write_period_step(&tile, how, &period, column, bands);
         tile.x.data = (stored *)tile.x.data + period.length;
         tile.out.data = (stored *)tile.out.data + period.length;
         if (how.formula == DX) tile.dy.data = (stored *)tile.dy.data + period.length;
@@ -130,9 +155,9 @@ INLINE bool is_far_period(int64_t length, struct variant how) {
 }
 
 /* Two bands share the loads of the coefficients. Long periods are often whole pages, and
- * could then not be kept apart. 8 bits wait for arithmetic instead. */
+ * could then not be kept apart. */
 INLINE bool spares_loads(struct period period) {
-    return WAITS_FOR_LOADS && !STORED_8 && period.length * (int)sizeof(stored) < PAGE_BYTES;
+    return WAITS_FOR_LOADS && period.length * (int)sizeof(stored) < PAGE_BYTES;
 }
 
 /* Returns how many rows it wrote. */
@@ -152,7 +177,7 @@ INLINE int64_t write_run(const struct tile *shared, struct variant how) {
         tile.far = true; /* As it is, which the compiler cannot tell. */
         return write_periods(tile, how, period, tile.rows / period.rows, 1);
     }
-    if (tile.far || is_far_period(period.length, how) || spares_loads(period))
+    if (!GOES_BY_FOURS && (tile.far || is_far_period(period.length, how) || spares_loads(period)))
         return write_periods(tile, how, period, band_periods(shared, period.rows), 2);
     return write_periods(tile, how, period, tile.rows / period.rows, 1);
 }
@@ -166,6 +191,10 @@ INLINE void write_tile(const struct tile *shared, struct variant how) {
         struct place at = {row, 0, LANES};
         struct line line;
         if (how.by_row) line = line_at(&tile, how, at);
+        for (; GOES_BY_FOURS && how.by_row && how.form < CROSSED &&
+               at.column + 2 * LANES <= tile.columns;
+             at.column += 2 * LANES)
+            write_by_fours(&tile, how, (const struct line[]){line, line}, at);
         if (how.by_row && takes_far_copy(&tile, how))
             for (; at.column < tile.columns - rest; at.column += LANES)
                 write_step(&tile, for_whole_steps(how), &line, at);

@@ -221,10 +221,23 @@ INLINE __m256i saturated_words(reg low, reg high, int zero_point) {
     return _mm256_adds_epi16(words, _mm256_set1_epi16((short)zero_point));
 }
 
-INLINE reg reg_pack_8(const reg *v, int zero_point, bool is_signed) {
+#define REG_PACKS_BY_FOURS 1
+INLINE reg reg_unpack_by_fours(reg bytes, int quarter) {
+    __m256i zero = _mm256_setzero_si256(), exponent = _mm256_set1_epi16(0x4b00);
+    __m256i words = quarter / 2 ? _mm256_unpackhi_epi8(bits_of(bytes), zero)
+                                : _mm256_unpacklo_epi8(bits_of(bytes), zero);
+    return from_bits(quarter % 2 ? _mm256_unpackhi_epi16(words, exponent)
+                                 : _mm256_unpacklo_epi16(words, exponent));
+}
+
+INLINE reg reg_pack_by_fours(const reg *v, int zero_point, bool is_signed) {
     __m256i low = saturated_words(v[0], v[1], zero_point);
     __m256i high = saturated_words(v[2], v[3], zero_point);
-    __m256i bytes = is_signed ? _mm256_packs_epi16(low, high) : _mm256_packus_epi16(low, high);
+    return from_bits(is_signed ? _mm256_packs_epi16(low, high) : _mm256_packus_epi16(low, high));
+}
+
+INLINE reg reg_pack_8(const reg *v, int zero_point, bool is_signed) {
+    __m256i bytes = bits_of(reg_pack_by_fours(v, zero_point, is_signed));
     return from_bits(_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
 }
 

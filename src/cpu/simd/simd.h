@@ -103,6 +103,12 @@ INLINE reg reg_held(reg v) { return v; }
 #ifndef REG_PACKS_ALTERNATE
 #define REG_PACKS_ALTERNATE 0
 #endif
+/* If 1, bytes have a like pair, in which four registers take four values each in turn.
+ * reg_unpack_by_fours(bytes, quarter) is one of them, raised as by reg_load_8, and
+ * reg_pack_by_fours is otherwise as reg_pack_8. */
+#ifndef REG_PACKS_BY_FOURS
+#define REG_PACKS_BY_FOURS 0
+#endif
 /* If 1, reg_store_f16(to, v) stores one half of reg_pack_f16's bits, which saves joining them. */
 #ifndef REG_STORES_F16
 #define REG_STORES_F16 0
