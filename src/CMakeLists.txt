@@ -93,8 +93,8 @@ function(normkit_kernels isa unit source stored)
     if(isa MATCHES "^(portable|avx2)$" AND CMAKE_C_COMPILER_ID STREQUAL GNU)
       list(APPEND level --param=vect-epilogues-nomask=0)
     endif()
-  elseif(isa STREQUAL avx2 AND CMAKE_C_COMPILER_ID STREQUAL GNU)
-    # Tails branch often there. Copying whole steps to save a branch gains nothing.
+  elseif(isa MATCHES "^avx" AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+    # Copying whole steps to save a tail's branch gains nothing.
     list(APPEND level --param=max-jump-thread-duplication-stmts=4)
   elseif(isa STREQUAL portable AND NOT instruction_sets STREQUAL portable)
     set(level -Os)
