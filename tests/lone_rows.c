@@ -101,6 +101,8 @@ static void check_length(layer kind, normkit_dtype type, int64_t length) {
         runs[way] = fixture_make(&s);
         fill_groups(runs[way], X, value_at, &(double){type == NORMKIT_F16 ? 1e4 : 1e25});
         if (s.operands[RESIDUAL].dtype) fill_groups(runs[way], RESIDUAL, nothing_at, NULL);
+        /* When rounding down, adding -0 would change its sign. */
+        if (s.operands[GAMMA].dtype) store(view_of(runs[way], GAMMA), 0, 0);
         run_fixture(&ways[way], runs[way]);
     }
     expect_same_outputs(runs[0], runs[1], "one by one");

@@ -45,10 +45,7 @@ static const void *repeated(struct rows *rows, uint32_t bits, int64_t floats) {
     return values;
 }
 
-static bool rounds_down(void) {
-    volatile float one = 1;
-    return signbit(one - one);
-}
+static bool rounds_down(void) { return !signbit(harmless_if_zero(-0.0F)); }
 
 /* Forward's plain loops want a gamma, and a beta if a mean is taken. 1 and -0 change no bit, but
  * for the sign of a zero when rounding down. */
@@ -76,7 +73,8 @@ void normkit_find_row_parameters(const struct block *block, struct rows *rows) {
     rows->gamma_addend = gamma_addend(rows->op);
     rows->arranged = false;
     find_room(block, rows);
-    if (rows->groups.count < LEAST_STAGING_ROWS || is_quantized(type)) return;
-    if (rows->gamma_addend != 0) add_one_to_gamma(job, rows);
-    if (!job->plan->backward) add_constants(type, rows);
+    bool stages = rows->groups.count >= LEAST_STAGING_ROWS && !is_quantized(type);
+    if (stages && rows->gamma_addend != 0) add_one_to_gamma(job, rows);
+    if (stages && !job->plan->backward) add_constants(type, rows);
+    rows->gamma_addend = harmless_if_zero(rows->gamma_addend);
 }

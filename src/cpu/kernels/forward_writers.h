@@ -31,7 +31,8 @@ INLINE void write_row(const struct rows *rows, struct forward_rows row, struct f
                                   .stream = options & WITH_STREAMING ? STREAM_16 : CACHED};        \
         write_row(&rows,                                                                           \
                   (struct forward_rows){vec_splat(pivot), vec_splat(slope), vec_splat(offset),     \
-                                        vec_splat(addend), .written = x, .y = y},                  \
+                                        vec_splat(harmless_if_zero(addend)), .written = x,         \
+                                        .y = y},                                                   \
                   (struct forward_form){false, true, sums, form, false});                          \
         return true;                                                                               \
     }

@@ -237,9 +237,16 @@ static inline bool has_usual_rstd(const normkit_op *op) {
     return op->method != NORMKIT_L2 && op->eps_mode == NORMKIT_EPS_INSIDE;
 }
 
-/* What is added to gamma. Adding -0 changes nothing, not even a zero's sign. */
+/* What is added to gamma. */
 static inline float gamma_addend(const normkit_op *op) {
     return op->flags & NORMKIT_GAMMA_PLUS_ONE ? 1 : -0.0F;
+}
+
+/* Adding -0 changes no bit, except when rounding down, where that is true of +0. This turns a -0
+ * into whichever it is now, so that loops that add it agree with those that do not. */
+static inline float harmless_if_zero(float addend) {
+    volatile float zero = -0.0F;
+    return -(zero - addend);
 }
 
 enum { LONGEST_ROW = (1 << 15) - 1 };
