@@ -107,6 +107,16 @@ static void check_moved_neighbour(everyday_layer subject, normkit_dtype dtype) {
     fixture_free(both[1]);
 }
 
+/* Groups as wide as columns can be leave less room to stage in, and that shapes their sums. */
+static void check_crowded_stage(int64_t channels) {
+    scenario s =
+        training_scenario(GROUP, NORMKIT_F32, CHANNELS_LAST, 3, (const int64_t[]){4, channels, 60});
+    s.op.groups = 4;
+    s.operands[MASK] = (operand){NORMKIT_BOOL, CHANNELS_LAST, FULL_RANK, 0};
+    s.operands[RESIDUAL] = s.operands[X];
+    check_ways(&s);
+}
+
 static void check_both(const scenario *s) {
     check_ways(s);
     if (scenario_geometry(s).kept & 1 && s->shape[0] > 1) check_sample_alone(*s);
@@ -133,6 +143,8 @@ int main(int argc, char **argv) {
             check_both(&s);
         }
     }
+    for (int64_t channels = 512; channels <= 1024; channels *= 2)
+        if (next_case()) check_crowded_stage(channels);
     for (int i = 0; i < EVERYDAY_LAYERS * FLOAT_TYPES; i++)
         if (next_case())
             check_moved_neighbour(everyday_layers[i / FLOAT_TYPES], float_types[i % FLOAT_TYPES]);

@@ -299,6 +299,18 @@ static void check_crowded_stage(normkit_dtype type, int64_t width) {
     check_scenario(&tested_backend, &s);
 }
 
+/* A group's short planes are measured as one row, unless they are long or must first be gated. */
+static void check_short_planes(normkit_dtype type, int64_t channels, int64_t plane, bool gated) {
+    scenario s = training_scenario(GROUP, type, DENSE, 3, (const int64_t[]){2, channels, plane});
+    if (gated) s.operands[GATE] = s.operands[DGATE] = s.operands[X];
+    if (gated) s.op.flags |= NORMKIT_GATE_FIRST;
+    describe_scenario(&s);
+    fixture *f = fixture_outline(&s);
+    EXPECT(checked_route(f, FORWARD).sums_as_one == (plane <= 128 && !gated && has_kernels(type)));
+    fixture_free(f);
+    check_scenario(&tested_backend, &s);
+}
+
 /* The rows kernel's bounds count on a length below 2^15, though a longer plane may be one chunk. */
 static void check_longest_row(int64_t length, fused_loop loop) {
     scenario s = training_scenario(LAYER, NORMKIT_F32, DENSE, 2, (const int64_t[]){2, length});
@@ -346,14 +358,16 @@ static void check_staged_operands(normkit_dtype type, layout dy_order, bool over
 }
 
 /* Backward's rows kernel takes over once dy is through the activation, if dx can hold it. */
-static void check_activated_rows(normkit_dtype type, normkit_activation_kind kind) {
+static void check_activated_rows(normkit_dtype type, normkit_activation_kind kind, bool dense_dy) {
     scenario s = scenario_with_groups(case_seed() % 2 ? RMS : LAYER, type, DENSE, 150, 136);
     s.op.activation = normkit_activation_of(kind);
     s.mixed = true;
-    if (kind == NORMKIT_CLAMP) s.operands[DSUM] = s.operands[DX];
+    if (!dense_dy) s.operands[DY].layout = CHANNELS_LAST;
+    if (kind == NORMKIT_CLAMP && dense_dy) s.operands[DSUM] = s.operands[DX];
     describe_scenario(&s);
     fixture *f = fixture_outline(&s);
-    bool fits = has_rows_kernels(type) && (kind <= NORMKIT_CLAMP || type == NORMKIT_F32);
+    bool fits =
+        has_rows_kernels(type) && (kind <= NORMKIT_CLAMP || (type == NORMKIT_F32 && dense_dy));
     EXPECT(strcmp(checked_route(f, BACKWARD).loop, loop_names[fits ? ROWS_LOOP : PLANES_LOOP]) ==
            0);
     fixture_free(f);
@@ -369,7 +383,12 @@ static void check_everyday_calls(void) {
         for (int i = 0; i < COUNT_OF(wide_shapes) && !is_quantized(type); i++)
             if (next_case()) check_wide_groups(type, i);
         for (int kind = NORMKIT_RELU; kind <= NORMKIT_HARD_SWISH && !is_quantized(type); kind++)
-            if (next_case()) check_activated_rows(type, kind);
+            for (int dense_dy = 0; dense_dy < 2; dense_dy++)
+                if (next_case()) check_activated_rows(type, kind, dense_dy);
+        for (int i = 0; i < 2 && !is_quantized(type); i++) {
+            if (next_case()) check_short_planes(type, 64, 49, i);
+            if (next_case()) check_short_planes(type, 278, i ? 1000 : 128, false);
+        }
         for (int64_t width = 128; width <= 256 && !is_quantized(type); width *= 2)
             if (next_case()) check_crowded_stage(type, width);
         for (usage how = TRAINING; how < USAGES; how++)

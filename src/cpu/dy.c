@@ -98,11 +98,12 @@ static void copy_dy(const struct part *part) {
     }
 }
 
-/* The loop for dx does this for dskip. What an extreme row gets does not matter: it is in doubt. */
+/* That is a skip's gradient, so the loop for dx serves, with dx in dskip's place and coefficients
+ * of 0. What an extreme row gets does not matter, since it is in doubt and is done again. */
 static void take_dy_through_activation(const struct part *piece) {
     const struct job *job = piece->block->job;
-    struct coefficients unused = set_of(piece, GRADIENT_SET);
-    memset(unused.data, 0, (size_t)(GAIN * unused.pitch) * sizeof(float));
+    struct coefficients of_dx = set_of(piece, GRADIENT_SET);
+    memset(of_dx.data, 0, (size_t)(GAIN * of_dx.pitch) * sizeof(float));
     normkit_prepare_z(piece, 0);
     struct reader reader;
     struct walk *walk = &reader.walk;

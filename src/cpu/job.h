@@ -12,8 +12,8 @@ enum area {
     FIELDS,
     BLOCK_TOTALS,
     CHUNK_TOTALS,
-    LINE_TOTALS,
-    SPARE_PAIR, /* Two doubles for each line: folded parameters, or further totals. */
+    LINE_TOTALS, /* Forward's columns keep theirs in SPARE_PAIR, which begins at the same place. */
+    SPARE_PAIR,  /* Two doubles for each line: folded parameters, or further totals. */
     Z_SET,
     GRADIENT_SET,
     NEEDS, /* For each group, the precision that it was found to need. */

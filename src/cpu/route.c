@@ -15,7 +15,7 @@ enum {
     MOST_ROWS = 256,
     LONG_ROW = 1024,
     TINY_GROUP = 16,
-    /* Longer planes gain more from being measured while others are written. No chunk cuts these. */
+    /* Longer planes gain more from being measured while others are written. */
     LONGEST_SUMMED_AS_ONE = 128,
     /* Rows that share a transposed cache line, or a run of sums across them. */
     ROW_DEPTH = 16,
@@ -25,6 +25,8 @@ enum {
     FAIR_SLOTS = 16,
     FULL_SLOT_DEPTH = 128
 };
+
+_Static_assert((int)LONGEST_SUMMED_AS_ONE <= COLUMN_GRAIN, "no chunk cuts such a plane");
 
 static bool any_is_f64(const struct route *route, uint32_t roles) {
     return route->of_type[NORMKIT_F64] & roles;

@@ -17,6 +17,8 @@
 
 /* Enough tasks for 64 cores, and few enough partial sums to add up quickly. */
 enum { MAX_PARTS = 64 };
+/* Chunks begin at whole runs of sums. */
+enum { COLUMN_GRAIN = 512, ROW_GRAIN = 32 };
 /* The rows that are gathered together from a transposed view, so as to read several cache lines of
  * each page. */
 enum { TRANSPOSED_LINES = SMALL_STACK ? 16 : 64 };
@@ -77,8 +79,7 @@ struct route {
     bool activates_apart; /* The f32 kernels lack the activation, or a step that follows it. */
     bool keeps_nothing;   /* Rows leave no statistics behind, so a block may have any number. */
     bool buffers_rows;    /* The rows loop is that of buffered.c. */
-    bool gathers_dy;    /* dy goes to dx, through any activation, and the rows kernel then works in
-                           place. */
+    bool gathers_dy;      /* dy goes to dx first, through any activation, for the rows kernel. */
     bool short_rows;    /* Backward's rows are f32 and one step, and have a kernel of their own. */
     bool reads_moments; /* Short rows take the saved records, without the passes. */
     bool sums_as_one;   /* A group's short rows adjoin, and are measured as one row. */

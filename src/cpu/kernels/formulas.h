@@ -127,7 +127,7 @@ INLINE struct line line_at(const struct tile *tile, struct variant how, struct p
     return line;
 }
 
-/* The CROSSED form has a gamma. */
+/* The CROSSED form has a gamma, but may lack a beta. */
 INLINE vec parameter_at(const void *data, real absent, struct variant how, struct place at) {
     const real *values = data;
     if ((how.form == ANY || absent == 0) && !values) return vec_splat(absent);

@@ -89,7 +89,7 @@ INLINE void add_exact_powers(struct run *run, vec d, const void *from, bool alon
         *terms = i % 2 ? dreg_fma(parts[i], dreg_splat(1), *terms) : dreg_add(*terms, parts[i]);
     }
     if (!along) return;
-    /* Beside a row's writing, they have time for one. */
+    /* Beside a row's writing, the multipliers have time for one of these additions. */
     dreg step = dreg_add(dreg_fma(parts[0], dreg_splat(1), parts[1]), dreg_add(parts[2], parts[3]));
     run->exact[TERMS][0] = dreg_add(run->exact[TERMS][0], step);
 }
