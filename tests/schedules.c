@@ -30,11 +30,15 @@ static const struct {
     {LAYER_OVER_CHANNELS, DENSE, {2, 96, 28, 28}},
     {RMS, DENSE, {1, 40, 1, 4096}},
     {L2, DENSE, {1, 1, 1, 150001}},
+    /* A group's planes make one chunk, two of whole planes, and two that cut one. */
+    {GROUP, DENSE, {1, 20, 64, 65}},
+    {GROUP, DENSE, {1, 12, 111, 112}},
+    {GROUP, DENSE, {1, 10, 111, 127}},
 };
 
 static void check_shape(int i, normkit_dtype dtype, bool inference) {
     scenario s = training_scenario(shapes[i].kind, dtype, shapes[i].order, 4, shapes[i].shape);
-    if (shapes[i].kind == GROUP) s.op.groups = 32;
+    if (shapes[i].kind == GROUP) s.op.groups = shapes[i].shape[1] < 32 ? 2 : 32;
     if (inference) {
         give_statistics(&s);
         drop_backward(&s);

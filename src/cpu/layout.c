@@ -152,15 +152,16 @@ static int64_t along_grain(const struct route *route) {
 static bool is_inference(const struct plan *plan) { return plan->given && !plan->backward; }
 
 static int64_t count_chunks(const struct route *route, const struct plan *plan) {
+    const struct space *spaces = route->spaces;
     int64_t elements = CHUNK_ELEMENTS;
     if (!route->by_row) {
         /* Where nothing is summed, no way of cutting can change a bit. */
         int64_t rows = is_inference(plan) ? CHUNK_ROWS / 4 : CHUNK_ROWS;
-        elements = route->inner_step * most(rows, elements / most(1, route->spaces[LINES].extent));
+        elements = most(route->inner, 1) * most(rows, elements / most(1, spaces[LINES].extent));
     }
     if (plan->group_size < 2 * elements) return 1;
-    int64_t along = route->spaces[ALONG].extent;
-    int64_t grains = route->positions / along * parts_of(along, along_grain(route));
+    int64_t grains = spaces[SLABS].extent * (route->by_row ? route->inner : 1) *
+                     parts_of(spaces[ALONG].extent, along_grain(route));
     int64_t chunks = plan->group_size / elements;
     /* Past a fair number of chunks, deeper ones save more than further tasks would. Planes pay for
      * each that they sum, so theirs are deeper from the start. */
@@ -171,6 +172,15 @@ static int64_t count_chunks(const struct route *route, const struct plan *plan) 
     if (sharing) chunks = most(1, least(chunks, extent_of(plan, sharing) / CHUNK_DEPTH));
     /* An even count suits the usual numbers of threads. */
     return chunks > 2 ? chunks & ~INT64_C(1) : chunks;
+}
+
+/* A group's rows go in pieces, each of which waits for its coefficients. So a chunk of whole rows
+ * is one piece. Other chunks need smaller pieces to be even. */
+static int64_t lines_at_once(const struct route *route) {
+    if (!route->by_row || route->inner < 2) return most(route->inner, 1);
+    int64_t in_a_chunk = route->inner % route->chunks ? 1 : route->inner / route->chunks;
+    return least(least(route->inner, MOST_LINES),
+                 most(in_a_chunk, CHUNK_ELEMENTS / most(route->spaces[ALONG].extent, 1)));
 }
 
 int64_t normkit_chunk_start(const struct route *route, int64_t chunk) {
@@ -201,13 +211,9 @@ void normkit_find_layout(struct route *route, const struct plan *plan) {
     route->join = choose_join(route, plan);
     find_direct(route, plan);
 
-    int64_t along = spaces[ALONG].extent;
     route->inner = extent_of(plan, dims.inner);
-    route->inner_step = most(route->inner, 1);
-    if (route->by_row && route->inner > 1)
-        route->inner_step =
-            most(1, least(least(route->inner, MOST_LINES), CHUNK_ELEMENTS / most(along, 1)));
-    route->inner_ranges = parts_of(route->inner, route->inner_step);
-    route->positions = spaces[SLABS].extent * route->inner_ranges * along;
     route->chunks = count_chunks(route, plan);
+    route->inner_step = lines_at_once(route);
+    route->inner_ranges = parts_of(route->inner, route->inner_step);
+    route->positions = spaces[SLABS].extent * route->inner_ranges * spaces[ALONG].extent;
 }
