@@ -98,7 +98,8 @@ enum step { NO_STEP, WITH_SKIP, WITH_SUM, ACCUMULATED, GIVEN, MANY_BLOCKS, STEPS
 static scenario scenario_of(everyday_layer subject, normkit_dtype dtype, enum step step,
                             bool ragged) {
     int64_t channels = step == MANY_BLOCKS ? 800 : ragged ? 24 : 32;
-    const int64_t shape[] = {step == MANY_BLOCKS ? 1 : 2, channels, ragged ? 104 : 128};
+    int64_t samples = step == MANY_BLOCKS && subject.kind != BATCH ? 1 : 2;
+    const int64_t shape[] = {samples, channels, ragged ? 104 : 128};
     scenario s = training_scenario(subject.kind, dtype, subject.order, 3, shape);
     if (subject.kind == GROUP) s.op.groups = channels / 4;
     operand data = s.operands[X];

@@ -15,6 +15,7 @@ enum {
 struct room {
     int64_t bytes;      /* Of the last cache. */
     int64_t near_block; /* The most of x that is read again without a wait. */
+    int64_t held_block; /* The most of x that stays in the last cache beside the next block. */
     /* Each core, and not the way to memory that they share, limits what moves. A thread then
      * streams as fast as it writes to the cache. Otherwise two take up to 1.6 times as long. */
     bool is_bound_by_cores;
@@ -26,9 +27,10 @@ struct room {
 static struct room room_for(int threads) {
     struct caches caches = normkit_caches();
     if (!caches.last_spans_socket)
-        return (struct room){caches.last, NEAR_BLOCK_BYTES, threads == 1};
+        return (struct room){caches.last, NEAR_BLOCK_BYTES, caches.last / 4 / most(threads, 2),
+                             threads == 1};
     return (struct room){least(caches.last, (12 + 6 * (int64_t)threads) * caches.second),
-                         caches.second / 4, true};
+                         caches.second / 4, 0, true};
 }
 
 /* Whether the data is summed in one pass over a large block, and read again to be written. */
@@ -41,6 +43,7 @@ static bool reads_twice(const struct route *route) {
 static bool rereads_from_near(const struct job *job, struct room room) {
     const struct route *route = &job->route;
     int64_t near = job->plan->backward ? room.near_block : NEAR_BLOCK_BYTES;
+    if (route->overlaps && has_wide_registers(job)) near = most(near, room.held_block);
     return route->by_row && (route->measures || route->sums_gradients) &&
            route->block_groups * job->plan->group_size <=
                near / size_of(job->plan->operands[X].dtype);
@@ -70,10 +73,15 @@ static bool should_stream(const struct job *job, int64_t bytes, struct room room
 
 /* Narrow registers sum so slowly that hiding it behind the stores gains a fifth. With wide ones,
  * far blocks are measured early only if they are fetched early. Beside a streamed output, that
- * gains a tenth where a block is one run of memory, and loses as much where it is many. */
+ * gains up to a third, but loses up to a fifth where many short runs end inside cache lines. */
 static bool should_overlap(const struct job *job) {
-    if (!job->route.overlaps || !job->far || !has_wide_registers(job)) return job->route.overlaps;
-    return job->fetches_next_block && (!job->stream || job->route.spaces[SLABS].extent == 1);
+    const struct route *route = &job->route;
+    if (!route->overlaps || !job->far || !has_wide_registers(job)) return route->overlaps;
+    const struct operand *y = &job->plan->operands[OUT];
+    uintptr_t edges =
+        (uintptr_t)y->data | (uintptr_t)(route->spaces[ALONG].extent * size_of(y->dtype));
+    return job->fetches_next_block &&
+           (!job->stream || route->spaces[SLABS].extent == 1 || edges % 64 == 0);
 }
 
 /* The last cache keeps inputs that fit it while the output streams past. With narrow registers, the
