@@ -7,6 +7,7 @@ enum {
     ASSUMED_EXECUTOR_THREADS = 64,
     /* Cores are unequal, or share their time, so tasks' ranges are cut up if they are long. */
     BYTES_PER_PIECE = 512 * 1024,
+    FEWEST_PIECES = 3, /* Of two, only a core that is twice as fast would get another's. */
     MOST_PIECES = 8,
     MOST_HELPED_TASKS = 64,
     MOST_HELPED_BY_ONE = 4 /* Each look at another task is a cache miss. */
@@ -136,8 +137,8 @@ void normkit_parallel(const normkit_context *context, struct crew crew, int64_t 
         task(work, 0, 0, count);
         return;
     }
-    int64_t tasks = least(crew.tasks, count);
-    struct ranges ranges = {task, work, count, tasks, least(crew.pieces, count / tasks)};
+    int64_t tasks = least(crew.tasks, count), pieces = least(crew.pieces, count / tasks);
+    struct ranges ranges = {task, work, count, tasks, pieces < FEWEST_PIECES ? 1 : pieces};
     if (context->executor) context->executor(context->pool, tasks, run_range, &ranges);
 #ifdef _OPENMP
     if (!context->executor) run_on_openmp(&ranges, pool_size(context));
