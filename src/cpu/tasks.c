@@ -4,7 +4,7 @@
 #include "cpu/scratch.h"
 #include "cpu/slots.h"
 
-enum { MOST_ARRAYS = 5 };
+enum { MOST_ARRAYS = 5, FEW_BLOCKS = 12 };
 
 static int64_t own_grains(const struct route *route) {
     int64_t grains = parts_of(route->spaces[KEPT].extent, route->grain);
@@ -54,13 +54,21 @@ int64_t normkit_shared_block_doubles(const struct job *job) {
     return (field_count(job->plan) + route->chunks * arrays) * pitch_for(route->block_groups);
 }
 
-/* Runs the blocks from `first` to `end` along KEPT, as evenly as the grain allows. */
+/* As even as the grain allows. A block can measure the next only if that is no smaller, so a few
+ * unequal blocks are worse than some more equal ones. */
+static int64_t block_size(const struct job *job, int64_t groups) {
+    if (groups <= job->block_groups || job->route.keeps_nothing || job->fuses_columns)
+        return groups;
+    int64_t fewest = parts_of(groups, job->block_groups), grain = job->route.grain;
+    for (int64_t count = fewest; job->overlaps && count < least(2 * fewest, FEW_BLOCKS); count++)
+        if (groups % (count * grain) == 0) return groups / count;
+    return least(job->block_groups, parts_of(parts_of(groups, fewest), grain) * grain);
+}
+
+/* Runs the blocks from `first` to `end` along KEPT. */
 static void run_kept(struct block *block, block_pass *pass, int64_t first, int64_t end) {
     const struct job *job = block->job;
-    int64_t size = end - first, grain = job->route.grain;
-    if (size > job->block_groups && !job->route.keeps_nothing && !job->fuses_columns)
-        size = least(job->block_groups,
-                     parts_of(parts_of(size, parts_of(size, job->block_groups)), grain) * grain);
+    int64_t size = block_size(job, end - first);
     double *fields = block->scratch ? (double *)(void *)block->scratch : job->shared_block;
     double *totals = fields + job->areas[BLOCK_TOTALS] / sizeof(double);
     if (!block->scratch) totals = fields + field_count(job->plan) * pitch_for(job->block_groups);
