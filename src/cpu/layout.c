@@ -176,11 +176,12 @@ static int64_t count_chunks(const struct route *route, const struct plan *plan) 
 
 /* A group's rows go in pieces, each of which waits for its coefficients. So a chunk of whole rows
  * is one piece. Other chunks need smaller pieces to be even. */
-static int64_t lines_at_once(const struct route *route) {
-    if (!route->by_row || route->inner < 2) return most(route->inner, 1);
-    int64_t in_a_chunk = route->inner % route->chunks ? 1 : route->inner / route->chunks;
-    return least(least(route->inner, MOST_LINES),
-                 most(in_a_chunk, CHUNK_ELEMENTS / most(route->spaces[ALONG].extent, 1)));
+static void cut_inner(struct route *route) {
+    int64_t inner = route->inner, along = route->spaces[ALONG].extent;
+    int64_t in_a_chunk = inner % route->chunks ? 1 : inner / route->chunks;
+    int64_t step = least(most(in_a_chunk, CHUNK_ELEMENTS / most(along, 1)), MOST_LINES);
+    route->inner_step = most(route->by_row ? least(step, inner) : inner, 1);
+    route->inner_ranges = parts_of(inner, route->inner_step);
 }
 
 int64_t normkit_chunk_start(const struct route *route, int64_t chunk) {
@@ -213,7 +214,7 @@ void normkit_find_layout(struct route *route, const struct plan *plan) {
 
     route->inner = extent_of(plan, dims.inner);
     route->chunks = count_chunks(route, plan);
-    route->inner_step = lines_at_once(route);
-    route->inner_ranges = parts_of(route->inner, route->inner_step);
+    route->inner_step = route->inner_ranges = 1;
+    if (dims.inner) cut_inner(route);
     route->positions = spaces[SLABS].extent * route->inner_ranges * spaces[ALONG].extent;
 }
