@@ -73,6 +73,24 @@ static void check_four_huge_values(int rounding) {
     fixture_free(f);
 }
 
+/* When rounding down, adding -0 to such a gamma would change its sign. */
+static void check_gamma_of_zero(int rounding, bool gated) {
+    scenario s = training_scenario(RMS, NORMKIT_F32, DENSE, 2, (const int64_t[]){2, 256});
+    s.name = roundings[rounding].name;
+    s.operands[BETA].dtype = NORMKIT_ABSENT;
+    if (gated) s.operands[GATE] = s.operands[X];
+    drop_backward(&s);
+    describe_scenario(&s);
+    fixture *f = fixture_make(&s);
+    fill(view_of(f, X), 2);
+    fill(view_of(f, GAMMA), 0);
+    if (gated) fill(view_of(f, GATE), 1);
+    normkit_forward_args forward = forward_args_of(f);
+    call_in_mode(roundings[rounding].mode, s.op, &forward, NULL);
+    EXPECT(load(view_of(f, Y), 0) == 0 && !signbit(load(view_of(f, Y), 0)));
+    fixture_free(f);
+}
+
 static double bell_times(site *at, const void *size) {
     return random_bell(&at->r) * *(const double *)size;
 }
@@ -140,5 +158,7 @@ int main(int argc, char **argv) {
         if (next_case()) check_four_huge_values(rounding);
         for (int type = 0; type < FLOAT_TYPES; type++) check_type(rounding, float_types[type]);
     }
+    for (int i = 0; i < 2 * COUNT_OF(roundings); i++)
+        if (next_case()) check_gamma_of_zero(i / 2, i % 2);
     return finish_tests();
 }

@@ -82,7 +82,8 @@ static bool settle_forward(struct buffered_row *row, const struct batch *batch, 
     row->pivot = (float)mean;
     row->slope = (float)rstd;
     /* Adding -0 keeps the sign of a zero. */
-    row->offset = batch->all.centered ? (float)((row->pivot - mean) * rstd) : -0.0F;
+    row->offset =
+        batch->all.centered ? (float)((row->pivot - mean) * rstd) : harmless_if_zero(-0.0F);
     return true;
 }
 
@@ -198,7 +199,7 @@ static void describe(struct batch *batch, const struct block *block) {
         .gamma = rows_of(block, GAMMA).data,
         .beta = rows_of(block, BETA).data,
         .stored_parameters = plan->present & CROSSED_ROLES & ~job->route.of_type[NORMKIT_F32],
-        .gamma_addend = gamma_addend(plan->op)};
+        .gamma_addend = harmless_if_zero(gamma_addend(plan->op))};
     *(finds_scales(plan) ? &batch->quantized : &all->out) = rows_of(block, OUT);
     all->stream = job->stream && can_stream(block, all->out) && can_stream(block, all->dgate);
     if (block->row_parts) all->parts[PRODUCTS] = block->row_parts;
