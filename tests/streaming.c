@@ -237,10 +237,11 @@ static void check_long_rows(layout order, bool in_place) {
 }
 
 /* A small second cache shrinks far blocks of planes, but not those whose groups share dgamma. In
- * f64 that shows the order of its sums. The activation keeps layer norm from the rows kernel. */
+ * f64 that shows the order of its sums. The skip keeps layer norm from the rows kernel. */
 static void check_second_cache(layer kind) {
     scenario s = training_scenario(kind, NORMKIT_F32, DENSE, 3, (const int64_t[]){2, 60, 360});
     s.op.activation = normkit_activation_of(NORMKIT_RELU);
+    s.operands[SKIP] = s.operands[X];
     s.operands[DGAMMA].dtype = NORMKIT_F64;
     s.placement = GUARD_AFTER;
     s.threads = 1;
