@@ -175,10 +175,11 @@ static int64_t count_chunks(const struct route *route, const struct plan *plan) 
 }
 
 /* A group's rows go in pieces, each of which waits for its coefficients. So a chunk of whole rows
- * is one piece. Other chunks need smaller pieces to be even. */
+ * is one piece, if a tile holds them. Other chunks need small pieces to be even. */
 static void cut_inner(struct route *route) {
     int64_t inner = route->inner, along = route->spaces[ALONG].extent;
-    int64_t in_a_chunk = inner % route->chunks ? 1 : inner / route->chunks;
+    int64_t in_a_chunk = inner / route->chunks;
+    if (route->chunks > 1 && (inner % route->chunks || in_a_chunk > MOST_LINES)) in_a_chunk = 1;
     int64_t step = least(most(in_a_chunk, CHUNK_ELEMENTS / most(along, 1)), MOST_LINES);
     route->inner_step = most(route->by_row ? least(step, inner) : inner, 1);
     route->inner_ranges = parts_of(inner, route->inner_step);

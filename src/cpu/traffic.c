@@ -73,7 +73,7 @@ static bool should_stream(const struct job *job, int64_t bytes, struct room room
 
 /* Narrow registers sum so slowly that hiding it behind the stores gains a fifth. With wide ones,
  * far blocks are measured early only if they are fetched early. Beside a streamed output, that
- * gains up to a third, but loses up to a fifth where many short runs end inside cache lines. */
+ * gains up to a third, but loses up to a fifth where a batch's planes end inside cache lines. */
 static bool should_overlap(const struct job *job) {
     const struct route *route = &job->route;
     if (!route->overlaps || !job->far || !has_wide_registers(job)) return route->overlaps;
