@@ -117,6 +117,16 @@ static void check_crowded_stage(int64_t channels) {
     check_ways(&s);
 }
 
+/* Narrow rows are summed in their order: by one loop if a tile has them whole, and by another if
+ * threads cut them or a neighbour needs a pivot. dgamma in f64 shows the order of its sums. */
+static void check_narrow_rows(int64_t channels, int64_t rows, double center) {
+    scenario s = training_scenario(BATCH, NORMKIT_F32, DENSE, 2, (const int64_t[]){rows, channels});
+    s.operands[DGAMMA].dtype = NORMKIT_F64;
+    s.center = center;
+    check_ways(&s);
+    check_scenario(&tested_backend, &s);
+}
+
 static void check_both(const scenario *s) {
     check_ways(s);
     if (scenario_geometry(s).kept & 1 && s->shape[0] > 1) check_sample_alone(*s);
@@ -148,5 +158,8 @@ int main(int argc, char **argv) {
     for (int i = 0; i < EVERYDAY_LAYERS * FLOAT_TYPES; i++)
         if (next_case())
             check_moved_neighbour(everyday_layers[i / FLOAT_TYPES], float_types[i % FLOAT_TYPES]);
+    const int64_t narrow[][2] = {{32, 1101}, {64, 203}, {96, 37}, {96, 1101}, {256, 203}};
+    for (int i = 0; i < 2 * COUNT_OF(narrow); i++)
+        if (next_case()) check_narrow_rows(narrow[i / 2][0], narrow[i / 2][1], i % 2 * 5);
     return finish_tests();
 }

@@ -11,7 +11,10 @@ enum {
     /* Far data is fetched this many rows early, or a slab if that is this small. */
     AHEAD_ROWS = 8,
     SLAB_AHEAD_BYTES = 32 * 1024,
-    LONG_STREAM_BYTES = 1024
+    LONG_STREAM_BYTES = 1024,
+    /* Narrow rows are fetched at least a turn early. Longer ones would crowd the first cache. */
+    MOST_NARROW_LINES = 256,
+    NARROW_AHEAD_BYTES = 8 * 1024
 };
 
 int64_t normkit_locate(int64_t *at, const struct part *part) {
@@ -81,6 +84,15 @@ static void share_stage(struct walk *walk, uint32_t buffers, struct demand deman
     walk->most_along = (rows > STAGED_ROWS ? rows - rows % STAGED_ROWS : rows) * join;
 }
 
+/* The order of the sums follows from this, so the block has no say. */
+static bool has_narrow_rows(const struct job *job) {
+    const struct route *route = &job->route;
+    int64_t lines = route->spaces[LINES].extent, width = lines * route->join;
+    return !route->by_row && has_wide_registers(job) && route->value_type == NORMKIT_F32 &&
+           width <= MOST_NARROW_LINES && width % MAX_LANES == 0 &&
+           step_of(job->plan, &route->spaces[ALONG], route->value) == lines;
+}
+
 /* Says where the pass will soon be, or if it finds its inputs near, the next pass. */
 static void look_ahead(struct tile *tile, const struct part *part, bool sums) {
     const struct job *job = part->block->job;
@@ -94,6 +106,9 @@ static void look_ahead(struct tile *tile, const struct part *part, bool sums) {
         int64_t row = step_of(plan, &spaces[ALONG], X) * size;
         if (spaces[ALONG].extent <= AHEAD_ROWS) {
             ahead = width; /* The next block comes sooner than any further row. */
+        } else if (sums && tile->narrow) {
+            ahead = row * part->join * parts_of(NARROW_AHEAD_BYTES, width * part->join);
+            tile->far = true;
         } else if (sums) {
             ahead = row == width ? HALF_AHEAD_BYTES : row * parts_of(HALF_AHEAD_BYTES, width);
             /* The hardware follows long pieces of near rows, and a row more of each band would
@@ -123,11 +138,10 @@ void normkit_start_walk(struct walk *walk, const struct part *part, struct deman
     uint32_t buffers = buffers_for(job, demand);
     if (buffers) share_stage(walk, buffers, demand);
     walk->inner_range = normkit_locate(walk->at, part);
-    walk->tile =
-        (struct tile){.by_row = route->by_row,
-                      .crossed = route->crossed,
-                      .pivoted = part->block->pivoted,
-                      .narrow = route->spaces[LINES].extent * route->join == NARROW_COLUMNS};
+    walk->tile = (struct tile){.by_row = route->by_row,
+                               .crossed = route->crossed,
+                               .pivoted = part->block->pivoted,
+                               .narrow = has_narrow_rows(job)};
     if (!(buffers & BIT(X_BUFFER))) look_ahead(&walk->tile, part, demand.sums);
 }
 

@@ -3,7 +3,7 @@
  *
  * A *turn* sums a few rows in registers. They are spread over the tile's height, so that each of
  * its *bands* is read from front to back: hardware prefetchers lose track of neighbouring rows that
- * go in step. Only narrow rows, which are read whole one after the other, need no bands. */
+ * go in step. Only narrow rows that adjoin, and are read or fetched as one run, need no bands. */
 #ifndef NORMKIT_CPU_KERNELS_COLUMNS_H
 #define NORMKIT_CPU_KERNELS_COLUMNS_H
 
@@ -173,7 +173,7 @@ INLINE void sum_column_run(const struct tile *tile, const struct totals *totals,
 }
 
 INLINE bool is_narrow(const struct tile *tile, struct variant how) {
-    return HOLDS_NARROW_ROWS && how.formula == GRADIENTS && !how.by_row && tile->narrow;
+    return HOLDS_NARROW_ROWS && how.formula != ACROSS_LINES && !how.by_row && tile->narrow;
 }
 
 /* GCC would shuffle the loads of unrolled steps, and the prefetcher then falls behind. */
@@ -205,6 +205,33 @@ INLINE void sum_narrow_run(struct tile tile, const struct totals *totals, struct
     add_to_totals(runs[1], totals, ending_of(&tile, totals, how), steps[1]);
 }
 
+/* Whether a plain loop has the narrow rows whole. */
+INLINE bool is_one_stream(const struct tile *tile, struct variant how) {
+    return is_narrow(tile, how) && how.form <= PLAIN && tile->columns % LANES == 0 &&
+           tile->columns <= WAITING_COLUMNS && tile->x.stride == tile->columns &&
+           (!reads_dy(how) || tile->dy.stride == tile->columns);
+}
+
+/* Each step fetches its share of a later turn, from front to back. Bands do as well on one thread,
+ * but on two they often take a third longer. */
+INLINE void sum_stream(struct tile tile, const struct totals *totals, struct variant how,
+                       int64_t first, int64_t end, vec (*waiting)[2]) {
+    const struct turn turn = {bands_of(how), 1};
+    tile.far = false;
+    int64_t early = first * turn.rows * tile.columns * (int64_t)sizeof(stored) + tile.ahead;
+    for (int64_t row = first * turn.rows; row < end * turn.rows; row += turn.rows) {
+        vec(*pair)[2] = waiting;
+        for (int64_t column = 0; column < tile.columns; column += LANES, pair += waits(how)) {
+#pragma GCC unroll 8
+            for (int i = 0; i < turn.rows; i++, early += LANES * (int64_t)sizeof(stored)) {
+                read_ahead(tile.x.data, early);
+                if (reads_dy(how)) read_ahead(tile.dy.data, early);
+            }
+            sum_turn(&tile, totals, how, (struct place){row, column, LANES}, turn, *pair);
+        }
+    }
+}
+
 INLINE void sum_columns(const struct tile *shared, const struct totals *shared_totals,
                         struct variant how) {
     const struct tile tile = *shared;
@@ -223,15 +250,19 @@ INLINE void sum_columns(const struct tile *shared, const struct totals *shared_t
     how.alternate =
         NORMKIT_TUNED && NORMKIT_STORED == NORMKIT_BF16 && !how.by_row && how.form == NO_PIVOT;
     int64_t first = 0;
-    if (is_narrow(&tile, how) && how.form <= PLAIN && tile.columns == NARROW_COLUMNS &&
-        tile.x.stride == NARROW_COLUMNS && tile.dy.stride == NARROW_COLUMNS)
+    const bool streams = is_one_stream(&tile, how);
+    if (streams && how.formula == GRADIENTS && tile.columns == NARROW_COLUMNS)
         for (; first + height <= turns.whole; first += height)
             sum_narrow_run(tile, &totals, how, first);
     for (; first < all; first += height)
         for (int64_t left = 0; left < tile.columns; left += width) {
             int64_t right = left + width < tile.columns ? left + width : tile.columns;
-            sum_column_run(&tile, &totals, how, turns, first,
-                           first + height < all ? first + height : all, left, right, waiting);
+            int64_t end = first + height < all ? first + height : all, done = first;
+            if (streams) {
+                done = end < turns.whole ? end : turns.whole;
+                sum_stream(tile, &totals, how, first, done, waiting);
+            }
+            sum_column_run(&tile, &totals, how, turns, done, end, left, right, waiting);
             if (!waits(how)) continue;
             vec(*pair)[2] = waiting;
             int64_t column = left;

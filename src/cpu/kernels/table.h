@@ -82,7 +82,7 @@ struct tile {
     int64_t rows, columns;
     bool by_row;  /* Lines are rows. */
     bool crossed; /* gamma and beta apply. */
-    bool narrow;  /* The call has NARROW_COLUMNS lines, though the tile may have fewer. */
+    bool narrow;  /* The call's rows of x are a few steps, and adjoin. The tile may cut them. */
     /* Measuring takes its PIVOT and SCALE from the first. */
     struct coefficients z, gradient;
     struct strip x, skip, dy, out, dskip;
