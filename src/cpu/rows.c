@@ -143,7 +143,7 @@ void normkit_run_rows(const struct block *block, block_pass *general) {
     const struct job *job = block->job;
     const struct plan *plan = job->plan;
     bool backward = NORMKIT_WITH_BACKWARD && plan->backward;
-    if (backward && job->route.gathers_dy) {
+    if (NORMKIT_WITH_BACKWARD && plan->backward && job->route.gathers_dy) {
         if (is_in_place(plan)) {
             struct block whole = *block;
             general(&whole);
