@@ -127,6 +127,21 @@ static void check_narrow_rows(int64_t channels, int64_t rows, double center) {
     check_scenario(&tested_backend, &s);
 }
 
+/* Training stores the sum and inference does not, yet they must give the same y. */
+static void check_sum_stored_or_not(int64_t plane) {
+    scenario s = training_scenario(GROUP, NORMKIT_F64, DENSE, 3, (const int64_t[]){6, 8, plane});
+    s.op.groups = 2;
+    s.operands[RESIDUAL] = s.operands[X];
+    drop_backward(&s);
+    describe_scenario(&s);
+    fixture *unstored = run_in_way(s, 0);
+    s.operands[SUM] = s.operands[X];
+    fixture *stored = run_in_way(s, 0);
+    EXPECT(first_difference(view_of(unstored, Y), view_of(stored, Y)) == -1);
+    fixture_free(unstored);
+    fixture_free(stored);
+}
+
 static void check_both(const scenario *s) {
     check_ways(s);
     if (scenario_geometry(s).kept & 1 && s->shape[0] > 1) check_sample_alone(*s);
@@ -161,5 +176,7 @@ int main(int argc, char **argv) {
     const int64_t narrow[][2] = {{32, 1101}, {64, 203}, {96, 37}, {96, 1101}, {256, 203}};
     for (int i = 0; i < 2 * COUNT_OF(narrow); i++)
         if (next_case()) check_narrow_rows(narrow[i / 2][0], narrow[i / 2][1], i % 2 * 5);
+    for (int64_t plane = 20; plane <= 180; plane *= 3)
+        if (next_case()) check_sum_stored_or_not(plane);
     return finish_tests();
 }

@@ -201,12 +201,13 @@ static bool has_short_columns(const struct route *route, const struct plan *plan
            !(plan->op->flags & NORMKIT_SKIP_NONFINITE);
 }
 
-/* Asks only about what is measured, so that backward can measure it to the same bits. */
+/* Asks only about what is measured, so that neither the direction nor a stored sum changes the
+ * bits. A sum that is not stored is staged, and its rows do not adjoin. */
 static bool has_short_adjoining_rows(const struct route *route, const struct plan *plan) {
     int64_t length = route->spaces[ALONG].extent;
     uint32_t direct = route->direct & route->of_type[route->measured_type];
     return route->by_row && length <= LONGEST_SUMMED_AS_ONE && direct & BIT(route->value) &&
-           route->value != RESIDUAL && !route->derived && !has(plan, MASK) &&
+           !route->derived && !has_any(plan, BIT(MASK) | BIT(RESIDUAL)) &&
            step_of(plan, &route->spaces[LINES], route->value) == length;
 }
 
