@@ -127,7 +127,7 @@ static void check_narrow_rows(int64_t channels, int64_t rows, double center) {
     check_scenario(&tested_backend, &s);
 }
 
-/* Training stores the sum and inference does not, yet they must give the same y. */
+/* Training stores the sum, or forms it before the call, and must get the y of inference. */
 static void check_sum_stored_or_not(int64_t plane) {
     scenario s = training_scenario(GROUP, NORMKIT_F64, DENSE, 3, (const int64_t[]){6, 8, plane});
     s.op.groups = 2;
@@ -137,6 +137,11 @@ static void check_sum_stored_or_not(int64_t plane) {
     fixture *unstored = run_in_way(s, 0);
     s.operands[SUM] = s.operands[X];
     fixture *stored = run_in_way(s, 0);
+    EXPECT(first_difference(view_of(unstored, Y), view_of(stored, Y)) == -1);
+    normkit_forward_args added = forward_args_of(stored);
+    added.x = added.sum;
+    added.residual = added.sum = (normkit_view){0};
+    EXPECT(tested_backend.forward(s.op, &added, NULL) == NORMKIT_OK);
     EXPECT(first_difference(view_of(unstored, Y), view_of(stored, Y)) == -1);
     fixture_free(unstored);
     fixture_free(stored);

@@ -299,18 +299,6 @@ static void check_crowded_stage(normkit_dtype type, int64_t width) {
     check_scenario(&tested_backend, &s);
 }
 
-/* A group's short planes are measured as one row, unless they are long or must first be gated. */
-static void check_short_planes(normkit_dtype type, int64_t channels, int64_t plane, bool gated) {
-    scenario s = training_scenario(GROUP, type, DENSE, 3, (const int64_t[]){2, channels, plane});
-    if (gated) s.operands[GATE] = s.operands[DGATE] = s.operands[X];
-    if (gated) s.op.flags |= NORMKIT_GATE_FIRST;
-    describe_scenario(&s);
-    fixture *f = fixture_outline(&s);
-    EXPECT(checked_route(f, FORWARD).sums_as_one == (plane <= 128 && !gated && has_kernels(type)));
-    fixture_free(f);
-    check_scenario(&tested_backend, &s);
-}
-
 /* The rows kernel's bounds count on a length below 2^15, though a longer plane may be one chunk. */
 static void check_longest_row(int64_t length, fused_loop loop) {
     scenario s = training_scenario(LAYER, NORMKIT_F32, DENSE, 2, (const int64_t[]){2, length});
@@ -385,10 +373,6 @@ static void check_everyday_calls(void) {
         for (int kind = NORMKIT_RELU; kind <= NORMKIT_HARD_SWISH && !is_quantized(type); kind++)
             for (int dense_dy = 0; dense_dy < 2; dense_dy++)
                 if (next_case()) check_activated_rows(type, kind, dense_dy);
-        for (int i = 0; i < 2 && !is_quantized(type); i++) {
-            if (next_case()) check_short_planes(type, 64, 49, i);
-            if (next_case()) check_short_planes(type, 278, i ? 1000 : 128, false);
-        }
         for (int64_t width = 128; width <= 256 && !is_quantized(type); width *= 2)
             if (next_case()) check_crowded_stage(type, width);
         for (usage how = TRAINING; how < USAGES; how++)

@@ -75,22 +75,12 @@ void normkit_sum_powers(const struct part *piece, const struct totals *lines) {
         struct totals own = totals_from(*lines, walk.first_line);
         walk.tile.z = at_tile(&walk, set_of(piece, Z_SET), is_wide(job));
         walk.tile.x = read_value(&walk, type);
-        if (job->route.sums_as_one) {
-            walk.tile.x.stride = walk.tile.columns *= walk.tile.rows / piece->groups;
-            walk.tile.rows = piece->groups;
-        }
         typed_of(job, type)->sum_powers(&walk.tile, &own);
         if (walk.tile.mask) common_of(job)->count_unmasked(&walk.tile, &own);
     }
 }
 
 static void sum_chunk(const struct part *part, const struct totals *totals) {
-    if (part->block->job->route.sums_as_one) {
-        struct part whole = *part;
-        whole.lines = 1;
-        normkit_sum_powers(&whole, totals);
-        return;
-    }
     struct totals lines = normkit_open_lines(part, totals);
     normkit_sum_powers(part, &lines);
     normkit_close_lines(part, totals, &lines);

@@ -15,8 +15,6 @@ enum {
     MOST_ROWS = 256,
     LONG_ROW = 1024,
     TINY_GROUP = 16,
-    /* Longer planes gain more from being measured while others are written. */
-    LONGEST_SUMMED_AS_ONE = 128,
     /* Rows that share a transposed cache line, or a run of sums across them. */
     ROW_DEPTH = 16,
     /* A slot's elements for each parameter. Past a fair number of slots, deeper ones save more than
@@ -25,8 +23,6 @@ enum {
     FAIR_SLOTS = 16,
     FULL_SLOT_DEPTH = 128
 };
-
-_Static_assert((int)LONGEST_SUMMED_AS_ONE <= COLUMN_GRAIN, "no chunk cuts such a plane");
 
 static bool any_is_f64(const struct route *route, uint32_t roles) {
     return route->of_type[NORMKIT_F64] & roles;
@@ -201,16 +197,6 @@ static bool has_short_columns(const struct route *route, const struct plan *plan
            !(plan->op->flags & NORMKIT_SKIP_NONFINITE);
 }
 
-/* Asks only about what is measured, so that neither the direction nor a stored sum changes the
- * bits. A sum that is not stored is staged, and its rows do not adjoin. */
-static bool has_short_adjoining_rows(const struct route *route, const struct plan *plan) {
-    int64_t length = route->spaces[ALONG].extent;
-    uint32_t direct = route->direct & route->of_type[route->measured_type];
-    return route->by_row && length <= LONGEST_SUMMED_AS_ONE && direct & BIT(route->value) &&
-           !route->derived && !has_any(plan, BIT(MASK) | BIT(RESIDUAL)) &&
-           step_of(plan, &route->spaces[LINES], route->value) == length;
-}
-
 static void choose_kernels(struct route *route, const struct plan *plan) {
     memset(route->of_type, 0, sizeof route->of_type);
     for (uint32_t roles = plan->present & (DATA_ROLES | CROSSED_ROLES); roles; roles &= roles - 1)
@@ -247,10 +233,9 @@ static void choose_kernels(struct route *route, const struct plan *plan) {
     normkit_dtype type = kernel_type(route, route->precision);
     route->staged = apart || route->derived || route->value == RESIDUAL || has(plan, MASK) ||
                     data & ~(route->direct & route->of_type[type]);
-    route->sums_as_one = route->inner > 1 && has_short_adjoining_rows(route, plan);
-    route->overlaps = route->loop == PLANES && !route->sums_as_one && !plan->backward &&
-                      route->measures && route->value == X && has(plan, OUT) && !route->staged &&
-                      !route->crossed && is_clamp(plan) && !has(plan, SKIP) &&
+    route->overlaps = route->loop == PLANES && !plan->backward && route->measures &&
+                      route->value == X && has(plan, OUT) && !route->staged && !route->crossed &&
+                      is_clamp(plan) && !has(plan, SKIP) &&
                       route->kernels->typed[type]->normalize_and_sum;
     route->quick_z = route->loop != ROWS && !plan->backward && has_quick_z(route, plan);
     route->short_columns = route->quick_z && has_short_columns(route, plan);

@@ -48,7 +48,6 @@ route_facts probe_route(probed_call call) {
                          .kernel_type = kernel_type(route, route->precision),
                          .staged = route->staged,
                          .overlaps = route->overlaps,
-                         .sums_as_one = route->sums_as_one,
                          .quick_z = route->quick_z,
                          .short_columns = route->short_columns,
                          .short_rows = route->short_rows,
