@@ -21,7 +21,10 @@ enum {
      * small fraction of the data. */
     CHUNK_ROWS = 256,
     CHUNK_DEPTH = 32,
-    FAIR_CHUNKS = 8
+    FAIR_CHUNKS = 8,
+    /* Chunks begin at whole runs of sums. */
+    COLUMN_GRAIN = 512,
+    ROW_GRAIN = 32
 };
 
 _Static_assert(LONGEST_ROW < 2 * CHUNK_ELEMENTS, "the rows kernel takes whole groups");

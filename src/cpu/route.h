@@ -17,8 +17,6 @@
 
 /* Enough tasks for 64 cores, and few enough partial sums to add up quickly. */
 enum { MAX_PARTS = 64 };
-/* Chunks begin at whole runs of sums. */
-enum { COLUMN_GRAIN = 512, ROW_GRAIN = 32 };
 /* The rows that are gathered together from a transposed view, so as to read several cache lines of
  * each page. */
 enum { TRANSPOSED_LINES = SMALL_STACK ? 16 : 64 };
