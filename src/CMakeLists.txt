@@ -54,7 +54,8 @@ normkit_objects(normkit_engine
   cpu/transfer.c)
 target_compile_options(normkit_engine PRIVATE "$<$<CONFIG:Release>:-O2;-ftree-vectorize>")
 if(NORMKIT_WITH_BACKWARD)
-  target_sources(normkit_engine PRIVATE cpu/backward.c cpu/dy.c cpu/gradient_sums.c)
+  target_sources(normkit_engine PRIVATE
+    cpu/backward.c cpu/dy.c cpu/gradient_outputs.c cpu/gradient_sums.c)
 endif()
 
 list(LENGTH instruction_sets count)

@@ -118,8 +118,10 @@ static struct workspace fit(struct job *job, const struct portion *only, bool to
     if (route->loop == ROWS) pieces.row_parts = row_part_bytes(job, job->crew.tasks);
     /* Where groups share parameter gradients, the blocks decide the order of their sums. */
     if (allowance) allowance /= route->kept_shared ? MAX_PARTS : job->crew.tasks;
-    normkit_fit_scratch(job, most(allowance, STACK_SCRATCH_BYTES));
-    job->block_groups = least(job->block_groups, normkit_most_cached_groups(job));
+    normkit_fit_scratch(job, least(route->block_groups, normkit_most_cached_groups(job)),
+                        most(allowance, STACK_SCRATCH_BYTES));
+    /* Backward then holds two blocks. Cutting short lines into more would lose up to a fifth. */
+    if (plan->backward && job->areas[AREA_COUNT] > STACK_SCRATCH_BYTES / 2) job->overlaps = false;
     if (job->areas[AREA_COUNT] > STACK_SCRATCH_BYTES)
         pieces.wide_scratch = (uint64_t)job->crew.tasks * (uint64_t)job->areas[AREA_COUNT];
     return pieces;

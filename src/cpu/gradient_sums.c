@@ -2,15 +2,16 @@
 #include "cpu/gradient_sums.h"
 
 #include "cpu/dy.h"
+#include "cpu/gradient_outputs.h"
 #include "cpu/slots.h"
 #include "cpu/tasks.h"
 #include "cpu/totals.h"
 
 enum quantity { GRADIENTS, MAGNITUDES };
 
-/* Returns totals with one sum for each entry. */
+/* Returns totals with one sum for each entry. A `writer` has like tiles, whose dx is written too. */
 static struct totals sum_entries(const struct part *piece, unsigned precision,
-                                 enum quantity quantity, enum area area) {
+                                 enum quantity quantity, enum area area, struct reader *writer) {
     const struct job *job = piece->block->job;
     struct totals totals = zeroed_totals(job, area_of(piece, area), line_count(piece), 2);
     struct reader reader;
@@ -20,7 +21,13 @@ static struct totals sum_entries(const struct part *piece, unsigned precision,
     if (quantity == MAGNITUDES) reader.activates_apart = reader.walk.tile.silu = false;
     while (normkit_read_next(&reader)) {
         struct totals own = totals_from(totals, reader.walk.first_line);
-        typed_of(job, reader.type)->sum_gradients(&reader.walk.tile, &own);
+        const struct typed_kernels *kernels = typed_of(job, reader.type);
+        if (writer && normkit_read_next(writer)) {
+            aim_at_output(&writer->walk, reader.type);
+            kernels->input_gradient_and_sum(&writer->walk.tile, &reader.walk.tile, &own);
+        } else {
+            kernels->sum_gradients(&reader.walk.tile, &own);
+        }
     }
     common_of(job)->collapse(&totals, piece->groups * entries_in_a_group(piece),
                              lines_in_an_entry(piece), piece->join);
@@ -33,7 +40,7 @@ static struct totals sum_magnitudes(const struct part *piece, int64_t first, int
     some.first += first;
     some.groups = count;
     if (count < piece->groups) normkit_prepare_reading(&some, 0, false);
-    return sum_entries(&some, 0, MAGNITUDES, SPARE_PAIR);
+    return sum_entries(&some, 0, MAGNITUDES, SPARE_PAIR, NULL);
 }
 
 /* Notes the groups whose f32 sums came near overflow or underflow, and returns whether any did.
@@ -73,7 +80,7 @@ static void redo_misfits(const struct part *piece, const struct totals *sums,
     for (struct part some = none_of(piece); normkit_next_alike(&some, piece, &precision);) {
         if (!needs_of(&some)[0]) continue;
         normkit_prepare_reading(&some, precision, false);
-        struct totals wide = sum_entries(&some, precision, GRADIENTS, SPARE_PAIR);
+        struct totals wide = sum_entries(&some, precision, GRADIENTS, SPARE_PAIR, NULL);
         for (int sum = PRODUCTS; sum <= TERMS; sum++)
             memcpy(total_of(sums, sum) + some.first * entries, total_of(&wide, sum),
                    (size_t)(some.groups * entries) * sizeof(double));
@@ -115,12 +122,27 @@ static void apply_parameters(const struct part *piece, const struct totals *sums
     }
 }
 
+/* Also writes the same piece of the earlier block: in the same loop, unless a group is extreme. */
+static __attribute__((noinline)) struct totals sum_and_write(const struct part *piece) {
+    struct part earlier = *piece;
+    earlier.block = piece->block->earlier;
+    earlier.scratch = earlier.block->scratch;
+    memset(needs_of(&earlier), 0, (size_t)earlier.groups);
+    struct reader writer;
+    bool apart = normkit_prepare_reading(&earlier, 0, true);
+    if (apart)
+        normkit_write_gradients(&earlier);
+    else
+        normkit_start_reading(&writer, &earlier, 0, (struct demand){.roles = BIT(OUT)});
+    return sum_entries(piece, 0, GRADIENTS, LINE_TOTALS, apart ? NULL : &writer);
+}
+
 static void sum_chunk(const struct part *part, const struct totals *totals) {
     const struct job *job = part->block->job;
     unsigned precision = job->route.precision;
     for (struct part piece = none_of(part); normkit_next_piece(&piece, part);) {
         bool misfits = normkit_prepare_reading(&piece, precision, false);
-        struct totals sums = sum_entries(&piece, precision, GRADIENTS, LINE_TOTALS);
+        struct totals sums = job->overlaps && part->block->follows ? sum_and_write(&piece) : sum_entries(&piece, precision, GRADIENTS, LINE_TOTALS, NULL);
         if (!precision) misfits |= find_misfits(&piece, &sums);
         if (misfits) redo_misfits(&piece, &sums, totals);
         if (!job->route.crossed && varies_in_groups(job->plan))

@@ -63,6 +63,8 @@ struct block {
     const struct job *job;
     char *scratch; /* NULL while tasks share the block. */
     float *row_parts;
+    /* Where backward overlaps: the block before, which keeps a scratch of its own until written. */
+    struct block *earlier;
     int64_t at[SPACE_COUNT]; /* Its index in OWN, SHARED and KEPT; the others are 0. */
     int64_t slot;
     int64_t first_chunk, end_chunk;
@@ -72,8 +74,9 @@ struct block {
     bool scaled;   /* Some group's GROUP_SCALE is not 1. */
     bool pivoted;  /* Some group's MEAN_HI is not 0. */
     bool has_z;    /* Z_SET holds its coefficients, which all fit f32. */
-    bool followed; /* The task's next block is like this one, and just after it. */
-    bool wraps;    /* The task's next blocks along KEPT are cut like these, and lie just after. */
+    bool followed; /* The task's next block is like this one. In forward, it lies just after. */
+    bool follows;  /* The one before was followed. */
+    bool wraps;    /* The task's next range of KEPT is cut like this one, and follows it so. */
     bool unscaled; /* y is formed only to find its largest magnitudes. */
     bool summed;   /* `totals` holds the first measuring pass already. */
 };

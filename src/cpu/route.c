@@ -197,6 +197,17 @@ static bool has_short_columns(const struct route *route, const struct plan *plan
            !(plan->op->flags & NORMKIT_SKIP_NONFINITE);
 }
 
+/* Blocks then shrink to suit the cache, which they may not where they decide the order of sums. */
+static bool may_overlap(const struct route *route, const struct plan *plan, normkit_dtype type) {
+    const struct typed_kernels *kernels = route->kernels->typed[type];
+    if (route->value != X || !has(plan, OUT) || route->staged || route->crossed) return false;
+    if (!plan->backward)
+        return kernels->normalize_and_sum && route->measures && is_clamp(plan) && !has(plan, SKIP);
+    return kernels->input_gradient_and_sum && route->sums_gradients && !plan->frozen &&
+           !plan->op->activation.kind && !has(plan, DSKIP) && !addends_of(plan) &&
+           !route->kept_shared;
+}
+
 static void choose_kernels(struct route *route, const struct plan *plan) {
     memset(route->of_type, 0, sizeof route->of_type);
     for (uint32_t roles = plan->present & (DATA_ROLES | CROSSED_ROLES); roles; roles &= roles - 1)
@@ -233,10 +244,7 @@ static void choose_kernels(struct route *route, const struct plan *plan) {
     normkit_dtype type = kernel_type(route, route->precision);
     route->staged = apart || route->derived || route->value == RESIDUAL || has(plan, MASK) ||
                     data & ~(route->direct & route->of_type[type]);
-    route->overlaps = route->loop == PLANES && !plan->backward && route->measures &&
-                      route->value == X && has(plan, OUT) && !route->staged && !route->crossed &&
-                      is_clamp(plan) && !has(plan, SKIP) &&
-                      route->kernels->typed[type]->normalize_and_sum;
+    route->overlaps = route->loop == PLANES && may_overlap(route, plan, type);
     route->quick_z = route->loop != ROWS && !plan->backward && has_quick_z(route, plan);
     route->short_columns = route->quick_z && has_short_columns(route, plan);
 }

@@ -72,9 +72,9 @@ static int64_t stage_bytes(struct job *job) {
     return most(LEAST_STAGE_BYTES, least(STAGE_BYTES, STACK_SCRATCH_BYTES - lay_out(job, 1, 0)));
 }
 
-void normkit_fit_scratch(struct job *job, int64_t bytes) {
+void normkit_fit_scratch(struct job *job, int64_t groups, int64_t bytes) {
     int64_t stage = stage_bytes(job);
-    int64_t groups = job->route.block_groups, grain = job->route.by_row ? 16 : job->route.grain;
+    int64_t grain = job->route.by_row ? 16 : job->route.grain;
     /* The smallest block fits by layout.c's limits, which tests/routes.c tries. */
     for (int64_t size; (size = lay_out(job, groups, stage)) > bytes && groups > 1;) {
         groups = most(1, groups * (bytes - stage) / (size - stage));

@@ -10,9 +10,9 @@ enum { STACK_SCRATCH_BYTES = (SMALL_STACK ? 11 : 30) * 1024 };
 /* The workspace that all tasks together may have for blocks that are too wide for their stacks. */
 int64_t normkit_wide_allowance(const struct job *job);
 
-/* Sets the job's block_groups and areas, so that a task's scratch fits `bytes`, which is at least
+/* Sets the job's areas, and its block_groups to at most `groups`, so that a task's scratch fits `bytes`, which is at least
  * STACK_SCRATCH_BYTES. */
-void normkit_fit_scratch(struct job *job, int64_t bytes);
+void normkit_fit_scratch(struct job *job, int64_t groups, int64_t bytes);
 
 /* The groups that can be raised to f64 at once. */
 static inline int64_t wide_groups(int64_t block_groups) { return most(1, block_groups / 4); }

@@ -69,14 +69,15 @@ static int64_t block_size(const struct job *job, int64_t groups) {
 static void run_kept(struct block *block, block_pass *pass, int64_t first, int64_t end) {
     const struct job *job = block->job;
     int64_t size = block_size(job, end - first);
-    double *fields = block->scratch ? (double *)(void *)block->scratch : job->shared_block;
-    double *totals = fields + job->areas[BLOCK_TOTALS] / sizeof(double);
-    if (!block->scratch) totals = fields + field_count(job->plan) * pitch_for(job->block_groups);
+    int64_t to_totals = block->scratch ? job->areas[BLOCK_TOTALS] / (int64_t)sizeof(double)
+                                       : field_count(job->plan) * pitch_for(job->block_groups);
     for (; first < end; first += size) {
+        double *fields = block->scratch ? (double *)(void *)block->scratch : job->shared_block;
         int64_t count = least(size, end - first), held = least(count, job->block_groups);
         block->at[KEPT] = first;
         block->groups = (struct groups){fields, pitch_for(held), count};
-        block->totals = totals_in(job, totals, held, group_arrays(job->plan));
+        block->totals = totals_in(job, fields + to_totals, held, group_arrays(job->plan));
+        block->follows = block->followed;
         block->followed =
             block->scratch && (end - first >= 2 * size || (block->wraps && end - first == size));
         pass(block);
@@ -91,12 +92,14 @@ static void run_slot(struct block *block, block_pass *pass, int64_t first, int64
     int64_t all = route->spaces[SHARED].extent * grains;
     int64_t from = part_start(all, route->slots, block->slot);
     int64_t to = part_start(all, route->slots, block->slot + 1);
+    bool wraps = block->wraps;
     for (int64_t shared = from ? from / grains : 0; shared * grains < to; shared++) {
         if (route->kept_shared) {
             first = most(from - shared * grains, 0);
             end = least(to - shared * grains, grains);
         }
         block->at[SHARED] = shared;
+        block->wraps = wraps || shared + 1 < to;
         run_kept(block, pass, first * route->grain, least(end * route->grain, kept));
     }
 }
@@ -104,7 +107,7 @@ static void run_slot(struct block *block, block_pass *pass, int64_t first, int64
 /* Whether x goes on evenly from the end of KEPT into the next index of OWN. */
 static bool kept_wraps(const struct job *job) {
     const struct space *own = &job->route.spaces[OWN], *kept = &job->route.spaces[KEPT];
-    return is_linear(own, X) && is_linear(kept, X) &&
+    return kept->dims && is_linear(own, X) && is_linear(kept, X) &&
            step_of(job->plan, own, X) == kept->extent * step_of(job->plan, kept, X);
 }
 
@@ -116,7 +119,7 @@ static void run_ranges(struct block *block, block_pass *pass, int64_t first, int
     int64_t outer = first ? first / grains : 0;
     block->slot = outer ? outer / own : 0;
     block->at[OWN] = outer - block->slot * own;
-    bool wraps = block->job->overlaps && route->spaces[KEPT].dims && kept_wraps(block->job);
+    bool wraps = block->job->overlaps && (block->job->plan->backward || kept_wraps(block->job));
     for (; outer * grains < end; outer++) {
         block->wraps = wraps && first <= outer * grains && (outer + 2) * grains <= end;
         run_slot(block, pass, most(first - outer * grains, 0), least(end - outer * grains, grains));
@@ -167,12 +170,14 @@ static void run_task(const void *work, int64_t task, int64_t first, int64_t end)
     const struct route *route = &job->route;
     _Alignas(64) double stack[STACK_SCRATCH_BYTES / sizeof(double)];
     if (task) fetch_job(job);
-    struct block block;
+    struct block block, earlier;
     block.job = job;
     block.scratch = scratch_of(job, task, stack);
+    block.earlier = &earlier;
+    earlier.scratch = block.scratch + job->areas[AREA_COUNT];
     block.row_parts = NULL;
     memset(block.at, 0, sizeof block.at);
-    block.summed = block.pivoted = false;
+    block.summed = block.pivoted = block.followed = false;
     if (job->row_parts)
         block.row_parts = memset(job->row_parts + row_parts_before(route, task), 0,
                                  (size_t)row_part_floats(route) * sizeof(float));
@@ -279,4 +284,10 @@ void normkit_write_chunks(const struct block *block, writing_step *step) {
     else
         normkit_parallel(job->context, job->crew, job->route.chunks, share_chunks,
                          &(struct sharing){.block = block, .write = step});
+}
+
+void normkit_leave_unwritten(struct block *block) {
+    char *spare = block->earlier->scratch;
+    *block->earlier = *block;
+    block->scratch = spare;
 }

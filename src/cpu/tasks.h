@@ -24,5 +24,7 @@ void normkit_run_blocks(const struct job *job, block_pass *pass);
 /* Leaves in the block's totals the sum of `step` over its chunks. */
 void normkit_sum_chunks(struct block *block, summing_step *step);
 void normkit_write_chunks(const struct block *block, writing_step *step);
+/* Makes a followed block the `earlier` one of the next, which must write it. */
+void normkit_leave_unwritten(struct block *block);
 
 #endif

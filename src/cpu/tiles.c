@@ -12,6 +12,8 @@ enum {
     AHEAD_ROWS = 8,
     SLAB_AHEAD_BYTES = 32 * 1024,
     LONG_STREAM_BYTES = 1024,
+    /* A loop over five streams gains a tenth from fetching no further than this. */
+    CROWDED_AHEAD_BYTES = 512,
     /* Narrow rows are fetched at least a turn early. Longer ones would crowd the first cache. */
     MOST_NARROW_LINES = 256,
     NARROW_AHEAD_BYTES = 8 * 1024
@@ -117,11 +119,13 @@ static void look_ahead(struct tile *tile, const struct part *part, bool sums) {
         } else if (row != width) {
             ahead = row * part->join * least(AHEAD_ROWS, parts_of(AHEAD_BYTES, width));
         }
+    } else if (plan->backward && job->overlaps && !has_wide_registers(job)) {
+        ahead = CROWDED_AHEAD_BYTES;
     } else if (spaces[SLABS].extent > 1 && width * spaces[ALONG].extent <= SLAB_AHEAD_BYTES) {
         ahead = job->fetches_planes ? step_of(plan, &spaces[SLABS], X) * size : LONG_STREAM_BYTES;
     }
     tile->ahead = tile->out_ahead = ahead;
-    if (!sums && job->fetches_next_block)
+    if (!sums && job->fetches_next_block && !(plan->backward && job->overlaps))
         tile->ahead =
             part->groups * step_of(plan, &spaces[KEPT], X) * size + (job->overlaps ? ahead : 0);
 }

@@ -42,8 +42,11 @@ static bool reads_twice(const struct route *route) {
 /* Whether a block of planes, once summed, is near enough to be written without prefetching. */
 static bool rereads_from_near(const struct job *job, struct room room) {
     const struct route *route = &job->route;
-    int64_t near = job->plan->backward ? room.near_block : NEAR_BLOCK_BYTES;
-    if (route->overlaps && has_wide_registers(job)) near = most(near, room.held_block);
+    int64_t near = NEAR_BLOCK_BYTES;
+    if (job->plan->backward)
+        near = room.near_block;
+    else if (route->overlaps && has_wide_registers(job))
+        near = most(near, room.held_block);
     return route->by_row && (route->measures || route->sums_gradients) &&
            route->block_groups * job->plan->group_size <=
                near / size_of(job->plan->operands[X].dtype);
@@ -127,9 +130,8 @@ void normkit_suit_caches(struct job *job, int64_t bytes, int threads) {
  * may not. */
 int64_t normkit_most_cached_groups(const struct job *job) {
     const struct route *route = &job->route;
-    bool holds_two = job->plan->backward
-                         ? job->fetches_next_block && route->loop == PLANES && !route->kept_shared
-                         : job->overlaps;
+    bool holds_two = job->overlaps || (job->plan->backward && job->fetches_next_block &&
+                                       route->loop == PLANES && !route->kept_shared);
     if (!holds_two || route->spaces[SLABS].dims || route->narrow_type != NORMKIT_F32)
         return INT64_MAX;
     int64_t elements = normkit_caches().second / 5 / (int64_t)sizeof(float);

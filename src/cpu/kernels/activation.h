@@ -117,7 +117,7 @@ INLINE reg activation_gradient(normkit_activation_kind kind, curve c, reg z, reg
     }
 }
 
-/* Whole registers to map. Forward does not read dy. */
+/* One or more whole registers to map. Forward does not read dy. */
 typedef struct activation_run {
     const char *z, *dy;
     char *out;
@@ -125,6 +125,7 @@ typedef struct activation_run {
 } activation_run;
 
 INLINE void map_curve(normkit_activation_kind kind, curve c, bool backward, activation_run run) {
+    if (run.bytes <= 0) __builtin_unreachable();
     for (int64_t at = 0; at < run.bytes; at += (int64_t)sizeof(reg)) {
         reg z = reg_load(run.z + at);
         reg_store(run.out + at, backward ? activation_gradient(kind, c, z, reg_load(run.dy + at))

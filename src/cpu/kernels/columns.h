@@ -234,7 +234,7 @@ INLINE void sum_stream(struct tile tile, const struct totals *totals, struct var
 
 INLINE void sum_columns(const struct tile *shared, const struct totals *shared_totals,
                         struct variant how) {
-    const struct tile tile = *shared;
+    const struct tile tile = own_copy(shared);
     const struct totals totals = *shared_totals;
     vec waiting[NORMKIT_WIDE ? 1 : WAITING_COLUMNS / LANES][2];
     /* An odd gap keeps long bands out of one cache set. Last come the rows left over. */

@@ -33,6 +33,13 @@ struct place {
     int count;
 };
 
+/* A private copy, which the compiler knows that no store can change, and that is not empty. */
+INLINE struct tile own_copy(const struct tile *shared) {
+    const struct tile tile = *shared;
+    if (tile.rows <= 0 || tile.columns <= 0) __builtin_unreachable();
+    return tile;
+}
+
 INLINE bool asks(struct variant how, bool flag) { return how.form == ANY && flag; }
 
 /* These often come with a ReLU, so backward's CLAMPED form asks about them too. */

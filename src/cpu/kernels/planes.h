@@ -125,17 +125,28 @@ INLINE void sweep_rows(struct sweep how, const struct totals *totals) {
 #endif
 
 INLINE void sum_planes(const struct tile *shared, const struct totals *totals, struct variant how) {
-    const struct tile tile = *shared;
+    const struct tile tile = own_copy(shared);
     sweep_rows((struct sweep){.summed = &tile, .sum = how}, totals);
 }
 
 INLINE void write_and_sum_planes(const struct tile *shared, int64_t distance,
                                  const struct totals *totals, enum form form) {
-    const struct tile tile = *shared;
+    const struct tile tile = own_copy(shared);
     struct tile next = tile;
     next.x.data = (stored *)tile.x.data + distance;
     sweep_rows(
         (struct sweep){&next, &tile, {POWERS, NO_PIVOT, true, false}, {Y, form, true, false}},
+        totals);
+}
+
+INLINE void write_and_sum_gradients(const struct tile *written, const struct tile *summed,
+                                    const struct totals *totals) {
+    struct tile tile = *written;
+    const struct tile next = own_copy(summed);
+    /* Only what is summed is far, so the fetches go there. */
+    tile.ahead = (int64_t)((uintptr_t)next.x.data - (uintptr_t)tile.x.data) + next.ahead;
+    sweep_rows(
+        (struct sweep){&next, &tile, {GRADIENTS, PLAIN, true, false}, {DX, PLAIN, true, false}},
         totals);
 }
 

@@ -79,7 +79,7 @@ struct format {
 enum streaming { CACHED, STREAM_16, STREAM_64 };
 
 struct tile {
-    int64_t rows, columns;
+    int64_t rows, columns; /* Neither is 0. */
     bool by_row;  /* Lines are rows. */
     bool crossed; /* gamma and beta apply. */
     bool narrow;  /* The call's rows of x are a few steps, and adjoin. The tile may cut them. */
@@ -358,6 +358,9 @@ struct typed_kernels {
     /* `normalize` on folded rows, and unshifted `sum_powers` on those `distance` elements on. */
     void (*normalize_and_sum)(const struct tile *tile, int64_t distance,
                               const struct totals *totals);
+    /* `input_gradient` and `sum_gradients` on two tiles of one shape, with plain folded rows. */
+    void (*input_gradient_and_sum)(const struct tile *written, const struct tile *summed,
+                                   const struct totals *totals);
     bool has_silu;
 
     /* For 8-bit types, in place of the common kernel and those loops. */

@@ -173,6 +173,16 @@ static void input_gradient(const struct tile *tile) {
                         : (tile->by_row ? any_plane_dx : any_column_dx))(tile);
 }
 
+static __attribute__((unused)) void input_gradient_and_sum(const struct tile *written, const struct tile *summed,
+                                   const struct totals *totals) {
+    if (written->stream == STREAM_16) {
+        input_gradient(written);
+        sum_gradients(summed, totals);
+    } else {
+        write_and_sum_gradients(written, summed, totals);
+    }
+}
+
 INLINE void add_step(const stored *a, const stored *b, stored *out, int64_t index, int count) {
     vec sum =
         vec_add(vec_read_alternately(a + index, count), vec_read_alternately(b + index, count));
@@ -249,6 +259,10 @@ const struct typed_kernels TABLE_NAME(NORMKIT_ISA, NORMKIT_UNIT) = {
 #if HAS_ROWS
     .rows = &row_loops,
     .normalize_and_sum = normalize_and_sum,
+#endif
+#if HAS_ROWS && !STORED_16
+    /* It would gain 16-bit data under a tenth. */
+    .input_gradient_and_sum = FOR_BACKWARD(input_gradient_and_sum),
 #endif
 #if !STORED_8 && !STORED_16
     .keep = keep,
