@@ -33,6 +33,23 @@ struct lane_sums {
     dreg sums[2], dropped[2];
 };
 
+INLINE void add_run(struct lane_sums *total, const struct run *run, struct variant how) {
+#pragma GCC unroll 2
+    for (int sum = PRODUCTS; sum <= TERMS; sum++) {
+        dreg lanes = run_total(run, sum, is_exact(how));
+#if NORMKIT_WIDE
+        add_lanes_exactly(&total->sums[sum], &total->dropped[sum], lanes);
+#else
+        total->sums[sum] = dreg_add(total->sums[sum], lanes);
+#endif
+    }
+}
+
+/* A loop over so few steps takes longer than they do. */
+INLINE bool unrolls_runs(struct variant how) {
+    return NORMKIT_TUNED && how.form != ANY && run_columns(how) == 4 * LANES;
+}
+
 INLINE struct lane_sums sweep_row(struct sweep how, int64_t row) {
     int64_t columns = how.summed->columns;
     int rest = (int)((uint64_t)columns % LANES);
@@ -44,6 +61,12 @@ INLINE struct lane_sums sweep_row(struct sweep how, int64_t row) {
                           for_whole_steps(how.write)};
     dreg zero = dreg_splat(0);
     struct lane_sums total = {{zero, zero}, {zero, zero}};
+    while (unrolls_runs(how.sum) && at.column + run_columns(how.sum) <= columns) {
+        struct run run = empty_run();
+#pragma GCC unroll 4
+        for (int step = 0; step < 4; step++, at.column += LANES) sweep_step(&run, whole, lines, at);
+        add_run(&total, &run, how.sum);
+    }
     while (at.column < columns) {
         int64_t end = at.column + run_columns(how.sum);
         bool has_tail = rest && end > columns;
@@ -57,15 +80,7 @@ INLINE struct lane_sums sweep_row(struct sweep how, int64_t row) {
             sweep_step(&run, how, lines, (struct place){row, at.column, rest});
             at.column = columns;
         }
-#pragma GCC unroll 2
-        for (int sum = PRODUCTS; sum <= TERMS; sum++) {
-            dreg lanes = run_total(&run, sum, is_exact(how.sum));
-#if NORMKIT_WIDE
-            add_lanes_exactly(&total.sums[sum], &total.dropped[sum], lanes);
-#else
-            total.sums[sum] = dreg_add(total.sums[sum], lanes);
-#endif
-        }
+        add_run(&total, &run, how.sum);
     }
     return total;
 }
