@@ -9,7 +9,8 @@
 
 enum quantity { GRADIENTS, MAGNITUDES };
 
-/* Returns totals with one sum for each entry. A `writer` has like tiles, whose dx is written too. */
+/* Returns totals with one sum for each entry. A `writer` has like tiles, whose dx is written too.
+ */
 static struct totals sum_entries(const struct part *piece, unsigned precision,
                                  enum quantity quantity, enum area area, struct reader *writer) {
     const struct job *job = piece->block->job;
@@ -142,7 +143,9 @@ static void sum_chunk(const struct part *part, const struct totals *totals) {
     unsigned precision = job->route.precision;
     for (struct part piece = none_of(part); normkit_next_piece(&piece, part);) {
         bool misfits = normkit_prepare_reading(&piece, precision, false);
-        struct totals sums = job->overlaps && part->block->follows ? sum_and_write(&piece) : sum_entries(&piece, precision, GRADIENTS, LINE_TOTALS, NULL);
+        struct totals sums = job->overlaps && part->block->follows
+                                 ? sum_and_write(&piece)
+                                 : sum_entries(&piece, precision, GRADIENTS, LINE_TOTALS, NULL);
         if (!precision) misfits |= find_misfits(&piece, &sums);
         if (misfits) redo_misfits(&piece, &sums, totals);
         if (!job->route.crossed && varies_in_groups(job->plan))

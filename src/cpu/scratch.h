@@ -10,8 +10,8 @@ enum { STACK_SCRATCH_BYTES = (SMALL_STACK ? 11 : 30) * 1024 };
 /* The workspace that all tasks together may have for blocks that are too wide for their stacks. */
 int64_t normkit_wide_allowance(const struct job *job);
 
-/* Sets the job's areas, and its block_groups to at most `groups`, so that a task's scratch fits `bytes`, which is at least
- * STACK_SCRATCH_BYTES. */
+/* Sets the job's areas, and its block_groups to at most `groups`, so that a task's scratch fits
+ * `bytes`, which is at least STACK_SCRATCH_BYTES. */
 void normkit_fit_scratch(struct job *job, int64_t groups, int64_t bytes);
 
 /* The groups that can be raised to f64 at once. */

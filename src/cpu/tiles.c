@@ -306,8 +306,8 @@ enum streaming normkit_streaming(const struct job *job, struct strip out, int64_
     int64_t run = (out.stride == columns ? rows * columns : columns) * size;
     if (!job->stream || size == 1 || edges % 16) return CACHED;
     if (edges % 64 == 0) return STREAM_64;
-    /* Only the form that asks streams parts of lines. With narrow registers, it takes up to twice
-     * as long over 16 bits. */
+    /* Only the form that asks streams parts of lines of 16-bit data. With narrow registers, it
+     * takes up to twice as long. */
     bool is_slow = size == 2 && !has_wide_registers(job);
     return is_slow || run < LONG_STREAM_BYTES ? CACHED : STREAM_16;
 }

@@ -305,6 +305,14 @@ INLINE void fetch_inputs(const struct tile *tile, struct variant how, struct pla
     if (reads_dy(how)) seldom_read_ahead(address_of(tile->dy, at), ahead);
 }
 
+/* Whether plain loops stream parts of cache lines, as memory from malloc needs. For 16-bit data
+ * that would gain under a tenth. */
+#define STREAMS_PARTS (!STORED_16)
+
+INLINE bool must_ask_to_stream(const struct tile *tile) {
+    return !STREAMS_PARTS && tile->stream == STREAM_16;
+}
+
 INLINE void write_step(const struct tile *tile, struct variant how, const struct line *line,
                        struct place at) {
     vec dz, out = output_at(tile, how, line, at, &dz);
@@ -318,6 +326,9 @@ INLINE void write_step(const struct tile *tile, struct variant how, const struct
             seldom_read_ahead(address_of(tile->out, at), tile->out_ahead);
         } else if (how.form == ANY) {
             stream = true;
+        } else if (STREAMS_PARTS && tile->stream == STREAM_16) {
+            write_at(tile, how, tile->out, at, out, true);
+            return;
         } else if (at.count == LANES) {
             stream_at(tile, how, at, out);
             return;
@@ -372,7 +383,7 @@ INLINE void add_powers(struct run *run, const struct tile *tile, struct variant 
                      how.form == NO_PIVOT && !is_masked(at.count) && at.count == LANES
                          ? address_of(tile->x, at)
                          : NULL,
-                     false);
+                     how.by_row && !MANY_REGISTERS);
 #else
     add_to_run(run, d, d, d);
 #endif

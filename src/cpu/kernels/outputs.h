@@ -162,8 +162,8 @@ INLINE bool spares_loads(struct period period) {
 
 /* Returns how many rows it wrote. */
 INLINE int64_t write_run(const struct tile *shared, struct variant how) {
-    if (HOLDS_NARROW_ROWS && how.formula == DX && how.form <= PLAIN && shared->stream &&
-        shared->columns == NARROW_COLUMNS) {
+    if (HOLDS_NARROW_ROWS && how.formula == DX && how.form <= PLAIN &&
+        shared->stream == STREAM_64 && shared->columns == NARROW_COLUMNS) {
         stream_narrow_rows(*shared, how);
         return shared->rows;
     }

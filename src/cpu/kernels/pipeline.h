@@ -18,7 +18,6 @@ INLINE int forward_run_steps(bool is_f32) { return is_f32 ? 8 : 16; }
 INLINE int backward_run_steps(bool is_f32) { return is_f32 ? 8 : 64; }
 enum { TREE_STEPS = 4 };
 
-#define MANY_REGISTERS (LANES >= 32)
 /* Whether RMS norm's backward takes two long rows side by side. */
 #define HAS_PAIRS MANY_REGISTERS
 /* Whether forward's plain loops over 16 bits can stream. On AVX2 the one that asks is so slow that

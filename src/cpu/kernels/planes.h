@@ -154,8 +154,9 @@ INLINE void write_and_sum_planes(const struct tile *shared, int64_t distance,
         totals);
 }
 
-INLINE void write_and_sum_gradients(const struct tile *written, const struct tile *summed,
-                                    const struct totals *totals) {
+static __attribute__((unused)) void write_and_sum_gradients(const struct tile *written,
+                                                            const struct tile *summed,
+                                                            const struct totals *totals) {
     struct tile tile = *written;
     const struct tile next = own_copy(summed);
     /* Only what is summed is far, so the fetches go there. */

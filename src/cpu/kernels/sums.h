@@ -75,7 +75,8 @@ INLINE dreg quarter_of(vec v, int quarter) {
 }
 
 /* `from` is NULL, or holds d as f32: widening straight from memory saves a shuffle. `along` a row,
- * one sum of the terms leaves less to add up at its end. Squares would then wait for each other. */
+ * one sum of the terms spares registers, and leaves less to add up at its end. Squares would then
+ * wait for each other. */
 INLINE void add_exact_powers(struct run *run, vec d, const void *from, bool along) {
     dreg parts[DREGS];
 #pragma GCC unroll 4

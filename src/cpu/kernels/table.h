@@ -80,9 +80,9 @@ enum streaming { CACHED, STREAM_16, STREAM_64 };
 
 struct tile {
     int64_t rows, columns; /* Neither is 0. */
-    bool by_row;  /* Lines are rows. */
-    bool crossed; /* gamma and beta apply. */
-    bool narrow;  /* The call's rows of x are a few steps, and adjoin. The tile may cut them. */
+    bool by_row;           /* Lines are rows. */
+    bool crossed;          /* gamma and beta apply. */
+    bool narrow; /* The call's rows of x are a few steps, and adjoin. The tile may cut them. */
     /* Measuring takes its PIVOT and SCALE from the first. */
     struct coefficients z, gradient;
     struct strip x, skip, dy, out, dskip;

@@ -59,7 +59,7 @@ WRITES(crossed_column_y, write_tile, Y, CROSSED, false)
 WRITES(any_column_y, write_tile, Y, ANY, false)
 
 static void normalize(const struct tile *tile) {
-    bool any = tile->skip.data || tile->mask || tile->silu || tile->stream == STREAM_16 ||
+    bool any = tile->skip.data || tile->mask || tile->silu || must_ask_to_stream(tile) ||
                (tile->crossed && (!tile->gamma || (tile->clamp && !tile->by_row)));
 #if STORED_8
     struct tile judged = *tile;
@@ -94,7 +94,7 @@ static const struct row_loops row_loops = {LONE_LOOPS, FORWARD_LOOPS, BUFFERED_L
 
 static void normalize_and_sum(const struct tile *tile, int64_t distance,
                               const struct totals *totals) {
-    if (tile->stream == STREAM_16) {
+    if (must_ask_to_stream(tile)) {
         /* Only the form that asks can stream those, and it has fetched the next block by then. */
         normalize(tile);
         struct tile next = *tile;
@@ -163,7 +163,7 @@ static void sum_across(const struct tile *tile, const struct totals *totals) {
 }
 
 static void input_gradient(const struct tile *tile) {
-    bool plain = tile->out.data && tile->stream != STREAM_16 && !tile->addend.data &&
+    bool plain = tile->out.data && !must_ask_to_stream(tile) && !tile->addend.data &&
                  (tile->clamp || (!tile->frozen && !tile->dskip.data));
     enum form form = plain ? form_of_g(tile) : ANY;
     (form == CROSSED    ? (tile->by_row ? crossed_plane_dx : crossed_column_dx)
@@ -171,16 +171,6 @@ static void input_gradient(const struct tile *tile) {
      : form == PLAIN    ? (tile->by_row ? plain_plane_dx : plain_column_dx)
      : form == CLAMPED  ? (tile->by_row ? clamped_plane_dx : clamped_column_dx)
                         : (tile->by_row ? any_plane_dx : any_column_dx))(tile);
-}
-
-static __attribute__((unused)) void input_gradient_and_sum(const struct tile *written, const struct tile *summed,
-                                   const struct totals *totals) {
-    if (written->stream == STREAM_16) {
-        input_gradient(written);
-        sum_gradients(summed, totals);
-    } else {
-        write_and_sum_gradients(written, summed, totals);
-    }
 }
 
 INLINE void add_step(const stored *a, const stored *b, stored *out, int64_t index, int count) {
@@ -262,7 +252,7 @@ const struct typed_kernels TABLE_NAME(NORMKIT_ISA, NORMKIT_UNIT) = {
 #endif
 #if HAS_ROWS && !STORED_16
     /* It would gain 16-bit data under a tenth. */
-    .input_gradient_and_sum = FOR_BACKWARD(input_gradient_and_sum),
+    .input_gradient_and_sum = FOR_BACKWARD(write_and_sum_gradients),
 #endif
 #if !STORED_8 && !STORED_16
     .keep = keep,

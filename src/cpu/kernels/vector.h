@@ -14,6 +14,8 @@
 
 enum { LANES = 2 * REG_LANES, HALF_BYTES = REG_LANES * sizeof(real) };
 
+#define MANY_REGISTERS (LANES >= 32)
+
 /* Whether loads are what loops over f32 wait for, as on AVX2. Two rows then share their parameters.
  */
 #define WAITS_FOR_LOADS (sizeof(reg) == 32 && !NORMKIT_WIDE)

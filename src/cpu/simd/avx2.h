@@ -93,14 +93,19 @@ INLINE void reg_store_bytes(void *to, reg v, int bytes) {
     }
 }
 
+/* GCC would shuffle the pieces, and going back and forth between two lines costs a twentieth. */
+INLINE void stream_in_order(void *to, __m128i v) {
+    __asm__ volatile("vmovntdq %1, %0" : "=m"(*(__m128i *)to) : "x"(v));
+}
+
 INLINE void reg_stream(void *to, reg v) {
-    _mm_stream_si128(to, _mm256_castsi256_si128(bits_of(v)));
-    _mm_stream_si128((__m128i *)to + 1, _mm256_extracti128_si256(bits_of(v), 1));
+    stream_in_order(to, _mm256_castsi256_si128(bits_of(v)));
+    stream_in_order((__m128i *)to + 1, _mm256_extracti128_si256(bits_of(v), 1));
 }
 
 INLINE void reg_stream_aligned(void *to, reg v) { _mm256_stream_si256(to, bits_of(v)); }
 INLINE void reg_stream_16(void *to, const void *from) {
-    _mm_stream_si128(to, _mm_loadu_si128(from));
+    stream_in_order(to, _mm_loadu_si128(from));
 }
 INLINE void reg_stream_fence(void) { _mm_sfence(); }
 
