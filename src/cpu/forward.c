@@ -38,6 +38,8 @@ static void normalize_in_one_kernel(const struct part *piece, normkit_dtype type
     use_activation(tile, &plan->op->activation);
     tile->steps = steps_of(&plan->operands[OUT]);
     int64_t distance = piece->groups * step_of(plan, &job->route.spaces[KEPT], X);
+    /* Only what is summed is far, so the fetches go there. */
+    if (ahead) tile->ahead += distance * size_of(type);
     while (normkit_next_tile(&walk)) {
         normkit_read_z(&walk, type);
         aim_at_output(&walk, type);

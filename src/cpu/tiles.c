@@ -123,11 +123,12 @@ static void look_ahead(struct tile *tile, const struct part *part, bool sums) {
         ahead = CROWDED_AHEAD_BYTES;
     } else if (spaces[SLABS].extent > 1 && width * spaces[ALONG].extent <= SLAB_AHEAD_BYTES) {
         ahead = job->fetches_planes ? step_of(plan, &spaces[SLABS], X) * size : LONG_STREAM_BYTES;
+    } else if (job->overlaps && !has_wide_registers(job)) {
+        ahead = HALF_AHEAD_BYTES;
     }
     tile->ahead = tile->out_ahead = ahead;
-    if (!sums && job->fetches_next_block && !(plan->backward && job->overlaps))
-        tile->ahead =
-            part->groups * step_of(plan, &spaces[KEPT], X) * size + (job->overlaps ? ahead : 0);
+    if (!sums && job->fetches_next_block && !job->overlaps)
+        tile->ahead = part->groups * step_of(plan, &spaces[KEPT], X) * size;
 }
 
 void normkit_start_walk(struct walk *walk, const struct part *part, struct demand demand) {

@@ -115,6 +115,7 @@ static int64_t record_bytes(const struct plan *plan) {
 
 void normkit_suit_caches(struct job *job, int64_t bytes, int threads) {
     struct room room = room_for(threads);
+    if (is_in_place(job->plan)) bytes -= bytes_of_x(job->plan);
     int64_t traffic = bytes + record_bytes(job->plan);
     job->stream = should_stream(job, traffic, room);
     job->far = job->stream || is_far(job, traffic, room);
