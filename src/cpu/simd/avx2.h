@@ -95,7 +95,8 @@ INLINE void reg_store_bytes(void *to, reg v, int bytes) {
 
 /* GCC would shuffle the pieces, and going back and forth between two lines costs a twentieth. */
 INLINE void stream_in_order(void *to, __m128i v) {
-    __asm__ volatile("vmovntdq %1, %0" : "=m"(*(__m128i *)to) : "x"(v));
+    _mm_stream_si128(to, v);
+    __asm__ volatile("" ::: "memory");
 }
 
 INLINE void reg_stream(void *to, reg v) {

@@ -71,17 +71,23 @@ INLINE void reg_store_bytes(void *to, reg v, int bytes) {
 }
 
 /* By quarters, because a whole register would need a multiple of 64. */
+/* As on AVX2. */
+INLINE void stream_in_order(void *to, __m128i v) {
+    _mm_stream_si128(to, v);
+    __asm__ volatile("" ::: "memory");
+}
+
 INLINE void reg_stream(void *to, reg v) {
     __m128i *quarters = to;
-    _mm_stream_si128(quarters, _mm512_castsi512_si128(bits_of(v)));
-    _mm_stream_si128(quarters + 1, _mm512_extracti32x4_epi32(bits_of(v), 1));
-    _mm_stream_si128(quarters + 2, _mm512_extracti32x4_epi32(bits_of(v), 2));
-    _mm_stream_si128(quarters + 3, _mm512_extracti32x4_epi32(bits_of(v), 3));
+    stream_in_order(quarters, _mm512_castsi512_si128(bits_of(v)));
+    stream_in_order(quarters + 1, _mm512_extracti32x4_epi32(bits_of(v), 1));
+    stream_in_order(quarters + 2, _mm512_extracti32x4_epi32(bits_of(v), 2));
+    stream_in_order(quarters + 3, _mm512_extracti32x4_epi32(bits_of(v), 3));
 }
 
 INLINE void reg_stream_aligned(void *to, reg v) { _mm512_stream_si512(to, bits_of(v)); }
 INLINE void reg_stream_16(void *to, const void *from) {
-    _mm_stream_si128(to, _mm_loadu_si128(from));
+    stream_in_order(to, _mm_loadu_si128(from));
 }
 INLINE void reg_stream_fence(void) { _mm_sfence(); }
 
