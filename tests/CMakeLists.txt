@@ -98,10 +98,12 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
     normkit_register(routes avx512bf16 --effort 0.15)
   endif()
   target_sources(test_streaming PRIVATE streaming/watch.c)
-  target_sources(test_routes PRIVATE routes/probe.c routes/short_columns.c)
+  target_sources(test_routes PRIVATE routes/overlaps.c routes/probe.c routes/short_columns.c)
   target_include_directories(test_routes PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_include_directories(test_streaming PRIVATE ${PROJECT_SOURCE_DIR}/src)
-  target_link_options(test_routes PRIVATE LINKER:--wrap=normkit_kernels,--wrap=normkit_write_chunks)
+  target_link_options(test_routes PRIVATE
+    LINKER:--wrap=normkit_kernels,--wrap=normkit_write_chunks,--wrap=normkit_leave_unwritten
+    LINKER:--wrap=normkit_suit_caches,--wrap=normkit_most_cached_groups)
   set_property(TARGET test_allocation test_prepared_guest test_routes test_streaming
     PROPERTY LINK_LIBRARIES normkit::static normkit_test_cpu_backend)
   target_link_options(test_prepared_guest PRIVATE LINKER:--wrap=malloc)

@@ -2,6 +2,7 @@
  * what must hold of every route. routes/probe.c asks the engine. */
 #include "fixture.h"
 #include "harness.h"
+#include "routes/overlaps.h"
 #include "routes/probe.h"
 #include "routes/short_columns.h"
 
@@ -57,7 +58,7 @@ static void survey(census *counts, const scenario *s) {
         for (fused_loop loop = 0; loop < LOOPS; loop++)
             counts->calls[loop][route.kernel_type][direction] +=
                 strcmp(route.loop, loop_names[loop]) == 0;
-        counts->overlaps[route.kernel_type] += route.overlaps;
+        counts->overlaps[route.kernel_type] += route.overlaps && direction == FORWARD;
         counts->quick_z += route.quick_z;
         counts->short_rows[route.reads_moments] += route.short_rows;
     }
@@ -560,6 +561,7 @@ int main(int argc, char **argv) {
     for (int rows = 2; rows <= 16; rows++)
         for (int i = -4; i < COUNT_OF(odd_data); i++)
             if (next_case()) check_short_columns(rows, i < 0 ? NULL : odd_data[i]);
+    check_overlaps();
     const int64_t widths[] = {8, 72, 768};
     for (int type = 0; type < FLOAT_TYPES; type++) {
         if (!has_rows_kernels(float_types[type])) continue;

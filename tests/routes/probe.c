@@ -7,12 +7,16 @@
 #include "cpu/tasks.h"
 #include "plan/arguments.h"
 
-_Atomic int64_t general_writes;
+_Atomic int64_t general_writes, unwritten_blocks;
+traffic feigned_traffic;
 static bool feigns_portable;
 
 // NOLINTBEGIN(*-reserved-identifier): the linker's names
 const struct kernels *__real_normkit_kernels(void);
 void __real_normkit_write_chunks(const struct block *block, writing_step *step);
+void __real_normkit_leave_unwritten(struct block *block);
+void __real_normkit_suit_caches(struct job *job, int64_t bytes, int threads);
+int64_t __real_normkit_most_cached_groups(const struct job *job);
 
 const struct kernels *__wrap_normkit_kernels(void) {
     extern const struct common_kernels normkit_portable_common;
@@ -27,6 +31,21 @@ const struct kernels *__wrap_normkit_kernels(void) {
 void __wrap_normkit_write_chunks(const struct block *block, writing_step *step) {
     general_writes++;
     __real_normkit_write_chunks(block, step);
+}
+
+void __wrap_normkit_leave_unwritten(struct block *block) {
+    unwritten_blocks++;
+    __real_normkit_leave_unwritten(block);
+}
+
+void __wrap_normkit_suit_caches(struct job *job, int64_t bytes, int threads) {
+    __real_normkit_suit_caches(job, feigned_traffic.is_far ? INT64_C(1) << 40 : bytes, threads);
+    job->overlaps &= !feigned_traffic.never_overlaps;
+}
+
+int64_t __wrap_normkit_most_cached_groups(const struct job *job) {
+    return feigned_traffic.block_groups ? feigned_traffic.block_groups
+                                        : __real_normkit_most_cached_groups(job);
 }
 // NOLINTEND(*-reserved-identifier)
 

@@ -36,5 +36,15 @@ size_t probe_workspace(probed_call call, bool portable);
 
 /* Counts the times that groups are written outside the rows kernels. */
 extern _Atomic int64_t general_writes;
+/* Counts the blocks that backward leaves for the next one's loop to write. */
+extern _Atomic int64_t unwritten_blocks;
+
+/* In place of what the caches would decide. Zeros leave that alone. */
+typedef struct traffic {
+    bool never_overlaps, is_far;
+    int64_t block_groups; /* The most. */
+} traffic;
+
+extern traffic feigned_traffic;
 
 #endif
