@@ -44,18 +44,11 @@ static int64_t channel_runs(const bench_case *spec, int64_t groups) {
 
 /* Only tabs set the options apart, since the model before them may have spaces. */
 static bool parse_options(const char *row, bench_case *parsed) {
-    static const char *const names[] = {"residual",
-                                        "typed_gamma",
-                                        "plus_one",
-                                        "mask",
-                                        "x_transposed",
-                                        "dy_transposed",
-                                        "dy_broadcast",
-                                        "offset",
-                                        "after_relu",
-                                        "padded",
-                                        NULL};
-    static_assert(1 << (sizeof names / sizeof *names - 2) == BENCH_PADDED, "a name for each bit");
+    static const char *const names[] = {"residual",     "typed_gamma",   "plus_one",     "mask",
+                                        "x_transposed", "dy_transposed", "dy_broadcast", "offset",
+                                        "after_relu",   "padded",        "from_malloc",  NULL};
+    static_assert(1 << (sizeof names / sizeof *names - 2) == BENCH_FROM_MALLOC,
+                  "a name for each bit");
     for (int column = 0; column < OPTIONS_COLUMN; column++) {
         row = strchr(row, '\t');
         if (!row++) return true;
@@ -118,7 +111,7 @@ const char *bench_parse_case(const char *row, bench_case *parsed) {
         return "shape is not 2 to 8 positive extents joined by x, of 2^32 elements at most";
     if (!parse_options(row, parsed))
         return "an option is not residual, typed_gamma, plus_one, mask, x_transposed, "
-               "dy_transposed, dy_broadcast, offset, after_relu or padded";
+               "dy_transposed, dy_broadcast, offset, after_relu, padded or from_malloc";
     parsed->layer = (bench_layer)layer;
     parsed->phase = (bench_phase)phase;
     parsed->channels_last = layout == 1;

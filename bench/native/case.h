@@ -27,7 +27,8 @@ typedef enum bench_option {
     BENCH_DY_BROADCAST = 1 << 6,
     BENCH_OFFSET = 1 << 7,
     BENCH_AFTER_RELU = 1 << 8,
-    BENCH_PADDED = 1 << 9
+    BENCH_PADDED = 1 << 9,
+    BENCH_FROM_MALLOC = 1 << 10
 } bench_option;
 
 typedef struct bench_case {

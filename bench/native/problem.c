@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { PAGE = 4096 };
+enum { PAGE = 4096, MALLOC_HEADER = 16 };
 
 /* Of each PERIOD pixels, padding zeroes the second half and a mask drops the last quarter. It is no
  * multiple of a vector, as real lengths are not. */
@@ -119,6 +119,7 @@ static size_t bytes_of(const normkit_view *view) {
 static bool allocate_tensor(bench_problem *problem, bench_tensor which) {
     normkit_view view = view_of(&problem->spec, which);
     size_t lead = (size_t)problem->spec.misalignment * normkit_dtype_size(view.dtype);
+    if (problem->spec.options & BENCH_FROM_MALLOC) lead += MALLOC_HEADER;
     char *memory = aligned_alloc(PAGE, (lead + bytes_of(&view) + PAGE - 1) / PAGE * PAGE);
     if (!memory) return false;
     view.data = memory + lead;
