@@ -253,8 +253,9 @@ static int64_t groups_in_a_block(const struct route *route, const struct plan *p
     if (route->inner_ranges > 1) return 1;
     if (route->keeps_nothing || route->buffers_rows) return MAX_BATCH;
     if (route->join > 1) return route->spaces[KEPT].extent;
-    int64_t room = (route->by_row ? MOST_ROWS : MOST_COLUMNS / least(route->inner_step, 2)) /
-                   route->inner_step;
+    /* A pixel's channels are worth keeping whole, but small planes gain from narrower blocks. */
+    int64_t columns = MOST_COLUMNS / (route->line_parameters ? 1 : least(route->inner_step, 2));
+    int64_t room = (route->by_row ? MOST_ROWS : columns) / route->inner_step;
     bool rereads = route->loop == ROWS ? plan->backward && (route->measures || route->gathers_dy)
                                        : route->measures || route->sums_gradients;
     /* Their statistics are most of the work, and should stay in the first-level cache. */

@@ -10,7 +10,7 @@
 enum {
     /* Of a period's coefficients, where they cannot be read from the tile's. */
     PERIOD_VALUES = SMALL_STACK ? 256 : 1152,
-    LEAST_PERIODS = 8, /* That pay for copying those. */
+    LEAST_PERIODS = 8, /* That pay for copying or arranging those. */
     FAIR_PERIOD = 128, /* A shorter one spends too long between its steps. */
     /* More coefficients than this do not stay in the first cache beside the data. */
     NEAR_PERIOD_BYTES = 16 * 1024,
@@ -22,7 +22,7 @@ enum { PERIOD_STEP = (1 + GOES_BY_FOURS) * LANES };
 
 struct period {
     int64_t rows, length;
-    const real *values[DX_COEFFICIENTS]; /* SLOPE and OFFSET are those of z. */
+    real *values[DX_COEFFICIENTS]; /* SLOPE and OFFSET are those of z. */
 };
 
 INLINE bool is_one_run(const struct tile *tile, struct variant how) {
@@ -55,8 +55,9 @@ static __attribute__((noinline, unused)) bool find_period(struct period *period,
     while (rows * columns < FAIR_PERIOD && 2 * rows * columns <= most &&
            2 * rows * LEAST_PERIODS <= tile->rows)
         rows *= 2;
-    bool copies = rows > 1 || ALTERNATES || GOES_BY_FOURS;
-    if (copies && (rows * columns > most || rows * LEAST_PERIODS > tile->rows)) return false;
+    bool copies = rows > 1 || GOES_BY_FOURS;
+    if (copies && rows * columns > most) return false;
+    if ((copies || ALTERNATES) && rows * LEAST_PERIODS > tile->rows) return false;
     period->rows = rows;
     period->length = rows * columns;
     bool is_dx = used >> WEIGHT & 1;
@@ -64,16 +65,25 @@ static __attribute__((noinline, unused)) bool find_period(struct period *period,
         int which = __builtin_ctz(used);
         struct coefficients set =
             is_dx && which != SLOPE && which != OFFSET ? tile->gradient : tile->z;
-        const real *values = (const real *)set.data + which * set.pitch;
-        period->values[which] = copies ? room : values;
-        if (!copies) continue;
-        for (int64_t row = 0; row < rows; row++)
-            memcpy(room + row * columns, values, (size_t)columns * sizeof *room);
-        if (ALTERNATES) arrange(room, room, period->length);
-        if (GOES_BY_FOURS) arrange_by_fours(room, period->length);
-        room += period->length;
+        real *own = (real *)set.data + which * set.pitch, *values = copies ? room : own;
+        period->values[which] = values;
+        for (int64_t row = 0; copies && row < rows; row++, room += columns)
+            memcpy(room, own, (size_t)columns * sizeof *room);
+        if (ALTERNATES) arrange(values, values, period->length);
+        if (GOES_BY_FOURS) arrange_by_fours(values, period->length);
     }
     return true;
+}
+
+/* A period of one row arranges the tile's own coefficients, which other loops will read. */
+static __attribute__((noinline, unused)) void undo_arranging(const struct period *period,
+                                                             unsigned used) {
+    for (; used; used &= used - 1) {
+        real *values = period->values[__builtin_ctz(used)];
+        for (int64_t column = 0; column < period->length; column += LANES)
+            vec_store(values + column, vec_interleaved(vec_load(values + column, LANES)), LANES,
+                      false);
+    }
 }
 
 INLINE vec period_at(const struct period *period, struct variant how, enum coefficient which,
@@ -160,16 +170,8 @@ INLINE bool spares_loads(struct period period) {
     return WAITS_FOR_LOADS && period.length * (int)sizeof(stored) < PAGE_BYTES;
 }
 
-/* Returns how many rows it wrote. */
-INLINE int64_t write_run(const struct tile *shared, struct variant how) {
-    if (HOLDS_NARROW_ROWS && how.formula == DX && how.form <= PLAIN &&
-        shared->stream == STREAM_64 && shared->columns == NARROW_COLUMNS) {
-        stream_narrow_rows(*shared, how);
-        return shared->rows;
-    }
-    _Alignas(64) real room[PERIOD_VALUES];
-    struct period period;
-    if (!find_period(&period, room, shared, coefficients_used(how))) return 0;
+INLINE int64_t write_all_periods(const struct tile *shared, struct variant how,
+                                 struct period period) {
     /* Such a loop is short, so it pays to have one that asks nothing. Two bands gain where data or
      * coefficients are far, unless their steps would stream halves of cache lines in turn. */
     struct tile tile = *shared;
@@ -180,6 +182,21 @@ INLINE int64_t write_run(const struct tile *shared, struct variant how) {
     if (!GOES_BY_FOURS && (tile.far || is_far_period(period.length, how) || spares_loads(period)))
         return write_periods(tile, how, period, band_periods(shared, period.rows), 2);
     return write_periods(tile, how, period, tile.rows / period.rows, 1);
+}
+
+/* Returns how many rows it wrote. */
+INLINE int64_t write_run(const struct tile *shared, struct variant how) {
+    if (HOLDS_NARROW_ROWS && how.formula == DX && how.form <= PLAIN &&
+        shared->stream == STREAM_64 && shared->columns == NARROW_COLUMNS) {
+        stream_narrow_rows(*shared, how);
+        return shared->rows;
+    }
+    _Alignas(64) real room[PERIOD_VALUES];
+    struct period period;
+    if (!find_period(&period, room, shared, coefficients_used(how))) return 0;
+    int64_t rows = write_all_periods(shared, how, period);
+    if (ALTERNATES && period.rows == 1) undo_arranging(&period, coefficients_used(how));
+    return rows;
 }
 
 INLINE void write_tile(const struct tile *shared, struct variant how) {
