@@ -239,9 +239,11 @@ static void check_usage(census *counts, everyday_layer subject, normkit_dtype ty
 /* A block of some of a large image's channels would read memory in short pieces. Staged calls
  * give room to their buffers first, and wait for arithmetic. */
 static void check_whole_pixels(normkit_dtype type, usage how) {
-    for (int64_t channels = 8; channels <= 512; channels += 8) {
+    for (int64_t channels = 8; channels <= 1280; channels += channels < 512 ? 8 : 768) {
         const int64_t shape[] = {32, channels, 56, 56};
-        scenario s = training_scenario(BATCH, type, CHANNELS_LAST, 4, shape);
+        scenario s =
+            training_scenario(channels > 512 ? GROUP : BATCH, type, CHANNELS_LAST, 4, shape);
+        if (channels > 512) s.op.groups = 32;
         adapt(&s, how);
         describe_scenario(&s);
         fixture *f = fixture_outline(&s);

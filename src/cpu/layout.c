@@ -13,9 +13,9 @@ enum {
     SMALL_BLOCK_ELEMENTS = 4096,
     /* Of a row of tiny planes. A block has too few longer ones to pay for gathering their gamma. */
     LONGEST_JOINED_PLANES = 4096,
-    /* The most rows of a group that are taken at once, and columns that narrow rows are joined to.
-     * The stack must hold this many lines in any precision. */
-    MOST_LINES = SMALL_STACK ? 16 : NARROW_COLUMNS,
+    /* Likewise the rows of a group that are taken at once, and the columns of joined rows. */
+    MOST_PLANES = SMALL_STACK ? 16 : MOST_CHANNELS,
+    MOST_JOINED = SMALL_STACK ? 16 : NARROW_COLUMNS,
     CHUNK_ELEMENTS = 16384,
     /* Rows in a chunk, and a chunk's elements for each parameter. These keep partial sums to a
      * small fraction of the data. */
@@ -123,10 +123,10 @@ static struct line_dims choose_lines(const struct plan *plan) {
 /* Prefers a width that is a whole number of registers. */
 static int64_t choose_join(const struct route *route, const struct plan *plan) {
     int64_t width = route->spaces[LINES].extent;
-    if (route->by_row || route->crossed || width == 0 || 2 * width > MOST_LINES ||
+    if (route->by_row || route->crossed || width == 0 || 2 * width > MOST_JOINED ||
         step_of(plan, &route->spaces[ALONG], X) != width)
         return 1;
-    int64_t join = MOST_LINES / width, whole = 16 / least(width & -width, 16);
+    int64_t join = MOST_JOINED / width, whole = 16 / least(width & -width, 16);
     return join >= whole ? join / whole * whole : join;
 }
 
@@ -182,8 +182,8 @@ static int64_t count_chunks(const struct route *route, const struct plan *plan) 
 static void cut_inner(struct route *route) {
     int64_t inner = route->inner, along = route->spaces[ALONG].extent;
     int64_t in_a_chunk = inner / route->chunks;
-    if (route->chunks > 1 && (inner % route->chunks || in_a_chunk > MOST_LINES)) in_a_chunk = 1;
-    int64_t step = least(most(in_a_chunk, CHUNK_ELEMENTS / most(along, 1)), MOST_LINES);
+    if (route->chunks > 1 && (inner % route->chunks || in_a_chunk > MOST_PLANES)) in_a_chunk = 1;
+    int64_t step = least(most(in_a_chunk, CHUNK_ELEMENTS / most(along, 1)), MOST_PLANES);
     route->inner_step = most(route->by_row ? least(step, inner) : inner, 1);
     route->inner_ranges = parts_of(inner, route->inner_step);
 }

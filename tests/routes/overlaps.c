@@ -18,7 +18,7 @@ static const planes subjects[] = {
     {INSTANCE, {9, 48, 96}, 0},  /* Slots of several samples. */
     {INSTANCE, {1, 3, 66001}, 0}, {GROUP, {3, 48, 132}, 16},
     {GROUP, {1, 9, 12000}, 3}, /* Several pieces. */
-    {GROUP, {1, 201, 20}, 3}   /* More rows in a group than a tile takes. */
+    {GROUP, {1, 150, 400}, 3}  /* More rows in a group than a tile takes. */
 };
 
 enum usage {
