@@ -253,8 +253,9 @@ static int64_t groups_in_a_block(const struct route *route, const struct plan *p
     if (route->inner_ranges > 1) return 1;
     if (route->keeps_nothing || route->buffers_rows) return MAX_BATCH;
     if (route->join > 1) return route->spaces[KEPT].extent;
-    /* Groups of several columns gain from narrower blocks, if their rows must be cut anyway. */
-    bool narrows = route->inner_step > 1 && route->spaces[LINES].extent > MOST_COLUMNS;
+    /* Small planes gain from narrower blocks, if their rows must be cut anyway. */
+    bool narrows = route->inner_step > 1 && !route->line_parameters &&
+                   route->spaces[LINES].extent > MOST_COLUMNS;
     int64_t columns = narrows ? MOST_COLUMNS / 2 : MOST_COLUMNS;
     int64_t room = (route->by_row ? MOST_ROWS : columns) / route->inner_step;
     bool rereads = route->loop == ROWS ? plan->backward && (route->measures || route->gathers_dy)
