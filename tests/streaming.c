@@ -136,6 +136,16 @@ static void check_layer(everyday_layer subject, normkit_dtype dtype) {
         scenario s = scenario_of(subject, dtype, NO_STEP, ragged);
         check_streamed(&s, must_stream(subject, dtype, NO_STEP, ragged));
     }
+    /* Rows that would be whole cache lines, but start inside one. */
+    for (int i = 0; i < 2 * COUNT_OF(kinds); i++) {
+        if (!next_sampled_case()) continue;
+        enum step step = i % 2 && subject.loop == PLANES_LOOP ? MANY_BLOCKS : NO_STEP;
+        scenario s = scenario_of(subject, dtype, step, false);
+        s.op.activation = normkit_activation_of(kinds[i / 2]);
+        s.placement = AS_MALLOC;
+        if (i % 2) s.center = 5;
+        check_streamed(&s, must_stream(subject, dtype, step, true));
+    }
     for (enum step step = NO_STEP; step < STEPS; step++) {
         /* Only planes measure one block while they write another. */
         int count = step != MANY_BLOCKS ? COUNT_OF(kinds) : subject.loop == PLANES_LOOP ? 2 : 0;
@@ -158,12 +168,12 @@ static void check_buffered_rows(normkit_dtype dtype, int fused, bool ragged) {
 }
 
 /* Registers may hold a whole row's coefficients, which differ throughout only at this width. */
-static void check_narrow_columns(bool off_center) {
+static void check_narrow_columns(bool off_center, placement where) {
     const everyday_layer subject = {BATCH, CHANNELS_LAST, COLUMNS_LOOP};
     const int64_t shape[] = {2, 64, 99};
     scenario s = training_scenario(subject.kind, NORMKIT_F32, subject.order, 3, shape);
     if (off_center) s.center = 5;
-    s.placement = GUARD_AFTER;
+    s.placement = where;
     s.threads = 1;
     check_streamed(&s, must_stream(subject, NORMKIT_F32, NO_STEP, false));
 }
@@ -285,8 +295,8 @@ int main(int argc, char **argv) {
             check_layer(everyday_layers[i], float_types[type]);
     for (int i = 0; i < 6 * FLOAT_TYPES; i++)
         if (next_case()) check_buffered_rows(float_types[i / 6], i % 3, i % 2);
-    for (int off_center = 0; off_center < 2; off_center++)
-        if (next_case()) check_narrow_columns(off_center);
+    for (int i = 0; i < 4; i++)
+        if (next_case()) check_narrow_columns(i % 2, i / 2 ? AS_MALLOC : GUARD_AFTER);
     for (int64_t channels = 16; channels <= 1024; channels *= 4)
         if (next_case()) check_bands(256, channels);
     if (next_case()) check_moments(BATCH);

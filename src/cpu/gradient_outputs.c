@@ -52,7 +52,7 @@ static void weigh(const struct typed_kernels *kernels, struct tile tile) {
     kernels->normalize(&tile);
 }
 
-static void write_tile(struct walk *walk, normkit_dtype type) {
+static void write_data_gradients(struct walk *walk, normkit_dtype type) {
     const struct plan *plan = walk->job->plan;
     struct tile *tile = &walk->tile;
     bool gates = gates_first(plan), writes_dx = has(plan, OUT) && !gates;
@@ -101,7 +101,7 @@ static void write_tiles(const struct part *piece, unsigned precision) {
                             outer_offset(job, TOTAL_INDEX, walk->at) + walk->at[ALONG]);
             typed_of(job, type)->sum_across(&walk->tile, &slot);
         }
-        if (has_any(job->plan, unwritten)) write_tile(walk, type);
+        if (has_any(job->plan, unwritten)) write_data_gradients(walk, type);
     }
 }
 

@@ -9,8 +9,7 @@
 
 enum quantity { GRADIENTS, MAGNITUDES };
 
-/* Returns totals with one sum for each entry. A `writer` has like tiles, whose dx is written too.
- */
+/* Returns totals with one sum for each entry. It also writes the like tiles of any `writer`. */
 static struct totals sum_entries(const struct part *piece, unsigned precision,
                                  enum quantity quantity, enum area area, struct reader *writer) {
     const struct job *job = piece->block->job;
@@ -130,12 +129,12 @@ static __attribute__((noinline)) struct totals sum_and_write(const struct part *
     earlier.scratch = earlier.block->scratch;
     memset(needs_of(&earlier), 0, (size_t)earlier.groups);
     struct reader writer;
-    bool apart = normkit_prepare_reading(&earlier, 0, true);
-    if (apart)
+    bool extreme = normkit_prepare_reading(&earlier, 0, true);
+    if (extreme)
         normkit_write_gradients(&earlier);
     else
         normkit_start_reading(&writer, &earlier, 0, (struct demand){.roles = BIT(OUT)});
-    return sum_entries(piece, 0, GRADIENTS, LINE_TOTALS, apart ? NULL : &writer);
+    return sum_entries(piece, 0, GRADIENTS, LINE_TOTALS, extreme ? NULL : &writer);
 }
 
 static void sum_chunk(const struct part *part, const struct totals *totals) {
@@ -143,7 +142,7 @@ static void sum_chunk(const struct part *part, const struct totals *totals) {
     unsigned precision = job->route.precision;
     for (struct part piece = none_of(part); normkit_next_piece(&piece, part);) {
         bool misfits = normkit_prepare_reading(&piece, precision, false);
-        struct totals sums = job->overlaps && part->block->follows
+        struct totals sums = job->overlaps && part->block->preceded
                                  ? sum_and_write(&piece)
                                  : sum_entries(&piece, precision, GRADIENTS, LINE_TOTALS, NULL);
         if (!precision) misfits |= find_misfits(&piece, &sums);

@@ -75,8 +75,8 @@ struct block {
     bool pivoted;  /* Some group's MEAN_HI is not 0. */
     bool has_z;    /* Z_SET holds its coefficients, which all fit f32. */
     bool followed; /* The task's next block is like this one. In forward, it lies just after. */
-    bool follows;  /* The one before was followed. */
-    bool wraps;    /* The task's next range of KEPT is cut like this one, and follows it so. */
+    bool preceded; /* By a block that was `followed`. */
+    bool wraps;    /* The task's next range of KEPT starts with such a block. */
     bool unscaled; /* y is formed only to find its largest magnitudes. */
     bool summed;   /* `totals` holds the first measuring pass already. */
 };
@@ -127,6 +127,7 @@ static inline int64_t row_parts_before(const struct route *route, int64_t task) 
 
 /* Whether y or dx lies where other data does. */
 static inline bool is_in_place(const struct plan *plan) {
+    if (!has(plan, OUT)) return false;
     for (uint32_t roles = plan->present & DATA_ROLES & ~BIT(OUT); roles; roles &= roles - 1)
         if (plan->operands[__builtin_ctz(roles)].data == plan->operands[OUT].data) return true;
     return false;

@@ -13,7 +13,8 @@ enum {
     SMALL_BLOCK_ELEMENTS = 4096,
     /* Of a row of tiny planes. A block has too few longer ones to pay for gathering their gamma. */
     LONGEST_JOINED_PLANES = 4096,
-    /* Likewise the rows of a group that are taken at once, and the columns of joined rows. */
+    /* The rows of a group that are taken at once, and the columns that narrow rows are joined to.
+     * The stack must hold this many lines in any precision. */
     MOST_PLANES = SMALL_STACK ? 16 : MOST_CHANNELS,
     MOST_JOINED = SMALL_STACK ? 16 : NARROW_COLUMNS,
     CHUNK_ELEMENTS = 16384,

@@ -80,7 +80,7 @@ struct route {
     bool gathers_dy;      /* dy goes to dx first, through any activation, for the rows kernel. */
     bool short_rows;    /* Backward's rows are f32 and one step, and have a kernel of their own. */
     bool reads_moments; /* Short rows take the saved records, without the passes. */
-    bool overlaps;      /* A block can be measured in the loop that writes the one before. */
+    bool overlaps;      /* A block can be summed in the loop that writes the one before. */
     bool quick_z;       /* One loop leads from statistics to z, as in the usual batch norm. */
     bool short_columns; /* Batch norm trains on a few rows, which one loop can take from x to y. */
 

@@ -89,16 +89,15 @@ static bool should_overlap(const struct job *job) {
 
 /* The last cache keeps inputs that fit it while the output streams past. With narrow registers, the
  * hardware keeps up from memory too, and prefetching loses a twentieth. */
-static bool should_fetch_bands(const struct job *job, int64_t bytes, struct room room) {
-    bool keeps_inputs = job->stream && bytes - bytes_of_x(job->plan) < room.bytes / 2;
+static bool should_fetch_bands(const struct job *job, int64_t inputs, struct room room) {
+    bool keeps_inputs = job->stream && inputs < room.bytes / 2;
     return job->far && !keeps_inputs && has_wide_registers(job);
 }
 
 /* From the last cache, narrow registers take backward's planes up to a quarter longer if they are
  * fetched a slab or a block early. From memory, that gains a tenth. */
-static bool should_fetch_planes(const struct job *job, int64_t bytes, struct room room) {
-    return !job->plan->backward || has_wide_registers(job) ||
-           (bytes - bytes_of_x(job->plan)) / 5 * 4 > room.bytes;
+static bool should_fetch_planes(const struct job *job, int64_t inputs, struct room room) {
+    return !job->plan->backward || has_wide_registers(job) || inputs / 5 * 4 > room.bytes;
 }
 
 /* The kernel for short columns reads all rows at once, and streams no y. From memory, that gains a
@@ -115,12 +114,12 @@ static int64_t record_bytes(const struct plan *plan) {
 
 void normkit_suit_caches(struct job *job, int64_t bytes, int threads) {
     struct room room = room_for(threads);
-    if (is_in_place(job->plan)) bytes -= bytes_of_x(job->plan);
-    int64_t traffic = bytes + record_bytes(job->plan);
+    int64_t inputs = bytes - bytes_of_x(job->plan);
+    int64_t traffic = (is_in_place(job->plan) ? inputs : bytes) + record_bytes(job->plan);
     job->stream = should_stream(job, traffic, room);
     job->far = job->stream || is_far(job, traffic, room);
-    job->fetches_bands = should_fetch_bands(job, bytes, room);
-    job->fetches_planes = should_fetch_planes(job, bytes, room);
+    job->fetches_bands = should_fetch_bands(job, inputs, room);
+    job->fetches_planes = should_fetch_planes(job, inputs, room);
     job->fetches_next_block = job->far && job->fetches_planes && rereads_from_near(job, room);
     job->overlaps = should_overlap(job);
     job->fuses_columns = should_fuse_columns(job, traffic, room);

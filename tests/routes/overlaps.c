@@ -76,7 +76,8 @@ static void check_planes(planes subject, enum usage how) {
     check_fixture(&tested_backend, apart);
     EXPECT(unwritten_blocks == 0);
     for (int trial = 0; trial < 6; trial++) {
-        s.threads = trial < 4 ? 1 : 2;
+        s.threads = trial < 4 ? 1 : trial - 2;
+        s.shuffled = trial == 5;
         feigned_traffic = (traffic){.block_groups = 1 + trial / 2, .is_far = trial % 2};
         fixture *together = fixture_for(&s, how);
         run_fixture(&tested_backend, together);

@@ -14,7 +14,7 @@ const char *const layout_names[LAYOUTS] = {
     "permuted", "scrambled",     "broadcast"};
 
 const char *const placement_names[PLACEMENTS] = {"aligned", "unaligned", "guard-before",
-                                                 "guard-after"};
+                                                 "guard-after", "as-malloc"};
 
 /* Fills `order` with the axes, innermost first. */
 static void order_axes(int *order, int rank, layout kind, rng *r) {
@@ -112,9 +112,9 @@ tensor tensor_make(normkit_view view, placement where, int variant) {
     size_t element = element_size(view.dtype);
     size_t size = (size_t)span * element;
     tensor t = {.view = view, .poison = (uint16_t)(0x7FF8 | (variant & 7) | (variant & 8) << 12)};
-    size_t start = 0;
-    if (where == GUARD_BEFORE || where == GUARD_AFTER) {
-        map_between_guards(&t, size);
+    size_t start = where == AS_MALLOC ? 16 : 0;
+    if (where >= GUARD_BEFORE) {
+        map_between_guards(&t, start + size);
         if (where == GUARD_AFTER) start = t.block_size - size;
     } else {
         t.block_size = (size / CACHE_LINE + 5) * CACHE_LINE;

@@ -24,6 +24,7 @@ typedef enum placement {
     UNALIGNED,    /* Some elements past that. */
     GUARD_BEFORE, /* Touching the byte before the first faults. */
     GUARD_AFTER,  /* Touching the byte after the last faults. */
+    AS_MALLOC,    /* 16 bytes into a page, as glibc's large blocks are. */
     PLACEMENTS
 } placement;
 

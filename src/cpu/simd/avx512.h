@@ -70,13 +70,13 @@ INLINE void reg_store_bytes(void *to, reg v, int bytes) {
     _mm512_mask_storeu_epi16(to, first_bits(bytes >> 1), bits_of(v));
 }
 
-/* By quarters, because a whole register would need a multiple of 64. */
-/* As on AVX2. */
+/* GCC would shuffle the pieces, and go back and forth between two lines. */
 INLINE void stream_in_order(void *to, __m128i v) {
     _mm_stream_si128(to, v);
     __asm__ volatile("" ::: "memory");
 }
 
+/* By quarters, because a whole register would need a multiple of 64. */
 INLINE void reg_stream(void *to, reg v) {
     __m128i *quarters = to;
     stream_in_order(quarters, _mm512_castsi512_si128(bits_of(v)));
