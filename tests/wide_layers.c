@@ -77,5 +77,13 @@ int main(int argc, char **argv) {
         s.threads = 1;
         check_layer(s);
     }
+    /* Here the blocks decide the order of dgamma's sums, which f64 shows. */
+    if (next_sampled_case()) {
+        scenario s = training_scenario(LAYER_OVER_CHANNELS, NORMKIT_F32, DENSE, 3,
+                                       (const int64_t[]){1, 5, 40000});
+        s.operands[DGAMMA].dtype = NORMKIT_F64;
+        s.threads = 1;
+        check_layer(s);
+    }
     return finish_tests();
 }
