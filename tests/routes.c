@@ -238,21 +238,24 @@ static void check_usage(census *counts, everyday_layer subject, normkit_dtype ty
 
 /* A block of some of a large image's channels would read memory in short pieces. Staged calls
  * give room to their buffers first, and wait for arithmetic. */
-static void check_whole_pixels(normkit_dtype type, usage how) {
-    for (int64_t channels = 8; channels <= 1280; channels += channels < 512 ? 8 : 768) {
-        const int64_t shape[] = {32, channels, 56, 56};
-        scenario s =
-            training_scenario(channels > 512 ? GROUP : BATCH, type, CHANNELS_LAST, 4, shape);
-        if (channels > 512) s.op.groups = 32;
-        adapt(&s, how);
-        describe_scenario(&s);
-        fixture *f = fixture_outline(&s);
-        for (int direction = 0; direction < directions_of(&s); direction++) {
-            route_facts route = checked_route(f, direction);
-            EXPECT(route.staged || !route.cuts_columns);
-        }
-        fixture_free(f);
+static void expect_whole_pixels(layer kind, int64_t channels, normkit_dtype type, usage how) {
+    const int64_t shape[] = {32, channels, 56, 56};
+    scenario s = training_scenario(kind, type, CHANNELS_LAST, 4, shape);
+    if (kind == GROUP) s.op.groups = 32;
+    adapt(&s, how);
+    describe_scenario(&s);
+    fixture *f = fixture_outline(&s);
+    for (int direction = 0; direction < directions_of(&s); direction++) {
+        route_facts route = checked_route(f, direction);
+        EXPECT(route.staged || !route.cuts_columns);
     }
+    fixture_free(f);
+}
+
+static void check_whole_pixels(normkit_dtype type, usage how) {
+    for (int64_t channels = 8; channels <= 512; channels += 8)
+        expect_whole_pixels(BATCH, channels, type, how);
+    expect_whole_pixels(GROUP, 1280, type, how);
 }
 
 static scenario wide_groups(normkit_dtype type, int64_t groups, int64_t width, int64_t pixels) {

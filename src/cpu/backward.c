@@ -73,7 +73,7 @@ static void differentiate(struct block *block) {
     else
         zeroed_totals(job, block->totals.data, block->groups.count, block->totals.arrays);
     finish_groups(block);
-    if (block->followed && job->overlaps)
+    if (block->followed)
         normkit_leave_unwritten(block);
     else if (has_any(job->plan, DATA_GRADIENTS) || sums_across(job))
         normkit_write_chunks(block, normkit_write_gradients);

@@ -117,7 +117,7 @@ static void write_and_measure(const struct part *part, const struct totals *tota
 static void normalize(struct block *block) {
     normkit_find_statistics(block);
     if (finds_scales(block->job->plan)) normkit_find_scales(block, write_output);
-    if (block->followed && block->job->overlaps) {
+    if (block->followed) {
         normkit_sum_chunks(block, write_and_measure);
         block->summed = true;
     } else if (has(block->job->plan, OUT)) {

@@ -142,7 +142,7 @@ static void sum_chunk(const struct part *part, const struct totals *totals) {
     unsigned precision = job->route.precision;
     for (struct part piece = none_of(part); normkit_next_piece(&piece, part);) {
         bool misfits = normkit_prepare_reading(&piece, precision, false);
-        struct totals sums = job->overlaps && part->block->preceded
+        struct totals sums = part->block->preceded
                                  ? sum_and_write(&piece)
                                  : sum_entries(&piece, precision, GRADIENTS, LINE_TOTALS, NULL);
         if (!precision) misfits |= find_misfits(&piece, &sums);

@@ -74,9 +74,9 @@ struct block {
     bool scaled;   /* Some group's GROUP_SCALE is not 1. */
     bool pivoted;  /* Some group's MEAN_HI is not 0. */
     bool has_z;    /* Z_SET holds its coefficients, which all fit f32. */
-    bool followed; /* The task's next block is like this one. In forward, it lies just after. */
+    bool followed; /* By a like block that it overlaps. In forward, that lies just after. */
     bool preceded; /* By a block that was `followed`. */
-    bool wraps;    /* The task's next range of KEPT starts with such a block. */
+    bool wraps;    /* The task's next range of KEPT starts with a like block. */
     bool unscaled; /* y is formed only to find its largest magnitudes. */
     bool summed;   /* `totals` holds the first measuring pass already. */
 };

@@ -78,8 +78,8 @@ static void run_kept(struct block *block, block_pass *pass, int64_t first, int64
         block->groups = (struct groups){fields, pitch_for(held), count};
         block->totals = totals_in(job, fields + to_totals, held, group_arrays(job->plan));
         block->preceded = block->followed;
-        block->followed =
-            block->scratch && (end - first >= 2 * size || (block->wraps && end - first == size));
+        block->followed = job->overlaps && block->scratch &&
+                          (end - first >= 2 * size || (block->wraps && end - first == size));
         pass(block);
     }
 }

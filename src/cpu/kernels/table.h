@@ -358,7 +358,7 @@ struct typed_kernels {
     /* `normalize` on folded rows, and unshifted `sum_powers` on those `distance` elements on. */
     void (*normalize_and_sum)(const struct tile *tile, int64_t distance,
                               const struct totals *totals);
-    /* `input_gradient` and `sum_gradients` on two tiles of one shape, with plain folded rows. */
+    /* f32 only: `input_gradient` and `sum_gradients` on two like tiles of plain folded rows. */
     void (*input_gradient_and_sum)(const struct tile *written, const struct tile *summed,
                                    const struct totals *totals);
     bool has_silu;
