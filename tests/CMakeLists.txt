@@ -98,7 +98,8 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
     normkit_register(routes avx512bf16 --effort 0.15)
   endif()
   target_sources(test_streaming PRIVATE streaming/watch.c)
-  target_sources(test_routes PRIVATE routes/overlaps.c routes/probe.c routes/short_columns.c)
+  target_sources(test_routes PRIVATE
+    routes/kept_dz.c routes/overlaps.c routes/probe.c routes/short_columns.c)
   target_include_directories(test_routes PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_include_directories(test_streaming PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_options(test_routes PRIVATE

@@ -2,6 +2,7 @@
  * what must hold of every route. routes/probe.c asks the engine. */
 #include "fixture.h"
 #include "harness.h"
+#include "routes/kept_dz.h"
 #include "routes/overlaps.h"
 #include "routes/probe.h"
 #include "routes/short_columns.h"
@@ -231,7 +232,10 @@ static void check_usage(census *counts, everyday_layer subject, normkit_dtype ty
     scenario s = scenario_with_groups(subject.kind, type, subject.order, 6, 404);
     s.center = 1;
     adapt(&s, how);
-    if (has_fused_kernels(how, subject.loop, type)) expect_fused(&s, subject.loop);
+    scenario fused = s;
+    /* routes/kept_dz.c has that. */
+    if (how == SILU && type == NORMKIT_F32) drop_backward(&fused);
+    if (has_fused_kernels(how, subject.loop, type)) expect_fused(&fused, subject.loop);
     survey(counts, &s);
     check_scenario(&tested_backend, &s);
 }
@@ -567,6 +571,7 @@ int main(int argc, char **argv) {
         for (int i = -4; i < COUNT_OF(odd_data); i++)
             if (next_case()) check_short_columns(rows, i < 0 ? NULL : odd_data[i]);
     check_overlaps();
+    check_kept_dz();
     const int64_t widths[] = {8, 72, 768};
     for (int type = 0; type < FLOAT_TYPES; type++) {
         if (!has_rows_kernels(float_types[type])) continue;

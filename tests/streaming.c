@@ -76,12 +76,12 @@ static void check_streamed(const scenario *s, bool should_stream) {
     }
     fixture *streamed = run_watched(s, 0);
     expect_same_outputs(cached, streamed, "when streamed");
-    /* The f64 kernels lack SiLU, which then goes through a buffer. Given statistics take its
-     * gradient there too. */
+    /* The f64 kernels lack SiLU, which then goes through a buffer. So does its gradient, in f32
+     * or with given statistics. */
     bool silu = s->op.activation.kind == NORMKIT_SILU;
     if (should_stream && !(silu && s->operands[X].dtype == NORMKIT_F64)) {
         expect_streamed("y", forward_stores);
-        bool staged = silu && s->operands[GIVEN_VAR].dtype;
+        bool staged = silu && (s->operands[X].dtype == NORMKIT_F32 || s->operands[GIVEN_VAR].dtype);
         if (holds_dy_first(s))
             EXPECT(dx_stores.streamed == 0);
         else if (s->operands[DX].dtype && !s->accumulate && !staged)

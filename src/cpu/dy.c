@@ -25,13 +25,18 @@ void normkit_start_reading(struct reader *reader, const struct part *piece, unsi
     /* z is formed in forward's precision, so that the two agree at a kink. */
     bool widens_z = precision == WIDE_GRADIENT;
     reader->activates_apart = (activates(job) && widens_z) || activates_apart(job, precision);
-    demand.roles |= BIT(job->route.value) | BIT(DY) | BIT(MASK) | BIT(GAMMA) | BIT(GATE);
-    if (needs_z(job, !demand.sums)) demand.roles |= BIT(SKIP) | BIT(BETA);
+    reader->keeps_dz = job->route.keeps_dz && !precision && !is_in_place(job->plan);
+    bool has_dz = reader->keeps_dz && !demand.sums;
+    reader->activates_apart &= !has_dz;
+    reader->dy = has_dz ? OUT : DY;
+    demand.roles |= BIT(job->route.value) | BIT(reader->dy) | BIT(MASK) | BIT(GAMMA) | BIT(GATE);
+    if (!has_dz && needs_z(job, !demand.sums)) demand.roles |= BIT(SKIP) | BIT(BETA);
     if (reader->activates_apart)
         demand.buffers |= BIT(SKIP_BUFFER) | BIT(DY_BUFFER) | (widens_z ? BIT(SPARE_BUFFER) : 0);
     normkit_start_walk(&reader->walk, piece, demand);
     reader->walk.tile.frozen = job->plan->frozen;
-    if (!reader->activates_apart) use_activation(&reader->walk.tile, &job->plan->op->activation);
+    if (!reader->activates_apart && !has_dz)
+        use_activation(&reader->walk.tile, &job->plan->op->activation);
 }
 
 static void take_dy_through_gate(struct walk *walk, normkit_dtype type, struct strip z) {
@@ -54,6 +59,7 @@ static void take_dy_back(struct reader *reader) {
     normkit_dtype type = reader->type;
     bool forms_z = needs_z(walk->job, walk->roles & BIT(DGATE));
     struct strip z = {NULL, 0}, dz = strip_of(walk, DY_BUFFER);
+    if (reader->keeps_dz) dz = normkit_target(walk, OUT, type, DY_BUFFER);
     if (forms_z) z = normkit_form_z(walk, reader->z_type);
     if (forms_z && reader->z_type != type) {
         convert_array(walk->job, walk->buffers[SPARE_BUFFER], type, z.data, reader->z_type,
@@ -73,7 +79,7 @@ bool normkit_read_next(struct reader *reader) {
     struct tile *tile = &walk->tile;
     bool wide = reader->type == NORMKIT_F64;
     if (!normkit_next_tile(walk)) return false;
-    tile->dy = normkit_read(walk, DY, reader->type, DY_BUFFER);
+    tile->dy = normkit_read(walk, reader->dy, reader->type, DY_BUFFER);
     if (reader->activates_apart)
         take_dy_back(reader);
     else if (tile->clamp || tile->silu)

@@ -12,6 +12,8 @@ struct reader {
     struct walk walk;
     normkit_dtype type, z_type; /* Of the kernels, and of the steps that form z. */
     bool activates_apart; /* And gates. Otherwise the kernels take dy back, if there is a clamp. */
+    bool keeps_dz;        /* The result goes where dx will be. */
+    enum role dy;         /* OUT, once it is there. */
 };
 
 /* Starts a walk that meets `demand` as well as the needs of reading, which set its type. */

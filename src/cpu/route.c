@@ -208,6 +208,14 @@ static bool may_overlap(const struct route *route, const struct plan *plan, norm
            !route->kept_shared;
 }
 
+/* Whether dx can hold dy, once it is through a costly activation, from one pass to the next. The
+ * second pass then has longer tiles, which would change the order of crossed parameters' sums. */
+static bool may_keep_dz(const struct route *route, const struct plan *plan) {
+    return route->sums_gradients && !route->crossed && route->loop != ROWS && !route->precision &&
+           route->direct & route->of_type[NORMKIT_F32] & BIT(OUT) &&
+           !(addends_of(plan) & BIT(OUT)) && !has(plan, GATE);
+}
+
 static void choose_kernels(struct route *route, const struct plan *plan) {
     memset(route->of_type, 0, sizeof route->of_type);
     for (uint32_t roles = plan->present & (DATA_ROLES | CROSSED_ROLES); roles; roles &= roles - 1)
@@ -229,6 +237,9 @@ static void choose_kernels(struct route *route, const struct plan *plan) {
     bool alike = !(data & ~(BIT(X) | BIT(RESIDUAL)) & ~route->of_type[route->value_type]);
     route->measured_type = with_kernels(route, route->value_type);
     route->narrow_type = alike && !apart && !is_paired(route) ? route->measured_type : NORMKIT_F32;
+    /* Backward's kernels have SiLU only for 16 bits. */
+    if (plan->backward && route->narrow_type == NORMKIT_F32 && !is_clamp(plan))
+        apart = route->activates_apart = true;
 
     route->loop = route->by_row ? PLANES : route->crossed ? ACROSS : COLUMNS;
     bool pipelined = !buffered && suits_rows(route, plan, false);
@@ -245,6 +256,7 @@ static void choose_kernels(struct route *route, const struct plan *plan) {
     route->staged = apart || route->derived || route->value == RESIDUAL || has(plan, MASK) ||
                     data & ~(route->direct & route->of_type[type]);
     route->overlaps = route->loop == PLANES && may_overlap(route, plan, type);
+    route->keeps_dz = route->activates_apart && may_keep_dz(route, plan);
     route->quick_z = route->loop != ROWS && !plan->backward && has_quick_z(route, plan);
     route->short_columns = route->quick_z && has_short_columns(route, plan);
 }

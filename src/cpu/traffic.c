@@ -71,7 +71,7 @@ static bool should_stream(const struct job *job, int64_t bytes, struct room room
                        : reads_twice(&job->route) && plan->op->activation.kind <= NORMKIT_CLAMP);
     bool large = bytes > room.bytes / 8 * (sooner ? 4 : 7);
     return large && has(plan, OUT) && job->route.value != OUT && !job->route.gathers_dy &&
-           !(addends_of(plan) & BIT(OUT)) && !is_in_place(plan);
+           !job->route.keeps_dz && !(addends_of(plan) & BIT(OUT)) && !is_in_place(plan);
 }
 
 /* Narrow registers sum so slowly that hiding it behind the stores gains a fifth. With wide ones,

@@ -72,6 +72,7 @@ route_facts probe_route(probed_call call) {
                          .short_columns = route->short_columns,
                          .short_rows = route->short_rows,
                          .reads_moments = route->reads_moments,
+                         .keeps_dz = route->keeps_dz,
                          .lines_of_a_group = route->inner_step,
                          .cuts_columns = cuts_columns,
                          .spare_stack_bytes = STACK_SCRATCH_BYTES - job.areas[AREA_COUNT],

@@ -7,6 +7,8 @@
 #include "cpu/kernels/sums.h"
 
 #define HAS_SILU (NORMKIT_TUNED && !NORMKIT_WIDE)
+/* Backward on f32 does better to take dy back apart, and only once. */
+#define HAS_SILU_SLOPE (HAS_SILU && STORED_16)
 
 /* Backward on f32 only waits for memory. Where a narrow row is two steps, registers can hold its
  * sums or coefficients, which leaves the loads to the data. Taking such rows in their order, with
@@ -211,7 +213,7 @@ INLINE vec z_again(const struct tile *tile, struct variant how, const struct lin
 INLINE vec dz_at(const struct tile *tile, struct variant how, const struct line *line,
                  struct place at) {
     vec dy = read_at(tile, how, tile->dy, at);
-    bool through_silu = HAS_SILU && asks(how, tile->silu);
+    bool through_silu = HAS_SILU_SLOPE && asks(how, tile->silu);
     if (how.form == CLAMPED || asks(how, tile->clamp) || through_silu) {
         vec z = z_again(tile, how, line, at);
         reg low = reg_splat((real)tile->low), high = reg_splat((real)tile->high);

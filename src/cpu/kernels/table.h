@@ -95,7 +95,7 @@ struct tile {
     bool frozen;     /* dx does not read x. */
     enum streaming stream;
     bool pivoted;     /* Some PIVOT is not 0. */
-    bool clamp, silu; /* In backward, dy is taken back through them. */
+    bool clamp, silu; /* Backward takes dy back through them, but SiLU only in 16 bits. */
     double low, high;
     struct format steps; /* Of 8-bit data: x in a sum, or else `out`. */
     bool unbounded;      /* Its y may be NaN, or too large for reg_pack_8. The kernel sets this. */

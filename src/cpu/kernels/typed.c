@@ -136,7 +136,7 @@ WRITES(any_column_dx, write_tile, DX, ANY, false)
 
 /* The form that a tile's g allows. */
 INLINE enum form form_of_g(const struct tile *tile) {
-    if (!NORMKIT_TUNED || tile->mask || tile->silu) return ANY;
+    if (!NORMKIT_TUNED || tile->mask || (HAS_SILU_SLOPE && tile->silu)) return ANY;
     if (tile->clamp) return tile->crossed || NORMKIT_WIDE ? ANY : CLAMPED;
     if (tile->gamma) return NORMKIT_WIDE && !tile->by_row ? ANY : CROSSED;
     return NORMKIT_WIDE || tile->by_row || tile->pivoted ? PLAIN : NO_PIVOT;
