@@ -74,6 +74,14 @@ INLINE dreg quarter_of(vec v, int quarter) {
     return quarter % 2 ? dreg_high(half) : dreg_low(half);
 }
 
+/* GCC would put off a chain of additions to its end, and AVX2 must then spill their terms. */
+INLINE dreg dreg_added_now(dreg a, dreg b) {
+#if REG_RELOADS
+    if (!MANY_REGISTERS) return (dreg)reg_held((reg)dreg_add(a, b));
+#endif
+    return dreg_add(a, b);
+}
+
 /* `from` is NULL, or holds d as f32: widening straight from memory saves a shuffle. `along` a row,
  * one sum of the terms spares registers, and leaves less to add up at its end. Squares would then
  * wait for each other. */
@@ -87,7 +95,8 @@ INLINE void add_exact_powers(struct run *run, vec d, const void *from, bool alon
         if (along) continue;
         /* Widening keeps the adders busy, so the multipliers take half of the terms. */
         dreg *terms = &run->exact[TERMS][i];
-        *terms = i % 2 ? dreg_fma(parts[i], dreg_splat(1), *terms) : dreg_add(*terms, parts[i]);
+        *terms =
+            i % 2 ? dreg_fma(parts[i], dreg_splat(1), *terms) : dreg_added_now(*terms, parts[i]);
     }
     if (!along) return;
     /* Beside a row's writing, the multipliers have time for one of these additions. */
