@@ -20,6 +20,13 @@ enum { LANES = 2 * REG_LANES, HALF_BYTES = REG_LANES * sizeof(real) };
  */
 #define WAITS_FOR_LOADS (sizeof(reg) == 32 && !NORMKIT_WIDE)
 
+/* GCC sees which registers a local function spoils, so a loop that calls one keeps the others. */
+#if defined(__x86_64__) && !defined(__clang__)
+#define CALLS_KEEP_REGISTERS NORMKIT_TUNED
+#else
+#define CALLS_KEEP_REGISTERS 0
+#endif
+
 typedef struct {
     reg low, high;
 } vec;
@@ -100,22 +107,41 @@ INLINE void stream_tail(void *to, vec v, int bytes) {
         reg_stream_16((char *)to + done, (char *)&v + done);
 }
 
-INLINE void vec_store(real *to, vec v, int count, bool stream) {
-    int bytes = count * (int)sizeof(real);
-    if (stream && __builtin_constant_p(count) && count == LANES) {
-        reg_stream(to, v.low);
-        reg_stream(to + REG_LANES, v.high);
-    } else if (stream) {
+INLINE void put_bytes(char *to, vec v, int bytes, bool stream) {
+    if (stream) {
         stream_tail(to, v, bytes);
-    } else if (is_masked(count)) {
+    } else if (is_masked(bytes)) {
         int low = bytes < HALF_BYTES ? bytes : HALF_BYTES;
         reg_store_bytes(to, v.low, low);
-        reg_store_bytes(to + REG_LANES, v.high, bytes - low);
+        reg_store_bytes(to + HALF_BYTES, v.high, bytes - low);
     } else {
-        bool both = count > REG_LANES;
-        if (both) reg_store(to, v.low);
-        put_register(to + (both ? REG_LANES : 0), both ? v.high : v.low,
-                     (both ? count - REG_LANES : count) * (int)sizeof(real));
+        int low = bytes > HALF_BYTES ? HALF_BYTES : 0;
+        if (low) reg_store(to, v.low);
+        put_register(to + low, low ? v.high : v.low, bytes - low);
+    }
+}
+
+static __attribute__((noinline, unused)) void put_tail(void *to, reg low, reg high, int bytes,
+                                                       bool stream) {
+    put_bytes(to, (vec){low, high}, bytes, stream);
+}
+
+/* Without masks a tail is stored by many branches. A loop that may also stream it is not worth
+ * a copy of them. In the others, the call would cost narrow rows up to a fifth. */
+INLINE bool calls_for_tail(int count, bool stream) {
+    return CALLS_KEEP_REGISTERS && !REG_HAS_MASKS && !__builtin_constant_p(count) &&
+           !__builtin_constant_p(stream);
+}
+
+INLINE void vec_store(real *to, vec v, int count, bool stream) {
+    int bytes = count * (int)sizeof(real);
+    if (calls_for_tail(count, stream)) {
+        put_tail(to, v.low, v.high, bytes, stream);
+    } else if (stream && __builtin_constant_p(count) && count == LANES) {
+        reg_stream(to, v.low);
+        reg_stream(to + REG_LANES, v.high);
+    } else {
+        put_bytes((char *)to, v, bytes, stream);
     }
 }
 
@@ -141,7 +167,9 @@ INLINE reg vec_pack_16(vec v, normkit_dtype type) {
 }
 
 INLINE void put_packed(uint16_t *to, reg bits, int count, bool stream) {
-    if (stream && __builtin_constant_p(count) && count == LANES)
+    if (calls_for_tail(count, stream))
+        put_tail(to, bits, bits, 2 * count, stream);
+    else if (stream && __builtin_constant_p(count) && count == LANES)
         reg_stream(to, bits);
     else if (stream)
         stream_tail(to, (vec){bits, bits}, 2 * count);
