@@ -52,6 +52,15 @@ static void weigh(const struct typed_kernels *kernels, struct tile tile) {
     kernels->normalize(&tile);
 }
 
+/* Adds any terms of dgamma and dbeta to their slot. Returns whether that wrote dx too. */
+static bool sum_across(const struct walk *walk, normkit_dtype type) {
+    const struct job *job = walk->job;
+    if (!sums_across(job)) return false;
+    struct totals slot = totals_from(normkit_slot_totals(walk->rest.block, walk->rest.chunk),
+                                     outer_offset(job, TOTAL_INDEX, walk->at) + walk->at[ALONG]);
+    return typed_of(job, type)->sum_across(&walk->tile, &slot);
+}
+
 static void write_data_gradients(struct walk *walk, normkit_dtype type) {
     const struct plan *plan = walk->job->plan;
     struct tile *tile = &walk->tile;
@@ -64,7 +73,7 @@ static void write_data_gradients(struct walk *walk, normkit_dtype type) {
                                               : normkit_target(walk, DSKIP, type, SKIP_BUFFER);
     if (only_weighs(walk->job, type))
         weigh(typed_of(walk->job, type), *tile);
-    else
+    else if (!sum_across(walk, type))
         typed_of(walk->job, type)->input_gradient(tile);
     if (writes_dx) normkit_write(walk, OUT, type, tile->out);
     if (gates) write_through_gate(walk, type);
@@ -95,13 +104,10 @@ static void write_tiles(const struct part *piece, unsigned precision) {
     struct walk *walk = &reader.walk;
     normkit_start_reading(&reader, piece, precision, demand_of_outputs(job, type));
     while (normkit_read_next(&reader)) {
-        if (sums_across(job)) {
-            struct totals slot =
-                totals_from(normkit_slot_totals(piece->block, piece->chunk),
-                            outer_offset(job, TOTAL_INDEX, walk->at) + walk->at[ALONG]);
-            typed_of(job, type)->sum_across(&walk->tile, &slot);
-        }
-        if (has_any(job->plan, unwritten)) write_data_gradients(walk, type);
+        if (has_any(job->plan, unwritten))
+            write_data_gradients(walk, type);
+        else
+            sum_across(walk, type);
     }
 }
 

@@ -25,7 +25,9 @@ INLINE void sweep_step(struct run *run, struct sweep how, const struct line *lin
     if (!how.written && is_far(how.summed))
         fetch_inputs(how.summed, how.sum, at, how.summed->ahead);
     sum_step(run, how.summed, how.sum, &line, at);
-    if (how.written) write_step(how.written, how.write, &lines[1], at);
+    if (!how.written || (how.sum.formula == ACROSS_LINES && !how.written->out.data)) return;
+    line = how.write.by_row ? lines[1] : line_at(how.written, how.write, at);
+    write_step(how.written, how.write, &line, at);
 }
 
 /* A row's sums, lane by lane. */
@@ -56,7 +58,7 @@ INLINE struct lane_sums sweep_row(struct sweep how, int64_t row) {
     struct place at = {row, 0, LANES};
     struct line lines[2];
     if (how.sum.by_row) lines[0] = line_at(how.summed, how.sum, at);
-    if (how.written) lines[1] = line_at(how.written, how.write, at);
+    if (how.written && how.write.by_row) lines[1] = line_at(how.written, how.write, at);
     struct sweep whole = {how.summed, how.written, for_whole_steps(how.sum),
                           for_whole_steps(how.write)};
     dreg zero = dreg_splat(0);
@@ -151,6 +153,17 @@ INLINE void write_and_sum_planes(const struct tile *shared, int64_t distance,
     next.x.data = (stored *)tile.x.data + distance;
     sweep_rows(
         (struct sweep){&next, &tile, {POWERS, NO_PIVOT, true, false}, {Y, form, true, false}},
+        totals);
+}
+
+/* Where columns are lines, the terms of dgamma and dbeta are summed along each row of dx. */
+static __attribute__((noinline, unused)) void
+write_and_sum_across(const struct tile *shared, const struct totals *totals, bool writes) {
+    struct tile tile = own_copy(shared);
+    if (!writes) tile.out.data = NULL;
+    sweep_rows(
+        (struct sweep){
+            &tile, &tile, {ACROSS_LINES, CROSSED, false, false}, {DX, CROSSED, false, false}},
         totals);
 }
 

@@ -348,9 +348,9 @@ struct typed_kernels {
 
     /* Not for 8-bit types. */
     void (*sum_gradients)(const struct tile *tile, const struct totals *totals);
-    /* dy * xhat and dy, summed across the lines. */
-    void (*sum_across)(const struct tile *tile, const struct totals *totals);
     void (*input_gradient)(const struct tile *tile);
+    /* Sums dy * xhat and dy across the lines. Returns whether its loop did the above too. */
+    bool (*sum_across)(const struct tile *tile, const struct totals *totals);
     elementwise *add;
 
     /* For f32 and the 16-bit types, where the instruction set is tuned. */

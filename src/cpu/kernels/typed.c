@@ -123,7 +123,6 @@ SUMS(no_pivot_column_gradients, sum_columns, GRADIENTS, NO_PIVOT, false)
 SUMS(crossed_column_gradients, sum_columns, GRADIENTS, CROSSED, false)
 SUMS(crossed_plane_gradients, sum_planes, GRADIENTS, CROSSED, true)
 SUMS(plain_sum_across_rows, sum_columns, ACROSS_LINES, CROSSED, true)
-SUMS(plain_sum_across_columns, sum_planes, ACROSS_LINES, CROSSED, false)
 WRITES(crossed_plane_dx, write_tile, DX, CROSSED, true)
 WRITES(crossed_column_dx, write_tile, DX, CROSSED, false)
 WRITES(no_pivot_column_dx, write_tile, DX, NO_PIVOT, false)
@@ -155,22 +154,33 @@ static void sum_gradients(const struct tile *tile, const struct totals *totals) 
                        : (tile->by_row ? any_plane_gradients : any_column_gradients))(tile, totals);
 }
 
-static void sum_across(const struct tile *tile, const struct totals *totals) {
-    (REG_HAS_BF16 ? LENDER.sum_across
-     : form_of_g(tile) == CROSSED
-         ? (tile->by_row ? plain_sum_across_rows : plain_sum_across_columns)
-         : (tile->by_row ? sum_across_rows : sum_across_columns))(tile, totals);
+INLINE enum form form_of_dx(const struct tile *tile) {
+    bool plain = tile->out.data && !must_ask_to_stream(tile) && !tile->addend.data &&
+                 (tile->clamp || (!tile->frozen && !tile->dskip.data));
+    return plain ? form_of_g(tile) : ANY;
 }
 
 static void input_gradient(const struct tile *tile) {
-    bool plain = tile->out.data && !must_ask_to_stream(tile) && !tile->addend.data &&
-                 (tile->clamp || (!tile->frozen && !tile->dskip.data));
-    enum form form = plain ? form_of_g(tile) : ANY;
+    enum form form = form_of_dx(tile);
     (form == CROSSED    ? (tile->by_row ? crossed_plane_dx : crossed_column_dx)
      : form == NO_PIVOT ? no_pivot_column_dx
      : form == PLAIN    ? (tile->by_row ? plain_plane_dx : plain_column_dx)
      : form == CLAMPED  ? (tile->by_row ? clamped_plane_dx : clamped_column_dx)
                         : (tile->by_row ? any_plane_dx : any_column_dx))(tile);
+}
+
+static bool sum_across(const struct tile *tile, const struct totals *totals) {
+    bool plain = form_of_g(tile) == CROSSED;
+    if (plain && !tile->by_row) {
+        bool writes = form_of_dx(tile) == CROSSED;
+        write_and_sum_across(tile, totals, writes);
+        return writes;
+    }
+    if (REG_HAS_BF16) return LENDER.sum_across(tile, totals);
+    (plain          ? plain_sum_across_rows
+     : tile->by_row ? sum_across_rows
+                    : sum_across_columns)(tile, totals);
+    return false;
 }
 
 INLINE void add_step(const stored *a, const stored *b, stored *out, int64_t index, int count) {
