@@ -25,12 +25,17 @@ struct period {
     real *values[DX_COEFFICIENTS]; /* SLOPE and OFFSET are those of z. */
 };
 
+/* Whether each row follows on from the last, in the output and in x and dy. */
+INLINE bool adjoins(const struct tile *tile, struct variant how) {
+    return tile->x.stride == tile->columns && tile->out.stride == tile->columns &&
+           (how.formula == Y || tile->dy.stride == tile->columns);
+}
+
 INLINE bool is_one_run(const struct tile *tile, struct variant how) {
     /* The extras have strides of their own, and for 16 bits a run is not worth its code. */
     if (how.form == CLAMPED && how.formula == DX && (STORED_16 || has_extras(tile))) return false;
     return NORMKIT_TUNED && !NORMKIT_WIDE && !how.by_row && how.form < CROSSED &&
-           tile->x.stride == tile->columns && tile->out.stride == tile->columns &&
-           (how.formula == Y || tile->dy.stride == tile->columns);
+           adjoins(tile, how);
 }
 
 INLINE unsigned coefficients_used(struct variant how) {
@@ -199,28 +204,40 @@ INLINE int64_t write_run(const struct tile *shared, struct variant how) {
     return rows;
 }
 
+/* Whether a row's tail may be a whole step, which runs on into rows that are written after it. That
+ * gains 7x7 planes twice in 8 bits, a fifth in 16 without masks, and nothing in f32. */
+INLINE bool may_overrun(const struct tile *tile, struct variant how) {
+    if (!STORED_8 && !(STORED_16 && !REG_HAS_MASKS)) return false;
+    if (!how.by_row || how.form >= CROSSED || tile->stream || has_extras(tile)) return false;
+    const void *out = tile->out.data;
+    return adjoins(tile, how) && out != tile->x.data && out != tile->dy.data;
+}
+
 INLINE void write_tile(const struct tile *shared, struct variant how) {
     int64_t row = is_one_run(shared, how) ? write_run(shared, how) : 0;
     /* A private copy, which the compiler knows that no store can change. */
     const struct tile tile = *shared;
     int rest = (int)((uint64_t)tile.columns % LANES);
+    int64_t overrunning =
+        rest && may_overrun(&tile, how) ? tile.rows - 1 - (LANES - rest - 1) / tile.columns : 0;
     for (; row < tile.rows; row++) {
+        bool overruns = overrunning > 0 && row < overrunning;
+        int64_t end = tile.columns - rest + (overruns ? LANES : 0);
         struct place at = {row, 0, LANES};
         struct line line;
         if (how.by_row) line = line_at(&tile, how, at);
-        for (; GOES_BY_FOURS && how.by_row && how.form < CROSSED &&
-               at.column + 2 * LANES <= tile.columns;
+        for (; GOES_BY_FOURS && how.by_row && how.form < CROSSED && at.column + 2 * LANES <= end;
              at.column += 2 * LANES)
             write_by_fours(&tile, how, (const struct line[]){line, line}, at);
         if (how.by_row && takes_far_copy(&tile, how))
-            for (; at.column < tile.columns - rest; at.column += LANES)
+            for (; at.column < end; at.column += LANES)
                 write_step(&tile, for_whole_steps(how), &line, at);
         else
-            for (; at.column < tile.columns - rest; at.column += LANES) {
+            for (; at.column < end; at.column += LANES) {
                 if (!how.by_row) line = line_at(&tile, how, at);
                 write_step(&tile, for_whole_steps(how), &line, at);
             }
-        if (!rest) continue;
+        if (!rest || overruns) continue;
         at.count = rest;
         if (!how.by_row) line = line_at(&tile, how, at);
         write_step(&tile, how, &line, at);
