@@ -16,7 +16,7 @@ static const struct {
              {GROUP, CHANNELS_LAST, 1},
              {LAYER_OVER_CHANNELS, DENSE, 2}};
 
-typedef enum variant { PLAIN, GAPS, GIVEN, FUSED, VARIANTS } variant;
+typedef enum variant { PLAIN, GAPS, GIVEN, IN_PLACE, FUSED, VARIANTS } variant;
 
 static void check_length(int loop, normkit_dtype dtype, int64_t length, variant kind) {
     int64_t shape[] = {2, 3, 3};
@@ -33,9 +33,21 @@ static void check_length(int loop, normkit_dtype dtype, int64_t length, variant 
         s.from_sum = true;
         if (case_seed() % 2) s.operands[MASK] = (operand){NORMKIT_BOOL, order, FULL_RANK, 0};
     }
+    if (kind == IN_PLACE) s.overwrites[Y] = X;
+    if (kind == IN_PLACE || is_quantized(dtype)) drop_backward(&s);
     s.center = 2;
     s.placement = GUARD_AFTER;
     s.workspace = true;
+    check_scenario(&tested_backend, &s);
+}
+
+/* A mask's elements are counted in bytes, a few hundred at a time. */
+static void check_long_mask(layer kind, int64_t length, int64_t lines) {
+    const int64_t shape[] = {1, kind == INSTANCE ? lines : length,
+                             kind == INSTANCE ? length : lines};
+    scenario s = training_scenario(kind, NORMKIT_F32, DENSE, 3, shape);
+    s.operands[MASK] = (operand){NORMKIT_BOOL, DENSE, FULL_RANK, 0};
+    s.placement = GUARD_AFTER;
     check_scenario(&tested_backend, &s);
 }
 
@@ -58,6 +70,16 @@ int main(int argc, char **argv) {
                 }
             }
         }
+        for (int64_t length = 1; length <= longest_tail; length++) {
+            for (variant kind = PLAIN; kind < FUSED; kind++) {
+                if (next_sampled_case())
+                    check_length(loop, case_seed() % 2 ? NORMKIT_S8 : NORMKIT_U8, length, kind);
+            }
+        }
     }
+    const int64_t mask_lengths[] = {255, 256, 479, 480, 481, 961, 2000};
+    for (int i = 0; i < 2 * COUNT_OF(mask_lengths); i++)
+        if (next_case())
+            check_long_mask(i % 2 ? INSTANCE : LAYER_OVER_CHANNELS, mask_lengths[i / 2], 5);
     return finish_tests();
 }
