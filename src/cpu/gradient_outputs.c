@@ -32,7 +32,7 @@ static void write_through_gate(struct walk *walk, normkit_dtype type) {
  * loops for that. */
 static bool only_weighs(const struct job *job, normkit_dtype type) {
     const struct plan *plan = job->plan;
-    return plan->frozen && type != NORMKIT_F64 && !plan->op->activation.kind &&
+    return plan->frozen && !sums_across(job) && type != NORMKIT_F64 && !plan->op->activation.kind &&
            !has_any(plan, BIT(GATE) | BIT(DSKIP)) && !addends_of(plan);
 }
 
