@@ -141,11 +141,37 @@ def test_sequential_fuses(activation, forbid_unfused):
 @pytest.mark.parametrize(
     ("after", "node"), [(nn.ReLU6, "_Normalize"), (nn.SiLU, "_Normalize"), (nn.Sigmoid, "Sigmoid")]
 )
-@pytest.mark.parametrize("form", [{"memory_format": torch.channels_last}, {"dtype": torch.half}])
-def test_channels_last_and_16_bit_training_fuse_only_a_clamp_or_silu(after, node, form):
-    model = nn.Sequential(nn.BatchNorm2d(4), after())
+@pytest.mark.parametrize(
+    "form", [{"dtype": torch.double, "memory_format": torch.channels_last}, {"dtype": torch.half}]
+)
+def test_16_bit_and_channels_last_f64_training_fuse_only_a_clamp_or_silu(after, node, form):
+    model = nn.Sequential(nn.BatchNorm2d(4), after()).to(form["dtype"])
     convert(model)
     assert type(model(torch.randn(2, 4, 3, 3).to(**form)).grad_fn).__name__.startswith(node)
+
+
+def test_channels_last_f32_training_fuses_any_activation(forbid_unfused):
+    model = nn.Sequential(nn.BatchNorm2d(4), nn.GELU())
+    convert(model)
+    forbid_unfused(nn.GELU)
+    assert model(torch.randn(2, 4, 3, 3).to(memory_format=torch.channels_last)).requires_grad
+
+
+@pytest.mark.parametrize(("after", "node"), [(nn.ReLU, "_Normalize"), (nn.SiLU, "Silu")])
+@pytest.mark.parametrize("trained", ["input", "parameters"])
+def test_stored_statistics_with_gradients_fuse_only_a_clamp(after, node, trained):
+    model = nn.Sequential(nn.BatchNorm2d(4), after()).eval()
+    convert(model)
+    model.requires_grad_(trained == "parameters")
+    y = model(torch.randn(2, 4, 3, 3, requires_grad=trained == "input"))
+    assert type(y.grad_fn).__name__.startswith(node)
+
+
+def test_a_frozen_model_stays_fused_where_gradients_are_enabled(forbid_unfused):
+    model = nn.Sequential(nn.BatchNorm2d(4), nn.SiLU()).eval().requires_grad_(False)
+    convert(model)
+    forbid_unfused(nn.SiLU)
+    assert not model(torch.randn(2, 4, 3, 3)).requires_grad
 
 
 def test_fusion_hides_nothing_from_slices_or_later_hooks():

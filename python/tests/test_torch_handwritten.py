@@ -408,3 +408,10 @@ def test_a_registered_class(monkeypatch):
     for arguments in [(norm, print), (Gated, None)]:
         with pytest.raises(TypeError, match="must be a"):
             register(*arguments)
+
+
+@pytest.mark.parametrize(("training", "node"), [(True, "_Normalize"), (False, "Silu")])
+def test_a_child_silu_runs_apart_where_gradients_pass_stored_statistics(training, node):
+    norm = timm.layers.BatchNormAct2d(4, act_layer="silu").train(training)
+    assert convert(norm).fused
+    assert type(norm(torch.randn(2, 4, 3, 3)).grad_fn).__name__.startswith(node)

@@ -57,17 +57,33 @@ def fusible(norm: nn.Module, following: nn.Module) -> Activation | None:
     return activation_of(following) if can_fuse else None
 
 
+def _has_quick_layout(input: Any) -> bool:
+    if input.dim() <= 2:
+        return True
+    if is_compiling():  # Inductor chooses the layout.
+        return False
+    is_f32 = input.dtype is torch.float32
+    return bool(input.is_contiguous() or (is_f32 and input.movedim(1, -1).is_contiguous()))
+
+
+def _is_backward_slower_fused(norm: Converted, input: Any, activation: Activation) -> bool:
+    """Than through the two layers apart: by up to four times with stored statistics, which take
+    a slope in f64, and otherwise by up to two."""
+    if activation == "relu" or activation[0] == "clamp":
+        return False
+    size = input.dtype.itemsize
+    if size <= 4 and not is_compiling() and norm._uses_stored_statistics():
+        return input.requires_grad or any(p.requires_grad for p in norm.parameters())
+    return activation != "silu" and (size < 4 or not _has_quick_layout(input))
+
+
 def gains_by_fusing(norm: Converted, input: Any, activation: Activation) -> bool:
     if type(input) not in TRACEABLE_TYPES or norm._is_left_to_compiler():
         return False
     if not torch.is_grad_enabled():
         return True
-    # Backward is quick through a clamp or SiLU. Through the rest it takes up to twice as long as
-    # the two layers apart, on 16-bit data or on channels-last data, which Inductor chooses too.
-    if not (activation in ("relu", "silu") or activation[0] == "clamp"):
-        may_be_channels_last = input.dim() > 2 and (is_compiling() or not input.is_contiguous())
-        if may_be_channels_last or input.dtype.itemsize < 4:
-            return False
+    if _is_backward_slower_fused(norm, input, activation):
+        return False
     return not is_reached_by_enable(input) or input.numel() >= _WORTH_RECORDING
 
 

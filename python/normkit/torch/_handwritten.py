@@ -63,13 +63,15 @@ class Probed(Override, Converted):
                 break
         return None, recipe.children
 
+    def _uses_stored_statistics(self) -> bool:
+        layer = None if self._normkit_recipe is None else self._normkit_recipe.form.layer
+        return layer == "frozen" or (layer == "batch" and not self.training)
+
     def _is_better_as_written(self, recipe: Recipe, x: Any, fuses: bool) -> bool:
         if not is_plain_eager():
-            layer = recipe.form.layer
-            is_affine = layer == "frozen" or (layer == "batch" and not self.training)
             if needs_pytorchs_operators() or self._is_left_to_compiler():
                 return True
-            if is_affine and is_compiling():
+            if is_compiling() and self._uses_stored_statistics():
                 return True
         return not fuses and recipe.calls_pytorchs_norm and is_reached_by_enable(x)
 

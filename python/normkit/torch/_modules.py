@@ -27,6 +27,9 @@ class Converted(nn.Module):
     def _is_left_to_compiler(self) -> bool:
         return self._normkit_left_to_compiler and is_compiling()
 
+    def _uses_stored_statistics(self) -> bool:
+        return not self.training and getattr(self, "running_mean", None) is not None
+
 
 class Norm(Converted):
     # Whether `enable` does all that this class does for a call with nothing fused.
