@@ -12,8 +12,7 @@ enum {
     AHEAD_ROWS = 8,
     SLAB_AHEAD_BYTES = 32 * 1024,
     LONG_STREAM_BYTES = 1024,
-    /* Beside narrow registers, the hardware follows such pieces of rows even from memory. */
-    FOLLOWED_BYTES = 1536,
+    FOLLOWED_BYTES = 1536, /* Of each row, in a block of columns. */
     /* A loop over five streams gains a tenth from fetching no further than this. */
     CROWDED_AHEAD_BYTES = 512,
     /* Narrow rows are fetched at least a turn early. Longer ones would crowd the first cache. */
@@ -97,9 +96,10 @@ static bool has_narrow_rows(const struct job *job) {
            step_of(job->plan, &route->spaces[ALONG], route->value) == lines;
 }
 
-/* Whether prefetching would only cost a block of columns that is read twice: up to a third. */
+/* Whether the hardware keeps up with a block of columns that is read twice, even from memory.
+ * Prefetching then loses up to a third. */
 static bool is_followed(const struct job *job, int64_t row, int64_t width) {
-    return !has_wide_registers(job) && row != width && width >= FOLLOWED_BYTES &&
+    return !has_wide_registers(job) && (row == width || width >= FOLLOWED_BYTES) &&
            (job->route.measures || job->route.sums_gradients);
 }
 
@@ -117,7 +117,7 @@ static void look_ahead(struct tile *tile, const struct part *part, bool sums) {
         if (spaces[ALONG].extent <= AHEAD_ROWS) {
             ahead = width; /* The next block comes sooner than any further row. */
         } else if (is_followed(job, row, width)) {
-            ahead = row;
+            if (row != width) ahead = row;
             tile->far = job->stream && !sums;
         } else if (sums && tile->narrow) {
             ahead = row * part->join * parts_of(NARROW_AHEAD_BYTES, width * part->join);

@@ -87,11 +87,10 @@ static bool should_overlap(const struct job *job) {
            (!job->stream || route->spaces[SLABS].extent == 1 || edges % 64 == 0);
 }
 
-/* The last cache keeps inputs that fit it while the output streams past. With narrow registers, the
- * hardware keeps up from memory too, and prefetching loses a twentieth. */
+/* The last cache keeps inputs that fit it while the output streams past. */
 static bool should_fetch_bands(const struct job *job, int64_t inputs, struct room room) {
     bool keeps_inputs = job->stream && inputs < room.bytes / 2;
-    return job->far && !keeps_inputs && has_wide_registers(job);
+    return job->far && !keeps_inputs;
 }
 
 /* From the last cache, narrow registers take backward's planes up to a quarter longer if they are
