@@ -4,6 +4,8 @@
 
 #include "cpu/kernels/dx.h"
 
+#include <string.h>
+
 static void add_sums(double *hi, double *lo, const double *more_hi, const double *more_lo,
                      int64_t count) {
     if (!lo) {
