@@ -82,9 +82,9 @@ static void check_streamed(const scenario *s, bool should_stream) {
     if (should_stream && !(silu && s->operands[X].dtype == NORMKIT_F64)) {
         expect_streamed("y", forward_stores);
         bool staged = silu && (s->operands[X].dtype == NORMKIT_F32 || s->operands[GIVEN_VAR].dtype);
-        if (holds_dy_first(s))
+        if (holds_dy_first(s) || staged)
             EXPECT(dx_stores.streamed == 0);
-        else if (s->operands[DX].dtype && !s->accumulate && !staged)
+        else if (s->operands[DX].dtype && !s->accumulate)
             expect_streamed("dx", dx_stores);
     }
     if (s->accumulate) EXPECT(dx_stores.streamed == 0);

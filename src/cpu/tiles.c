@@ -12,7 +12,7 @@ enum {
     AHEAD_ROWS = 8,
     SLAB_AHEAD_BYTES = 32 * 1024,
     LONG_STREAM_BYTES = 1024,
-    FOLLOWED_BYTES = 1536, /* Of each row, in a block of columns. */
+    LEAST_FORESEEN_BYTES = 1536, /* Of each row, in a block of columns. */
     /* A loop over five streams gains a tenth from fetching no further than this. */
     CROWDED_AHEAD_BYTES = 512,
     /* Narrow rows are fetched at least a turn early. Longer ones would crowd the first cache. */
@@ -98,8 +98,8 @@ static bool has_narrow_rows(const struct job *job) {
 
 /* Whether the hardware keeps up with a block of columns that is read twice, even from memory.
  * Prefetching then loses up to a third. */
-static bool is_followed(const struct job *job, int64_t row, int64_t width) {
-    return !has_wide_registers(job) && (row == width || width >= FOLLOWED_BYTES) &&
+static bool is_foreseen(const struct job *job, int64_t row, int64_t width) {
+    return !has_wide_registers(job) && (row == width || width >= LEAST_FORESEEN_BYTES) &&
            (job->route.measures || job->route.sums_gradients);
 }
 
@@ -116,7 +116,7 @@ static void look_ahead(struct tile *tile, const struct part *part, bool sums) {
         int64_t row = step_of(plan, &spaces[ALONG], X) * size;
         if (spaces[ALONG].extent <= AHEAD_ROWS) {
             ahead = width; /* The next block comes sooner than any further row. */
-        } else if (is_followed(job, row, width)) {
+        } else if (is_foreseen(job, row, width)) {
             if (row != width) ahead = row;
             tile->far = job->stream && !sums;
         } else if (sums && tile->narrow) {

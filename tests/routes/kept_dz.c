@@ -28,12 +28,6 @@ enum usage {
     USAGES
 };
 
-/* Only every other group's sums leave f32's range, and are formed again from dy. */
-static double huge_in_odd_groups(site *at, const void *unused) {
-    (void)unused;
-    return (double)(at->position % 7 - 2) * (at->group % 2 ? 0x1p100 : 1);
-}
-
 static scenario scenario_of(int subject, enum usage how) {
     scenario s = training_scenario(subjects[subject].kind, NORMKIT_F32, subjects[subject].order, 3,
                                    subjects[subject].shape);

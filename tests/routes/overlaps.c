@@ -37,12 +37,6 @@ enum usage {
     USAGES
 };
 
-/* Only every other group's sums and coefficients leave f32's range. */
-static double huge_in_odd_groups(site *at, const void *unused) {
-    (void)unused;
-    return (double)(at->position % 7 - 2) * (at->group % 2 ? 0x1p100 : 1);
-}
-
 static fixture *fixture_for(const scenario *s, enum usage how) {
     fixture *f = fixture_make(s);
     if (how == HUGE_DY) fill_groups(f, DY, huge_in_odd_groups, NULL);

@@ -91,6 +91,11 @@ static void fill_bell(const fixture *f, role r, double center, double spread) {
     }
 }
 
+double huge_in_odd_groups(site *at, const void *unused) {
+    (void)unused;
+    return (double)(at->position % 7 - 2) * (at->group % 2 ? 0x1p100 : 1);
+}
+
 void fill_groups(const fixture *f, role r, double (*value_at)(site *at, const void *settings),
                  const void *settings) {
     const normkit_view *view = view_of(f, r);

@@ -34,6 +34,8 @@ typedef struct site {
 /* Sets every element of x, or of other data. */
 void fill_groups(const fixture *f, role r, double (*value_at)(site *at, const void *settings),
                  const void *settings);
+/* A `value_at` for dy, with which only every other group's sums leave f32's range. */
+double huge_in_odd_groups(site *at, const void *unused);
 
 normkit_forward_args forward_args_of(const fixture *f);
 normkit_backward_args backward_args_of(const fixture *f);

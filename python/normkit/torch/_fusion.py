@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from .._options import Activation
-from ._dispatch import is_compiling
+from ._dispatch import is_compiling, is_recorded
 from ._kernels import is_reached_by_enable
 from ._modules import REPLACEMENTS, Converted, LocalResponseNorm
 from ._override import Override
@@ -73,7 +73,7 @@ def _is_backward_slower_fused(norm: Converted, input: Any, activation: Activatio
         return False
     size = input.dtype.itemsize
     if size <= 4 and not is_compiling() and norm._uses_stored_statistics():
-        return input.requires_grad or any(p.requires_grad for p in norm.parameters())
+        return is_recorded(input, *norm.parameters())
     return activation != "silu" and (size < 4 or not _has_quick_layout(input))
 
 

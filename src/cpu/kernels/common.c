@@ -2,6 +2,7 @@
 #include "cpu/kernels/coefficients.h"
 #include "cpu/kernels/convert.h"
 #include "cpu/kernels/groups.h"
+#include "cpu/kernels/masks.h"
 #include "plan/features.h"
 
 #if NORMKIT_TUNED

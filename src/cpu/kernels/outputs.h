@@ -221,6 +221,7 @@ INLINE void write_tile(const struct tile *shared, struct variant how) {
     int64_t overrunning =
         rest && may_overrun(&tile, how) ? tile.rows - 1 - (LANES - rest - 1) / tile.columns : 0;
     for (; row < tile.rows; row++) {
+        /* The first test lets the compiler drop all this from loops that never overrun. */
         bool overruns = overrunning > 0 && row < overrunning;
         int64_t end = tile.columns - rest + (overruns ? LANES : 0);
         struct place at = {row, 0, LANES};
