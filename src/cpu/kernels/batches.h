@@ -40,6 +40,13 @@ INLINE void start_pipeline(struct pipeline *pipeline, const struct rows *rows, i
         pipeline->lanes[PRODUCTS].brief[i] = pipeline->lanes[TERMS].brief[i] = reg_splat(0);
 }
 
+/* Backward reads a batch's statistics by whole registers. Whatever the stack held past the last row
+ * could be subnormal, which is slow, and would trouble a memory sanitizer. */
+static __attribute__((noinline, unused)) void pad_last_batch(struct groups groups) {
+    for (int64_t i = groups.count; i % MAX_BATCH; i++)
+        for (int field = 0; field < BACKWARD_FIELDS; field++) field_of(&groups, field)[i] = 1;
+}
+
 /* Returns whether gamma, and perhaps beta, were worth arranging and had room. They are f32. */
 static bool arrange_parameters(struct pipeline *pipeline, int64_t first, bool with_beta) {
     const struct rows *rows = &pipeline->rows;

@@ -210,6 +210,7 @@ static struct progress differentiate_rows(const struct rows *rows, int64_t first
         else
             pipeline.form = ANY_ROWS;
     }
+    if (pipeline.batch > 1) pad_last_batch(rows->groups);
     choose_backward_loops(&pipeline);
     pipeline.settle = pipeline.batch > 1  ? settle_short_rows
                       : pipeline.centered ? settle_long_centered

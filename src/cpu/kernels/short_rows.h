@@ -202,6 +202,7 @@ static __attribute__((unused)) struct progress differentiate_short_rows(const st
     struct progress done = {first, 0, 0};
     int count = 0;
     uint32_t plain = 0;
+    if (!rows.moments.data) pad_last_batch(rows.groups);
     do {
         int following = batch_from(&rows, done.end + count);
         FOR_WIDTH(length, sum_few, &few, moments, &rows, gamma, done.end, count);
