@@ -159,6 +159,7 @@ static void try_prepared(const call *c) {
         /* The first view of either struct is data. */
         if (most_rows < 0) most_rows = view->shape[0];
     }
+    REQUIRE(listed.size <= sizeof listed);
     void *pointers = as_sized(&listed, listed.size, 0);
     normkit_context context = {.size = sizeof context, .executor = run_backwards};
     context.workspace_size = normkit_prepared_workspace(prepared);

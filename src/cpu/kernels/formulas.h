@@ -248,7 +248,7 @@ INLINE void write_at(const struct tile *tile, struct variant how, struct strip s
                     sign_bit_of(tile->steps));
 #else
     (void)tile;
-    if (how.alternate)
+    if (ALTERNATES && how.alternate)
         vec_write_alternately(address_of(strip, at), v, at.count, stream);
     else
         vec_write(address_of(strip, at), v, at.count, stream);
@@ -260,10 +260,7 @@ INLINE void stream_at(const struct tile *tile, struct variant how, struct place 
 #if STORED_8
     (void)tile, (void)how, (void)at, (void)v;
 #else
-    if (how.alternate)
-        vec_stream_alternately(address_of(tile->out, at), v);
-    else
-        vec_stream_aligned(address_of(tile->out, at), v);
+    vec_stream_aligned(address_of(tile->out, at), v, how.alternate);
 #endif
 }
 

@@ -220,15 +220,8 @@ INLINE vec vec_read(const stored *from, int count) {
 INLINE void vec_write(stored *to, vec v, int count, bool stream) {
     vec_store_16(to, v, count, stream, NORMKIT_STORED);
 }
-INLINE void vec_stream_aligned(stored *to, vec v) {
-    reg_stream_aligned(to, vec_pack_16(v, NORMKIT_STORED));
-}
 #else
 typedef real stored;
-INLINE void vec_stream_aligned(stored *to, vec v) {
-    reg_stream_aligned(to, v.low);
-    reg_stream_aligned(to + REG_LANES, v.high);
-}
 INLINE vec vec_read(const stored *from, int count) { return vec_load(from, count); }
 INLINE void vec_write(stored *to, vec v, int count, bool stream) {
     vec_store(to, v, count, stream);
@@ -246,21 +239,32 @@ INLINE vec vec_read_alternately(const stored *from, int count) {
 INLINE void vec_write_alternately(stored *to, vec v, int count, bool stream) {
     put_packed(to, reg_pack_alternate_bf16(v.low, v.high), count, stream);
 }
-INLINE void vec_stream_alternately(stored *to, vec v) {
-    reg_stream_aligned(to, reg_pack_alternate_bf16(v.low, v.high));
-}
 #elif !STORED_8
 INLINE vec vec_read_alternately(const stored *from, int count) { return vec_read(from, count); }
 INLINE void vec_write_alternately(stored *to, vec v, int count, bool stream) {
     vec_write(to, v, count, stream);
 }
-INLINE void vec_stream_alternately(stored *to, vec v) { vec_stream_aligned(to, v); }
 #endif
 
 #if !STORED_8
 /* For values that are used twice, alternately. Narrower ones are in registers anyway. */
 INLINE vec vec_read_once(const stored *from, int count) {
     return STORED_16 ? vec_read_alternately(from, count) : vec_held(vec_read(from, count));
+}
+
+/* One store serves both orders. Clang 14 merges like streaming stores in two branches, and the
+ * result does not stream. */
+INLINE void vec_stream_aligned(stored *to, vec v, bool alternately) {
+    (void)alternately;
+#if ALTERNATES
+    reg_stream_aligned(to, alternately ? reg_pack_alternate_bf16(v.low, v.high)
+                                       : reg_pack_bf16(v.low, v.high));
+#elif STORED_16
+    reg_stream_aligned(to, vec_pack_16(v, NORMKIT_STORED));
+#else
+    reg_stream_aligned(to, v.low);
+    reg_stream_aligned(to + REG_LANES, v.high);
+#endif
 }
 
 /* For results that are seldom 0: one with no zeros had nothing flushed, which is quicker to see

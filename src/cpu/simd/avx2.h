@@ -2,7 +2,8 @@
 #ifndef NORMKIT_CPU_SIMD_AVX2_H
 #define NORMKIT_CPU_SIMD_AVX2_H
 
-#include <immintrin.h>
+#include "cpu/simd/x86.h"
+
 #include <string.h>
 
 #define REG_MASKS_LOADS 1
@@ -93,22 +94,12 @@ INLINE void reg_store_bytes(void *to, reg v, int bytes) {
     }
 }
 
-/* GCC would shuffle the pieces, and going back and forth between two lines costs a twentieth. */
-INLINE void stream_in_order(void *to, __m128i v) {
-    _mm_stream_si128(to, v);
-    __asm__ volatile("" ::: "memory");
-}
-
 INLINE void reg_stream(void *to, reg v) {
     stream_in_order(to, _mm256_castsi256_si128(bits_of(v)));
     stream_in_order((__m128i *)to + 1, _mm256_extracti128_si256(bits_of(v), 1));
 }
 
 INLINE void reg_stream_aligned(void *to, reg v) { _mm256_stream_si256(to, bits_of(v)); }
-INLINE void reg_stream_16(void *to, const void *from) {
-    stream_in_order(to, _mm_loadu_si128(from));
-}
-INLINE void reg_stream_fence(void) { _mm_sfence(); }
 
 INLINE double sum_of_doubles(__m256d v) {
     __m128d half = _mm_add_pd(_mm256_castpd256_pd128(v), _mm256_extractf128_pd(v, 1));

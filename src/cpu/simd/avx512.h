@@ -2,7 +2,8 @@
 #ifndef NORMKIT_CPU_SIMD_AVX512_H
 #define NORMKIT_CPU_SIMD_AVX512_H
 
-#include <immintrin.h>
+#include "cpu/simd/x86.h"
+
 #include <stdint.h>
 
 /* NORMKIT_AVX512_BF16 adds that extension. The compiler's own macro will not do: a builder's -march
@@ -70,12 +71,6 @@ INLINE void reg_store_bytes(void *to, reg v, int bytes) {
     _mm512_mask_storeu_epi16(to, first_bits(bytes >> 1), bits_of(v));
 }
 
-/* GCC would shuffle the pieces, and go back and forth between two lines. */
-INLINE void stream_in_order(void *to, __m128i v) {
-    _mm_stream_si128(to, v);
-    __asm__ volatile("" ::: "memory");
-}
-
 /* By quarters, because a whole register would need a multiple of 64. */
 INLINE void reg_stream(void *to, reg v) {
     __m128i *quarters = to;
@@ -86,10 +81,6 @@ INLINE void reg_stream(void *to, reg v) {
 }
 
 INLINE void reg_stream_aligned(void *to, reg v) { _mm512_stream_si512(to, bits_of(v)); }
-INLINE void reg_stream_16(void *to, const void *from) {
-    stream_in_order(to, _mm_loadu_si128(from));
-}
-INLINE void reg_stream_fence(void) { _mm_sfence(); }
 
 INLINE reg where_nonzero(__m128i bytes, reg v) {
     return TYPED(maskz_mov)((lane_mask)_mm_test_epi8_mask(bytes, bytes), v);
