@@ -36,9 +36,11 @@ INLINE vec less_pivot(vec x, vec pivot, struct backward_form form) {
 INLINE void sum_gradient(struct run *run, const struct backward_rows *row,
                          struct backward_form form, vec x, vec dy, vec gamma) {
     vec g = vec_mul(dy, gamma);
-    run->sums[PRODUCTS] = vec_fma(g, less_pivot(x, row->next_pivot, form), run->sums[PRODUCTS]);
+    vec products = vec_fma(g, less_pivot(x, row->next_pivot, form), run->sums[PRODUCTS]);
+    run->sums[PRODUCTS] = (vec){reg_formed_now(products.low), reg_formed_now(products.high)};
+    if (!form.centered) return;
     /* The pair is added first, which rounds as often, and spares one of AVX2's 16 registers. */
-    run->sums[TERMS].low = reg_add(run->sums[TERMS].low, reg_add(g.low, g.high));
+    run->sums[TERMS].low = reg_formed_now(reg_add(run->sums[TERMS].low, reg_add(g.low, g.high)));
 }
 
 /* Returns dx, and adds the terms of dgamma and dbeta to `parts`. */

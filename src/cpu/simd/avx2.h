@@ -189,8 +189,9 @@ INLINE __m256i rounded_halves(__m256i kept, __m256i dropped) {
 INLINE reg reg_pack_bf16(reg low, reg high) {
     __m256i separate = _mm256_broadcastsi128_si256(
         _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
-    __m256i a = _mm256_shuffle_epi8(bits_of(low), separate);
-    __m256i b = _mm256_shuffle_epi8(bits_of(high), separate);
+    /* Clang would merge these with the next two shuffles, into eight. */
+    __m256i a = bits_of(reg_held(from_bits(_mm256_shuffle_epi8(bits_of(low), separate))));
+    __m256i b = bits_of(reg_held(from_bits(_mm256_shuffle_epi8(bits_of(high), separate))));
     __m256i rounded = rounded_halves(_mm256_unpackhi_epi64(a, b), _mm256_unpacklo_epi64(a, b));
     return from_bits(_mm256_permute4x64_epi64(rounded, 0xd8));
 }

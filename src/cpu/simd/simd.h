@@ -94,6 +94,14 @@ INLINE reg reg_load_16(const uint16_t *from, int count) { return reg_load_bytes(
 #if !REG_RELOADS
 INLINE reg reg_held(reg v) { return v; }
 #endif
+/* v, formed at this point. Clang would put off a sum until after the branches that follow, and
+ * then spill its terms. */
+INLINE reg reg_formed_now(reg v) {
+#if REG_RELOADS && defined(__clang__)
+    __asm__ volatile("" : "+v"(v));
+#endif
+    return v;
+}
 /* If 1, reg_estimate_inverse_root(v) is 1 / sqrt(v) within a relative 2^-14, for normal v. */
 #ifndef REG_HAS_ROOT_ESTIMATE
 #define REG_HAS_ROOT_ESTIMATE 0
