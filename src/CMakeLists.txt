@@ -30,6 +30,9 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   endif()
 endif()
 
+# Other build types keep the builder's level of optimization.
+set(for_speed $<CONFIG:Release,RelWithDebInfo>)
+
 set(objects "")
 function(normkit_objects name)
   add_library(${name} OBJECT ${ARGN})
@@ -52,7 +55,7 @@ normkit_objects(normkit_engine
   cpu/row_parameters.c cpu/rows.c cpu/running.c cpu/scratch.c cpu/short_columns.c cpu/slots.c
   cpu/space.c cpu/statistics.c cpu/tasks.c cpu/threads.c cpu/tiles.c cpu/totals.c cpu/traffic.c
   cpu/transfer.c)
-target_compile_options(normkit_engine PRIVATE "$<$<CONFIG:Release>:-O2;-ftree-vectorize>")
+target_compile_options(normkit_engine PRIVATE $<${for_speed}:-O2> -ftree-vectorize)
 if(NORMKIT_WITH_BACKWARD)
   target_sources(normkit_engine PRIVATE
     cpu/backward.c cpu/dy.c cpu/gradient_outputs.c cpu/gradient_sums.c)
@@ -89,7 +92,7 @@ function(normkit_kernels isa unit source stored)
   # seldom run where there is a vector instruction set.
   set(level -O2)
   if(source STREQUAL common.c)
-    list(APPEND level -ftree-vectorize)
+    target_compile_options(${name} PRIVATE -ftree-vectorize)
     # After a loop over narrow registers, too little is left to pay for a second one.
     if(isa MATCHES "^(portable|avx2)$" AND CMAKE_C_COMPILER_ID STREQUAL GNU)
       list(APPEND level --param=vect-epilogues-nomask=0)
@@ -100,7 +103,7 @@ function(normkit_kernels isa unit source stored)
   elseif(isa STREQUAL portable AND NOT instruction_sets STREQUAL portable)
     set(level -Os)
   endif()
-  target_compile_options(${name} PRIVATE "$<$<CONFIG:Release>:${level}>")
+  target_compile_options(${name} PRIVATE "$<${for_speed}:${level}>")
   set(objects ${objects} PARENT_SCOPE)
 endfunction()
 
@@ -129,7 +132,7 @@ endforeach()
 
 if(NORMKIT_WITH_LRN)
   normkit_objects(normkit_lrn plan/lrn.c cpu/lrn.c cpu/lrn_extremes.c cpu/lrn_route.c)
-  target_compile_options(normkit_lrn PRIVATE "$<$<CONFIG:Release>:-O2>")
+  target_compile_options(normkit_lrn PRIVATE $<${for_speed}:-O2>)
   set(tables "")
   foreach(isa IN LISTS instruction_sets)
     string(REPLACE bf16 "" wide_isa ${isa})

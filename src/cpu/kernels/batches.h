@@ -124,6 +124,9 @@ INLINE unsigned lanes_within(dreg v, double least, double most) {
     return dreg_less(dreg_splat(least), v) & dreg_less(v, dreg_splat(most));
 }
 
+/* In place of memcpy, which would keep a loop scalar under _FORTIFY_SOURCE. */
+typedef uint32_t __attribute__((may_alias, aligned(1))) loose_word;
+
 /* Sums of 0 may be an underflow, but padding is common, and this tells it apart cheaply. */
 static bool is_all_zeros(const struct rows *rows, struct strip strip, int64_t row) {
     const char *data = (const char *)strip.data + row * strip.stride * stored_size(rows);
@@ -134,11 +137,7 @@ static bool is_all_zeros(const struct rows *rows, struct strip strip, int64_t ro
     uint32_t bits = last & 0x7fff;
     if (bits) return false;
 #pragma omp simd reduction(| : bits)
-    for (int64_t i = 0; i < bytes / 4; i++) {
-        uint32_t word;
-        memcpy(&word, data + 4 * i, sizeof word);
-        bits |= word;
-    }
+    for (int64_t i = 0; i < bytes / 4; i++) bits |= ((const loose_word *)data)[i];
     return !(bits & magnitude);
 }
 
