@@ -8,16 +8,8 @@ enum {
     STAGED_ROWS = 32,
     SUMMED_ROWS = 8,
     WRITTEN_ROWS = 2,
-    /* Far data is fetched this many rows early, or a slab if that is this small. */
-    AHEAD_ROWS = 8,
-    SLAB_AHEAD_BYTES = 32 * 1024,
-    LONG_STREAM_BYTES = 1024,
-    LEAST_FORESEEN_BYTES = 1536, /* Of each row, in a block of columns. */
-    /* A loop over five streams gains a tenth from fetching no further than this. */
-    CROWDED_AHEAD_BYTES = 512,
-    /* Narrow rows are fetched at least a turn early. Longer ones would crowd the first cache. */
-    MOST_NARROW_LINES = 256,
-    NARROW_AHEAD_BYTES = 8 * 1024
+    /* Longer rows, fetched a turn early, would crowd the first cache. */
+    MOST_NARROW_LINES = 256
 };
 
 int64_t normkit_locate(int64_t *at, const struct part *part) {
@@ -96,52 +88,6 @@ static bool has_narrow_rows(const struct job *job) {
            step_of(job->plan, &route->spaces[ALONG], route->value) == lines;
 }
 
-/* Whether the hardware keeps up with a block of columns that is read twice, even from memory.
- * Prefetching then loses up to a third. */
-static bool is_foreseen(const struct job *job, int64_t row, int64_t width) {
-    return !has_wide_registers(job) && (row == width || width >= LEAST_FORESEEN_BYTES) &&
-           (job->route.measures || job->route.sums_gradients);
-}
-
-/* Says where the pass will soon be, or if it finds its inputs near, the next pass. */
-static void look_ahead(struct tile *tile, const struct part *part, bool sums) {
-    const struct job *job = part->block->job;
-    const struct plan *plan = job->plan;
-    const struct route *route = &job->route;
-    const struct space *spaces = route->spaces;
-    int64_t size = size_of(plan->operands[X].dtype), width = part->groups * part->lines * size;
-    int64_t ahead = AHEAD_BYTES;
-    tile->far = job->far;
-    if (!route->by_row) {
-        int64_t row = step_of(plan, &spaces[ALONG], X) * size;
-        if (spaces[ALONG].extent <= AHEAD_ROWS) {
-            ahead = width; /* The next block comes sooner than any further row. */
-        } else if (is_foreseen(job, row, width)) {
-            if (row != width) ahead = row;
-            tile->far = job->stream && !sums;
-        } else if (sums && tile->narrow) {
-            ahead = row * part->join * parts_of(NARROW_AHEAD_BYTES, width * part->join);
-            tile->far = true;
-        } else if (sums) {
-            ahead = row == width ? HALF_AHEAD_BYTES : row * parts_of(HALF_AHEAD_BYTES, width);
-            /* The hardware follows long pieces of near rows, and a row more of each band would
-             * crowd the first cache. */
-            tile->far = row == width ? job->fetches_bands : job->far || width < LONG_STREAM_BYTES;
-        } else if (row != width) {
-            ahead = row * part->join * least(AHEAD_ROWS, parts_of(AHEAD_BYTES, width));
-        }
-    } else if (plan->backward && job->overlaps && !has_wide_registers(job)) {
-        ahead = CROWDED_AHEAD_BYTES;
-    } else if (spaces[SLABS].extent > 1 && width * spaces[ALONG].extent <= SLAB_AHEAD_BYTES) {
-        ahead = job->fetches_planes ? step_of(plan, &spaces[SLABS], X) * size : LONG_STREAM_BYTES;
-    } else if (job->overlaps && !has_wide_registers(job)) {
-        ahead = HALF_AHEAD_BYTES;
-    }
-    tile->ahead = tile->out_ahead = ahead;
-    if (!sums && job->fetches_next_block && !job->overlaps)
-        tile->ahead = part->groups * step_of(plan, &spaces[KEPT], X) * size;
-}
-
 void normkit_start_walk(struct walk *walk, const struct part *part, struct demand demand) {
     const struct job *job = part->block->job;
     const struct route *route = &job->route;
@@ -158,7 +104,7 @@ void normkit_start_walk(struct walk *walk, const struct part *part, struct deman
                                .crossed = route->crossed,
                                .pivoted = part->block->pivoted,
                                .narrow = has_narrow_rows(job)};
-    if (!(buffers & BIT(X_BUFFER))) look_ahead(&walk->tile, part, demand.sums);
+    if (!(buffers & BIT(X_BUFFER))) normkit_look_ahead(&walk->tile, part, demand.sums);
 }
 
 static void size_tile(struct walk *walk) {
@@ -308,18 +254,4 @@ void normkit_read_crossed(struct walk *walk, normkit_dtype type) {
     walk->parameters_type = type;
     walk->tile.gamma = read_parameter(walk, GAMMA, type, GAMMA_BUFFER);
     walk->tile.beta = read_parameter(walk, BETA, type, BETA_BUFFER);
-}
-
-enum streaming normkit_streaming(const struct job *job, struct strip out, int64_t rows,
-                                 int64_t columns) {
-    int64_t size = size_of(job->plan->operands[OUT].dtype);
-    uintptr_t edges =
-        (uintptr_t)out.data | (uintptr_t)(out.stride * size) | (uintptr_t)(columns * size);
-    int64_t run = (out.stride == columns ? rows * columns : columns) * size;
-    if (!job->stream || size == 1 || edges % 16) return CACHED;
-    if (edges % 64 == 0) return STREAM_64;
-    /* Only the form that asks streams parts of lines of 16-bit data. With narrow registers, it
-     * takes up to twice as long. */
-    bool is_slow = size == 2 && !has_wide_registers(job);
-    return is_slow || run < LONG_STREAM_BYTES ? CACHED : STREAM_16;
 }

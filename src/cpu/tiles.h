@@ -3,6 +3,7 @@
 #ifndef NORMKIT_CPU_TILES_H
 #define NORMKIT_CPU_TILES_H
 
+#include "cpu/traffic.h"
 #include "cpu/transfer.h"
 
 /* An output shares the buffer of an input that is read just before it is written. */
@@ -68,10 +69,6 @@ void normkit_write(const struct walk *walk, enum role role, normkit_dtype type, 
 /* Runs an elementwise kernel over the tile. `b` has the size of `b_type`. */
 void normkit_combine(const struct walk *walk, elementwise *kernel, normkit_dtype type,
                      struct strip a, normkit_dtype b_type, struct strip b, struct strip out);
-
-/* Whether rows of the output can bypass the cache, which is slow unless they fill its lines. */
-enum streaming normkit_streaming(const struct job *job, struct strip out, int64_t rows,
-                                 int64_t columns);
 
 static inline struct strip strip_of(const struct walk *walk, enum buffer buffer) {
     return (struct strip){walk->buffers[buffer], walk->tile.columns};

@@ -8,7 +8,16 @@ enum {
     NEAR_BLOCK_BYTES = 1024 * 1024,
     ROOMY_FIRST_CACHE = 48 * 1024,
     LONGEST_OVERLAPPED = 2560,
-    LONGEST_STAGGERED_WITH_BETA = 2176
+    LONGEST_STAGGERED_WITH_BETA = 2176,
+    /* Far data is fetched this many rows early, or a slab if that is this small. */
+    AHEAD_ROWS = 8,
+    SLAB_AHEAD_BYTES = 32 * 1024,
+    LONG_STREAM_BYTES = 1024,
+    LEAST_FORESEEN_BYTES = 1536, /* Of each row, in a block of columns. */
+    /* A loop over five streams gains a tenth from fetching no further than this. */
+    CROWDED_AHEAD_BYTES = 512,
+    /* Narrow rows are fetched at least a turn early. */
+    NARROW_AHEAD_BYTES = 8 * 1024
 };
 
 /* What a call's threads can count on. */
@@ -151,4 +160,63 @@ void normkit_suit_first_cache(struct rows *rows, const struct job *job) {
         rows->in_pairs = crowded || has_beta;
     else
         rows->lead = rows->length - STAGGERED_OVERLAP;
+}
+
+/* Whether the hardware keeps up with a block of columns that is read twice, even from memory.
+ * Prefetching then loses up to a third. */
+static bool is_foreseen(const struct job *job, int64_t row, int64_t width) {
+    return !has_wide_registers(job) && (row == width || width >= LEAST_FORESEEN_BYTES) &&
+           (job->route.measures || job->route.sums_gradients);
+}
+
+void normkit_look_ahead(struct tile *tile, const struct part *part, bool sums) {
+    const struct job *job = part->block->job;
+    const struct plan *plan = job->plan;
+    const struct route *route = &job->route;
+    const struct space *spaces = route->spaces;
+    int64_t size = size_of(plan->operands[X].dtype), width = part->groups * part->lines * size;
+    int64_t ahead = AHEAD_BYTES;
+    tile->far = job->far;
+    if (!route->by_row) {
+        int64_t row = step_of(plan, &spaces[ALONG], X) * size;
+        if (spaces[ALONG].extent <= AHEAD_ROWS) {
+            ahead = width; /* The next block comes sooner than any further row. */
+        } else if (is_foreseen(job, row, width)) {
+            if (row != width) ahead = row;
+            tile->far = job->stream && !sums;
+        } else if (sums && tile->narrow) {
+            ahead = row * part->join * parts_of(NARROW_AHEAD_BYTES, width * part->join);
+            tile->far = true;
+        } else if (sums) {
+            ahead = row == width ? HALF_AHEAD_BYTES : row * parts_of(HALF_AHEAD_BYTES, width);
+            /* The hardware follows long pieces of near rows, and a row more of each band would
+             * crowd the first cache. */
+            tile->far = row == width ? job->fetches_bands : job->far || width < LONG_STREAM_BYTES;
+        } else if (row != width) {
+            ahead = row * part->join * least(AHEAD_ROWS, parts_of(AHEAD_BYTES, width));
+        }
+    } else if (plan->backward && job->overlaps && !has_wide_registers(job)) {
+        ahead = CROWDED_AHEAD_BYTES;
+    } else if (spaces[SLABS].extent > 1 && width * spaces[ALONG].extent <= SLAB_AHEAD_BYTES) {
+        ahead = job->fetches_planes ? step_of(plan, &spaces[SLABS], X) * size : LONG_STREAM_BYTES;
+    } else if (job->overlaps && !has_wide_registers(job)) {
+        ahead = HALF_AHEAD_BYTES;
+    }
+    tile->ahead = tile->out_ahead = ahead;
+    if (!sums && job->fetches_next_block && !job->overlaps)
+        tile->ahead = part->groups * step_of(plan, &spaces[KEPT], X) * size;
+}
+
+enum streaming normkit_streaming(const struct job *job, struct strip out, int64_t rows,
+                                 int64_t columns) {
+    int64_t size = size_of(job->plan->operands[OUT].dtype);
+    uintptr_t edges =
+        (uintptr_t)out.data | (uintptr_t)(out.stride * size) | (uintptr_t)(columns * size);
+    int64_t run = (out.stride == columns ? rows * columns : columns) * size;
+    if (!job->stream || size == 1 || edges % 16) return CACHED;
+    if (edges % 64 == 0) return STREAM_64;
+    /* Only the form that asks streams parts of lines of 16-bit data. With narrow registers, it
+     * takes up to twice as long. */
+    bool is_slow = size == 2 && !has_wide_registers(job);
+    return is_slow || run < LONG_STREAM_BYTES ? CACHED : STREAM_16;
 }

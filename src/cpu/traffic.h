@@ -14,4 +14,11 @@ int64_t normkit_most_cached_groups(const struct job *job);
 enum { LEAST_CROWDED_ROW = 2048 };
 void normkit_suit_first_cache(struct rows *rows, const struct job *job);
 
+/* Tells a tile where the pass will soon be, or if that finds its inputs near, the next pass. */
+void normkit_look_ahead(struct tile *tile, const struct part *part, bool sums);
+
+/* Whether rows of the output can bypass the cache, which is slow unless they fill its lines. */
+enum streaming normkit_streaming(const struct job *job, struct strip out, int64_t rows,
+                                 int64_t columns);
+
 #endif
