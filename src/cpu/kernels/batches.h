@@ -61,7 +61,7 @@ static bool arrange_parameters(struct pipeline *pipeline, int64_t first, bool wi
     return true;
 }
 
-/* What differs between the directions. */
+/* What differs between the directions. Under -Og, GCC cannot force inlining through these. */
 struct direction {
     int64_t (*run)(struct pipeline *pipeline, struct turn_of_rows turn);
     /* Returns those of the batch's flagged rows that must be left alone. */

@@ -155,7 +155,7 @@ static void settle_long_centered(struct pipeline *pipeline, int64_t first, int c
     settle_long_rows(pipeline, first, count, true);
 }
 
-INLINE int64_t run_backward(struct pipeline *pipeline, struct turn_of_rows turn) {
+static inline int64_t run_backward(struct pipeline *pipeline, struct turn_of_rows turn) {
     return (turn.summed < 0 || turn.written < 0 ? pipeline->general : pipeline->usual)(pipeline,
                                                                                        &turn);
 }

@@ -170,7 +170,7 @@ INLINE void accept_sums(struct pipeline *pipeline, bool exact, bool surely) {
                                           exact ? EXACT_AMPLIFICATION : pipeline->most_in_f32};
 }
 
-INLINE int64_t run_forward(struct pipeline *pipeline, struct turn_of_rows turn) {
+static inline int64_t run_forward(struct pipeline *pipeline, struct turn_of_rows turn) {
     const struct row_loops *loops = pipeline->rows.loops;
     if (turn.summed < 0) return loops->write(pipeline, &turn);
     pipeline->exact = pipeline->always_exact || pipeline->next_exact;

@@ -97,7 +97,7 @@ INLINE reg reg_held(reg v) { return v; }
 /* v, formed at this point. Clang would put off a sum until after the branches that follow, and
  * then spill its terms. */
 INLINE reg reg_formed_now(reg v) {
-#if REG_RELOADS && defined(__clang__)
+#if REG_RELOADS && defined(__clang__) && defined(__x86_64__)
     __asm__ volatile("" : "+v"(v));
 #endif
     return v;
