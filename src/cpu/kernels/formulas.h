@@ -248,6 +248,7 @@ INLINE void write_at(const struct tile *tile, struct variant how, struct strip s
                     sign_bit_of(tile->steps));
 #else
     (void)tile;
+    /* Other types must not have two like branches here: see vec_stream_aligned. */
     if (ALTERNATES && how.alternate)
         vec_write_alternately(address_of(strip, at), v, at.count, stream);
     else
