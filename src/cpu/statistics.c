@@ -105,7 +105,7 @@ static void read_plain_statistics(const struct block *block) {
     else
         common_of(job)->derive(groups, plan->op, false);
 
-    if (!job->route.measures)
+    if (plan->backward && !job->route.measures)
         fill(field_of(groups, COUNT), groups->count, (double)plan->group_size);
     for (int64_t i = 0; !plan->given && has(plan, RSTD) && i < groups->count; i++)
         field_of(groups, SPREAD)[i] =
