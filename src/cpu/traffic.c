@@ -7,6 +7,7 @@
 enum {
     NEAR_BLOCK_BYTES = 1024 * 1024,
     ROOMY_FIRST_CACHE = 48 * 1024,
+    CACHED_COLUMN_BYTES = 24,
     LONGEST_OVERLAPPED = 2560,
     LONGEST_STAGGERED_WITH_BETA = 2176,
     /* Far data is fetched this many rows early, or a slab if that is this small. */
@@ -133,15 +134,24 @@ void normkit_suit_caches(struct job *job, int64_t bytes, int threads) {
     job->fuses_columns = should_fuse_columns(job, traffic, room);
 }
 
+/* Where rows of f32 are cut anyway, a block's coefficients should leave room in the first cache for
+ * a row of data. Otherwise it takes up to 1.4 times as long. */
+static int64_t most_cached_columns(const struct route *route) {
+    if (route->spaces[KEPT].extent <= route->block_groups || route->kept_shared) return INT64_MAX;
+    int64_t groups = normkit_caches().first / CACHED_COLUMN_BYTES / route->inner_step;
+    return most(1, groups / route->grain) * route->grain;
+}
+
 /* Two blocks and the output's lines must share the second cache, or f32 takes up to a sixth longer.
  * Where groups share parameter gradients, the blocks decide the order of their sums, so the cache
  * may not. */
 int64_t normkit_most_cached_groups(const struct job *job) {
     const struct route *route = &job->route;
+    if (route->narrow_type != NORMKIT_F32) return INT64_MAX;
+    if (!route->by_row) return most_cached_columns(route);
     bool holds_two = job->overlaps || (job->plan->backward && job->fetches_next_block &&
                                        route->loop == PLANES && !route->kept_shared);
-    if (!holds_two || route->spaces[SLABS].dims || route->narrow_type != NORMKIT_F32)
-        return INT64_MAX;
+    if (!holds_two || route->spaces[SLABS].dims) return INT64_MAX;
     int64_t elements = normkit_caches().second / 5 / (int64_t)sizeof(float);
     return most(1, elements / most(job->plan->group_size, 1));
 }
