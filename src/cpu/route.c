@@ -21,7 +21,10 @@ enum {
      * further tasks would. */
     LEAST_SLOT_DEPTH = 32,
     FAIR_SLOTS = 16,
-    FULL_SLOT_DEPTH = 128
+    FULL_SLOT_DEPTH = 128,
+    /* Across channels, a slot's depth is the length of its rows. A third of this takes up to half
+     * as long again. */
+    LEAST_SLOT_WIDTH = 96
 };
 
 static bool any_is_f64(const struct route *route, uint32_t roles) {
@@ -289,7 +292,8 @@ static int64_t groups_in_a_block(const struct route *route, const struct plan *p
 
 int64_t normkit_most_slots(const struct route *route, const struct plan *plan) {
     int64_t depth = extent_of(plan, (BIT(plan->rank) - 1) & ~plan->varies) / route->chunk_slots;
-    int64_t affordable = most(depth / FULL_SLOT_DEPTH, least(depth / LEAST_SLOT_DEPTH, FAIR_SLOTS));
+    int64_t shallowest = route->crossed && !route->by_row ? LEAST_SLOT_WIDTH : LEAST_SLOT_DEPTH;
+    int64_t affordable = most(depth / FULL_SLOT_DEPTH, least(depth / shallowest, FAIR_SLOTS));
     return most(1, least(affordable, MAX_PARTS));
 }
 
