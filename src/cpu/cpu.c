@@ -47,7 +47,7 @@ static uint64_t row_part_bytes(const struct job *job, int64_t tasks) {
 static uint64_t workspace_bytes(const struct job *job) {
     return bytes_of((struct workspace){
         total_bytes(job), (uint64_t)normkit_shared_block_doubles(job) * sizeof(double),
-        row_part_bytes(job, MAX_PARTS), (uint64_t)normkit_wide_allowance(job)});
+        row_part_bytes(job, MAX_PARTS), (uint64_t)normkit_wide_allowance(job, false)});
 }
 
 void normkit_cpu_prepare(struct preparation *preparation, const struct plan *plan,
@@ -112,7 +112,9 @@ static struct workspace fit(struct job *job, const struct portion *only, bool to
     struct workspace pieces = {.totals = total_bytes(job)};
     if (job->dealing == CHUNKS_OF_ONE_BLOCK)
         pieces.shared_block = (uint64_t)normkit_shared_block_doubles(job) * sizeof(double);
-    int64_t allowance = to_spare ? normkit_wide_allowance(job) : 0;
+    bool splits_rows =
+        job->dealing == WHOLE_BLOCKS && job->crew.tasks > route->slots * route->spaces[OWN].extent;
+    int64_t allowance = to_spare ? normkit_wide_allowance(job, splits_rows) : 0;
     if (allowance || (route->loop == ROWS && pieces.totals))
         job->crew.tasks = (int)least(job->crew.tasks, MAX_PARTS);
     if (route->loop == ROWS) pieces.row_parts = row_part_bytes(job, job->crew.tasks);

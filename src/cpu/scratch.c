@@ -10,16 +10,20 @@ enum {
     BACKWARD_STACK_COLUMNS = 64,
     MOST_LINE_BYTES = 256,        /* Of all the arrays, for each line. */
     MOST_TASK_BYTES = 256 * 1024, /* Where there are MAX_PARTS tasks. */
-    SHARE_OF_TENSOR = 4
+    SHARE_OF_TENSOR = 4,
+    /* A small tensor may have its own size, up to this. */
+    SMALL_BYTES = 512 * 1024
 };
 
-int64_t normkit_wide_allowance(const struct job *job) {
+int64_t normkit_wide_allowance(const struct job *job, bool splits_rows) {
     const struct route *route = &job->route;
     int64_t lines = route->block_groups * route->inner_step;
     int64_t on_stack = job->plan->backward ? BACKWARD_STACK_COLUMNS : FORWARD_STACK_COLUMNS;
     if (!NORMKIT_WITH_OS || route->by_row || lines <= on_stack) return 0;
     int64_t each = least(MOST_LINE_BYTES * lines, MOST_TASK_BYTES);
-    int64_t bytes = least(bytes_of_x(job->plan) / SHARE_OF_TENSOR, MAX_PARTS * each);
+    int64_t x = bytes_of_x(job->plan), share = x / SHARE_OF_TENSOR;
+    if (!splits_rows && !route->kept_shared) share = most(share, least(x, SMALL_BYTES));
+    int64_t bytes = least(share, MAX_PARTS * each);
     return bytes > STACK_SCRATCH_BYTES ? bytes : 0;
 }
 
@@ -33,7 +37,8 @@ static int64_t set_bytes(struct set_size size, int64_t line_pitch, int64_t raise
     return most(size.narrow_arrays * line_pitch * 4, size.wide_arrays * raised_pitch * 8);
 }
 
-static int64_t lay_out(struct job *job, int64_t groups, int64_t stage) {
+/* A block that `is_shared` has its fields and totals in the workspace. */
+static int64_t lay_out(struct job *job, int64_t groups, int64_t stage, bool is_shared) {
     const struct plan *plan = job->plan;
     const struct route *route = &job->route;
     int64_t repeat = route->inner_step * route->join;
@@ -48,10 +53,11 @@ static int64_t lay_out(struct job *job, int64_t groups, int64_t stage) {
     int64_t spare = 2 * (plan->backward || route->line_parameters ? line_pitch : pitch) * 8;
     /* Forward is done with the totals of columns before it reads their parameters. */
     bool shares = !plan->backward && !route->by_row;
+    int64_t own = is_shared ? 0 : pitch * 8;
     const int64_t bytes[AREA_COUNT] = {
-        [FIELDS] = field_count(plan) * pitch * 8,
-        [BLOCK_TOTALS] = arrays * pitch * 8,
-        [CHUNK_TOTALS] = route->chunks > 1 ? arrays * pitch * 8 : 0,
+        [FIELDS] = field_count(plan) * own,
+        [BLOCK_TOTALS] = arrays * own,
+        [CHUNK_TOTALS] = route->chunks > 1 ? arrays * own : 0,
         [LINE_TOTALS] = shares ? 0 : line_totals,
         [SPARE_PAIR] = shares ? most(spare, line_totals) : spare,
         [Z_SET] = set_bytes(z, line_pitch, raised_pitch),
@@ -69,14 +75,17 @@ static int64_t lay_out(struct job *job, int64_t groups, int64_t stage) {
 /* It shapes the tiles, and so their sums: only the route may decide it. */
 static int64_t stage_bytes(struct job *job) {
     if (!job->route.staged) return LEAST_STAGE_BYTES;
-    return most(LEAST_STAGE_BYTES, least(STAGE_BYTES, STACK_SCRATCH_BYTES - lay_out(job, 1, 0)));
+    return most(LEAST_STAGE_BYTES,
+                least(STAGE_BYTES, STACK_SCRATCH_BYTES - lay_out(job, 1, 0, false)));
 }
 
 void normkit_fit_scratch(struct job *job, int64_t groups, int64_t bytes) {
     int64_t stage = stage_bytes(job);
     int64_t grain = job->route.by_row ? 16 : job->route.grain;
+    /* Where groups share parameter gradients, the dealing may not change the size of blocks. */
+    bool is_shared = job->dealing == CHUNKS_OF_ONE_BLOCK && !job->route.kept_shared;
     /* The smallest block fits by layout.c's limits, which tests/routes.c tries. */
-    for (int64_t size; (size = lay_out(job, groups, stage)) > bytes && groups > 1;) {
+    for (int64_t size; (size = lay_out(job, groups, stage, is_shared)) > bytes && groups > 1;) {
         groups = most(1, groups * (bytes - stage) / (size - stage));
         if (groups > grain) groups -= groups % grain;
     }

@@ -7,8 +7,10 @@
 /* The rest of a call's stack is its plan, its kernels' arrays and its frames. */
 enum { STACK_SCRATCH_BYTES = (SMALL_STACK ? 11 : 30) * 1024 };
 
-/* The workspace that all tasks together may have for blocks that are too wide for their stacks. */
-int64_t normkit_wide_allowance(const struct job *job);
+/* The workspace that all tasks together may have for blocks that are too wide for their stacks.
+ * It is less for a job that `splits_rows` between tasks: the longer a task's piece of a row, the
+ * further its prefetcher runs into the next one's. */
+int64_t normkit_wide_allowance(const struct job *job, bool splits_rows);
 
 /* Sets the job's areas, and its block_groups to at most `groups`, so that a task's scratch fits
  * `bytes`, which is at least STACK_SCRATCH_BYTES. */

@@ -61,7 +61,7 @@ route_facts probe_route(probed_call call) {
     const struct route *route = &job.route;
     normkit_find_route(&job.route, &plan, normkit_kernels());
     normkit_fit_scratch(&job, route->block_groups,
-                        most(normkit_wide_allowance(&job), STACK_SCRATCH_BYTES));
+                        most(normkit_wide_allowance(&job, false), STACK_SCRATCH_BYTES));
     bool cuts_columns = !route->by_row && job.block_groups < route->spaces[KEPT].extent;
     normkit_fit_scratch(&job, route->block_groups, STACK_SCRATCH_BYTES);
     return (route_facts){.loop = names[route->loop],
