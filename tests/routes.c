@@ -2,6 +2,7 @@
  * what must hold of every route. routes/probe.c asks the engine. */
 #include "fixture.h"
 #include "harness.h"
+#include "routes/dealing.h"
 #include "routes/kept_dz.h"
 #include "routes/overlaps.h"
 #include "routes/probe.h"
@@ -572,6 +573,7 @@ int main(int argc, char **argv) {
             if (next_case()) check_short_columns(rows, i < 0 ? NULL : odd_data[i]);
     check_overlaps();
     check_kept_dz();
+    check_dealing();
     const int64_t widths[] = {8, 72, 768};
     for (int type = 0; type < FLOAT_TYPES; type++) {
         if (!has_rows_kernels(float_types[type])) continue;

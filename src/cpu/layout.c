@@ -23,9 +23,13 @@ enum {
     CHUNK_ROWS = 256,
     CHUNK_DEPTH = 32,
     FAIR_CHUNKS = 8,
-    /* Chunks begin at whole runs of sums. */
+    /* Columns are halved from this many rows on, and one more for every so many groups. */
+    LEAST_HALVED_ROWS = 48,
+    GROUPS_FOR_A_ROW = 10,
+    /* Chunks begin at whole runs of sums, unless that would make halves unequal. */
     COLUMN_GRAIN = 512,
-    ROW_GRAIN = 32
+    ROW_GRAIN = 32,
+    HALVED_ROW_GRAIN = 8
 };
 
 _Static_assert(LONGEST_ROW < 2 * CHUNK_ELEMENTS, "the rows kernel takes whole groups");
@@ -150,20 +154,37 @@ static void find_direct(struct route *route, const struct plan *plan) {
 }
 
 static int64_t along_grain(const struct route *route) {
-    return route->by_row ? COLUMN_GRAIN : ROW_GRAIN * route->join;
+    if (route->by_row) return COLUMN_GRAIN;
+    bool is_short = route->spaces[ALONG].extent < 2 * CHUNK_ROWS;
+    return (is_short ? HALVED_ROW_GRAIN : ROW_GRAIN) * route->join;
 }
 
 static bool is_inference(const struct plan *plan) { return plan->given && !plan->backward; }
 
+/* Two threads that share out the columns of rows keep taking each other's cache lines, and can be
+ * three times slower than one. So even a few rows are halved, if they pay for sending the groups'
+ * sums between cores. Gradients of parameters within a group would take up to a fifth longer; but a
+ * backward pass that measures must find the statistics that forward did. */
+static bool suits_halves(const struct route *route, const struct plan *plan) {
+    const struct space *spaces = route->spaces;
+    int64_t rows = spaces[ALONG].extent;
+    if (rows * spaces[LINES].extent < 2 * CHUNK_ELEMENTS) return false;
+    if (plan->backward && varies_in_groups(plan) && has_any(plan, READ_STATISTICS)) return false;
+    int64_t sent = is_inference(plan) ? 0 : spaces[KEPT].extent;
+    return rows >= LEAST_HALVED_ROWS + sent / GROUPS_FOR_A_ROW;
+}
+
 static int64_t count_chunks(const struct route *route, const struct plan *plan) {
     const struct space *spaces = route->spaces;
     int64_t elements = CHUNK_ELEMENTS;
+    /* Where nothing is summed, no way of cutting can change a bit. */
     if (!route->by_row) {
-        /* Where nothing is summed, no way of cutting can change a bit. */
         int64_t rows = is_inference(plan) ? CHUNK_ROWS / 4 : CHUNK_ROWS;
         elements = most(route->inner, 1) * most(rows, elements / most(1, spaces[LINES].extent));
+    } else if (is_inference(plan)) {
+        elements = most(COLUMN_GRAIN, elements / most(1, spaces[LINES].extent));
     }
-    if (plan->group_size < 2 * elements) return 1;
+    if (plan->group_size < 2 * elements) return !route->by_row && suits_halves(route, plan) ? 2 : 1;
     int64_t grains = spaces[SLABS].extent * (route->by_row ? route->inner : 1) *
                      parts_of(spaces[ALONG].extent, along_grain(route));
     int64_t chunks = plan->group_size / elements;

@@ -4,7 +4,13 @@
 #include "cpu/scratch.h"
 #include "cpu/slots.h"
 
-enum { MOST_ARRAYS = 5, FEW_BLOCKS = 12 };
+enum {
+    MOST_ARRAYS = 5,
+    FEW_BLOCKS = 12,
+    /* A task's piece of a slab is long from this size on. Too few slabs make unequal chunks. */
+    LONG_PIECE_BYTES = 128 * 1024,
+    FAIR_SLABS = 8
+};
 
 static int64_t own_grains(const struct route *route) {
     int64_t grains = parts_of(route->spaces[KEPT].extent, route->grain);
@@ -31,13 +37,22 @@ int64_t normkit_whole_blocks(const struct route *route) {
            parts_of(route->spaces[KEPT].extent, route->block_groups);
 }
 
+/* Whether tasks that share out KEPT would write short pieces that lie between each other's. They
+ * then prefetch each other's cache lines. Planes that are summed gain more from staying whole. */
+static bool would_interleave(const struct job *job, int threads) {
+    const struct route *route = &job->route;
+    if (!route->by_row) return !route->kept_shared;
+    int64_t slabs = route->spaces[SLABS].extent;
+    return sums_nothing(job) && slabs >= FAIR_SLABS &&
+           bytes_of_x(job->plan) / slabs / threads < LONG_PIECE_BYTES;
+}
+
 enum dealing normkit_choose_dealing(const struct job *job, int threads) {
     const struct route *route = &job->route;
     if (threads == 1 || route->chunks == 1 || finds_scales(job->plan)) return WHOLE_BLOCKS;
     double by_blocks = occupancy(normkit_independent_ranges(route), threads);
-    if (!route->by_row && !route->kept_shared) {
-        /* Threads with neighbouring columns of the same rows prefetch each other's cache lines.
-         * Where chunks need no join, even whole blocks of them are too near. */
+    if (would_interleave(job, threads)) {
+        /* Where chunks need no join, even whole blocks are too near. */
         int64_t apart = sums_nothing(job) ? route->spaces[OWN].extent : normkit_whole_blocks(route);
         by_blocks = fmax(occupancy(apart, threads), 0.6 * by_blocks);
     }

@@ -22,6 +22,7 @@ typedef struct route_facts {
     int64_t spare_stack_bytes;
     bool splits_joined_rows;
     bool cuts_columns; /* Even with the workspace that one task may have. */
+    bool deals_chunks; /* To two threads. */
 } route_facts;
 
 route_facts probe_route(probed_call call);

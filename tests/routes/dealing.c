@@ -1,0 +1,71 @@
+/* Two threads that write short pieces between each other's can be slower than one. These calls go
+ * by chunks instead, with whole rows, and for the bits that one thread gives. */
+#include "dealing.h"
+
+#include "fixture.h"
+#include "harness.h"
+#include "probe.h"
+
+enum statistics { SAVED, MEASURED_AGAIN, GIVEN };
+
+static const struct {
+    layer kind;
+    layout order;
+    int64_t shape[3];
+    enum statistics statistics;
+    bool forward, backward; /* Whether each is dealt by chunks. */
+} subjects[] = {
+    {BATCH, DENSE, {256, 512, 1}, SAVED, true, true},
+    {BATCH, CHANNELS_LAST, {3, 520, 49}, SAVED, true, true},
+    {BATCH, DENSE, {130, 128, 4}, SAVED, true, true},
+    {BATCH, DENSE, {64, 1024, 1}, SAVED, false, false}, /* Too many sums for so few rows. */
+    {BATCH, DENSE, {64, 1024, 1}, GIVEN, true, false},
+    {BATCH, DENSE, {100, 100, 1}, SAVED, false, false}, /* Too small for a second launch. */
+    {GROUP, CHANNELS_LAST, {1, 640, 196}, SAVED, true, false},
+    {GROUP, CHANNELS_LAST, {1, 640, 196}, MEASURED_AGAIN, true, true},
+    {GROUP, CHANNELS_LAST, {2, 640, 64}, SAVED, false, false}, /* Each takes a sample. */
+    {LAYER_OVER_CHANNELS, DENSE, {1, 384, 196}, SAVED, true, false},
+    {BATCH, DENSE, {33, 20, 144}, GIVEN, true, false},
+    {BATCH, DENSE, {3, 64, 400}, GIVEN, false, false}, /* Its samples do not halve. */
+};
+
+static void check_routes(const fixture *f, int subject) {
+    normkit_forward_args forward = forward_args_of(f);
+    normkit_backward_args backward = backward_args_of(f);
+    route_facts routes[] = {probe_route((probed_call){f->scenario.op, .forward = &forward}),
+                            probe_route((probed_call){f->scenario.op, .backward = &backward})};
+    EXPECT(routes[0].deals_chunks == subjects[subject].forward);
+    EXPECT(routes[1].deals_chunks == subjects[subject].backward);
+    for (int i = 0; i < COUNT_OF(routes); i++)
+        EXPECT(!routes[i].deals_chunks || routes[i].staged || !routes[i].cuts_columns);
+}
+
+static void check_subject(int subject, normkit_dtype type) {
+    scenario s = training_scenario(subjects[subject].kind, type, subjects[subject].order, 3,
+                                   subjects[subject].shape);
+    if (subjects[subject].kind == GROUP) s.op.groups = 32;
+    if (subjects[subject].statistics == GIVEN) give_statistics(&s);
+    if (subjects[subject].statistics == MEASURED_AGAIN)
+        s.operands[SAVED_MOMENTS].dtype = NORMKIT_ABSENT;
+    s.mixed = case_seed() % 2;
+    s.threads = 1;
+    describe_scenario(&s);
+    fixture *alone = fixture_make(&s);
+    /* A smaller stack takes some of these by other loops. */
+    if (NORMKIT_STACK_BYTES / 1024 >= 48) check_routes(alone, subject);
+    check_fixture(&tested_backend, alone);
+    s.threads = 2;
+    s.shuffled = s.workspace = true;
+    fixture *shared = fixture_make(&s);
+    run_fixture(&tested_backend, shared);
+    expect_same_outputs(alone, shared, "on two threads");
+    fixture_free(shared);
+    fixture_free(alone);
+}
+
+void check_dealing(void) {
+    for (int subject = 0; subject < COUNT_OF(subjects); subject++) {
+        if (next_case()) check_subject(subject, NORMKIT_F32);
+        if (next_sampled_case()) check_subject(subject, NORMKIT_BF16);
+    }
+}
