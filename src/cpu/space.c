@@ -27,3 +27,14 @@ int64_t normkit_offset_in_spaces(const struct plan *plan, const struct space *sp
     for (int i = 0; i < count; i++) offset += offset_of(plan, &spaces[i], role, indices[i]);
     return offset;
 }
+
+int64_t normkit_even_extent(const struct plan *plan, const struct space *space, enum role role) {
+    int64_t extent = 1;
+    for (int dim = space->last, inner = dim; dim >= 0; dim--) {
+        if (!(space->dims & BIT(dim))) continue;
+        if (dim != inner && normkit_uneven_roles(plan, BIT(role), dim, inner)) break;
+        extent *= plan->dims[dim].extent;
+        inner = dim;
+    }
+    return extent;
+}

@@ -73,11 +73,14 @@ static inline int64_t offset_of(const struct plan *plan, const struct space *spa
 int64_t normkit_offset_in_spaces(const struct plan *plan, const struct space *spaces, int count,
                                  enum role role, const int64_t *indices);
 
+/* The extent of the space's innermost dims, as far out as the role lies evenly along them. */
+int64_t normkit_even_extent(const struct plan *plan, const struct space *space, enum role role);
+
 /* How many of `count` indices, from `first` on, have the stride that step_of gives. */
 static inline int64_t even_run(const struct plan *plan, const struct space *space, enum role role,
                                int64_t first, int64_t count) {
     if (is_linear(space, role)) return count;
-    int64_t extent = plan->dims[space->last].extent;
+    int64_t extent = normkit_even_extent(plan, space, role);
     return least(count, extent - first % extent);
 }
 
