@@ -6,6 +6,7 @@
 #include "routes/kept_dz.h"
 #include "routes/overlaps.h"
 #include "routes/probe.h"
+#include "routes/recast.h"
 #include "routes/short_columns.h"
 
 #include <inttypes.h>
@@ -574,6 +575,7 @@ int main(int argc, char **argv) {
     check_overlaps();
     check_kept_dz();
     check_dealing();
+    check_recast_shapes();
     const int64_t widths[] = {8, 72, 768};
     for (int type = 0; type < FLOAT_TYPES; type++) {
         if (!has_rows_kernels(float_types[type])) continue;

@@ -8,6 +8,12 @@ enum {
     /* So may this many channels of a group. The stack must hold them in any precision. */
     MOST_CHANNELS = SMALL_STACK ? SHORT_RUN : 128,
     MOST_FORWARD_CHANNELS = SMALL_STACK ? SHORT_RUN : 256,
+    /* Planes become columns only up to these lengths in f64, in inference of less than
+     * STREAMED_BYTES, and where other data has another layout. */
+    SHORT_F64_PLANE = 24,
+    SHORT_INFERRED_PLANE = 48,
+    SHORT_TRANSPOSED_PLANE = 3,
+    STREAMED_BYTES = 16 * 1024 * 1024,
     /* Too few elements to be worth a row, or groups to be worth a block. */
     FEW = 16,
     SMALL_BLOCK_ELEMENTS = 4096,
@@ -82,14 +88,30 @@ static struct line_dims rows_along(const struct plan *plan, uint32_t along, int 
     return (struct line_dims){true, adjoins(plan, data, kept, inner) ? kept : 0, inner, along};
 }
 
+static bool is_inference(const struct plan *plan) { return plan->given && !plan->backward; }
+
+/* Columns spare each small plane a tail and a reduction, but need coefficients for each of its
+ * elements, and have no plain loops in f64. Where nothing is summed, a tail tells only with a
+ * costly activation, or where it keeps a large output from being streamed. */
+static int64_t longest_plane_as_columns(const struct plan *plan, int64_t reuse) {
+    int64_t longest = least(SHORT_RUN, 4 * reuse + 3);
+    if (plan->operands[X].dtype == NORMKIT_F64) return least(longest, SHORT_F64_PLANE);
+    bool has_cheap_tails = is_inference(plan) && plan->op->activation.kind <= NORMKIT_CLAMP &&
+                           bytes_of_x(plan) < STREAMED_BYTES;
+    return has_cheap_tails ? least(longest, SHORT_INFERRED_PLANE) : longest;
+}
+
 /* Whether the innermost reduced run, of `length`, is better taken as columns than as `reuse` rows.
  * Rows with other groups between them take two to three times as long as rows that adjoin. Backward
  * must form z as forward does for an activation. */
 static bool suits_columns(const struct plan *plan, uint32_t run, int64_t reuse, bool interleaved) {
     int64_t length = extent_of(plan, run);
-    if (length <= SHORT_RUN) return reuse > 1 && (reuse >= LEAST_REUSE || length < FEW);
+    if (length < FEW) return reuse > 1;
+    if (reuse < LEAST_REUSE) return false;
+    if (!(run & plan->varies)) return length <= longest_plane_as_columns(plan, reuse);
+    if (length <= SHORT_RUN) return true;
     bool as_backward = plan->backward || plan->op->activation.kind;
-    return run & plan->varies && length <= (as_backward ? MOST_CHANNELS : MOST_FORWARD_CHANNELS) &&
+    return length <= (as_backward ? MOST_CHANNELS : MOST_FORWARD_CHANNELS) &&
            reuse >= (interleaved ? FEW : length);
 }
 
@@ -119,8 +141,12 @@ static struct line_dims choose_lines(const struct plan *plan) {
         if (next & plan->varies && further_in & plan->varies) next = 0;
         return (struct line_dims){false, kept, 0, next};
     }
+    /* As columns, planes of another layout would be staged one by one, up to ten times as slowly.
+     * Where parameters vary, dy's layout may not decide how z is formed. */
+    bool is_plane =
+        !(innermost & plan->varies) && extent_of(plan, innermost) > SHORT_TRANSPOSED_PLANE;
     if (suits_columns(plan, innermost, extent_of(plan, next), kept) && !(next & plan->varies) &&
-        adjoins(plan, BIT(X), kept, innermost))
+        adjoins(plan, is_plane ? plan->present & DATA_ROLES : BIT(X), kept, innermost))
         return (struct line_dims){false, kept, innermost, next};
     return rows_along(plan, innermost, after_innermost);
 }
@@ -159,17 +185,14 @@ static int64_t along_grain(const struct route *route) {
     return (is_short ? HALVED_ROW_GRAIN : ROW_GRAIN) * route->join;
 }
 
-static bool is_inference(const struct plan *plan) { return plan->given && !plan->backward; }
-
 /* Two threads that share out the columns of rows keep taking each other's cache lines, and can be
  * three times slower than one. So even a few rows are halved, if they pay for sending the groups'
- * sums between cores. Gradients of parameters within a group would take up to a fifth longer; but a
- * backward pass that measures must find the statistics that forward did. */
+ * sums between cores. Gradients of parameters within a group would take up to a fifth longer. */
 static bool suits_halves(const struct route *route, const struct plan *plan) {
     const struct space *spaces = route->spaces;
     int64_t rows = spaces[ALONG].extent;
     if (rows * spaces[LINES].extent < 2 * CHUNK_ELEMENTS) return false;
-    if (plan->backward && varies_in_groups(plan) && has_any(plan, READ_STATISTICS)) return false;
+    if (plan->backward && varies_in_groups(plan)) return false;
     int64_t sent = is_inference(plan) ? 0 : spaces[KEPT].extent;
     return rows >= LEAST_HALVED_ROWS + sent / GROUPS_FOR_A_ROW;
 }
@@ -182,7 +205,7 @@ static int64_t count_chunks(const struct route *route, const struct plan *plan) 
         int64_t rows = is_inference(plan) ? CHUNK_ROWS / 4 : CHUNK_ROWS;
         elements = most(route->inner, 1) * most(rows, elements / most(1, spaces[LINES].extent));
     } else if (is_inference(plan)) {
-        elements = most(COLUMN_GRAIN, elements / most(1, spaces[LINES].extent));
+        elements = most(CHUNK_ROWS / 4, elements / most(1, spaces[LINES].extent));
     }
     if (plan->group_size < 2 * elements) return !route->by_row && suits_halves(route, plan) ? 2 : 1;
     int64_t grains = spaces[SLABS].extent * (route->by_row ? route->inner : 1) *
@@ -200,12 +223,14 @@ static int64_t count_chunks(const struct route *route, const struct plan *plan) 
 }
 
 /* A group's rows go in pieces, each of which waits for its coefficients. So a chunk of whole rows
- * is one piece, if a tile holds them. Other chunks need small pieces to be even. */
+ * is one piece, if a tile holds them. Other chunks need small pieces to be even. But the rows of a
+ * transposed view share their cache lines, and take five times as long one by one. */
 static void cut_inner(struct route *route) {
     int64_t inner = route->inner, along = route->spaces[ALONG].extent;
     int64_t in_a_chunk = inner / route->chunks;
     if (route->chunks > 1 && (inner % route->chunks || in_a_chunk > MOST_PLANES)) in_a_chunk = 1;
     int64_t step = least(most(in_a_chunk, CHUNK_ELEMENTS / most(along, 1)), MOST_PLANES);
+    if (route->transposed) step = MOST_PLANES;
     route->inner_step = most(route->by_row ? least(step, inner) : inner, 1);
     route->inner_ranges = parts_of(inner, route->inner_step);
 }

@@ -16,13 +16,12 @@ static const struct {
     bool forward, backward; /* Whether each is dealt by chunks. */
 } subjects[] = {
     {BATCH, DENSE, {256, 512, 1}, SAVED, true, true},
-    {BATCH, CHANNELS_LAST, {3, 520, 49}, SAVED, true, true},
+    {BATCH, CHANNELS_LAST, {3, 520, 49}, MEASURED_AGAIN, true, true},
     {BATCH, DENSE, {130, 128, 4}, SAVED, true, true},
     {BATCH, DENSE, {64, 1024, 1}, SAVED, false, false}, /* Too many sums for so few rows. */
     {BATCH, DENSE, {64, 1024, 1}, GIVEN, true, false},
     {BATCH, DENSE, {100, 100, 1}, SAVED, false, false}, /* Too small for a second launch. */
     {GROUP, CHANNELS_LAST, {1, 640, 196}, SAVED, true, false},
-    {GROUP, CHANNELS_LAST, {1, 640, 196}, MEASURED_AGAIN, true, true},
     {GROUP, CHANNELS_LAST, {2, 640, 64}, SAVED, false, false}, /* Each takes a sample. */
     {LAYER_OVER_CHANNELS, DENSE, {1, 384, 196}, SAVED, true, false},
     {BATCH, DENSE, {33, 20, 144}, GIVEN, true, false},

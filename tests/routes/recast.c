@@ -1,0 +1,77 @@
+/* Small planes go as columns only where that is faster, and planes of another layout go together.
+ * The wrong choice takes up to ten times as long, and is just as accurate. */
+#include "recast.h"
+
+#include "fixture.h"
+#include "harness.h"
+#include "probe.h"
+
+#include <string.h>
+
+enum usage { TRAINING, INFERENCE, INFERENCE_WITH_SILU, F64, MASKED, OTHER_DY, OTHER_Y };
+
+static const struct {
+    int64_t samples, side;
+    enum usage how;
+    bool forward, backward; /* Whether each takes columns. */
+} batches[] = {
+    {12, 7, TRAINING, true, true},  {11, 7, TRAINING, false, false},
+    {8, 5, TRAINING, true, true},   {20, 7, INFERENCE, false, true},
+    {20, 6, INFERENCE, true, true}, {20, 7, INFERENCE_WITH_SILU, true, true},
+    {20, 4, F64, true, true},       {20, 5, F64, false, false},
+    {20, 7, MASKED, true, true},    {20, 7, OTHER_DY, true, false},
+    {20, 2, OTHER_Y, false, true},
+};
+
+static route_facts route_of(const fixture *f, bool is_backward) {
+    normkit_forward_args forward = forward_args_of(f);
+    normkit_backward_args backward = backward_args_of(f);
+    return probe_route((probed_call){f->scenario.op, is_backward ? NULL : &forward,
+                                     is_backward ? &backward : NULL});
+}
+
+static bool takes_columns(const fixture *f, bool is_backward) {
+    return strcmp(route_of(f, is_backward).loop, "columns") == 0;
+}
+
+/* With a ReLU, the oracle also sees that the two loops agree at its kink. */
+static void check_batch(int i) {
+    enum usage how = batches[i].how;
+    const int64_t shape[] = {batches[i].samples, 21, batches[i].side, batches[i].side};
+    scenario s = training_scenario(BATCH, how == F64 ? NORMKIT_F64 : NORMKIT_F32, DENSE, 4, shape);
+    s.op.activation =
+        normkit_activation_of(how == INFERENCE_WITH_SILU ? NORMKIT_SILU : NORMKIT_RELU);
+    if (how == INFERENCE || how == INFERENCE_WITH_SILU) give_statistics(&s);
+    if (how == MASKED) s.operands[MASK] = (operand){NORMKIT_BOOL, PADDED, FULL_RANK, 0};
+    if (how == OTHER_DY) s.operands[DY].layout = CHANNELS_LAST;
+    if (how == OTHER_Y) s.operands[Y].layout = CHANNELS_LAST;
+    describe_scenario(&s);
+    fixture *f = fixture_make(&s);
+    /* A smaller stack holds fewer columns. */
+    if (NORMKIT_STACK_BYTES / 1024 >= 48) {
+        EXPECT(takes_columns(f, false) == batches[i].forward);
+        EXPECT(takes_columns(f, true) == batches[i].backward);
+    }
+    check_fixture(&tested_backend, f);
+    fixture_free(f);
+}
+
+static void check_transposed_group(int64_t channels, int64_t pixels) {
+    scenario s =
+        training_scenario(GROUP, NORMKIT_F32, DENSE, 3, (const int64_t[]){1, 2 * channels, pixels});
+    s.op.groups = 2;
+    s.operands[DY].layout = CHANNELS_LAST;
+    s.threads = 3;
+    describe_scenario(&s);
+    fixture *f = fixture_make(&s);
+    EXPECT(route_of(f, true).lines_of_a_group >= (channels < 16 ? channels : 16));
+    check_fixture(&tested_backend, f);
+    fixture_free(f);
+}
+
+void check_recast_shapes(void) {
+    for (int i = 0; i < COUNT_OF(batches); i++)
+        if (next_case()) check_batch(i);
+    if (next_case()) check_transposed_group(8, 9001);
+    if (next_sampled_case()) check_transposed_group(130, 600);
+}
