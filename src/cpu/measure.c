@@ -33,18 +33,25 @@ struct trust normkit_trust_of(const struct job *job) {
     }
 }
 
+/* Those of a group that have sums of their own. */
+static int64_t summed_lines(const struct part *part) {
+    int64_t merged = part->block->job->route.merged;
+    return merged > 1 ? part->lines / merged : part->lines;
+}
+
 struct totals normkit_open_lines(const struct part *part, const struct totals *totals) {
-    if (part->lines * part->join == 1) return *totals;
+    if (summed_lines(part) * part->join == 1) return *totals;
     const struct job *job = part->block->job;
-    return zeroed_totals(job, area_of(part, LINE_TOTALS), line_count(part),
+    return zeroed_totals(job, area_of(part, LINE_TOTALS),
+                         part->groups * summed_lines(part) * part->join,
                          has(job->plan, MASK) ? 3 : 2);
 }
 
 void normkit_close_lines(const struct part *part, const struct totals *totals,
                          const struct totals *lines) {
-    if (part->lines * part->join == 1) return;
+    if (summed_lines(part) * part->join == 1) return;
     const struct common_kernels *kernels = common_of(part->block->job);
-    kernels->collapse(lines, part->groups, part->lines, part->join);
+    kernels->collapse(lines, part->groups, summed_lines(part), part->join);
     kernels->add_totals(totals, lines, part->groups);
 }
 
@@ -55,7 +62,13 @@ static void spread_field(const struct part *piece, enum group_field field, enum 
     void *values = (char *)set.data + which * set.pitch * size_of(type);
     convert_array(job, values, type, field_of(&piece->block->groups, field), NORMKIT_F64,
                   piece->groups);
-    typed_of(job, type)->spread(values, piece->groups, piece->lines, piece->join);
+    typed_of(job, type)->spread(values, piece->groups, summed_lines(piece), piece->join);
+}
+
+static void merge_rows(struct tile *tile, int64_t count) {
+    tile->rows /= count;
+    tile->columns *= count;
+    tile->x.stride *= count;
 }
 
 void normkit_sum_powers(const struct part *piece, const struct totals *lines) {
@@ -71,10 +84,14 @@ void normkit_sum_powers(const struct part *piece, const struct totals *lines) {
         spread_field(piece, MEAN_HI, PIVOT);
         spread_field(piece, GROUP_SCALE, SCALE);
     }
+    int64_t merged = job->route.merged;
+    if (merged > 1) walk.capacity -= walk.capacity % (merged * job->route.spaces[ALONG].extent);
     while (normkit_next_tile(&walk)) {
-        struct totals own = totals_from(*lines, walk.first_line);
-        walk.tile.z = at_tile(&walk, set_of(piece, Z_SET), is_wide(job));
+        int64_t first = merged > 1 ? walk.first_line / merged : walk.first_line;
+        struct totals own = totals_from(*lines, first);
+        walk.tile.z = coefficients_from(set_of(piece, Z_SET), first, is_wide(job));
         walk.tile.x = read_value(&walk, type);
+        if (merged > 1) merge_rows(&walk.tile, merged);
         typed_of(job, type)->sum_powers(&walk.tile, &own);
         if (walk.tile.mask) common_of(job)->count_unmasked(&walk.tile, &own);
     }

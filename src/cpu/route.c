@@ -15,6 +15,7 @@ enum {
     MOST_ROWS = 256,
     LONG_ROW = 1024,
     TINY_GROUP = 16,
+    LEAST_OVERLAPPED_F32 = 64, /* Such planes gain more from that than from being merged. */
     /* Rows that share a transposed cache line, or a run of sums across them. */
     ROW_DEPTH = 16,
     /* A slot's elements for each parameter. Past a fair number of slots, deeper ones save more than
@@ -200,12 +201,28 @@ static bool has_short_columns(const struct route *route, const struct plan *plan
            !(plan->op->flags & NORMKIT_SKIP_NONFINITE);
 }
 
+/* A reduction for each short plane costs more than overlapping its sums would save. Staging may not
+ * change the count, so that y is the same whether or not a residual's sum is stored. */
+static int64_t count_merged(const struct route *route, const struct plan *plan) {
+    const struct space *lines = &route->spaces[LINES];
+    int64_t length = route->spaces[ALONG].extent;
+    if (route->derived || route->transposed || has(plan, MASK) || !length ||
+        step_of(plan, lines, X) != length ||
+        (has(plan, SUM) && step_of(plan, lines, SUM) != length))
+        return 1;
+    if (route->measured_type == NORMKIT_F32 && length >= LEAST_OVERLAPPED_F32) return 1;
+    int64_t count = most(1, least(route->inner_step, LONGEST_MERGED_ROW / length));
+    while (route->inner_step % count || route->inner % count) count--;
+    return count;
+}
+
 /* Blocks then shrink to suit the cache, which they may not where they decide the order of sums. */
 static bool may_overlap(const struct route *route, const struct plan *plan, normkit_dtype type) {
     const struct typed_kernels *kernels = route->kernels->typed[type];
     if (route->value != X || !has(plan, OUT) || route->staged || route->crossed) return false;
     if (!plan->backward)
-        return kernels->normalize_and_sum && route->measures && is_clamp(plan) && !has(plan, SKIP);
+        return kernels->normalize_and_sum && route->measures && route->merged == 1 &&
+               is_clamp(plan) && !has(plan, SKIP);
     return kernels->input_gradient_and_sum && route->sums_gradients && !plan->frozen &&
            !plan->op->activation.kind && !has(plan, DSKIP) && !addends_of(plan) &&
            !route->kept_shared;
@@ -214,9 +231,20 @@ static bool may_overlap(const struct route *route, const struct plan *plan, norm
 /* Whether dx can hold dy, once it is through a costly activation, from one pass to the next. The
  * second pass then has longer tiles, which would change the order of crossed parameters' sums. */
 static bool may_keep_dz(const struct route *route, const struct plan *plan) {
-    return route->sums_gradients && !route->crossed && route->loop != ROWS && !route->precision &&
+    return route->sums_gradients && !route->crossed && !route->precision &&
            route->direct & route->of_type[NORMKIT_F32] & BIT(OUT) &&
            !(addends_of(plan) & BIT(OUT)) && !has(plan, GATE);
+}
+
+/* Those of the loops on tiles. */
+static void choose_shortcuts(struct route *route, const struct plan *plan) {
+    if (route->loop == PLANES) {
+        if (route->inner_step > 1) route->merged = count_merged(route, plan);
+        route->overlaps = may_overlap(route, plan, kernel_type(route, route->precision));
+    }
+    route->keeps_dz = route->activates_apart && may_keep_dz(route, plan);
+    route->quick_z = !plan->backward && has_quick_z(route, plan);
+    route->short_columns = route->quick_z && has_short_columns(route, plan);
 }
 
 static void choose_kernels(struct route *route, const struct plan *plan) {
@@ -258,10 +286,9 @@ static void choose_kernels(struct route *route, const struct plan *plan) {
     normkit_dtype type = kernel_type(route, route->precision);
     route->staged = apart || route->derived || route->value == RESIDUAL || has(plan, MASK) ||
                     data & ~(route->direct & route->of_type[type]);
-    route->overlaps = route->loop == PLANES && may_overlap(route, plan, type);
-    route->keeps_dz = route->activates_apart && may_keep_dz(route, plan);
-    route->quick_z = route->loop != ROWS && !plan->backward && has_quick_z(route, plan);
-    route->short_columns = route->quick_z && has_short_columns(route, plan);
+    route->merged = 1;
+    route->overlaps = route->keeps_dz = route->quick_z = route->short_columns = false;
+    if (route->loop != ROWS) choose_shortcuts(route, plan);
 }
 
 static int64_t groups_in_a_block(const struct route *route, const struct plan *plan) {

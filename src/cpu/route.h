@@ -20,6 +20,8 @@ enum { MAX_PARTS = 64 };
 /* The rows that are gathered together from a transposed view, so as to read several cache lines of
  * each page. */
 enum { TRANSPOSED_LINES = SMALL_STACK ? 16 : 64 };
+/* The least stage holds two buffers of this many elements in f64. */
+enum { LONGEST_MERGED_ROW = 256 };
 
 enum loop {
     ROWS,    /* Each row is a group, and one kernel does all. */
@@ -74,6 +76,7 @@ struct route {
     normkit_dtype measured_type, narrow_type; /* Of the kernels that measure, and the f32 ones. */
     unsigned precision; /* The least that the call needs; extreme groups raise it. */
     bool measures, sums_gradients;
+    int64_t merged;       /* A group's short planes that are measured as one row. */
     bool activates_apart; /* The f32 kernels lack the activation, or a step that follows it. */
     bool keeps_nothing;   /* Rows leave no statistics behind, so a block may have any number. */
     bool buffers_rows;    /* The rows loop is that of buffered.c. */

@@ -15,6 +15,8 @@ enum {
     SMALL_BYTES = 512 * 1024
 };
 
+_Static_assert(LEAST_STAGE_BYTES >= 2 * sizeof(double) * LONGEST_MERGED_ROW, "a tile holds one");
+
 int64_t normkit_wide_allowance(const struct job *job, bool splits_rows) {
     const struct route *route = &job->route;
     int64_t lines = route->block_groups * route->inner_step;

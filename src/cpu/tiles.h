@@ -102,11 +102,16 @@ static inline void add_strips(const struct walk *walk, normkit_dtype type, struc
     normkit_combine(walk, typed_of(walk->job, type)->add, type, a, type, b, out);
 }
 
+static inline struct coefficients coefficients_from(struct coefficients set, int64_t first,
+                                                    bool wide) {
+    set.data = (char *)set.data + first * size_of(working_type(wide));
+    return set;
+}
+
 /* The set's entries for the tile's lines. */
 static inline struct coefficients at_tile(const struct walk *walk, struct coefficients set,
                                           bool wide) {
-    set.data = (char *)set.data + walk->first_line * size_of(working_type(wide));
-    return set;
+    return coefficients_from(set, walk->first_line, wide);
 }
 
 static inline void aim_at_output(struct walk *walk, normkit_dtype type) {

@@ -73,6 +73,7 @@ route_facts probe_route(probed_call call) {
                          .short_rows = route->short_rows,
                          .reads_moments = route->reads_moments,
                          .keeps_dz = route->keeps_dz,
+                         .merges_planes = route->merged > 1,
                          .lines_of_a_group = route->inner_step,
                          .cuts_columns = cuts_columns,
                          .deals_chunks = normkit_choose_dealing(&job, 2) != WHOLE_BLOCKS,
