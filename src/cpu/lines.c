@@ -66,13 +66,13 @@ static struct folding folding_into(const struct part *piece, enum area area, uns
                             .need = (uint8_t)need};
 }
 
-/* Copies each entry's first `count` coefficients to its lines. */
-static void spread_to_lines(const struct part *piece, const struct folding *folding, int count,
-                            bool wide) {
-    int64_t repeat = lines_in_an_entry(piece);
+/* Copies each entry's coefficients, from `first` to `end`, to its lines. */
+static void spread_to_lines(const struct part *piece, const struct folding *folding, int first,
+                            int end, bool wide) {
+    int64_t repeat = folding->entries > 1 ? 1 : piece->lines;
     if (repeat * piece->join == 1) return;
     normkit_dtype type = working_type(wide);
-    for (int which = 0; which < count; which++)
+    for (int which = first; which < end; which++)
         if (wide || (which != SCALE && which != GAIN))
             typed_of(piece->block->job, type)
                 ->spread((char *)folding->out.data + which * folding->out.pitch * size_of(type),
@@ -93,7 +93,7 @@ bool normkit_prepare_z(const struct part *piece, unsigned precision) {
         folding.flattens = job->route.crossed && job->route.measures;
     }
     bool misfits = common_of(job)->z_coefficients(&folding, wide);
-    spread_to_lines(piece, &folding, wide ? Z_COEFFICIENTS : XHAT_COEFFICIENTS, wide);
+    spread_to_lines(piece, &folding, 0, wide ? Z_COEFFICIENTS : XHAT_COEFFICIENTS, wide);
     return misfits;
 }
 
@@ -118,7 +118,7 @@ bool normkit_prepare_quick_z(struct block *block, double slack) {
     int64_t found = common_of(job)->quick_z(&quick, job->plan->op);
     block->has_z = !(found & SOME_MISFIT);
     block->pivoted = found & SOME_PIVOT;
-    if (block->has_z) spread_to_lines(&whole, &folding, XHAT_COEFFICIENTS, false);
+    if (block->has_z) spread_to_lines(&whole, &folding, 0, XHAT_COEFFICIENTS, false);
     return block->has_z;
 }
 
@@ -126,12 +126,15 @@ bool normkit_prepare_gradient(const struct part *piece, unsigned precision, bool
     const struct common_kernels *kernels = common_of(piece->block->job);
     bool wide = precision & WIDE_GRADIENT;
     struct folding folding = folding_into(piece, GRADIENT_SET, WIDE_GRADIENT);
+    /* xhat owes nothing to the parameters, and a group's few entries would not fill a register. */
+    folding.entries = 1;
     bool misfits = kernels->z_coefficients(&folding, wide);
-    if (with_dx) {
-        folding.gamma = normkit_read_folded(piece, GAMMA, area_of(piece, SPARE_PAIR));
-        misfits |= kernels->dx_coefficients(&folding, wide);
-    }
-    spread_to_lines(piece, &folding, with_dx ? DX_COEFFICIENTS : XHAT_COEFFICIENTS, wide);
+    spread_to_lines(piece, &folding, 0, XHAT_COEFFICIENTS, wide);
+    if (!with_dx) return misfits;
+    folding.entries = entries_in_a_group(piece);
+    folding.gamma = normkit_read_folded(piece, GAMMA, area_of(piece, SPARE_PAIR));
+    misfits |= kernels->dx_coefficients(&folding, wide);
+    spread_to_lines(piece, &folding, XHAT_COEFFICIENTS, DX_COEFFICIENTS, wide);
     return misfits;
 }
 
