@@ -107,10 +107,10 @@ INLINE bool form_entries(const struct folding *shared, entry_formula *formula) {
         for (int64_t i = 0; i < groups; i++) any |= formula(&folding, i, i);
         if (!any) return false;
     }
-    /* Group by group, which also finds those that do not fit. */
+    /* Group by group, which also finds those that do not fit. Many have only four entries. */
     for (int64_t group = 0; group < groups; group++) {
         int64_t misfit = 0;
-#pragma omp simd reduction(| : misfit) simdlen(8)
+#pragma omp simd reduction(| : misfit) simdlen(4)
         for (int64_t i = group * entries; i < (group + 1) * entries; i++)
             misfit |= formula(&folding, group, i);
         if (misfit) folding.needs[group] |= folding.need;
