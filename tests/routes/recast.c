@@ -70,11 +70,12 @@ static void check_transposed_group(int64_t channels, int64_t pixels) {
 }
 
 /* Some groups need a pivot, and over 128 planes go in several tiles. */
-static void check_merged_planes(normkit_dtype type, int64_t planes, layout order) {
+static void check_merged_planes(normkit_dtype type, int64_t planes, layout order, bool is_staged) {
     const int64_t shape[] = {2, 3 * planes, 25};
     scenario s = training_scenario(GROUP, type, order, 3, shape);
     s.op.groups = 3;
     s.mixed = !is_quantized(type);
+    if (is_staged) s.operands[RESIDUAL] = s.operands[X];
     if (is_quantized(type)) drop_backward(&s);
     describe_scenario(&s);
     fixture *f = fixture_make(&s);
@@ -86,9 +87,10 @@ static void check_merged_planes(normkit_dtype type, int64_t planes, layout order
 void check_recast_shapes(void) {
     const normkit_dtype types[] = {NORMKIT_F32, NORMKIT_F64, NORMKIT_BF16, NORMKIT_U8};
     for (int i = 0; i < COUNT_OF(types); i++) {
-        if (next_case()) check_merged_planes(types[i], 6, DENSE);
-        if (next_case()) check_merged_planes(types[i], 6, PADDED);
-        if (next_sampled_case()) check_merged_planes(types[i], 1400, DENSE);
+        if (next_case()) check_merged_planes(types[i], 6, DENSE, false);
+        if (next_case()) check_merged_planes(types[i], 90, DENSE, true);
+        if (next_case()) check_merged_planes(types[i], 6, PADDED, false);
+        if (next_sampled_case()) check_merged_planes(types[i], 1404, DENSE, false);
     }
     for (int i = 0; i < COUNT_OF(batches); i++)
         if (next_case()) check_batch(i);
