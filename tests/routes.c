@@ -38,6 +38,7 @@ static route_facts checked_route(const fixture *f, int direction) {
     }
     if (route.spare_stack_bytes < 0)
         fail("%s's smallest block is %" PRId64 " bytes too large", verb, -route.spare_stack_bytes);
+    if (route.has_empty_chunk) fail("%s has an empty chunk, which leaves a thread idle", verb);
     if (route.splits_joined_rows) fail("%s's joined rows do not fit one block", verb);
     size_t here = probe_workspace(call, false), portable = probe_workspace(call, true);
     if (here != portable || here == SIZE_MAX)

@@ -71,7 +71,7 @@ normkit_status normkit_cpu_workspace(const struct plan *plan, bool or_fewer_rows
                                      const normkit_context *context) {
     struct job job;
     describe(&job, plan, NULL, context);
-    /* Rows do not change the layout, and all but the slots only shrinks with them. */
+    /* All but the slots only shrinks with the rows. */
     if (or_fewer_rows && plan->backward && has(plan, TOTAL_INDEX))
         job.route.slots = normkit_most_slots(&job.route, plan);
     uint64_t needed = workspace_bytes(&job);

@@ -29,10 +29,12 @@ enum {
     CHUNK_ROWS = 256,
     CHUNK_DEPTH = 32,
     FAIR_CHUNKS = 8,
-    /* Columns are halved from this many rows on, and one more for every so many groups. */
+    /* Of each line. Where nothing is summed, no way of cutting can change a bit. */
+    INFERRED_CHUNK = 64,
+    /* Columns need this many rows to be halved, and a further row for every so many groups. */
     LEAST_HALVED_ROWS = 48,
     GROUPS_FOR_A_ROW = 10,
-    /* Chunks begin at whole runs of sums, unless that would make halves unequal. */
+    /* Chunks begin at whole runs of sums, unless that would make them unequal. */
     COLUMN_GRAIN = 512,
     ROW_GRAIN = 32,
     HALVED_ROW_GRAIN = 8
@@ -180,7 +182,7 @@ static void find_direct(struct route *route, const struct plan *plan) {
 }
 
 static int64_t along_grain(const struct route *route) {
-    if (route->by_row) return COLUMN_GRAIN;
+    if (route->by_row) return route->transposed ? MAX_LANES : COLUMN_GRAIN;
     bool is_short = route->spaces[ALONG].extent < 2 * CHUNK_ROWS;
     return (is_short ? HALVED_ROW_GRAIN : ROW_GRAIN) * route->join;
 }
@@ -200,16 +202,15 @@ static bool suits_halves(const struct route *route, const struct plan *plan) {
 static int64_t count_chunks(const struct route *route, const struct plan *plan) {
     const struct space *spaces = route->spaces;
     int64_t elements = CHUNK_ELEMENTS;
-    /* Where nothing is summed, no way of cutting can change a bit. */
     if (!route->by_row) {
-        int64_t rows = is_inference(plan) ? CHUNK_ROWS / 4 : CHUNK_ROWS;
+        int64_t rows = is_inference(plan) ? INFERRED_CHUNK : CHUNK_ROWS;
         elements = most(route->inner, 1) * most(rows, elements / most(1, spaces[LINES].extent));
-    } else if (is_inference(plan)) {
-        elements = most(CHUNK_ROWS / 4, elements / most(1, spaces[LINES].extent));
+    } else if (is_inference(plan) && route->inner == 1) {
+        elements = most(INFERRED_CHUNK, elements / most(1, spaces[LINES].extent));
     }
     if (plan->group_size < 2 * elements) return !route->by_row && suits_halves(route, plan) ? 2 : 1;
     int64_t grains = spaces[SLABS].extent * (route->by_row ? route->inner : 1) *
-                     parts_of(spaces[ALONG].extent, along_grain(route));
+                     most(1, spaces[ALONG].extent / along_grain(route));
     int64_t chunks = plan->group_size / elements;
     /* Past a fair number of chunks, deeper ones save more than further tasks would. Planes pay for
      * each that they sum, so theirs are deeper from the start. */

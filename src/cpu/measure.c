@@ -33,9 +33,9 @@ struct trust normkit_trust_of(const struct job *job) {
     }
 }
 
-/* Those of a group that have sums of their own. */
+/* How many sums a group has before they are added up. */
 static int64_t summed_lines(const struct part *part) {
-    int64_t merged = part->block->job->route.merged;
+    int64_t merged = part->block->job->route.planes_in_a_row;
     return merged > 1 ? part->lines / merged : part->lines;
 }
 
@@ -84,7 +84,7 @@ void normkit_sum_powers(const struct part *piece, const struct totals *lines) {
         spread_field(piece, MEAN_HI, PIVOT);
         spread_field(piece, GROUP_SCALE, SCALE);
     }
-    int64_t merged = job->route.merged;
+    int64_t merged = job->route.planes_in_a_row;
     if (merged > 1) walk.capacity -= walk.capacity % (merged * job->route.spaces[ALONG].extent);
     while (normkit_next_tile(&walk)) {
         int64_t first = merged > 1 ? walk.first_line / merged : walk.first_line;

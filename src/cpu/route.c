@@ -202,7 +202,7 @@ static bool has_short_columns(const struct route *route, const struct plan *plan
 }
 
 /* A reduction for each short plane costs more than overlapping its sums would save. Staging may not
- * change the count, so that y is the same whether or not a residual's sum is stored. */
+ * change the count, so that y is the same whether or not a residual's sum is stored as x is. */
 static int64_t count_merged(const struct route *route, const struct plan *plan) {
     const struct space *lines = &route->spaces[LINES];
     int64_t length = route->spaces[ALONG].extent;
@@ -221,7 +221,7 @@ static bool may_overlap(const struct route *route, const struct plan *plan, norm
     const struct typed_kernels *kernels = route->kernels->typed[type];
     if (route->value != X || !has(plan, OUT) || route->staged || route->crossed) return false;
     if (!plan->backward)
-        return kernels->normalize_and_sum && route->measures && route->merged == 1 &&
+        return kernels->normalize_and_sum && route->measures && route->planes_in_a_row == 1 &&
                is_clamp(plan) && !has(plan, SKIP);
     return kernels->input_gradient_and_sum && route->sums_gradients && !plan->frozen &&
            !plan->op->activation.kind && !has(plan, DSKIP) && !addends_of(plan) &&
@@ -239,7 +239,7 @@ static bool may_keep_dz(const struct route *route, const struct plan *plan) {
 /* Those of the loops on tiles. */
 static void choose_shortcuts(struct route *route, const struct plan *plan) {
     if (route->loop == PLANES) {
-        if (route->inner_step > 1) route->merged = count_merged(route, plan);
+        if (route->inner_step > 1) route->planes_in_a_row = count_merged(route, plan);
         route->overlaps = may_overlap(route, plan, kernel_type(route, route->precision));
     }
     route->keeps_dz = route->activates_apart && may_keep_dz(route, plan);
@@ -286,7 +286,7 @@ static void choose_kernels(struct route *route, const struct plan *plan) {
     normkit_dtype type = kernel_type(route, route->precision);
     route->staged = apart || route->derived || route->value == RESIDUAL || has(plan, MASK) ||
                     data & ~(route->direct & route->of_type[type]);
-    route->merged = 1;
+    route->planes_in_a_row = 1;
     route->overlaps = route->keeps_dz = route->quick_z = route->short_columns = false;
     if (route->loop != ROWS) choose_shortcuts(route, plan);
 }

@@ -47,7 +47,7 @@ enum precision { WIDE_Z = 1, WIDE_GRADIENT = 2 };
 #define CROSSED_ROLES (BIT(GAMMA) | BIT(BETA))
 
 struct route {
-    /* The layout. How one group is cut never depends on the batch. */
+    /* The layout. How a group that is summed is cut never depends on the batch. */
     struct space spaces[SPACE_COUNT];
     uint32_t scattered;   /* The roles that are scattered in OWN, SHARED or SLABS. */
     uint32_t direct;      /* The data and crossed parameters that lie as kernels read them. */
@@ -76,12 +76,12 @@ struct route {
     normkit_dtype measured_type, narrow_type; /* Of the kernels that measure, and the f32 ones. */
     unsigned precision; /* The least that the call needs; extreme groups raise it. */
     bool measures, sums_gradients;
-    int64_t merged;       /* A group's short planes that are measured as one row. */
-    bool activates_apart; /* The f32 kernels lack the activation, or a step that follows it. */
-    bool keeps_nothing;   /* Rows leave no statistics behind, so a block may have any number. */
-    bool buffers_rows;    /* The rows loop is that of buffered.c. */
-    bool gathers_dy;      /* dy goes to dx first, through any activation, for the rows kernel. */
-    bool keeps_dz;        /* Likewise in the pass that sums tiles, for the one that writes them. */
+    int64_t planes_in_a_row; /* Short ones of a group are merged while they are measured. */
+    bool activates_apart;    /* The f32 kernels lack the activation, or a step that follows it. */
+    bool keeps_nothing;      /* Rows leave no statistics behind, so a block may have any number. */
+    bool buffers_rows;       /* The rows loop is that of buffered.c. */
+    bool gathers_dy;         /* dy goes to dx first, through any activation, for the rows kernel. */
+    bool keeps_dz;      /* Likewise in the pass that sums tiles, for the one that writes them. */
     bool short_rows;    /* Backward's rows are f32 and one step, and have a kernel of their own. */
     bool reads_moments; /* Short rows take the saved records, without the passes. */
     bool overlaps;      /* A block can be summed in the loop that writes the one before. */

@@ -49,6 +49,12 @@ int64_t __wrap_normkit_most_cached_groups(const struct job *job) {
 }
 // NOLINTEND(*-reserved-identifier)
 
+static bool has_empty_chunk(const struct route *route) {
+    for (int64_t chunk = 0; route->positions && chunk < route->chunks; chunk++)
+        if (normkit_chunk_start(route, chunk) == normkit_chunk_start(route, chunk + 1)) return true;
+    return false;
+}
+
 route_facts probe_route(probed_call call) {
     static const char *const names[] = {
         [ROWS] = "rows", [PLANES] = "planes", [COLUMNS] = "columns", [ACROSS] = "across"};
@@ -73,7 +79,8 @@ route_facts probe_route(probed_call call) {
                          .short_rows = route->short_rows,
                          .reads_moments = route->reads_moments,
                          .keeps_dz = route->keeps_dz,
-                         .merges_planes = route->merged > 1,
+                         .has_empty_chunk = has_empty_chunk(route),
+                         .merges_planes = route->planes_in_a_row > 1,
                          .lines_of_a_group = route->inner_step,
                          .cuts_columns = cuts_columns,
                          .deals_chunks = normkit_choose_dealing(&job, 2) != WHOLE_BLOCKS,

@@ -17,7 +17,7 @@ typedef struct route_facts {
     const char *loop;          /* "rows", "planes", "columns" or "across"; NULL if it is refused. */
     normkit_dtype kernel_type; /* Of the kernels that ordinary groups go through. */
     bool staged, overlaps, quick_z, short_columns, short_rows, reads_moments, keeps_dz;
-    bool merges_planes;
+    bool merges_planes, has_empty_chunk;
     int64_t lines_of_a_group; /* That one tile can take. */
     /* Of the block that is fitted to the stack. */
     int64_t spare_stack_bytes;

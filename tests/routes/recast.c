@@ -65,6 +65,7 @@ static void check_transposed_group(int64_t channels, int64_t pixels) {
     describe_scenario(&s);
     fixture *f = fixture_make(&s);
     EXPECT(route_of(f, true).lines_of_a_group >= (channels < 16 ? channels : 16));
+    EXPECT(!route_of(f, true).has_empty_chunk);
     check_fixture(&tested_backend, f);
     fixture_free(f);
 }
@@ -95,5 +96,6 @@ void check_recast_shapes(void) {
     for (int i = 0; i < COUNT_OF(batches); i++)
         if (next_case()) check_batch(i);
     if (next_case()) check_transposed_group(8, 9001);
+    if (next_case()) check_transposed_group(128, 576);
     if (next_sampled_case()) check_transposed_group(130, 600);
 }
