@@ -231,7 +231,7 @@ static void cut_inner(struct route *route) {
     int64_t in_a_chunk = inner / route->chunks;
     if (route->chunks > 1 && (inner % route->chunks || in_a_chunk > MOST_PLANES)) in_a_chunk = 1;
     int64_t step = least(most(in_a_chunk, CHUNK_ELEMENTS / most(along, 1)), MOST_PLANES);
-    if (route->transposed) step = MOST_PLANES;
+    if (route->transposed) step = most(step, TRANSPOSED_LINES);
     route->inner_step = most(route->by_row ? least(step, inner) : inner, 1);
     route->inner_ranges = parts_of(inner, route->inner_step);
 }
