@@ -30,6 +30,7 @@ copy_elements(struct matrix to, struct matrix from, int64_t outer, int64_t inner
         } else if (to.inner_step == 1 && from.inner_step == 0) {
             char value[sizeof(double)];
             memcpy(value, source, (size_t)size);
+#pragma GCC unroll 4
             for (int64_t i = 0; i < inner; i++) memcpy(target + i * size, value, (size_t)size);
         } else {
 #pragma GCC unroll 4
