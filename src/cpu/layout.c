@@ -98,8 +98,8 @@ static bool is_inference(const struct plan *plan) { return plan->given && !plan-
 static int64_t longest_plane_as_columns(const struct plan *plan, int64_t reuse) {
     int64_t longest = least(SHORT_RUN, 4 * reuse + 3);
     if (plan->operands[X].dtype == NORMKIT_F64) return least(longest, SHORT_F64_PLANE);
-    bool has_cheap_tails = is_inference(plan) && plan->op->activation.kind <= NORMKIT_CLAMP &&
-                           bytes_of_x(plan) < STREAMED_BYTES;
+    bool has_cheap_tails =
+        is_inference(plan) && is_clamp(plan) && bytes_of_x(plan) < STREAMED_BYTES;
     return has_cheap_tails ? least(longest, SHORT_INFERRED_PLANE) : longest;
 }
 

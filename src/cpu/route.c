@@ -36,8 +36,6 @@ static bool is_within(double value, double lowest, double highest) {
     return value == 0 || (fabs(value) >= lowest && fabs(value) <= highest);
 }
 
-static bool is_clamp(const struct plan *plan) { return plan->op->activation.kind <= NORMKIT_CLAMP; }
-
 /* Whether backward multiplies dy by anything but 0 and 1. */
 static bool has_slopes(const struct plan *plan) { return !is_clamp(plan) || gates_last(plan); }
 

@@ -125,6 +125,10 @@ static inline bool are_f32_arrays(const struct route *route, const struct plan *
     return true;
 }
 
+static inline bool is_clamp(const struct plan *plan) {
+    return plan->op->activation.kind <= NORMKIT_CLAMP;
+}
+
 /* Moments come with a spread that their mean can be weighed against; a given mean does not. */
 static inline bool has_given_mean(const struct plan *plan) {
     return plan->given && !has(plan, MOMENTS);

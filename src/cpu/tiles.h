@@ -124,9 +124,8 @@ static inline void aim_at_output(struct walk *walk, normkit_dtype type) {
 
 /* The f64 kernels have only a clamp. */
 static inline bool activates_apart(const struct job *job, unsigned precision) {
-    return precision & WIDE_Z
-               ? job->plan->op->activation.kind > NORMKIT_CLAMP || follows_activation(job->plan)
-               : job->route.activates_apart;
+    return precision & WIDE_Z ? !is_clamp(job->plan) || follows_activation(job->plan)
+                              : job->route.activates_apart;
 }
 
 /* The ends of a clamp, or of ReLU. */

@@ -75,10 +75,9 @@ static bool is_far(const struct job *job, int64_t bytes, struct room room) {
  * rows. In place, the output's lines are there already. */
 static bool should_stream(const struct job *job, int64_t bytes, struct room room) {
     const struct plan *plan = job->plan;
-    bool sooner = room.is_bound_by_cores &&
-                  (job->route.loop == ROWS
-                       ? plan->backward
-                       : reads_twice(&job->route) && plan->op->activation.kind <= NORMKIT_CLAMP);
+    bool sooner =
+        room.is_bound_by_cores &&
+        (job->route.loop == ROWS ? plan->backward : reads_twice(&job->route) && is_clamp(plan));
     bool large = bytes > room.bytes / 8 * (sooner ? 4 : 7);
     return large && has(plan, OUT) && job->route.value != OUT && !job->route.gathers_dy &&
            !job->route.keeps_dz && !(addends_of(plan) & BIT(OUT)) && !is_in_place(plan);
