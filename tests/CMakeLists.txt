@@ -99,8 +99,8 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   endif()
   target_sources(test_streaming PRIVATE streaming/watch.c)
   target_sources(test_routes PRIVATE
-    routes/dealing.c routes/kept_dz.c routes/overlaps.c routes/probe.c routes/recast.c
-    routes/short_columns.c)
+    routes/checked.c routes/dealing.c routes/kept_dz.c routes/overlaps.c routes/probe.c
+    routes/recast.c routes/short_columns.c)
   target_include_directories(test_routes PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_include_directories(test_streaming PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_options(test_routes PRIVATE

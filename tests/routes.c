@@ -2,6 +2,7 @@
  * what must hold of every route. routes/probe.c asks the engine. */
 #include "fixture.h"
 #include "harness.h"
+#include "routes/checked.h"
 #include "routes/dealing.h"
 #include "routes/kept_dz.h"
 #include "routes/overlaps.h"
@@ -14,37 +15,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FORWARD, BACKWARD, DIRECTIONS };
-
 static const char *const loop_names[LOOPS] = {"rows", "planes", "columns", "across"};
-static const char *const direction_names[DIRECTIONS] = {"forward", "backward"};
 
 static bool is_tuned(void) { return strcmp(normkit_isa(), "portable") != 0; }
 
 static int directions_of(const scenario *s) { return s->operands[DY].dtype ? DIRECTIONS : 1; }
 
 /* ---- Every route ---------------------------------------------------------------------------- */
-
-static route_facts checked_route(const fixture *f, int direction) {
-    normkit_forward_args forward = forward_args_of(f);
-    normkit_backward_args backward = backward_args_of(f);
-    probed_call call = {f->scenario.op, direction == FORWARD ? &forward : NULL,
-                        direction == BACKWARD ? &backward : NULL};
-    route_facts route = probe_route(call);
-    const char *verb = direction_names[direction];
-    if (!route.loop) {
-        fail("%s is refused", verb);
-        return (route_facts){.loop = "no loop"};
-    }
-    if (route.spare_stack_bytes < 0)
-        fail("%s's smallest block is %" PRId64 " bytes too large", verb, -route.spare_stack_bytes);
-    if (route.has_empty_chunk) fail("%s has an empty chunk, which leaves a thread idle", verb);
-    if (route.splits_joined_rows) fail("%s's joined rows do not fit one block", verb);
-    size_t here = probe_workspace(call, false), portable = probe_workspace(call, true);
-    if (here != portable || here == SIZE_MAX)
-        fail("%s's workspace is %zu bytes, and %zu in plain C", verb, here, portable);
-    return route;
-}
 
 /* The calls that go unstaged through each loop's kernels. */
 typedef struct census {

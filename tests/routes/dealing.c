@@ -2,9 +2,8 @@
  * by chunks instead, with whole rows, and for the bits that one thread gives. */
 #include "dealing.h"
 
-#include "fixture.h"
+#include "checked.h"
 #include "harness.h"
-#include "probe.h"
 
 enum statistics { SAVED, MEASURED_AGAIN, GIVEN };
 
@@ -29,12 +28,9 @@ static const struct {
 };
 
 static void check_routes(const fixture *f, int subject) {
-    normkit_forward_args forward = forward_args_of(f);
-    normkit_backward_args backward = backward_args_of(f);
-    route_facts routes[] = {probe_route((probed_call){f->scenario.op, .forward = &forward}),
-                            probe_route((probed_call){f->scenario.op, .backward = &backward})};
-    EXPECT(routes[0].deals_chunks == subjects[subject].forward);
-    EXPECT(routes[1].deals_chunks == subjects[subject].backward);
+    route_facts routes[] = {checked_route(f, FORWARD), checked_route(f, BACKWARD)};
+    EXPECT(routes[FORWARD].deals_chunks == subjects[subject].forward);
+    EXPECT(routes[BACKWARD].deals_chunks == subjects[subject].backward);
     for (int i = 0; i < COUNT_OF(routes); i++)
         EXPECT(!routes[i].deals_chunks || routes[i].staged || !routes[i].cuts_columns);
 }

@@ -2,9 +2,8 @@
  * In place it cannot, which must change no bit. */
 #include "kept_dz.h"
 
-#include "fixture.h"
+#include "checked.h"
 #include "harness.h"
-#include "probe.h"
 
 static const struct {
     layer kind;
@@ -54,8 +53,7 @@ static void check_usage(int subject, enum usage how) {
     scenario s = scenario_of(subject, how);
     describe_scenario(&s);
     fixture *apart = fixture_for(&s, how);
-    normkit_backward_args args = backward_args_of(apart);
-    EXPECT(probe_route((probed_call){s.op, NULL, &args}).keeps_dz == (how < ACCUMULATED));
+    EXPECT(checked_route(apart, BACKWARD).keeps_dz == (how < ACCUMULATED));
     check_fixture(&tested_backend, apart);
     for (int over_x = 0; how < ACCUMULATED && over_x < 2; over_x++) {
         s.overwrites[DX] = over_x ? X : DY;

@@ -2,9 +2,8 @@
  * The wrong choice takes up to ten times as long, and is just as accurate. */
 #include "recast.h"
 
-#include "fixture.h"
+#include "checked.h"
 #include "harness.h"
-#include "probe.h"
 
 #include <string.h>
 
@@ -23,15 +22,8 @@ static const struct {
     {20, 2, OTHER_Y, false, true},
 };
 
-static route_facts route_of(const fixture *f, bool is_backward) {
-    normkit_forward_args forward = forward_args_of(f);
-    normkit_backward_args backward = backward_args_of(f);
-    return probe_route((probed_call){f->scenario.op, is_backward ? NULL : &forward,
-                                     is_backward ? &backward : NULL});
-}
-
-static bool takes_columns(const fixture *f, bool is_backward) {
-    return strcmp(route_of(f, is_backward).loop, "columns") == 0;
+static bool takes_columns(const fixture *f, int direction) {
+    return strcmp(checked_route(f, direction).loop, "columns") == 0;
 }
 
 /* With a ReLU, the oracle also sees that the two loops agree at its kink. */
@@ -49,8 +41,8 @@ static void check_batch(int i) {
     fixture *f = fixture_make(&s);
     /* A smaller stack holds fewer columns. */
     if (NORMKIT_STACK_BYTES / 1024 >= 48) {
-        EXPECT(takes_columns(f, false) == batches[i].forward);
-        EXPECT(takes_columns(f, true) == batches[i].backward);
+        EXPECT(takes_columns(f, FORWARD) == batches[i].forward);
+        EXPECT(takes_columns(f, BACKWARD) == batches[i].backward);
     }
     check_fixture(&tested_backend, f);
     fixture_free(f);
@@ -64,8 +56,8 @@ static void check_transposed_group(int64_t channels, int64_t pixels) {
     s.threads = 3;
     describe_scenario(&s);
     fixture *f = fixture_make(&s);
-    EXPECT(route_of(f, true).lines_of_a_group >= (channels < 16 ? channels : 16));
-    EXPECT(!route_of(f, true).has_empty_chunk);
+    EXPECT(checked_route(f, BACKWARD).lines_of_a_group >= (channels < 16 ? channels : 16));
+    EXPECT(!checked_route(f, BACKWARD).has_empty_chunk);
     check_fixture(&tested_backend, f);
     fixture_free(f);
 }
@@ -80,7 +72,7 @@ static void check_merged_planes(normkit_dtype type, int64_t planes, layout order
     if (is_quantized(type)) drop_backward(&s);
     describe_scenario(&s);
     fixture *f = fixture_make(&s);
-    EXPECT(route_of(f, false).merges_planes == (order == DENSE));
+    EXPECT(checked_route(f, FORWARD).merges_planes == (order == DENSE));
     check_fixture(&tested_backend, f);
     fixture_free(f);
 }
