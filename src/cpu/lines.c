@@ -129,7 +129,9 @@ bool normkit_prepare_gradient(const struct part *piece, unsigned precision, bool
     /* xhat owes nothing to the parameters, and a group's few entries would not fill a register. */
     folding.entries = 1;
     bool misfits = kernels->z_coefficients(&folding, wide);
-    spread_to_lines(piece, &folding, 0, XHAT_COEFFICIENTS, wide);
+    /* In f32, dx reads only the pivot, unless its pass also sums across the lines. */
+    bool uses_xhat = !with_dx || wide || piece->block->job->route.crossed;
+    spread_to_lines(piece, &folding, PIVOT, uses_xhat ? XHAT_COEFFICIENTS : SLOPE, wide);
     if (!with_dx) return misfits;
     folding.entries = entries_in_a_group(piece);
     folding.gamma = normkit_read_folded(piece, GAMMA, area_of(piece, SPARE_PAIR));

@@ -98,15 +98,38 @@ INLINE int64_t narrow_dx(const struct folding *folding, int64_t group, int64_t i
            (int64_t)(field_of(groups, DX_EXTREME)[group] != 0);
 }
 
-INLINE bool form_entries(const struct folding *shared, entry_formula *formula) {
+/* A loop over a group's few entries would be mostly its ending. Here the last eight may go back
+ * over those before, and the groups share what is found. */
+INLINE bool form_by_eights(const struct folding *folding, entry_formula *formula) {
+    enum { WAYS = 8 };
+    int64_t misfits[WAYS] = {0}, any = 0;
+    if (folding->entries < WAYS) return true;
+    for (int64_t group = 0; group < folding->groups.count; group++) {
+        int64_t end = (group + 1) * folding->entries;
+        for (int64_t next = end - folding->entries; next < end; next += WAYS) {
+            int64_t first = next < end - WAYS ? next : end - WAYS;
+#pragma omp simd
+            for (int i = 0; i < WAYS; i++) misfits[i] |= formula(folding, group, first + i);
+        }
+    }
+    for (int i = 0; i < WAYS; i++) any |= misfits[i];
+    return any;
+}
+
+/* How many entries a formula's groups have, and whether many are worth a loop of their own. */
+enum entries { ONE_ENTRY, ANY_ENTRIES, OFTEN_MANY };
+
+INLINE bool form_entries(const struct folding *shared, entry_formula *formula, enum entries kind) {
     /* A private copy, which the compiler knows that no store can change. */
     const struct folding folding = *shared;
-    int64_t groups = folding.groups.count, entries = folding.entries, any = 0;
+    int64_t groups = folding.groups.count, any = 0;
+    int64_t entries = kind == ONE_ENTRY ? 1 : folding.entries;
     if (entries == 1) {
 #pragma omp simd reduction(| : any)
         for (int64_t i = 0; i < groups; i++) any |= formula(&folding, i, i);
         if (!any) return false;
     }
+    if (NORMKIT_TUNED && kind == OFTEN_MANY && !form_by_eights(&folding, formula)) return false;
     /* Group by group, which also finds those that do not fit. Many have only four entries. */
     for (int64_t group = 0; group < groups; group++) {
         int64_t misfit = 0;
@@ -121,10 +144,12 @@ INLINE bool form_entries(const struct folding *shared, entry_formula *formula) {
 
 static bool z_coefficients(const struct folding *folding, bool wide) {
     if (NORMKIT_WITH_BACKWARD && !folding->gamma)
-        return wide ? form_entries(folding, wide_xhat) : form_entries(folding, narrow_xhat);
-    if (wide) return form_entries(folding, wide_z);
-    if (NORMKIT_TUNED && folding->steps.dtype) return form_entries(folding, narrow_z_of_steps);
-    return form_entries(folding, narrow_z);
+        return wide ? form_entries(folding, wide_xhat, ONE_ENTRY)
+                    : form_entries(folding, narrow_xhat, ONE_ENTRY);
+    if (wide) return form_entries(folding, wide_z, ANY_ENTRIES);
+    if (NORMKIT_TUNED && folding->steps.dtype)
+        return form_entries(folding, narrow_z_of_steps, ANY_ENTRIES);
+    return form_entries(folding, narrow_z, OFTEN_MANY);
 }
 
 /* An rstd of 0, and a NaN, are rare, and left to the other way. */
@@ -171,7 +196,8 @@ static int64_t quick_z(const struct quick_z *shared, const normkit_op *op) {
 }
 
 static bool dx_coefficients(const struct folding *folding, bool wide) {
-    return wide ? form_entries(folding, wide_dx) : form_entries(folding, narrow_dx);
+    return wide ? form_entries(folding, wide_dx, ANY_ENTRIES)
+                : form_entries(folding, narrow_dx, OFTEN_MANY);
 }
 
 #endif

@@ -17,6 +17,7 @@ static void fence(void) { reg_stream_fence(); }
 const struct common_kernels TABLE_NAME(NORMKIT_ISA, common) = {
     .convert = convert,
     .count_unmasked = count_unmasked,
+    .end_rows = end_rows,
     .collapse = collapse,
     .add_totals = add_totals,
     .settle = settle,

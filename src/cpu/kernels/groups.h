@@ -3,6 +3,7 @@
 #define NORMKIT_CPU_KERNELS_GROUPS_H
 
 #include "cpu/kernels/dx.h"
+#include "cpu/kernels/sums.h"
 
 static void add_sums(double *hi, double *lo, const double *more_hi, const double *more_lo,
                      int64_t count) {
@@ -29,6 +30,31 @@ static __attribute__((unused)) void move_parts(double *totals, float *parts, int
     for (int64_t i = 0; i < count; i++) {
         totals[i] += parts[i];
         parts[i] = 0;
+    }
+}
+
+/* One transposed reduction serves several rows, which tells where they are short. */
+static void end_rows(const struct totals *totals, int64_t first, int64_t count,
+                     const void *product_lanes, const void *term_lanes,
+                     const struct coefficients *xhat) {
+    const dreg *lanes[] = {[PRODUCTS] = product_lanes, [TERMS] = term_lanes};
+    double *products = total_of(totals, PRODUCTS) + first;
+    double *terms = totals->arrays > TERMS ? total_of(totals, TERMS) + first : NULL;
+    const float *slopes = xhat ? (const float *)xhat->data + SLOPE * xhat->pitch + first : NULL;
+    const float *offsets = xhat ? (const float *)xhat->data + OFFSET * xhat->pitch + first : NULL;
+    int64_t i = 0;
+    for (; i + DREG_LANES <= count; i += DREG_LANES) {
+        dreg product = dreg_sums(lanes[PRODUCTS] + i), term = dreg_sums(lanes[TERMS] + i);
+        if (xhat)
+            product = dreg_add(dreg_mul(product, dreg_load_f32(slopes + i)),
+                               dreg_mul(term, dreg_load_f32(offsets + i)));
+        dreg_store(products + i, dreg_add(dreg_load(products + i), product));
+        if (terms) dreg_store(terms + i, dreg_add(dreg_load(terms + i), term));
+    }
+    for (; i < count; i++) {
+        double product = dreg_sum(lanes[PRODUCTS][i]), term = dreg_sum(lanes[TERMS][i]);
+        products[i] += xhat ? product * slopes[i] + term * offsets[i] : product;
+        if (terms) terms[i] += term;
     }
 }
 

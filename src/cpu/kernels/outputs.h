@@ -5,7 +5,7 @@
 #ifndef NORMKIT_CPU_KERNELS_OUTPUTS_H
 #define NORMKIT_CPU_KERNELS_OUTPUTS_H
 
-#include "cpu/kernels/formulas.h"
+#include "cpu/kernels/short_planes.h"
 
 enum {
     /* Of a period's coefficients, where they cannot be read from the tile's. */
@@ -205,15 +205,18 @@ INLINE int64_t write_run(const struct tile *shared, struct variant how) {
 }
 
 /* Whether a row's tail may be a whole step, which runs on into rows that are written after it. That
- * gains 7x7 planes twice in 8 bits, a fifth in 16 without masks, and nothing in f32. */
+ * halves the time of 7x7 planes in 8 bits. */
 INLINE bool may_overrun(const struct tile *tile, struct variant how) {
-    if (!STORED_8 && !(STORED_16 && !REG_HAS_MASKS)) return false;
-    if (!how.by_row || how.form >= CROSSED || tile->stream || has_extras(tile)) return false;
-    const void *out = tile->out.data;
-    return adjoins(tile, how) && out != tile->x.data && out != tile->dy.data;
+    return STORED_8 && how.by_row && how.form < CROSSED && adjoins(tile, how) &&
+           tile->out.data != tile->x.data;
 }
 
 INLINE void write_tile(const struct tile *shared, struct variant how) {
+    if (has_short_planes(shared, how)) {
+        sweep_short_planes((struct sweep){.written = shared, .write = how}, 0, shared->rows, NULL,
+                           NULL);
+        return;
+    }
     int64_t row = is_one_run(shared, how) ? write_run(shared, how) : 0;
     /* A private copy, which the compiler knows that no store can change. */
     const struct tile tile = *shared;

@@ -2,20 +2,14 @@
 #ifndef NORMKIT_CPU_KERNELS_PLANES_H
 #define NORMKIT_CPU_KERNELS_PLANES_H
 
-#include "cpu/kernels/formulas.h"
-
-/* One tile is summed, and another may be written in the same loop, so that the loads of one overlap
- * the stores of the other; prefetching does not achieve that. */
-struct sweep {
-    const struct tile *summed, *written;
-    struct variant sum, write;
-};
+#include "cpu/kernels/lender.h"
+#include "cpu/kernels/short_planes.h"
 
 /* Moments have a tighter bound than gradients, and in f64 there is no room for the data's own
  * rounding to hide it. The sums of 8-bit steps and their squares are exact. */
 INLINE int64_t run_columns(struct variant how) {
     if (is_exact(how)) return INT64_MAX / 2;
-    return (NORMKIT_WIDE && how.formula == POWERS ? 4 : STORED_8 ? 64 : 16) * LANES;
+    return (NORMKIT_WIDE && how.formula == POWERS ? 4 : STORED_8 ? 64 : RUN_STEPS) * LANES;
 }
 
 INLINE void sweep_step(struct run *run, struct sweep how, const struct line *lines,
@@ -110,32 +104,24 @@ INLINE void sweep_rows(struct sweep how, const struct totals *totals) {
 
 #else
 
-INLINE dreg products_with_xhat(const struct tile *tile, const dreg *sums, int64_t row) {
-    const float *line = (const float *)tile->gradient.data + row;
-    dreg offsets = dreg_mul(sums[TERMS], dreg_splat(line[OFFSET * tile->gradient.pitch]));
-    return dreg_fma(sums[PRODUCTS], dreg_splat(line[SLOPE * tile->gradient.pitch]), offsets);
-}
+enum { WAITING_ROWS = SMALL_STACK ? DREG_LANES : 16 };
 
-/* One transposed reduction serves several rows, which tells where they are short. */
 INLINE void sweep_rows(struct sweep how, const struct totals *totals) {
     const struct tile *tile = how.summed;
-    for (int64_t first = 0; first < tile->rows; first += DREG_LANES) {
-        int count = (int)(tile->rows - first < DREG_LANES ? tile->rows - first : DREG_LANES);
-        dreg sums[2][DREG_LANES];
-        for (int i = 0; i < count; i++) {
+    const struct coefficients xhat = tile->gradient;
+    bool are_short = has_short_planes(tile, how.sum) &&
+                     (!how.written || (!REG_HAS_MASKS && has_short_planes(how.written, how.write)));
+    dreg products[WAITING_ROWS], terms[WAITING_ROWS];
+    for (int64_t first = 0; first < tile->rows; first += WAITING_ROWS) {
+        int64_t count = tile->rows - first < WAITING_ROWS ? tile->rows - first : WAITING_ROWS;
+        if (are_short) sweep_short_planes(how, first, count, products, terms);
+        for (int64_t i = 0; !are_short && i < count; i++) {
             struct lane_sums row = sweep_row(how, first + i);
-            sums[TERMS][i] = row.sums[TERMS];
-            sums[PRODUCTS][i] = defers_xhat(tile, how.sum)
-                                    ? products_with_xhat(tile, row.sums, first + i)
-                                    : row.sums[PRODUCTS];
+            products[i] = row.sums[PRODUCTS];
+            terms[i] = row.sums[TERMS];
         }
-        for (int sum = PRODUCTS; sum <= TERMS && sum < totals->arrays; sum++) {
-            double *total = total_of(totals, sum) + first;
-            if (count == DREG_LANES)
-                dreg_store(total, dreg_add(dreg_load(total), dreg_sums(sums[sum])));
-            else
-                for (int i = 0; i < count; i++) total[i] += dreg_sum(sums[sum][i]);
-        }
+        COMMON.end_rows(totals, first, count, products, terms,
+                        defers_xhat(tile, how.sum) ? &xhat : NULL);
     }
 }
 

@@ -478,6 +478,10 @@ struct common_kernels {
                                int64_t column_step, int64_t count);
     /* Adds to each line's TALLY its unmasked elements. */
     void (*count_unmasked)(const struct tile *tile, const struct totals *totals);
+    /* Adds up `count` rows' sums, which are a register of doubles each, into the totals from
+     * `first` on. `xhat` is NULL, or turns sums of g * d into those of g * xhat. */
+    void (*end_rows)(const struct totals *totals, int64_t first, int64_t count,
+                     const void *products, const void *terms, const struct coefficients *xhat);
     /* Undoes `spread` by adding, in place. */
     void (*collapse)(const struct totals *totals, int64_t count, int64_t repeat, int64_t join);
     void (*add_totals)(const struct totals *to, const struct totals *from, int64_t count);
