@@ -51,8 +51,8 @@ endif()
 target_compile_options(normkit_plan PRIVATE -fno-tree-vectorize)
 normkit_objects(normkit_engine
   cpu/buffered.c cpu/derived.c cpu/gate.c cpu/scales.c
-  cpu/cpu.c cpu/forward.c cpu/layout.c cpu/lines.c cpu/machine.c cpu/measure.c cpu/route.c
-  cpu/row_parameters.c cpu/rows.c cpu/running.c cpu/scratch.c cpu/short_columns.c cpu/slots.c
+  cpu/cpu.c cpu/forward.c cpu/layout.c cpu/lines.c cpu/machine.c cpu/measure.c cpu/quick_z.c
+  cpu/route.c cpu/row_parameters.c cpu/rows.c cpu/running.c cpu/scratch.c cpu/slots.c
   cpu/space.c cpu/statistics.c cpu/tasks.c cpu/threads.c cpu/tiles.c cpu/totals.c cpu/traffic.c
   cpu/transfer.c)
 target_compile_options(normkit_engine PRIVATE $<${for_speed}:-O2> -ftree-vectorize)

@@ -99,13 +99,13 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   endif()
   target_sources(test_streaming PRIVATE streaming/watch.c)
   target_sources(test_routes PRIVATE
-    routes/checked.c routes/dealing.c routes/kept_dz.c routes/overlaps.c routes/probe.c
-    routes/recast.c routes/short_columns.c)
+    routes/checked.c routes/dealing.c routes/doubts.c routes/kept_dz.c routes/overlaps.c
+    routes/probe.c routes/quick_z.c routes/recast.c routes/short_planes.c)
   target_include_directories(test_routes PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_include_directories(test_streaming PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_options(test_routes PRIVATE
     LINKER:--wrap=normkit_kernels,--wrap=normkit_write_chunks,--wrap=normkit_leave_unwritten
-    LINKER:--wrap=normkit_suit_caches,--wrap=normkit_most_cached_groups)
+    LINKER:--wrap=normkit_suit_caches,--wrap=normkit_most_cached_groups,--wrap=normkit_measure)
   set_property(TARGET test_allocation test_prepared_guest test_routes test_streaming
     PROPERTY LINK_LIBRARIES normkit::static normkit_test_cpu_backend)
   target_link_options(test_prepared_guest PRIVATE LINKER:--wrap=malloc)

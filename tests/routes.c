@@ -4,15 +4,14 @@
 #include "harness.h"
 #include "routes/checked.h"
 #include "routes/dealing.h"
+#include "routes/doubts.h"
 #include "routes/kept_dz.h"
 #include "routes/overlaps.h"
 #include "routes/probe.h"
+#include "routes/quick_z.h"
 #include "routes/recast.h"
-#include "routes/short_columns.h"
+#include "routes/short_planes.h"
 
-#include <inttypes.h>
-#include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 static const char *const loop_names[LOOPS] = {"rows", "planes", "columns", "across"};
@@ -378,164 +377,6 @@ static void check_everyday_calls(void) {
     if (judged > 1) expect_all_reached(&counts, NORMKIT_U8, "everyday calls");
 }
 
-/* ---- Doubts --------------------------------------------------------------------------------- */
-
-typedef enum data {
-    CENTERED,
-    OFFSET,
-    RECTIFIED,
-    PIXELS,
-    PADDED_X,
-    PADDED_DY,
-    BALANCED,
-    EXTREME,
-    DATA
-} data;
-
-static double x_of(site *at, const void *settings) {
-    double bell = random_bell(&at->r);
-    switch (*(const data *)settings) {
-    case OFFSET: return bell + 0.1 * (double)at->group;
-    case RECTIFIED: return fmax(bell, 0);
-    case PIXELS: return round(128 + 40 * bell);
-    case BALANCED: return round(64 * bell) + (double)(at->position % 2) * 1000;
-    case PADDED_X: return at->group % 3 ? bell : 0;
-    case EXTREME: return at->group == 7 ? INFINITY : bell;
-    default: return bell;
-    }
-}
-
-static double padded_dy(site *at, const void *unused) {
-    (void)unused;
-    return at->group % 3 ? random_bell(&at->r) : 0;
-}
-
-/* It sums to exactly 0, as a softmax's gradient may. */
-static double balanced_dy(site *at, const void *unused) {
-    (void)unused;
-    return at->position % 2 ? -1 : 1;
-}
-
-/* If real data went to the general path, it would be slow, and the oracle would not see the rest.
- */
-static void check_doubts(layer kind, normkit_dtype type, int64_t width, data values) {
-    static const char *const names[DATA] = {"centered", "offset",    "rectified", "pixels",
-                                            "padded-x", "padded-dy", "balanced",  "extreme"};
-    scenario s = scenario_with_groups(kind, type, DENSE, 35, width);
-    s.name = names[values];
-    s.threads = 1;
-    describe_scenario(&s);
-    fixture *f = fixture_make(&s);
-    fill_groups(f, X, x_of, &values);
-    if (values == BALANCED) {
-        fill_groups(f, DY, balanced_dy, NULL);
-        fill(view_of(f, GAMMA), 1);
-    }
-    if (values == PADDED_DY) fill_groups(f, DY, padded_dy, NULL);
-    general_writes = 0;
-    run_fixture(&tested_backend, f);
-    /* One row, in each direction. */
-    int64_t expected = values == EXTREME ? DIRECTIONS : 0;
-    if (general_writes != expected)
-        fail("%" PRId64 " runs of rows were in doubt, not %" PRId64, general_writes, expected);
-    fixture_free(f);
-}
-
-/* ---- The usual batch norm ------------------------------------------------------------------- */
-
-enum { SAMPLES = 2, CHANNELS = 40, PIXELS_IN_A_PLANE = 6, ODD_CHANNEL = 21 };
-
-/* One channel's mean, var, gamma and beta. All but the first three need f64. */
-static const float odd_channels[][4] = {
-    {1, 2, 3, 4},         {0, 1, -1, -0.0F}, {-0.0F, 1, 1, -0.0F}, {0, 0, 1, 1},
-    {-3e38F, 4e4F, 1, 0}, {0, 1e-40F, 1, 0}, {0, 1e-6F, 3e38F, 0}, {0, 1e20F, 1e-35F, 0},
-    {0, 3e38F, 1e19F, 0}, {0, NAN, 1, 0}};
-
-static normkit_view statistics_in(const void *values, normkit_dtype dtype, bool per_sample) {
-    return per_sample ? normkit_matrix(values, dtype, SAMPLES, CHANNELS)
-                      : normkit_vector(values, dtype, CHANNELS);
-}
-
-/* A var in f64 takes the steps that serve any statistics, and the bits must be the same. Those
- * steps subtract no pivot where every mean is 0. */
-static void check_inference(const float *odd, bool channels_last, bool per_sample) {
-    describe_case("inference with a channel of %g, %g, %g and %g", odd[0], odd[1], odd[2], odd[3]);
-    rng r = rng_of(case_seed(), 0);
-    float x[SAMPLES * CHANNELS * PIXELS_IN_A_PLANE], y[2][COUNT_OF(x)],
-        given[4][SAMPLES * CHANNELS];
-    double wide_var[SAMPLES * CHANNELS];
-    for (int i = 0; i < COUNT_OF(x); i++) x[i] = i % 7 ? (float)random_bell(&r) * 1e-4F : 0;
-    for (int i = 0; i < SAMPLES * CHANNELS; i++) {
-        for (int k = 0; k < 4; k++)
-            given[k][i] = i == ODD_CHANNEL ? odd[k] : (float)random_bell(&r);
-        if (odd[0] == 0 && signbit(odd[0])) given[0][i] = odd[0];
-        wide_var[i] = given[1][i] = fabsf(given[1][i]);
-    }
-    x[channels_last ? ODD_CHANNEL : ODD_CHANNEL * PIXELS_IN_A_PLANE] =
-        odd[0] == 0 ? -0.0F : -odd[0];
-    normkit_op op = per_sample ? normkit_instance_norm() : normkit_batch_norm();
-    op.eps = case_seed() % 2 ? 0 : 1e-30;
-    op.eps_mode = (normkit_eps_mode)(case_seed() % 3);
-    normkit_forward_args args = {.size = sizeof args,
-                                 .x = (channels_last ? normkit_nhwc : normkit_nchw)(
-                                     x, NORMKIT_F32, SAMPLES, channels_last ? 1 : CHANNELS,
-                                     PIXELS_IN_A_PLANE, channels_last ? CHANNELS : 1),
-                                 .gamma = normkit_vector(given[2], NORMKIT_F32, CHANNELS),
-                                 .beta = normkit_vector(given[3], NORMKIT_F32, CHANNELS),
-                                 .given.mean = statistics_in(given[0], NORMKIT_F32, per_sample)};
-    for (int in_f64 = 0; in_f64 < 2; in_f64++) {
-        args.y = args.x;
-        args.y.data = y[in_f64];
-        args.given.var = in_f64 ? statistics_in(wide_var, NORMKIT_F64, per_sample)
-                                : statistics_in(given[1], NORMKIT_F32, per_sample);
-        EXPECT(probe_route((probed_call){op, &args, NULL}).quick_z == !in_f64);
-        EXPECT(normkit_forward(op, &args, NULL) == NORMKIT_OK);
-    }
-    EXPECT(memcmp((char *)y[0], (char *)y[1], sizeof x) == 0);
-}
-
-/* One channel's center and spread, and its gamma. Its beta is 0. All but the first three need f64,
- * without eps. */
-static const float odd_data[][3] = {
-    {0, 1, 1},      {1e4F, 1, 1},      {3, 0, 1},         {0, 3e12F, 1}, {0, 1e-20F, 1},
-    {0, 1e-15F, 1}, {0, 1e-3F, 3e38F}, {1e30F, 1e24F, 1}, {NAN, 1, 1},   {0, 1e10F, 1e-30F}};
-
-/* Vectors with gaps take the steps that serve any, and the bits must be the same. */
-static void check_training(const float *odd, bool with_eps) {
-    describe_case("training with a channel of %g, %g and %g", odd[0], odd[1], odd[2]);
-    enum { ROWS = 30, VECTORS = 4 };
-    rng r = rng_of(case_seed(), 0);
-    float x[ROWS * CHANNELS], y[2][COUNT_OF(x)], vectors[2][VECTORS][2 * CHANNELS];
-    for (int i = 0; i < COUNT_OF(x); i++) {
-        x[i] = (float)random_bell(&r);
-        if (i % CHANNELS == ODD_CHANNEL) x[i] = x[i] * odd[1] + odd[0];
-    }
-    for (int k = 0; k < VECTORS; k++)
-        for (int i = 0; i < CHANNELS; i++)
-            vectors[0][k][i] = vectors[1][k][2 * i] =
-                k < 2 && i == ODD_CHANNEL ? (k ? 0 : odd[2]) : (float)random_bell(&r);
-    normkit_op op = normkit_batch_norm();
-    op.eps = with_eps ? 1e-5 : 0;
-    for (int gap = 0; gap < 2; gap++) {
-        normkit_forward_args args = {.size = sizeof args,
-                                     .x = normkit_matrix(x, NORMKIT_F32, ROWS, CHANNELS),
-                                     .y = normkit_matrix(y[gap], NORMKIT_F32, ROWS, CHANNELS)};
-        normkit_view *views[VECTORS] = {&args.gamma, &args.beta, &args.running_mean,
-                                        &args.running_var};
-        for (int k = 0; k < VECTORS; k++) {
-            *views[k] = normkit_vector(vectors[gap][k], NORMKIT_F32, CHANNELS);
-            views[k]->strides[0] = 1 + gap;
-        }
-        EXPECT(probe_route((probed_call){op, &args, NULL}).quick_z == !gap);
-        EXPECT(normkit_forward(op, &args, NULL) == NORMKIT_OK);
-    }
-    EXPECT(memcmp((char *)y[0], (char *)y[1], sizeof x) == 0);
-    for (int k = 0; k < VECTORS; k++)
-        for (int i = 0; i < CHANNELS; i++)
-            EXPECT(memcmp((char *)&vectors[0][k][i], (char *)&vectors[1][k][2 * i],
-                          sizeof(float)) == 0);
-}
-
 int main(int argc, char **argv) {
     start_tests(argc, argv);
     survey_cross_product();
@@ -543,28 +384,19 @@ int main(int argc, char **argv) {
     check_everyday_calls();
     if (next_case()) check_longest_row(32767, ROWS_LOOP);
     if (next_case()) check_longest_row(32768, PLANES_LOOP);
-    for (int i = 0; i < 6 * COUNT_OF(odd_channels); i++)
-        if (next_case()) check_inference(odd_channels[i / 6], i % 3 > 0, i % 3 == 2);
-    for (int i = 0; i < 2 * COUNT_OF(odd_data); i++)
-        if (next_case()) check_training(odd_data[i / 2], i % 2);
-    for (int rows = 2; rows <= 16; rows++)
-        for (int i = -4; i < COUNT_OF(odd_data); i++)
-            if (next_case()) check_short_columns(rows, i < 0 ? NULL : odd_data[i]);
+    check_quick_z();
+    check_short_planes();
     check_overlaps();
     check_kept_dz();
     check_dealing();
     check_recast_shapes();
-    const int64_t widths[] = {8, 72, 768};
+    check_doubts();
     for (int type = 0; type < FLOAT_TYPES; type++) {
         if (!has_rows_kernels(float_types[type])) continue;
         for (int i = 0; i < 8; i++)
             if (next_case()) check_buffered_rows(float_types[type], i < 4 ? 1 : 8, i % 4);
         for (int i = 0; i < 2 * LAYOUTS; i++)
             if (next_sampled_case()) check_staged_operands(float_types[type], i / 2, i % 2);
-        for (data values = CENTERED; values < DATA; values++)
-            for (int i = 0; i < 2 * COUNT_OF(widths); i++)
-                if (next_sampled_case())
-                    check_doubts(i % 2 ? RMS : LAYER, float_types[type], widths[i / 2], values);
     }
     if (next_case()) {
         describe_case("the level's own bf16 kernels");

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-static struct caches caches = {.second = 512 << 10};
+static struct caches caches = {.first = 32 << 10, .second = 512 << 10};
 
 // NOLINTNEXTLINE(*-reserved-identifier): the linker's name
 struct caches __wrap_normkit_caches(void) {

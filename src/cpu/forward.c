@@ -5,7 +5,6 @@
 #include "cpu/passes.h"
 #include "cpu/rows.h"
 #include "cpu/scales.h"
-#include "cpu/short_columns.h"
 #include "cpu/statistics.h"
 #include "cpu/tasks.h"
 
@@ -128,10 +127,6 @@ static void normalize(struct block *block) {
 void normkit_forward_block(struct block *block) {
     if (NORMKIT_WITH_VECTORS && block->job->route.loop == ROWS) {
         run_rows(block, normalize);
-        return;
-    }
-    if (NORMKIT_WITH_VECTORS && block->job->fuses_columns) {
-        normkit_run_short_columns(block, normalize);
         return;
     }
     if (has(block->job->plan, SUM)) normkit_write_chunks(block, store_sum);

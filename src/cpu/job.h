@@ -42,7 +42,6 @@ struct job {
     struct crew crew;
     enum dealing dealing;
     bool stream, far, overlaps;
-    bool fuses_columns; /* It takes the route's `short_columns`. A block may then be of any size. */
     bool fetches_next_block; /* While it writes this one, which is near by then. */
     bool fetches_bands;      /* Of adjoining rows, while it sums their columns. */
     bool fetches_planes;     /* Far planes may be fetched a whole slab or block early. */

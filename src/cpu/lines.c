@@ -66,17 +66,16 @@ static struct folding folding_into(const struct part *piece, enum area area, uns
                             .need = (uint8_t)need};
 }
 
-/* Copies each entry's coefficients, from `first` to `end`, to its lines. */
-static void spread_to_lines(const struct part *piece, const struct folding *folding, int first,
-                            int end, bool wide) {
-    int64_t repeat = folding->entries > 1 ? 1 : piece->lines;
+void normkit_spread_to_lines(const struct part *piece, struct coefficients set, int64_t entries,
+                             int first, int end, bool wide) {
+    int64_t repeat = entries > 1 ? 1 : piece->lines;
     if (repeat * piece->join == 1) return;
     normkit_dtype type = working_type(wide);
     for (int which = first; which < end; which++)
         if (wide || (which != SCALE && which != GAIN))
             typed_of(piece->block->job, type)
-                ->spread((char *)folding->out.data + which * folding->out.pitch * size_of(type),
-                         piece->groups * folding->entries, repeat, piece->join);
+                ->spread((char *)set.data + which * set.pitch * size_of(type),
+                         piece->groups * entries, repeat, piece->join);
 }
 
 bool normkit_prepare_z(const struct part *piece, unsigned precision) {
@@ -93,33 +92,9 @@ bool normkit_prepare_z(const struct part *piece, unsigned precision) {
         folding.flattens = job->route.crossed && job->route.measures;
     }
     bool misfits = common_of(job)->z_coefficients(&folding, wide);
-    spread_to_lines(piece, &folding, 0, wide ? Z_COEFFICIENTS : XHAT_COEFFICIENTS, wide);
+    normkit_spread_to_lines(piece, folding.out, folding.entries, 0,
+                            wide ? Z_COEFFICIENTS : XHAT_COEFFICIENTS, wide);
     return misfits;
-}
-
-bool normkit_prepare_quick_z(struct block *block, double slack) {
-    const struct job *job = block->job;
-    if (!job->route.quick_z || !block->scratch || block->scaled) return false;
-    const struct part whole = {.block = block,
-                               .scratch = block->scratch,
-                               .groups = block->groups.count,
-                               .lines = job->route.inner_step,
-                               .join = job->route.join};
-    struct folding folding = folding_into(&whole, Z_SET, 0);
-    struct quick_z quick = {.gamma = f32_array_of(block, GAMMA),
-                            .beta = f32_array_of(block, BETA),
-                            .groups = block->groups,
-                            .out = folding.out,
-                            .slack = slack};
-    if (!job->route.measures) {
-        quick.mean = f32_array_of(block, MEAN);
-        quick.var = f32_array_of(block, VAR);
-    }
-    int64_t found = common_of(job)->quick_z(&quick, job->plan->op);
-    block->has_z = !(found & SOME_MISFIT);
-    block->pivoted = found & SOME_PIVOT;
-    if (block->has_z) spread_to_lines(&whole, &folding, 0, XHAT_COEFFICIENTS, false);
-    return block->has_z;
 }
 
 bool normkit_prepare_gradient(const struct part *piece, unsigned precision, bool with_dx) {
@@ -131,12 +106,14 @@ bool normkit_prepare_gradient(const struct part *piece, unsigned precision, bool
     bool misfits = kernels->z_coefficients(&folding, wide);
     /* In f32, dx reads only the pivot, unless its pass also sums across the lines. */
     bool uses_xhat = !with_dx || wide || piece->block->job->route.crossed;
-    spread_to_lines(piece, &folding, PIVOT, uses_xhat ? XHAT_COEFFICIENTS : SLOPE, wide);
+    normkit_spread_to_lines(piece, folding.out, folding.entries, PIVOT,
+                            uses_xhat ? XHAT_COEFFICIENTS : SLOPE, wide);
     if (!with_dx) return misfits;
     folding.entries = entries_in_a_group(piece);
     folding.gamma = normkit_read_folded(piece, GAMMA, area_of(piece, SPARE_PAIR));
     misfits |= kernels->dx_coefficients(&folding, wide);
-    spread_to_lines(piece, &folding, XHAT_COEFFICIENTS, DX_COEFFICIENTS, wide);
+    normkit_spread_to_lines(piece, folding.out, folding.entries, XHAT_COEFFICIENTS, DX_COEFFICIENTS,
+                            wide);
     return misfits;
 }
 

@@ -24,10 +24,9 @@ static inline struct part none_of(const struct part *part) {
 bool normkit_prepare_z(const struct part *piece, unsigned precision);
 /* The coefficients of xhat, and those of dx too if `with_dx`. */
 bool normkit_prepare_gradient(const struct part *piece, unsigned precision, bool with_dx);
-/* With short groups, the steps that serve any statistics would be most of a call. Where the route
- * has `quick_z` and every group fits, this prepares z for the whole block. It sets and returns
- * `has_z`. */
-bool normkit_prepare_quick_z(struct block *block, double slack);
+/* Copies the coefficients from `first` to `end`, of each group's `entries`, to their lines. */
+void normkit_spread_to_lines(const struct part *piece, struct coefficients set, int64_t entries,
+                             int first, int end, bool wide);
 
 static inline int64_t line_count(const struct part *part) {
     return part->groups * part->lines * part->join;

@@ -187,6 +187,11 @@ static void leave_steps(const struct groups *groups, struct format x) {
     }
 }
 
+void normkit_start_measuring(struct block *block) {
+    block->shifted = false;
+    if (!block->summed) normkit_sum_chunks(block, sum_chunk);
+}
+
 void normkit_measure(struct block *block) {
     const struct job *job = block->job;
     const struct groups *groups = &block->groups;

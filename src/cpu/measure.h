@@ -6,6 +6,9 @@
 
 /* Sets COUNT, MEAN_HI, MEAN_LO, GROUP_SCALE and SPREAD. */
 void normkit_measure(struct block *block);
+/* Leaves the first pass's sums in the block's totals, unless it is `summed`. Only for data that
+ * starts without a pivot or a mask. */
+void normkit_start_measuring(struct block *block);
 /* The limits within which a pass needs no repeat. */
 struct trust normkit_trust_of(const struct job *job);
 

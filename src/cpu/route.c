@@ -180,23 +180,10 @@ static bool has_quick_z(const struct route *route, const struct plan *plan) {
         varies_in_groups(plan) || is_quantized(route->value_type) ||
         plan->op->method != NORMKIT_MEAN_VARIANCE || plan->op->flags & NORMKIT_GAMMA_PLUS_ONE)
         return false;
-    return are_f32_arrays(route, plan, read);
-}
-
-/* In one row every value is off center. Fewer columns would mostly be left over, or be joined. */
-static bool has_short_columns(const struct route *route, const struct plan *plan) {
-    const uint32_t data = BIT(X) | BIT(OUT), arrays = data | CROSSED_ROLES | RUNNING_STATISTICS;
-    const struct space *spaces = route->spaces;
-    if (route->loop != COLUMNS || !route->kernels->common->normalize_short_columns ||
-        plan->group_size < 2 || plan->group_size > ROWS_SUMMED_IN_ORDER ||
-        plan->groups < 4 * MAX_LANES || plan->op->eps > 1)
+    if (route->measures && (!route->kernels->common->measured_z || has(plan, MASK) ||
+                            plan->op->eps > 1 || !is_linear(&route->spaces[KEPT], SAVED_MOMENTS)))
         return false;
-    bool is_matrix = spaces[ALONG].extent == plan->group_size &&
-                     spaces[KEPT].extent == plan->groups && !(data & ~route->direct);
-    return is_matrix && !(plan->present & ~(arrays | BIT(SAVED_MOMENTS) | BIT(TOTAL_INDEX))) &&
-           are_f32_arrays(route, plan, plan->present & arrays) &&
-           is_linear(&spaces[KEPT], SAVED_MOMENTS) && is_clamp(plan) &&
-           !(plan->op->flags & NORMKIT_SKIP_NONFINITE);
+    return are_f32_arrays(route, plan, read);
 }
 
 /* A reduction for each short plane costs more than overlapping its sums would save. Staging may not
@@ -242,7 +229,6 @@ static void choose_shortcuts(struct route *route, const struct plan *plan) {
     }
     route->keeps_dz = route->activates_apart && may_keep_dz(route, plan);
     route->quick_z = !plan->backward && has_quick_z(route, plan);
-    route->short_columns = route->quick_z && has_short_columns(route, plan);
 }
 
 static void choose_kernels(struct route *route, const struct plan *plan) {
@@ -285,7 +271,7 @@ static void choose_kernels(struct route *route, const struct plan *plan) {
     route->staged = apart || route->derived || route->value == RESIDUAL || has(plan, MASK) ||
                     data & ~(route->direct & route->of_type[type]);
     route->planes_in_a_row = 1;
-    route->overlaps = route->keeps_dz = route->quick_z = route->short_columns = false;
+    route->overlaps = route->keeps_dz = route->quick_z = false;
     if (route->loop != ROWS) choose_shortcuts(route, plan);
 }
 

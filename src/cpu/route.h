@@ -86,7 +86,6 @@ struct route {
     bool reads_moments; /* Short rows take the saved records, without the passes. */
     bool overlaps;      /* A block can be summed in the loop that writes the one before. */
     bool quick_z;       /* One loop leads from statistics to z, as in the usual batch norm. */
-    bool short_columns; /* Batch norm trains on a few rows, which one loop can take from x to y. */
 
     /* The work. */
     int64_t block_groups; /* Where memory allows. */

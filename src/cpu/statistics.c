@@ -1,8 +1,8 @@
 /* Gives a block its statistics, measured or read, and saves what is asked for. */
 #include "cpu/statistics.h"
 
-#include "cpu/lines.h"
 #include "cpu/measure.h"
+#include "cpu/quick_z.h"
 #include "cpu/running.h"
 #include "cpu/transfer.h"
 #include "plan/operation.h"
@@ -163,17 +163,21 @@ static void save_field(const struct block *block, enum role role, enum group_fie
     normkit_scatter(job, role, &region, NORMKIT_F64, values);
 }
 
+/* All but the moments. */
+static void save_statistics(const struct block *block) {
+    save_field(block, SAVED_MEAN, MEAN_HI, 1);
+    save_field(block, SAVED_VAR, SPREAD, 2);
+    save_field(block, SAVED_RSTD, GROUP_RSTD, -1);
+    if (has_any(block->job->plan, RUNNING_STATISTICS)) normkit_note_running(block);
+}
+
 void normkit_use_moments(const struct block *block) {
     const struct plan *plan = block->job->plan;
     bool saves = block->first_chunk == 0 && has_any(plan, SAVED_STATISTICS | RUNNING_STATISTICS);
     if (saves && has(plan, SAVED_MOMENTS)) save_moments(block);
     common_of(block->job)->derive(&block->groups, plan->op, true);
     if (block->scaled) derive_scaled(plan->op, &block->groups);
-    if (!saves) return;
-    save_field(block, SAVED_MEAN, MEAN_HI, 1);
-    save_field(block, SAVED_VAR, SPREAD, 2);
-    save_field(block, SAVED_RSTD, GROUP_RSTD, -1);
-    if (has_any(plan, RUNNING_STATISTICS)) normkit_note_running(block);
+    if (saves) save_statistics(block);
 }
 
 /* Given statistics have a tighter bound. So, in effect, has an activation: backward must meet its
@@ -189,16 +193,16 @@ void normkit_find_statistics(struct block *block) {
     const struct job *job = block->job;
     const struct plan *plan = job->plan;
     block->scaled = block->has_z = false;
-    if (job->route.measures)
-        normkit_measure(block);
-    else if (normkit_prepare_quick_z(block, 0))
+    if (job->route.quick_z && normkit_prepare_quick_z(block)) {
+        if (job->route.measures) save_statistics(block);
         return;
+    }
+    if (job->route.measures) normkit_measure(block);
     if (has_any(plan, BIT(MEAN) | BIT(VAR) | BIT(RSTD)) || (plan->from_y && !has(plan, MOMENTS))) {
         read_plain_statistics(block);
     } else {
         if (has(plan, MOMENTS)) read_moments(block);
         normkit_use_moments(block);
-        if (normkit_prepare_quick_z(block, normkit_slack_of(job))) return;
     }
     if (!is_paired(&job->route))
         block->pivoted = common_of(job)->narrow_groups(&block->groups, !has_given_mean(plan),

@@ -72,8 +72,7 @@ int64_t normkit_shared_block_doubles(const struct job *job) {
 /* As even as the grain allows. A block can measure the next only if that is no smaller, so a few
  * unequal blocks are worse than some more equal ones. */
 static int64_t block_size(const struct job *job, int64_t groups) {
-    if (groups <= job->block_groups || job->route.keeps_nothing || job->fuses_columns)
-        return groups;
+    if (groups <= job->block_groups || job->route.keeps_nothing) return groups;
     int64_t fewest = parts_of(groups, job->block_groups), grain = job->route.grain;
     for (int64_t count = fewest; job->overlaps && count < least(2 * fewest, FEW_BLOCKS); count++)
         if (groups % (count * grain) == 0) return groups / count;

@@ -108,12 +108,6 @@ static bool should_fetch_planes(const struct job *job, int64_t inputs, struct ro
     return !job->plan->backward || has_wide_registers(job) || inputs / 5 * 4 > room.bytes;
 }
 
-/* The kernel for short columns reads all rows at once, and streams no y. From memory, that gains a
- * fifth on 4 rows, and loses a third on 8. */
-static bool should_fuse_columns(const struct job *job, int64_t bytes, struct room room) {
-    return job->route.short_columns && (job->plan->group_size <= 4 || bytes <= room.bytes / 4);
-}
-
 /* With short groups, these take more of the cache than the data does. */
 static int64_t record_bytes(const struct plan *plan) {
     if (!has_any(plan, BIT(MOMENTS) | BIT(SAVED_MOMENTS))) return 0;
@@ -130,7 +124,6 @@ void normkit_suit_caches(struct job *job, int64_t bytes, int threads) {
     job->fetches_planes = should_fetch_planes(job, inputs, room);
     job->fetches_next_block = job->far && job->fetches_planes && rereads_from_near(job, room);
     job->overlaps = should_overlap(job);
-    job->fuses_columns = should_fuse_columns(job, traffic, room);
 }
 
 /* Where rows of f32 are cut anyway, a block's coefficients should leave room in the first cache for

@@ -7,13 +7,14 @@
 #include "cpu/tasks.h"
 #include "plan/arguments.h"
 
-_Atomic int64_t general_writes, unwritten_blocks;
+_Atomic int64_t general_writes, general_measurings, unwritten_blocks;
 traffic feigned_traffic;
 static bool feigns_portable;
 
 // NOLINTBEGIN(*-reserved-identifier): the linker's names
 const struct kernels *__real_normkit_kernels(void);
 void __real_normkit_write_chunks(const struct block *block, writing_step *step);
+void __real_normkit_measure(struct block *block);
 void __real_normkit_leave_unwritten(struct block *block);
 void __real_normkit_suit_caches(struct job *job, int64_t bytes, int threads);
 int64_t __real_normkit_most_cached_groups(const struct job *job);
@@ -31,6 +32,11 @@ const struct kernels *__wrap_normkit_kernels(void) {
 void __wrap_normkit_write_chunks(const struct block *block, writing_step *step) {
     general_writes++;
     __real_normkit_write_chunks(block, step);
+}
+
+void __wrap_normkit_measure(struct block *block) {
+    general_measurings++;
+    __real_normkit_measure(block);
 }
 
 void __wrap_normkit_leave_unwritten(struct block *block) {
@@ -75,7 +81,6 @@ route_facts probe_route(probed_call call) {
                          .staged = route->staged,
                          .overlaps = route->overlaps,
                          .quick_z = route->quick_z,
-                         .short_columns = route->short_columns,
                          .short_rows = route->short_rows,
                          .reads_moments = route->reads_moments,
                          .keeps_dz = route->keeps_dz,

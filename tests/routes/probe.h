@@ -16,7 +16,7 @@ typedef struct probed_call {
 typedef struct route_facts {
     const char *loop;          /* "rows", "planes", "columns" or "across"; NULL if it is refused. */
     normkit_dtype kernel_type; /* Of the kernels that ordinary groups go through. */
-    bool staged, overlaps, quick_z, short_columns, short_rows, reads_moments, keeps_dz;
+    bool staged, overlaps, quick_z, short_rows, reads_moments, keeps_dz;
     bool merges_planes, has_empty_chunk;
     int64_t lines_of_a_group; /* That one tile can take. */
     /* Of the block that is fitted to the stack. */
@@ -38,6 +38,8 @@ size_t probe_workspace(probed_call call, bool portable);
 
 /* Counts the times that groups are written outside the rows kernels. */
 extern _Atomic int64_t general_writes;
+/* Counts the blocks that are measured by the steps that serve any statistics. */
+extern _Atomic int64_t general_measurings;
 /* Counts the blocks that backward leaves for the next one's loop to write. */
 extern _Atomic int64_t unwritten_blocks;
 

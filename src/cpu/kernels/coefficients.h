@@ -98,6 +98,11 @@ INLINE int64_t narrow_dx(const struct folding *folding, int64_t group, int64_t i
            (int64_t)(field_of(groups, DX_EXTREME)[group] != 0);
 }
 
+/* Where a step of `size` begins. The last one goes back over the one before, to stop at `end`. */
+INLINE int64_t step_at(int64_t next, int64_t size, int64_t end) {
+    return next < end - size ? next : end - size;
+}
+
 /* A loop over a group's few entries would be mostly its ending. Here the last eight may go back
  * over those before, and the groups share what is found. */
 INLINE bool form_by_eights(const struct folding *folding, entry_formula *formula) {
@@ -107,7 +112,7 @@ INLINE bool form_by_eights(const struct folding *folding, entry_formula *formula
     for (int64_t group = 0; group < folding->groups.count; group++) {
         int64_t end = (group + 1) * folding->entries;
         for (int64_t next = end - folding->entries; next < end; next += WAYS) {
-            int64_t first = next < end - WAYS ? next : end - WAYS;
+            int64_t first = step_at(next, WAYS, end);
 #pragma omp simd
             for (int i = 0; i < WAYS; i++) misfits[i] |= formula(folding, group, first + i);
         }
@@ -150,49 +155,6 @@ static bool z_coefficients(const struct folding *folding, bool wide) {
     if (NORMKIT_TUNED && folding->steps.dtype)
         return form_entries(folding, narrow_z_of_steps, ANY_ENTRIES);
     return form_entries(folding, narrow_z, OFTEN_MANY);
-}
-
-/* An rstd of 0, and a NaN, are rare, and left to the other way. */
-INLINE int64_t set_quick_z(const struct quick_z *quick, int64_t i, double mean, float pivot,
-                           double rest, double rstd) {
-    double slope = quick->gamma[i] * rstd, offset = quick->beta[i] - rest * slope;
-    float *out = (float *)quick->out.data + i;
-    out[PIVOT * quick->out.pitch] = pivot;
-    out[SLOPE * quick->out.pitch] = (float)slope;
-    out[OFFSET * quick->out.pitch] = (float)offset;
-    int64_t fits = (int64_t)(fabs(mean) <= MOST_PIVOT) & (int64_t)(rstd <= MOST_RSTD) &
-                   (int64_t)(rstd >= 1 / MOST_RSTD);
-    return (fits ^ 1) | is_z_outside(slope, offset);
-}
-
-INLINE int64_t set_measured_z(const struct quick_z *quick, int64_t i, double mean, double mean_lo,
-                              double var, double rstd) {
-    var = fabs(var);
-    float pivot = pivot_for(mean, var, quick->slack);
-    return set_quick_z(quick, i, mean, pivot, mean_lo + (mean - pivot), rstd) |
-           (int64_t)(var > MOST_NARROW_VAR) |
-           ((int64_t)(var * rstd * rstd < LEAST_XHAT_SQUARE) & (int64_t)(var != 0)) |
-           (pivot != 0 ? SOME_PIVOT : 0);
-}
-
-static int64_t quick_z(const struct quick_z *shared, const normkit_op *op) {
-    const struct quick_z quick = *shared;
-    int64_t count = quick.groups.count, found = 0;
-    if (quick.mean) {
-        struct eps_terms eps = eps_terms_of(op->eps_mode, op->eps);
-#pragma omp simd reduction(| : found)
-        for (int64_t i = 0; i < count; i++)
-            found |= set_quick_z(&quick, i, quick.mean[i], quick.mean[i] + 0.0F, 0,
-                                 1 / inverse_of_rstd(quick.var[i], eps));
-        return found | SOME_PIVOT;
-    }
-    const double *hi = field_of(&quick.groups, MEAN_HI), *lo = field_of(&quick.groups, MEAN_LO);
-    const double *vars = field_of(&quick.groups, SPREAD),
-                 *rstds = field_of(&quick.groups, GROUP_RSTD);
-#pragma omp simd reduction(| : found)
-    for (int64_t i = 0; i < count; i++)
-        found |= set_measured_z(&quick, i, hi[i], lo[i], vars[i], rstds[i]);
-    return found;
 }
 
 static bool dx_coefficients(const struct folding *folding, bool wide) {

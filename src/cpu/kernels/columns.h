@@ -12,9 +12,7 @@
 enum { LONG_BAND = 32, WAITING_COLUMNS = SMALL_STACK ? 128 : 512 };
 
 /* More than eight streams are slower. */
-INLINE int bands_of(struct variant how) {
-    return reads_dy(how) ? 4 : (ROWS_SUMMED_IN_ORDER + 1) / 2;
-}
+INLINE int bands_of(struct variant how) { return reads_dy(how) ? 4 : 8; }
 
 /* The turns' sums wait in an array until a run is whole. A term is then rounded at most 11 times,
  * or 15 for 16-bit data. */

@@ -3,12 +3,12 @@
 #include "cpu/kernels/convert.h"
 #include "cpu/kernels/groups.h"
 #include "cpu/kernels/masks.h"
+#include "cpu/kernels/quick_z.h"
 #include "plan/features.h"
 
 #if NORMKIT_TUNED
 #include "cpu/kernels/settle_backward.h"
 #include "cpu/kernels/settle_forward.h"
-#include "cpu/kernels/short_columns.h"
 #include "cpu/kernels/short_rows.h"
 #endif
 
@@ -25,13 +25,13 @@ const struct common_kernels TABLE_NAME(NORMKIT_ISA, common) = {
     .narrow_groups = narrow_groups,
     .z_coefficients = z_coefficients,
     .dx_coefficients = FOR_BACKWARD(dx_coefficients),
-    .quick_z = quick_z,
+    .given_z = given_z,
     .blend = blend,
     .all_fit_f32 = FOR_BACKWARD(all_fit_f32),
     .average_gradients = FOR_BACKWARD(average_gradients),
 #if NORMKIT_TUNED
     .prepare_lone = prepare_lone,
-    .normalize_short_columns = normalize_short_columns,
+    .measured_z = measured_z,
     .store_scaled = NORMKIT_WITH_Y_SCALE ? store_scaled : NULL,
     .move_parts = FOR_BACKWARD(move_parts),
     .is_all_zeros = is_all_zeros,

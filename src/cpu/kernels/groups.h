@@ -177,16 +177,22 @@ INLINE void blend(float *running, const double *values, double factor, double mo
 }
 
 /* As vectors, or GCC may pass the pairs through the stack, where each load would stall. */
-INLINE void stream_record(normkit_moments *to, normkit_moments record) {
+INLINE void put_record(void *to, normkit_moments record, bool streams) {
     typedef double pair __attribute__((vector_size(16)));
-    reg_stream_16(&to->count, &(pair){record.count, record.mean_hi});
-    reg_stream_16(&to->mean_lo, &(pair){record.mean_lo, record.squares_hi});
-    reg_stream_16(&to->squares_lo, &(pair){record.squares_lo, record.exponent});
+    const pair pairs[] = {{record.count, record.mean_hi},
+                          {record.mean_lo, record.squares_hi},
+                          {record.squares_lo, record.exponent}};
+#pragma GCC unroll 3
+    for (int i = 0; i < 3; i++)
+        if (streams)
+            reg_stream_16((pair *)to + i, pairs + i);
+        else
+            memcpy((char *)to + i * sizeof(pair), pairs + i, sizeof(pair));
 }
 
 static void stream_moments(normkit_moments *to, const struct groups *shared) {
     const struct groups groups = *shared;
-    for (int64_t i = 0; i < groups.count; i++) stream_record(to + i, record_of(&groups, i));
+    for (int64_t i = 0; i < groups.count; i++) put_record(to + i, record_of(&groups, i), true);
 }
 
 static bool all_fit_f32(const struct totals *totals, int64_t count) {

@@ -18,8 +18,6 @@
 enum { MAX_LANES = 32 };
 /* Narrower rows of columns are joined up to this width, if the stack has room. */
 enum { NARROW_COLUMNS = 64 };
-/* Measuring sums more rows of columns in bands, and not from top to bottom. */
-enum { ROWS_SUMMED_IN_ORDER = 15 };
 /* No rows kernel takes more rows at once. Backward takes longer rows than this one by one, and
  * forward sums shorter f32 ones in f64 where it takes a mean. */
 enum { MAX_BATCH = 16, BATCHED_LENGTH = 256 };
@@ -435,32 +433,28 @@ struct folding {
     uint8_t need;
 };
 
-/* What the usual batch norm has for each group. The first two are NULL where it measures. */
+/* What the usual batch norm has for each of `count` groups. */
 struct quick_z {
-    const float *mean, *var, *gamma, *beta;
-    struct groups groups;
+    int64_t count;
+    const float *gamma, *beta;
     struct coefficients out;
-    double slack;
+    struct eps_terms eps;
 };
 
-/* Bits of what that loop finds. */
-enum { SOME_MISFIT = 1, SOME_PIVOT = 2 };
-
-/* A matrix of f32, whose columns are groups. The running statistics and moments may be NULL. */
-struct short_columns {
-    int64_t rows, columns;
-    struct strip x, y;
-    const float *gamma, *beta;
-    float *running_mean, *running_var;
-    double *moments;
-    int64_t moments_step;
-    double momentum, correction; /* The second leads from var to the running var. */
-    struct eps_terms eps;
+/* Where it measures: sums about 0, for at least QUICK_GROUPS groups of `count` elements. */
+struct quick_sums {
+    struct groups groups;
+    struct totals totals;
+    double count;
     struct trust trust;
     double slack;
-    float low, high; /* Of y. */
-    bool far, streams_moments;
+    struct strip moments; /* To save. The stride is in doubles. */
+    bool streams_moments;
 };
+
+enum { QUICK_GROUPS = 16 };
+/* Bits of what their kernels find. */
+enum { SOME_MISFIT = 1, SOME_PIVOT = 2 };
 
 struct common_kernels {
     /* Rounds once. The types are equal, or one is f32 or f64. */
@@ -497,8 +491,8 @@ struct common_kernels {
      * is xhat, and dx adds to such a set. */
     bool (*z_coefficients)(const struct folding *folding, bool wide);
     bool (*dx_coefficients)(const struct folding *folding, bool wide);
-    /* The bits of narrow_groups and z_coefficients in one loop, and of derive for a given var. */
-    int64_t (*quick_z)(const struct quick_z *quick, const normkit_op *op);
+    /* The bits of derive, narrow_groups and z_coefficients, in one loop. */
+    int64_t (*given_z)(const struct quick_z *quick, const float *means, const float *vars);
     /* Moves running statistics toward `values` times `factor`. */
     void (*blend)(float *running, const double *values, double factor, double momentum,
                   int64_t count);
@@ -511,9 +505,8 @@ struct common_kernels {
     int lanes; /* Likewise: the f32 elements in a step, which is the most in a short row. */
     /* Likewise. `present` is the plan's. */
     void (*prepare_lone)(struct lone_rows *lone, const normkit_op *op, uint32_t present);
-    /* Likewise. Starts at column `first`, and returns where it stopped: shortly before one in
-     * doubt, or where too few are left for a step. */
-    int64_t (*normalize_short_columns)(const struct short_columns *columns, int64_t first);
+    /* Likewise. As given_z, but it also settles, and sets COUNT, MEAN_HI, SPREAD and GROUP_RSTD. */
+    int64_t (*measured_z)(const struct quick_z *quick, const struct quick_sums *sums);
     /* Saves unscaled groups past the cache. The records adjoin, at a multiple of 16 bytes. */
     void (*stream_moments)(normkit_moments *to, const struct groups *groups);
     void (*fence)(void); /* Ends a task that streamed. */

@@ -1,0 +1,115 @@
+/* From the usual batch norm's sums, or its given statistics, straight to z. The bits are those of
+ * groups.h and coefficients.h, which take over wherever a group is not ordinary. */
+#ifndef NORMKIT_CPU_KERNELS_QUICK_Z_H
+#define NORMKIT_CPU_KERNELS_QUICK_Z_H
+
+#include "cpu/kernels/coefficients.h"
+
+/* `rest` is the mean, less the pivot. Returns 0 if the coefficients fit. */
+INLINE int64_t set_quick_z(const struct quick_z *quick, int64_t i, float pivot, double rest,
+                           double rstd) {
+    double slope = quick->gamma[i] * rstd, offset = quick->beta[i] - rest * slope;
+    float *out = (float *)quick->out.data + i;
+    out[PIVOT * quick->out.pitch] = pivot;
+    out[SLOPE * quick->out.pitch] = (float)slope;
+    out[OFFSET * quick->out.pitch] = (float)offset;
+    return is_z_outside(slope, offset);
+}
+
+/* An rstd of 0, and a NaN, are rare, and count as misfits. */
+static int64_t given_z(const struct quick_z *shared, const float *means, const float *vars) {
+    const struct quick_z quick = *shared;
+    int64_t found = 0;
+#pragma omp simd reduction(| : found)
+    for (int64_t i = 0; i < quick.count; i++) {
+        double mean = means[i], rstd = 1 / inverse_of_rstd(vars[i], quick.eps);
+        int64_t fits = (int64_t)(fabs(mean) <= MOST_PIVOT) & (int64_t)(rstd <= MOST_RSTD) &
+                       (int64_t)(rstd >= 1 / MOST_RSTD);
+        found |= (fits ^ 1) | set_quick_z(&quick, i, means[i] + 0.0F, 0, rstd);
+    }
+    return found | SOME_PIVOT;
+}
+
+#if NORMKIT_TUNED
+
+/* The checks below are stricter than the general ones, and take a third of their time. While
+ * eps <= 1 and the amplification is below 2^40, they imply that the sums can be trusted, and that
+ * no group is extreme or has a coefficient that does not fit. */
+#define PLAIN_VAR 0x1p-50    /* Or more, or 0. */
+#define PLAIN_GAMMA 0x1p-80F /* Likewise. */
+#define MOST_PLAIN_PARAMETER 0x1p80F
+
+INLINE void save_lanes(const struct quick_sums *sums, int64_t first, dreg mean, dreg spread) {
+    double means[DREG_LANES], spreads[DREG_LANES];
+    dreg_store(means, mean);
+    dreg_store(spreads, spread);
+#pragma GCC unroll 8
+    for (int i = 0; i < DREG_LANES; i++)
+        put_record(
+            (double *)sums->moments.data + (first + i) * sums->moments.stride,
+            (normkit_moments){.count = sums->count, .mean_hi = means[i], .squares_hi = spreads[i]},
+            sums->streams_moments);
+}
+
+/* Sets COUNT, MEAN_HI and SPREAD, which is var. Returns whether they are all plain. */
+INLINE bool settle_plainly(const struct quick_z *quick, const struct quick_sums *sums) {
+    const struct trust trust = sums->trust;
+    bool allows_0 = trust.least_square == 0 && inverse_of_rstd(0, quick->eps) >= 1 / MOST_RSTD;
+    const dreg count = dreg_splat(sums->count), least_var = dreg_splat(allows_0 ? 0 : PLAIN_VAR);
+    const dreg allowance = dreg_splat(-0.99 * trust.amplification);
+    const dreg weight = dreg_splat(MOST_NARROW_VAR / trust.most_squares);
+    dreg sizes = dreg_splat(0), excess = dreg_splat(0); /* The first keeps any NaN. */
+    for (int64_t next = 0; next < quick->count; next += DREG_LANES) {
+        int64_t i = step_at(next, DREG_LANES, quick->count);
+        dreg sum = dreg_load(total_of(&sums->totals, TERMS) + i);
+        dreg squares = dreg_load(total_of(&sums->totals, PRODUCTS) + i);
+        dreg mean = dreg_div(sum, count), spread = dreg_sub(squares, dreg_mul(sum, mean));
+        dreg var = dreg_div(spread, count);
+        dreg_store(field_of(&sums->groups, COUNT) + i, count);
+        dreg_store(field_of(&sums->groups, MEAN_HI) + i, mean);
+        dreg_store(field_of(&sums->groups, SPREAD) + i, var);
+        if (sums->moments.data) save_lanes(sums, i, mean, spread);
+        dreg too_small =
+            dreg_max(dreg_sub(least_var, var), dreg_mul(var, dreg_sub(dreg_splat(PLAIN_VAR), var)));
+        dreg off_center = dreg_fma(var, allowance, dreg_mul(mean, mean));
+        sizes = dreg_add(sizes, dreg_fma(squares, weight, var));
+        excess = dreg_max(excess, dreg_max(too_small, off_center));
+    }
+    return dreg_less(sizes, dreg_splat(MOST_NARROW_VAR)) == (1U << DREG_LANES) - 1 &&
+           !dreg_less(dreg_splat(0), excess);
+}
+
+/* In one loop, the chain of divisions would be too long for neighbouring steps to overlap. */
+static int64_t measured_z(const struct quick_z *shared, const struct quick_sums *shared_sums) {
+    const struct quick_z quick = *shared;
+    const struct quick_sums sums = *shared_sums;
+    if (!settle_plainly(&quick, &sums)) return SOME_MISFIT;
+    const double *means = field_of(&sums.groups, MEAN_HI), *vars = field_of(&sums.groups, SPREAD);
+    double *rstds = field_of(&sums.groups, GROUP_RSTD);
+    const float *pivots = (float *)quick.out.data + PIVOT * quick.out.pitch;
+    const reg zero = reg_splat(0);
+    reg sizes = zero;
+    unsigned tiny = 0, pivoted = 0;
+    for (int64_t next = 0; next < quick.count; next += QUICK_GROUPS) {
+        int64_t first = step_at(next, QUICK_GROUPS, quick.count);
+#pragma omp simd
+        for (int64_t i = first; i < first + QUICK_GROUPS; i++) {
+            rstds[i] = 1 / inverse_of_rstd(vars[i], quick.eps);
+            float pivot = pivot_for(means[i], vars[i], sums.slack);
+            set_quick_z(&quick, i, pivot, 0 + (means[i] - pivot), rstds[i]);
+        }
+        for (int64_t i = first; i < first + QUICK_GROUPS; i += REG_LANES) {
+            reg gamma = reg_abs(reg_load(quick.gamma + i));
+            sizes = reg_add(sizes, reg_add(gamma, reg_abs(reg_load(quick.beta + i))));
+            tiny |= reg_less(zero, gamma) & reg_less(gamma, reg_splat(PLAIN_GAMMA));
+            pivoted |= reg_less(zero, reg_abs(reg_load(pivots + i)));
+        }
+    }
+    if (tiny || reg_less(sizes, reg_splat(MOST_PLAIN_PARAMETER)) != (1U << REG_LANES) - 1)
+        return SOME_MISFIT;
+    return pivoted ? SOME_PIVOT : 0;
+}
+
+#endif
+
+#endif

@@ -1,0 +1,47 @@
+/* Gives a block to the kernels that lead from its sums, or from given statistics, straight to z. */
+#include "cpu/quick_z.h"
+
+#include "cpu/lines.h"
+#include "cpu/measure.h"
+#include "cpu/statistics.h"
+#include "plan/features.h"
+
+static int64_t measure(struct block *block, const struct quick_z *quick) {
+    const struct job *job = block->job;
+    if (block->groups.count < QUICK_GROUPS) return SOME_MISFIT;
+    normkit_start_measuring(block);
+    struct quick_sums sums = {.groups = block->groups,
+                              .totals = block->totals,
+                              .count = (double)job->plan->group_size,
+                              .trust = normkit_trust_of(job),
+                              .slack = normkit_slack_of(job)};
+    if (has(job->plan, SAVED_MOMENTS)) {
+        const struct records records = records_of(block, SAVED_MOMENTS);
+        sums.moments = (struct strip){record_at(&records, 0), records.step};
+        sums.streams_moments = may_stream_records(block, &records);
+    }
+    int64_t found = common_of(job)->measured_z(quick, &sums);
+    block->summed = found & SOME_MISFIT;
+    return found;
+}
+
+bool normkit_prepare_quick_z(struct block *block) {
+    const struct job *job = block->job;
+    if (!block->scratch) return false;
+    const struct part whole = {.block = block,
+                               .scratch = block->scratch,
+                               .groups = block->groups.count,
+                               .lines = job->route.inner_step,
+                               .join = job->route.join};
+    const struct quick_z quick = {whole.groups, f32_array_of(block, GAMMA),
+                                  f32_array_of(block, BETA), set_of(&whole, Z_SET),
+                                  eps_terms_of(job->plan->op->eps_mode, job->plan->op->eps)};
+    int64_t found =
+        NORMKIT_WITH_VECTORS && job->route.measures
+            ? measure(block, &quick)
+            : common_of(job)->given_z(&quick, f32_array_of(block, MEAN), f32_array_of(block, VAR));
+    block->has_z = !(found & SOME_MISFIT);
+    block->pivoted = found & SOME_PIVOT;
+    if (block->has_z) normkit_spread_to_lines(&whole, quick.out, 1, 0, XHAT_COEFFICIENTS, false);
+    return block->has_z;
+}
