@@ -428,6 +428,20 @@ static void check_variant(variant v) {
     }
 }
 
+/* Coefficients are formed several channels at a time. Each place must notice one that f32 lacks. */
+static void check_one_huge_gamma(layout order, int64_t channels, int64_t odd) {
+    scenario s =
+        training_scenario(GROUP, NORMKIT_F32, order, 3, (const int64_t[]){2, 2 * channels, 40});
+    s.op.eps = 0;
+    s.spread = 1e-3;
+    describe_scenario(&s);
+    fixture *f = fixture_make(&s);
+    ((float *)view_of(f, GAMMA)->data)[odd] = 1e37F;
+    multiply(view_of(f, DY), 1e-6);
+    check_fixture(&tested_backend, f);
+    fixture_free(f);
+}
+
 int main(int argc, char **argv) {
     start_tests(argc, argv);
     const layout orders[] = {DENSE, CHANNELS_LAST, SCRAMBLED};
@@ -446,6 +460,9 @@ int main(int argc, char **argv) {
         if (element_size(dtype) == 2 && next_sampled_case()) check_narrow_dbeta(dtype);
     }
     if (next_case()) check_offset_group_norm();
+    for (int64_t channels = 7; channels <= 11; channels++)
+        for (int64_t odd = 0; odd < 2 * channels; odd++)
+            if (next_sampled_case()) check_one_huge_gamma(orders[odd % 2], channels, odd);
     if (next_case() && scaled(2) > 1)
         check_input(&long_inputs[1], (variant){INSTANCE, NORMKIT_F32, DENSE}, FORWARD_ONLY);
     return finish_tests();

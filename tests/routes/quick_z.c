@@ -58,14 +58,19 @@ static void check_inference(const float *odd, bool channels_last, bool per_sampl
     EXPECT(memcmp((char *)y[0], (char *)y[1], sizeof x) == 0);
 }
 
-/* One group's center and spread, and its gamma. Its beta is 0. Only the first is ordinary, and the
- * second in f32 with an eps. */
-static const double odd_data[][3] = {
-    {0, 1, 1},     {0, 0, 1},     {1e4, 1, 1},     {3, 0, 1},       {0, 3e12, 1}, {0, 1e-20, 1},
-    {0, 1e-30, 1}, {0, 1e-15, 1}, {0, 1e-3, 3e38}, {1e30, 1e24, 1}, {NAN, 1, 1},  {0, 1e10, 1e-30}};
+/* One group's data and gamma. Its beta is 0. Only the first is always ordinary. */
+typedef struct oddity {
+    double center, spread, gamma;
+    bool balanced; /* Its values take turns on each side of the center, so their sum is exact. */
+} oddity;
+
+static const oddity oddities[] = {
+    {0, 1, 1, false},       {0, 0, 1, false},       {1e4, 1, 1, false},  {3, 0, 1, false},
+    {0, 3e12, 1, false},    {0, 1e-20, 1, false},   {0, 1e-30, 1, true}, {0, 1e-15, 1, false},
+    {0, 1e-3, 3e38, false}, {1e30, 1e24, 1, false}, {NAN, 1, 1, false},  {0, 1e10, 1e-30, false}};
 
 typedef struct odd_group {
-    const double *values;
+    const oddity *values;
     int64_t index;
 } odd_group;
 
@@ -74,8 +79,9 @@ static double x_of(site *at, const void *settings) {
     const odd_group *odd = settings;
     double bell = random_bell(&at->r);
     if (at->position < 2) bell = copysign(1 + fabs(bell), at->position ? -1 : 1);
-    if (at->group == odd->index) return odd->values[0] + bell * odd->values[1];
-    return bell + (at->group % 5 ? 0 : 2.5);
+    if (at->group != odd->index) return bell + (at->group % 5 ? 0 : 2.5);
+    if (odd->values->balanced) bell = at->position % 2 ? -1 : 1;
+    return odd->values->center + bell * odd->values->spread;
 }
 
 static const struct {
@@ -107,7 +113,7 @@ static scenario training_of(int subject, normkit_dtype type, rng *r) {
 }
 
 /* A gamma with gaps takes the steps that serve any, and the bits must be the same. */
-static void check_training(int subject, normkit_dtype type, const double *odd_values) {
+static void check_training(int subject, normkit_dtype type, const oddity *odd_values) {
     rng r = rng_of(case_seed(), 0);
     scenario s = training_of(subject, type, &r);
     const odd_group odd = {odd_values, random_chance(&r, 50) ? s.shape[1] - 1
@@ -119,14 +125,14 @@ static void check_training(int subject, normkit_dtype type, const double *odd_va
         fixture *f = both[gaps] = fixture_make(&s);
         fill_groups(f, X, x_of, &odd);
         const normkit_view *gamma = view_of(f, GAMMA), *beta = view_of(f, BETA);
-        ((float *)gamma->data)[odd.index * gamma->strides[0]] = (float)odd_values[2];
+        ((float *)gamma->data)[odd.index * gamma->strides[0]] = (float)odd_values->gamma;
         ((float *)beta->data)[odd.index] = 0;
         bool is_quick = !gaps && has_rows_kernels(NORMKIT_F32);
         EXPECT(checked_route(f, FORWARD).quick_z == is_quick);
         general_measurings = 0;
         run_fixture(&tested_backend, f);
         /* A small stack's blocks are too small. */
-        if (odd_values == odd_data[0] && NORMKIT_STACK_BYTES / 1024 >= 48)
+        if (odd_values == oddities && NORMKIT_STACK_BYTES / 1024 >= 48)
             EXPECT((general_measurings == 0) == is_quick);
     }
     expect_same_outputs(both[0], both[1], "where gamma has gaps");
@@ -139,8 +145,8 @@ void check_quick_z(void) {
         if (next_case()) check_inference(odd_channels[i / 6], i % 3 > 0, i % 3 == 2);
     const normkit_dtype types[] = {NORMKIT_F32, NORMKIT_BF16, NORMKIT_F16};
     for (int subject = 0; subject < COUNT_OF(trainings); subject++)
-        for (int i = 0; i < COUNT_OF(odd_data); i++)
+        for (int i = 0; i < COUNT_OF(oddities); i++)
             for (int draw = 0; draw < 9; draw++)
                 if (draw ? next_sampled_case() : next_case())
-                    check_training(subject, types[draw % 3], odd_data[i]);
+                    check_training(subject, types[draw % 3], &oddities[i]);
 }
