@@ -304,6 +304,29 @@ static void check_repeated_trees(double offset) {
     free(x);
 }
 
+/* Nearly all terms are one value with a full mantissa, whose squares round alike in every run. The
+ * rare others are small, so that theirs have the lowest bits, and they alone make var. */
+static double rarely_small(site *at, const void *settings) {
+    double offset = *(const double *)settings, usual = 1 + (double)(at->group * 37 % 128 | 1) / 128;
+    usual += (double)(at->group % 8) / 1024;
+    double share = at->group % 3 ? 0.5 : 0.998;
+    int period = (int)(offset * offset * share * share) + 2;
+    return at->position % period ? usual : usual * (1 - share * (1 + 0.001 * random_bell(&at->r)));
+}
+
+/* bf16 is summed in f32 with no pivot at offsets where f16 needs one. */
+static void check_16_bit_offset(everyday_layer subject, normkit_dtype dtype, double offset) {
+    scenario s = scenario_with_groups(subject.kind, dtype, subject.order, 24, 4096);
+    s.name = "rarely small";
+    s.operands[Y].dtype = case_seed() % 2 ? NORMKIT_F32 : dtype;
+    s.operands[SAVED_VAR].dtype = NORMKIT_F64;
+    describe_scenario(&s);
+    fixture *f = fixture_make(&s);
+    fill_groups(f, X, rarely_small, &offset);
+    check_fixture(&tested_backend, f);
+    fixture_free(f);
+}
+
 /* A short row's lanes are added in f32 too. Here each square that meets the first, down its lane
  * and across the others, is half of its last place, a little more or a little less. */
 static void check_lossy_lanes(int64_t width, bool plus_one) {
@@ -427,6 +450,11 @@ int main(int argc, char **argv) {
     const double offsets[] = {0.7, 1.5, 2, 2.5, 3, 5};
     for (int i = 0; i < COUNT_OF(offsets); i++)
         if (next_case()) check_repeated_trees(offsets[i]);
+    for (int i = 0; i < 2 * EVERYDAY_LAYERS; i++)
+        for (int offset = 4; offset <= 64; offset = 2 * offset - 1)
+            if (next_sampled_case())
+                check_16_bit_offset(everyday_layers[i / 2], i % 2 ? NORMKIT_F16 : NORMKIT_BF16,
+                                    offset);
     for (int i = 2; i < 18; i++)
         if (next_case()) check_lossy_lanes(i / 2 * lanes_of(ROWS_LOOP) - i / 2, i % 2);
     if (next_case()) check_blocks_of_extremes();

@@ -16,18 +16,24 @@ enum { MAX_PASSES = 6 };
 static bool is_wide(const struct job *job) { return job->route.measured_type == NORMKIT_F64; }
 static bool is_in_steps(const struct job *job) { return is_quantized(job->route.measured_type); }
 
+/* f64 sums have 29 bits to spare, less what the length of a sum uses up. */
+static double amplification_in_f64(const struct job *job) {
+    double size = (double)job->plan->group_size;
+    if (size < 0x1p12) return 0x1p24 / (size + 1);
+    return size > 0x1p23 ? 0.25 + 0x1p35 / size : EXACT_AMPLIFICATION;
+}
+
+/* kernels/sums.h says why the f32 runs of bf16 set no limit. */
 struct trust normkit_trust_of(const struct job *job) {
     bool centered = takes_mean(job->plan->op);
     switch (job->route.measured_type) {
     case NORMKIT_F64: return (struct trust){centered, 0.25, 0x1p-800, MOST_SQUARES};
-    case NORMKIT_BF16: return (struct trust){centered, SHORT_AMPLIFICATION, 0x1p-80, 0x1p120};
+    case NORMKIT_F32: return (struct trust){centered, amplification_in_f64(job), 0, MOST_SQUARES};
     case NORMKIT_F16: return (struct trust){centered, SHORT_AMPLIFICATION, 0, MOST_SQUARES};
-    case NORMKIT_F32: {
-        /* f64 sums have 29 bits to spare, less what the length of a sum uses up. */
-        double size = (double)job->plan->group_size;
-        double most = size > 0x1p23 ? 0.25 + 0x1p35 / size : EXACT_AMPLIFICATION;
-        if (size < 0x1p12) most = 0x1p24 / (size + 1);
-        return (struct trust){centered, most, 0, MOST_SQUARES};
+    case NORMKIT_BF16: {
+        double most = amplification_in_f64(job);
+        return (struct trust){centered, most > SHORT_AMPLIFICATION ? most : SHORT_AMPLIFICATION,
+                              0x1p-80, 0x1p120};
     }
     default: return (struct trust){centered, 0x1p20, 0, MOST_SQUARES}; /* The sums are exact. */
     }

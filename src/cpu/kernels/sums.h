@@ -1,7 +1,12 @@
 /* How every loop adds up: in short *runs* in the working type, which then go into f64.
  *
  * A check can see cancellation and range, but not rounding, so the runs' lengths bound that: a run
- * of n steps whose two registers are then added is off by at most (n + 1)u of its terms' sizes. */
+ * of n steps whose two registers are then added is off by at most (n + 1)u of its terms' sizes.
+ *
+ * bf16 does better, as its squares have only 16 bits. A run whose squares total S is exact unless
+ * a term is below sqrt(S) / 16, and each such term causes roundings of under 3u S. In a run of up
+ * to 64 terms it then lies far from the mean, and adds to var as well. So var is within 1,000u,
+ * however large the mean is. */
 #ifndef NORMKIT_CPU_KERNELS_SUMS_H
 #define NORMKIT_CPU_KERNELS_SUMS_H
 

@@ -228,6 +228,7 @@ struct row_loops {
     void (*arrange)(float *to, const float *from, int64_t count);
     row_loop *backward[ROW_MEANS][ROW_FORMS];
     row_loop *dx_alone[2]; /* For any gamma, if it has no gradient. By whether a mean is taken. */
+    bool is_bf16;
 };
 
 /* Whether rstd is 1 / sqrt(var + eps). */
@@ -390,7 +391,7 @@ struct trust {
 #define MOST_RSTD 0x1p44
 /* The greatest sum of squares that leaves room for merging. */
 #define MOST_SQUARES 0x1p900
-/* The amplifications that sums in f64 of f32 data allow, and sums in f32 of 16-bit data. */
+/* The amplifications that sums in f64 of f32 data allow, and sums in f32 of f16 data. */
 #define EXACT_AMPLIFICATION 4096
 #define SHORT_AMPLIFICATION 24
 
@@ -408,7 +409,8 @@ static inline bool is_off_center(struct trust trust, double offset, double sprea
 
 /* The mean^2 / var below which the bounds allow x * a + b, which saves a subtraction. */
 static inline double slack_for(bool is_f32, bool backward) {
-    return !is_f32 ? 16 : backward ? 0.5 : 4;
+    if (is_f32) return backward ? 0.5 : 4;
+    return backward ? 16 : 64;
 }
 
 /* Whether the f32 runs behind a gradient's sums stayed well clear of overflow and underflow. */
