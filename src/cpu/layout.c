@@ -93,14 +93,19 @@ static struct line_dims rows_along(const struct plan *plan, uint32_t along, int 
 static bool is_inference(const struct plan *plan) { return plan->given && !plan->backward; }
 
 /* Columns spare each small plane a tail and a reduction, but need coefficients for each of its
- * elements, and have no plain loops in f64. Where nothing is summed, a tail tells only with a
- * costly activation, or where it keeps a large output from being streamed. */
+ * elements, most of all in backward, and have no plain loops in f64. Where nothing is summed, a
+ * tail tells only outside the loop for short planes, and most with a costly activation, or where it
+ * keeps a large output from being streamed. */
 static int64_t longest_plane_as_columns(const struct plan *plan, int64_t reuse) {
+    normkit_dtype type = plan->operands[X].dtype;
     int64_t longest = least(SHORT_RUN, 4 * reuse + 3);
-    if (plan->operands[X].dtype == NORMKIT_F64) return least(longest, SHORT_F64_PLANE);
-    bool has_cheap_tails =
-        is_inference(plan) && is_clamp(plan) && bytes_of_x(plan) < STREAMED_BYTES;
-    return has_cheap_tails ? least(longest, SHORT_INFERRED_PLANE) : longest;
+    if (type == NORMKIT_F64) return least(longest, SHORT_F64_PLANE);
+    bool is_plain = !is_quantized(type) && !has_any(plan, BIT(MASK) | BIT(SKIP));
+    if (plan->backward && is_plain && !plan->op->activation.kind)
+        return least(longest, 2 * reuse + 3);
+    if (!is_inference(plan) || !is_clamp(plan) || bytes_of_x(plan) >= STREAMED_BYTES)
+        return longest;
+    return is_plain ? 0 : least(longest, SHORT_INFERRED_PLANE);
 }
 
 /* Whether the innermost reduced run, of `length`, is better taken as columns than as `reuse` rows.

@@ -7,19 +7,36 @@
 
 #include <string.h>
 
-enum usage { TRAINING, INFERENCE, INFERENCE_WITH_SILU, F64, MASKED, OTHER_DY, OTHER_Y };
+enum usage {
+    TRAINING,
+    WITHOUT_RELU,
+    INFERENCE,
+    INFERENCE_WITH_SILU,
+    F64,
+    MASKED,
+    OTHER_DY,
+    OTHER_Y
+};
 
 static const struct {
     int64_t samples, side;
     enum usage how;
     bool forward, backward; /* Whether each takes columns. */
 } batches[] = {
-    {12, 7, TRAINING, true, true},  {11, 7, TRAINING, false, false},
-    {8, 5, TRAINING, true, true},   {20, 7, INFERENCE, false, true},
-    {20, 6, INFERENCE, true, true}, {20, 7, INFERENCE_WITH_SILU, true, true},
-    {20, 4, F64, true, true},       {20, 5, F64, false, false},
-    {20, 7, MASKED, true, true},    {20, 7, OTHER_DY, true, false},
+    {12, 7, TRAINING, true, true},
+    {11, 7, TRAINING, false, false},
+    {8, 5, TRAINING, true, true},
+    {20, 7, INFERENCE, false, true},
+    {20, 4, INFERENCE, false, true},
+    {20, 3, INFERENCE, true, true},
+    {20, 7, INFERENCE_WITH_SILU, true, true},
+    {20, 4, F64, true, true},
+    {20, 5, F64, false, false},
+    {20, 7, MASKED, true, true},
+    {20, 7, OTHER_DY, true, false},
     {20, 2, OTHER_Y, false, true},
+    {22, 7, WITHOUT_RELU, true, false},
+    {23, 7, WITHOUT_RELU, true, true},
 };
 
 static bool takes_columns(const fixture *f, int direction) {
@@ -33,6 +50,7 @@ static void check_batch(int i) {
     scenario s = training_scenario(BATCH, how == F64 ? NORMKIT_F64 : NORMKIT_F32, DENSE, 4, shape);
     s.op.activation =
         normkit_activation_of(how == INFERENCE_WITH_SILU ? NORMKIT_SILU : NORMKIT_RELU);
+    if (how == WITHOUT_RELU) s.op.activation.kind = NORMKIT_NO_ACTIVATION;
     if (how == INFERENCE || how == INFERENCE_WITH_SILU) give_statistics(&s);
     if (how == MASKED) s.operands[MASK] = (operand){NORMKIT_BOOL, PADDED, FULL_RANK, 0};
     if (how == OTHER_DY) s.operands[DY].layout = CHANNELS_LAST;
