@@ -5,7 +5,7 @@
 #ifndef NORMKIT_CPU_KERNELS_OUTPUTS_H
 #define NORMKIT_CPU_KERNELS_OUTPUTS_H
 
-#include "cpu/kernels/short_planes.h"
+#include "cpu/kernels/formulas.h"
 
 enum {
     /* Of a period's coefficients, where they cannot be read from the tile's. */
@@ -212,11 +212,6 @@ INLINE bool may_overrun(const struct tile *tile, struct variant how) {
 }
 
 INLINE void write_tile(const struct tile *shared, struct variant how) {
-    if (has_short_planes(shared, how)) {
-        sweep_short_planes((struct sweep){.written = shared, .write = how}, 0, shared->rows, NULL,
-                           NULL);
-        return;
-    }
     int64_t row = is_one_run(shared, how) ? write_run(shared, how) : 0;
     /* A private copy, which the compiler knows that no store can change. */
     const struct tile tile = *shared;

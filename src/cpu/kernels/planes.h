@@ -54,7 +54,7 @@ INLINE struct lane_sums sweep_row(struct sweep how, int64_t row) {
     if (how.sum.by_row) lines[0] = line_at(how.summed, how.sum, at);
     if (how.written && how.write.by_row) lines[1] = line_at(how.written, how.write, at);
     struct sweep whole = {how.summed, how.written, for_whole_steps(how.sum),
-                          for_whole_steps(how.write)};
+                          for_whole_steps(how.write), false};
     dreg zero = dreg_splat(0);
     struct lane_sums total = {{zero, zero}, {zero, zero}};
     while (unrolls_runs(how.sum) && at.column + run_columns(how.sum) <= columns) {
@@ -109,13 +109,11 @@ enum { WAITING_ROWS = SMALL_STACK ? DREG_LANES : 16 };
 INLINE void sweep_rows(struct sweep how, const struct totals *totals) {
     const struct tile *tile = how.summed;
     const struct coefficients xhat = tile->gradient;
-    bool are_short = has_short_planes(tile, how.sum) &&
-                     (!how.written || (!REG_HAS_MASKS && has_short_planes(how.written, how.write)));
     dreg products[WAITING_ROWS], terms[WAITING_ROWS];
     for (int64_t first = 0; first < tile->rows; first += WAITING_ROWS) {
         int64_t count = tile->rows - first < WAITING_ROWS ? tile->rows - first : WAITING_ROWS;
-        if (are_short) sweep_short_planes(how, first, count, products, terms);
-        for (int64_t i = 0; !are_short && i < count; i++) {
+        if (how.is_short) sweep_short_planes(how, first, count, products, terms);
+        for (int64_t i = 0; !how.is_short && i < count; i++) {
             struct lane_sums row = sweep_row(how, first + i);
             products[i] = row.sums[PRODUCTS];
             terms[i] = row.sums[TERMS];
@@ -132,13 +130,20 @@ INLINE void sum_planes(const struct tile *shared, const struct totals *totals, s
     sweep_rows((struct sweep){.summed = &tile, .sum = how}, totals);
 }
 
+INLINE void sum_short_planes(const struct tile *shared, const struct totals *totals,
+                             struct variant how) {
+    const struct tile tile = own_copy(shared);
+    sweep_rows((struct sweep){.summed = &tile, .sum = how, .is_short = true}, totals);
+}
+
 INLINE void write_and_sum_planes(const struct tile *shared, int64_t distance,
-                                 const struct totals *totals, enum form form) {
+                                 const struct totals *totals, enum form form, bool is_short) {
     const struct tile tile = own_copy(shared);
     struct tile next = tile;
     next.x.data = (stored *)tile.x.data + distance;
     sweep_rows(
-        (struct sweep){&next, &tile, {POWERS, NO_PIVOT, true, false}, {Y, form, true, false}},
+        (struct sweep){
+            &next, &tile, {POWERS, NO_PIVOT, true, false}, {Y, form, true, false}, is_short},
         totals);
 }
 
@@ -147,10 +152,12 @@ static __attribute__((noinline, unused)) void
 write_and_sum_across(const struct tile *shared, const struct totals *totals, bool writes) {
     struct tile tile = own_copy(shared);
     if (!writes) tile.out.data = NULL;
-    sweep_rows(
-        (struct sweep){
-            &tile, &tile, {ACROSS_LINES, CROSSED, false, false}, {DX, CROSSED, false, false}},
-        totals);
+    sweep_rows((struct sweep){&tile,
+                              &tile,
+                              {ACROSS_LINES, CROSSED, false, false},
+                              {DX, CROSSED, false, false},
+                              false},
+               totals);
 }
 
 static __attribute__((unused)) void write_and_sum_gradients(const struct tile *written,
@@ -161,7 +168,8 @@ static __attribute__((unused)) void write_and_sum_gradients(const struct tile *w
     /* Only what is summed is far, so the fetches go there. */
     tile.ahead = (int64_t)((uintptr_t)next.x.data - (uintptr_t)tile.x.data) + next.ahead;
     sweep_rows(
-        (struct sweep){&next, &tile, {GRADIENTS, PLAIN, true, false}, {DX, PLAIN, true, false}},
+        (struct sweep){
+            &next, &tile, {GRADIENTS, PLAIN, true, false}, {DX, PLAIN, true, false}, false},
         totals);
 }
 

@@ -12,17 +12,16 @@
 struct sweep {
     const struct tile *summed, *written;
     struct variant sum, write;
+    bool is_short;
 };
 
 /* Of a row's sums, outside f64. No short plane has more than one run. */
 enum { RUN_STEPS = 16 };
 
-#define HAS_SHORT_PLANES (NORMKIT_TUNED && !NORMKIT_WIDE && !STORED_8)
-
-INLINE bool has_short_planes(const struct tile *tile, struct variant how) {
-    if (!HAS_SHORT_PLANES || !how.by_row || how.form > (how.formula == Y ? CLAMPED : PLAIN))
-        return false;
-    bool has_last_step = REG_HAS_MASKS || how.formula < Y || tile->columns >= LANES;
+/* The caller sees to a plain form, or in forward a clamped one. */
+INLINE bool has_short_planes(const struct tile *tile, bool writes) {
+    if (!NORMKIT_TUNED || NORMKIT_WIDE || STORED_8 || !tile->by_row) return false;
+    bool has_last_step = REG_HAS_MASKS || !writes || tile->columns >= LANES;
     return !tile->far && tile->columns <= RUN_STEPS * LANES && has_last_step;
 }
 
@@ -72,6 +71,10 @@ INLINE void sweep_short_planes(struct sweep how, int64_t first, int64_t count, d
         move_down(&summed, 1);
         move_down(&written, 1);
     }
+}
+
+INLINE void write_short_planes(const struct tile *tile, struct variant how) {
+    sweep_short_planes((struct sweep){.written = tile, .write = how}, 0, tile->rows, NULL, NULL);
 }
 
 #endif

@@ -26,6 +26,7 @@
     }
 
 SUMS(plane_powers, sum_planes, POWERS, NO_PIVOT, true)
+SUMS(short_plane_powers, sum_short_planes, POWERS, NO_PIVOT, true)
 SUMS(shifted_plane_powers, sum_planes, POWERS, PLAIN, true)
 SUMS(any_plane_powers, sum_planes, POWERS, ANY, true)
 SUMS(column_powers, sum_columns, POWERS, NO_PIVOT, false)
@@ -44,6 +45,8 @@ static void sum_powers(const struct tile *tile, const struct totals *totals) {
         shifted_plane_powers(tile, totals); /* Much ordinary f64 data needs a pivot. */
     else if (tile->shifted || (FAVORS_SIZE && !NORMKIT_TUNED))
         (tile->by_row ? any_plane_powers : any_column_powers)(tile, totals);
+    else if (has_short_planes(tile, false))
+        short_plane_powers(tile, totals);
     else
         (tile->by_row ? plane_powers : column_powers)(tile, totals);
 }
@@ -51,6 +54,8 @@ static void sum_powers(const struct tile *tile, const struct totals *totals) {
 WRITES(no_pivot_column_y, write_tile, Y, NO_PIVOT, false)
 WRITES(plain_plane_y, write_tile, Y, PLAIN, true)
 WRITES(clamped_plane_y, write_tile, Y, CLAMPED, true)
+WRITES(short_plane_y, write_short_planes, Y, PLAIN, true)
+WRITES(short_clamped_plane_y, write_short_planes, Y, CLAMPED, true)
 WRITES(crossed_plane_y, write_tile, Y, CROSSED, true)
 WRITES(any_plane_y, write_tile, Y, ANY, true)
 WRITES(plain_column_y, write_tile, Y, PLAIN, false)
@@ -69,6 +74,8 @@ static void normalize(const struct tile *tile) {
 #endif
     if (any || !NORMKIT_TUNED || (!HAS_FORMS && (!tile->by_row || tile->clamp)))
         (tile->by_row ? any_plane_y : any_column_y)(tile);
+    else if (!tile->crossed && has_short_planes(tile, true))
+        (tile->clamp ? short_clamped_plane_y : short_plane_y)(tile);
     else if (tile->by_row || !HAS_FORMS)
         (tile->crossed              ? crossed_plane_y
          : HAS_FORMS && tile->clamp ? clamped_plane_y
@@ -93,19 +100,32 @@ static const struct row_loops row_loops = {LONE_LOOPS, FORWARD_LOOPS, BUFFERED_L
                                            BACKWARD_LOOPS,
                                            .is_bf16 = NORMKIT_STORED == NORMKIT_BF16};
 
+LOOP normalize_and_sum_short(const struct tile *tile, int64_t distance,
+                             const struct totals *totals) {
+    if (tile->clamp)
+        write_and_sum_planes(tile, distance, totals, CLAMPED, true);
+    else
+        write_and_sum_planes(tile, distance, totals, PLAIN, true);
+}
+
 static void normalize_and_sum(const struct tile *tile, int64_t distance,
                               const struct totals *totals) {
-    if (must_ask_to_stream(tile)) {
-        /* Only the form that asks can stream those, and it has fetched the next block by then. */
+    /* With masks the general loop has cheap tails. */
+    bool is_short = !REG_HAS_MASKS && has_short_planes(tile, true);
+    /* Only the form that asks can stream parts of lines, and it has fetched the next block by then.
+     * Short planes of 16 bits gain nothing from one loop. */
+    if (must_ask_to_stream(tile) || (STORED_16 && is_short)) {
         normalize(tile);
         struct tile next = *tile;
         next.x.data = (stored *)tile->x.data + distance;
         next.far = false;
         sum_powers(&next, totals);
+    } else if (is_short) {
+        normalize_and_sum_short(tile, distance, totals);
     } else if (tile->clamp) {
-        write_and_sum_planes(tile, distance, totals, CLAMPED);
+        write_and_sum_planes(tile, distance, totals, CLAMPED, false);
     } else {
-        write_and_sum_planes(tile, distance, totals, PLAIN);
+        write_and_sum_planes(tile, distance, totals, PLAIN, false);
     }
 }
 
@@ -113,6 +133,7 @@ static void normalize_and_sum(const struct tile *tile, int64_t distance,
 #if !STORED_8
 
 SUMS(plane_gradients, sum_planes, GRADIENTS, PLAIN, true)
+SUMS(short_plane_gradients, sum_short_planes, GRADIENTS, PLAIN, true)
 SUMS(any_plane_gradients, sum_planes, GRADIENTS, ANY, true)
 SUMS(column_gradients, sum_columns, GRADIENTS, PLAIN, false)
 SUMS(any_column_gradients, sum_columns, GRADIENTS, ANY, false)
@@ -128,6 +149,7 @@ WRITES(crossed_plane_dx, write_tile, DX, CROSSED, true)
 WRITES(crossed_column_dx, write_tile, DX, CROSSED, false)
 WRITES(no_pivot_column_dx, write_tile, DX, NO_PIVOT, false)
 WRITES(plain_plane_dx, write_tile, DX, PLAIN, true)
+WRITES(short_plane_dx, write_short_planes, DX, PLAIN, true)
 WRITES(clamped_plane_dx, write_tile, DX, CLAMPED, true)
 WRITES(clamped_column_dx, write_tile, DX, CLAMPED, false)
 WRITES(any_plane_dx, write_tile, DX, ANY, true)
@@ -148,6 +170,10 @@ static void sum_gradients(const struct tile *tile, const struct totals *totals) 
         return;
     }
     enum form form = tile->magnitudes ? ANY : form_of_g(tile);
+    if (form == PLAIN && has_short_planes(tile, false)) {
+        short_plane_gradients(tile, totals);
+        return;
+    }
     (form == CROSSED    ? (tile->by_row ? crossed_plane_gradients : crossed_column_gradients)
      : form == NO_PIVOT ? no_pivot_column_gradients
      : form == PLAIN    ? (tile->by_row ? plane_gradients : column_gradients)
@@ -163,6 +189,10 @@ INLINE enum form form_of_dx(const struct tile *tile) {
 
 static void input_gradient(const struct tile *tile) {
     enum form form = form_of_dx(tile);
+    if (form == PLAIN && has_short_planes(tile, true)) {
+        short_plane_dx(tile);
+        return;
+    }
     (form == CROSSED    ? (tile->by_row ? crossed_plane_dx : crossed_column_dx)
      : form == NO_PIVOT ? no_pivot_column_dx
      : form == PLAIN    ? (tile->by_row ? plain_plane_dx : plain_column_dx)
