@@ -113,6 +113,7 @@ static inline const struct typed_kernels *typed_of(const struct job *job, normki
 /* Whole cache lines of floats. Long arrays get one more, to keep them out of one cache set. */
 static inline int64_t pitch_for(int64_t count) {
     _Static_assert(16 % MAX_BATCH == 0, "the rows kernels pad the last batch");
+    _Static_assert(QUICK_GROUPS <= 16, "a small block is padded to that");
     return (count + (count >= 256 ? 31 : 15)) & ~INT64_C(15);
 }
 

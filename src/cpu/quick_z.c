@@ -6,10 +6,26 @@
 #include "cpu/statistics.h"
 #include "plan/features.h"
 
-static int64_t measure(struct block *block, const struct quick_z *quick) {
+/* The kernel takes whole steps, so a smaller block is padded with copies of its first group. */
+static void pad(struct quick_z *quick, const struct totals *totals,
+                float (*parameters)[QUICK_GROUPS]) {
+    for (int64_t i = 0; i < QUICK_GROUPS; i++) {
+        int64_t from = i < quick->count ? i : 0;
+        parameters[0][i] = quick->gamma[from];
+        parameters[1][i] = quick->beta[from];
+        total_of(totals, PRODUCTS)[i] = total_of(totals, PRODUCTS)[from];
+        total_of(totals, TERMS)[i] = total_of(totals, TERMS)[from];
+    }
+    quick->count = QUICK_GROUPS;
+    quick->gamma = parameters[0];
+    quick->beta = parameters[1];
+}
+
+static int64_t measure(struct block *block, struct quick_z quick) {
     const struct job *job = block->job;
-    if (block->groups.count < QUICK_GROUPS) return SOME_MISFIT;
     normkit_start_measuring(block);
+    float parameters[2][QUICK_GROUPS];
+    if (quick.count < QUICK_GROUPS) pad(&quick, &block->totals, parameters);
     struct quick_sums sums = {.groups = block->groups,
                               .totals = block->totals,
                               .count = (double)job->plan->group_size,
@@ -20,7 +36,7 @@ static int64_t measure(struct block *block, const struct quick_z *quick) {
         sums.moments = (struct strip){record_at(&records, 0), records.step};
         sums.streams_moments = may_stream_records(block, &records);
     }
-    int64_t found = common_of(job)->measured_z(quick, &sums);
+    int64_t found = common_of(job)->measured_z(&quick, &sums);
     block->summed = found & SOME_MISFIT;
     return found;
 }
@@ -38,7 +54,7 @@ bool normkit_prepare_quick_z(struct block *block) {
                                   eps_terms_of(job->plan->op->eps_mode, job->plan->op->eps)};
     int64_t found =
         NORMKIT_WITH_VECTORS && job->route.measures
-            ? measure(block, &quick)
+            ? measure(block, quick)
             : common_of(job)->given_z(&quick, f32_array_of(block, MEAN), f32_array_of(block, VAR));
     block->has_z = !(found & SOME_MISFIT);
     block->pivoted = found & SOME_PIVOT;

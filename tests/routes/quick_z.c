@@ -88,11 +88,10 @@ static const struct {
     layer kind;
     int64_t samples, pixels;
 } trainings[] = {{BATCH, 2, 1}, {BATCH, 16, 1}, {BATCH, 37, 1},
-                 {BATCH, 9, 4}, {BATCH, 3, 20}, {INSTANCE, 2, 256}};
+                 {BATCH, 9, 4}, {BATCH, 3, 20}, {INSTANCE, 1, 256}};
 
 static scenario training_of(int subject, normkit_dtype type, rng *r) {
-    const int64_t shape[] = {trainings[subject].samples,
-                             16 * (1 + random_below(r, 3)) + random_below(r, 9),
+    const int64_t shape[] = {trainings[subject].samples, 2 + random_below(r, 55),
                              trainings[subject].pixels};
     scenario s = training_scenario(trainings[subject].kind, type, DENSE, 3, shape);
     drop_backward(&s);
@@ -131,9 +130,7 @@ static void check_training(int subject, normkit_dtype type, const oddity *odd_va
         EXPECT(checked_route(f, FORWARD).quick_z == is_quick);
         general_measurings = 0;
         run_fixture(&tested_backend, f);
-        /* A small stack's blocks are too small. */
-        if (odd_values == oddities && NORMKIT_STACK_BYTES / 1024 >= 48)
-            EXPECT((general_measurings == 0) == is_quick);
+        if (odd_values == oddities) EXPECT((general_measurings == 0) == is_quick);
     }
     expect_same_outputs(both[0], both[1], "where gamma has gaps");
     fixture_free(both[0]);

@@ -45,10 +45,11 @@ INLINE void save_lanes(const struct quick_sums *sums, int64_t first, dreg mean, 
     dreg_store(spreads, spread);
 #pragma GCC unroll 8
     for (int i = 0; i < DREG_LANES; i++)
-        put_record(
-            (double *)sums->moments.data + (first + i) * sums->moments.stride,
-            (normkit_moments){.count = sums->count, .mean_hi = means[i], .squares_hi = spreads[i]},
-            sums->streams_moments);
+        if (first + i < sums->groups.count)
+            put_record((double *)sums->moments.data + (first + i) * sums->moments.stride,
+                       (normkit_moments){
+                           .count = sums->count, .mean_hi = means[i], .squares_hi = spreads[i]},
+                       sums->streams_moments);
 }
 
 /* Sets COUNT, MEAN_HI and SPREAD, which is var. Returns whether they are all plain. */

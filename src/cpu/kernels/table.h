@@ -443,7 +443,8 @@ struct quick_z {
     struct eps_terms eps;
 };
 
-/* Where it measures: sums about 0, for at least QUICK_GROUPS groups of `count` elements. */
+/* Where it measures: sums about 0, of `count` elements each. The above must then count at least
+ * QUICK_GROUPS, but only those in `groups` have their moments saved. */
 struct quick_sums {
     struct groups groups;
     struct totals totals;
