@@ -244,9 +244,10 @@ INLINE enum settling settling_for(const normkit_op *op, int64_t length, bool is_
     return !takes_mean(op) && has_usual_rstd(op) && has_room ? BRIEF_IN_F32 : BRIEF_IN_F64;
 }
 
-INLINE double most_offset_in_f32(const normkit_op *op, bool is_f32, bool is_long_bf16) {
+INLINE double most_offset_in_f32(const normkit_op *op, bool is_f32, bool is_long,
+                                 const struct row_loops *loops) {
     if (is_f32) return op->flags & NORMKIT_GAMMA_PLUS_ONE ? 1. / 3 : 1. / 2;
-    return is_long_bf16 ? MOST_OFFSET_OF_LONG_BF16 : MOST_OFFSET_OF_16_BITS;
+    return is_long && loops->is_bf16 ? MOST_OFFSET_OF_LONG_BF16 : MOST_OFFSET_OF_16_BITS;
 }
 
 static struct progress normalize_rows(const struct rows *rows, int64_t first) {
@@ -283,8 +284,7 @@ static struct progress normalize_rows(const struct rows *rows, int64_t first) {
     pipeline.share = 1 / (double)rows->length;
     pipeline.var_share = op->method == NORMKIT_L2 ? 1 : pipeline.share;
     pipeline.slack = slack_for(rows->is_f32, false);
-    pipeline.most_in_f32 =
-        most_offset_in_f32(op, rows->is_f32, pipeline.is_long && rows->loops->is_bf16);
+    pipeline.most_in_f32 = most_offset_in_f32(op, rows->is_f32, pipeline.is_long, rows->loops);
     pipeline.always_exact = rows->is_f32 && pipeline.centered && !pipeline.is_long;
     pipeline.next_exact = false;
     pipeline.last_off_center = -2;
@@ -309,7 +309,7 @@ static void prepare_lone(struct lone_rows *lone, const normkit_op *op, uint32_t 
     lone->var_share = op->method == NORMKIT_L2 ? 1 : lone->share;
     lone->narrow_share = (float)lone->share;
     lone->narrow_eps = narrow_eps(lone->eps);
-    lone->most_in_f32 = most_offset_in_f32(op, lone->is_f32, !batched && lone->loops->is_bf16);
+    lone->most_in_f32 = most_offset_in_f32(op, lone->is_f32, !batched, lone->loops);
 }
 
 #endif
