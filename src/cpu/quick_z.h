@@ -1,4 +1,4 @@
-/* The usual batch norm's short way to z. With small groups, the steps that serve any statistics
+/* The usual batch norm's quick way to z. With small groups, the steps that serve any statistics
  * would be most of a call. */
 #ifndef NORMKIT_CPU_QUICK_Z_H
 #define NORMKIT_CPU_QUICK_Z_H

@@ -85,7 +85,7 @@ struct route {
     bool short_rows;    /* Backward's rows are f32 and one step, and have a kernel of their own. */
     bool reads_moments; /* Short rows take the saved records, without the passes. */
     bool overlaps;      /* A block can be summed in the loop that writes the one before. */
-    bool quick_z;       /* One loop leads from statistics to z, as in the usual batch norm. */
+    bool quick_z;       /* Sums or statistics lead straight to z, as in the usual batch norm. */
 
     /* The work. */
     int64_t block_groups; /* Where memory allows. */

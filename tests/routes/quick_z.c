@@ -1,4 +1,4 @@
-/* The usual batch norm's short way to z, against the steps that serve any statistics. */
+/* The usual batch norm's quick way to z, against the steps that serve any statistics. */
 #include "quick_z.h"
 
 #include "checked.h"

@@ -1,4 +1,4 @@
-/* The usual batch norm's short way to z, against the steps that serve any statistics. */
+/* The usual batch norm's quick way to z, against the steps that serve any statistics. */
 #ifndef NORMKIT_TESTS_ROUTES_QUICK_Z_H
 #define NORMKIT_TESTS_ROUTES_QUICK_Z_H
 
