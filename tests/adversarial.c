@@ -309,6 +309,10 @@ static void check_repeated_trees(double offset) {
 static double rarely_small(site *at, const void *settings) {
     double offset = *(const double *)settings, usual = 1 + (double)(at->group * 37 % 128 | 1) / 128;
     usual += (double)(at->group % 8) / 1024;
+    /* The worst for bf16: in each run, one term has just too many bits for the total. */
+    if (at->group % 3 == 2)
+        return at->position % (60 + at->group / 3) ? 1 + (double)(at->group / 3 % 4) / 128
+                                                   : 255. / 512;
     double share = at->group % 3 ? 0.5 : 0.998;
     int period = (int)(offset * offset * share * share) + 2;
     return at->position % period ? usual : usual * (1 - share * (1 + 0.001 * random_bell(&at->r)));

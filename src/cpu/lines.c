@@ -104,10 +104,10 @@ bool normkit_prepare_gradient(const struct part *piece, unsigned precision, bool
     /* xhat owes nothing to the parameters, and a group's few entries would not fill a register. */
     folding.entries = 1;
     bool misfits = kernels->z_coefficients(&folding, wide);
-    /* In f32, dx reads only the pivot, unless its pass also sums across the lines. */
+    /* Outside f64, dx reads only the pivot, unless its pass also sums across the lines. */
     bool uses_xhat = !with_dx || wide || piece->block->job->route.crossed;
     normkit_spread_to_lines(piece, folding.out, folding.entries, PIVOT,
-                            uses_xhat ? XHAT_COEFFICIENTS : SLOPE, wide);
+                            uses_xhat ? XHAT_COEFFICIENTS : PIVOT + 1, wide);
     if (!with_dx) return misfits;
     folding.entries = entries_in_a_group(piece);
     folding.gamma = normkit_read_folded(piece, GAMMA, area_of(piece, SPARE_PAIR));

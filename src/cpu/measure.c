@@ -23,7 +23,8 @@ static double amplification_in_f64(const struct job *job) {
     return size > 0x1p23 ? 0.25 + 0x1p35 / size : EXACT_AMPLIFICATION;
 }
 
-/* kernels/sums.h says why the f32 runs of bf16 set no limit. */
+/* bf16 may be as far off center as f16, or as its f64 totals allow: see kernels/sums.h. That holds
+ * only about 0, but a pivot is then so near the mean that its pass has little left to cancel. */
 struct trust normkit_trust_of(const struct job *job) {
     bool centered = takes_mean(job->plan->op);
     switch (job->route.measured_type) {

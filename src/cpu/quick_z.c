@@ -28,7 +28,7 @@ static int64_t measure(struct block *block, struct quick_z quick) {
     if (quick.count < QUICK_GROUPS) pad(&quick, &block->totals, parameters);
     struct quick_sums sums = {.groups = block->groups,
                               .totals = block->totals,
-                              .count = (double)job->plan->group_size,
+                              .group_size = (double)job->plan->group_size,
                               .trust = normkit_trust_of(job),
                               .slack = normkit_slack_of(job)};
     if (has(job->plan, SAVED_MOMENTS)) {
@@ -37,6 +37,7 @@ static int64_t measure(struct block *block, struct quick_z quick) {
         sums.streams_moments = may_stream_records(block, &records);
     }
     int64_t found = common_of(job)->measured_z(&quick, &sums);
+    /* The general steps then start from these sums, and save their own moments over any here. */
     block->summed = found & SOME_MISFIT;
     return found;
 }

@@ -63,7 +63,8 @@ static void update(const struct job *job, const struct region *regions, struct s
     }
 }
 
-double normkit_running_correction(const normkit_op *op, double size) {
+/* From the var of a group of this size to the running var. */
+static double running_correction(const normkit_op *op, double size) {
     double lost = takes_mean(op) && !(op->flags & NORMKIT_BIASED_RUNNING_VAR);
     return size > 1 ? size / (size - lost) : 1;
 }
@@ -78,7 +79,7 @@ static void find_shares(struct shares *shares, const struct block *block, int64_
     /* A division for each group would be most of this, and groups seldom differ in size. */
     bool alike = !memcmp(sizes, sizes + 1, (size_t)(count - 1) * sizeof *sizes);
     for (int64_t start = 0, run = alike ? count : 1; start < count; start += run) {
-        double size = sizes[start], factor = normkit_running_correction(op, size);
+        double size = sizes[start], factor = running_correction(op, size);
         for (int64_t i = start; i < start + run; i++) {
             shares->arrays[NEW_VAR][i] = vars[i] * factor;
             shares->arrays[PRESENCE][i] = size > 0;
@@ -105,8 +106,7 @@ static bool update_in_place(const struct block *block) {
             common_of(job)->blend(
                 f32_array_of(block, RUNNING_MEAN + array),
                 field_of(&block->groups, array == NEW_MEAN ? MEAN_HI : SPREAD),
-                array == NEW_MEAN ? 1
-                                  : normkit_running_correction(plan->op, (double)plan->group_size),
+                array == NEW_MEAN ? 1 : running_correction(plan->op, (double)plan->group_size),
                 plan->op->momentum, block->groups.count);
     return true;
 }

@@ -7,8 +7,6 @@
 /* The workspace that holds each group's share, where several groups feed one running statistic. */
 int64_t normkit_running_doubles(const struct plan *plan);
 
-/* From the var of a group of this size to the running var. */
-double normkit_running_correction(const normkit_op *op, double size);
 /* Updates the running statistics of the block's groups, or leaves their shares in the workspace. */
 void normkit_note_running(const struct block *block);
 void normkit_update_shared_running(const struct job *job);

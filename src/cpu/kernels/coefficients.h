@@ -103,21 +103,22 @@ INLINE int64_t step_at(int64_t next, int64_t size, int64_t end) {
     return next < end - size ? next : end - size;
 }
 
+enum { ENTRIES_AT_ONCE = 8 };
+
 /* A loop over a group's few entries would be mostly its ending. Here the last eight may go back
- * over those before, and the groups share what is found. */
+ * over those before, and the groups share what is found. Returns whether any does not fit. */
 INLINE bool form_by_eights(const struct folding *folding, entry_formula *formula) {
-    enum { WAYS = 8 };
-    int64_t misfits[WAYS] = {0}, any = 0;
-    if (folding->entries < WAYS) return true;
+    int64_t misfits[ENTRIES_AT_ONCE] = {0}, any = 0;
     for (int64_t group = 0; group < folding->groups.count; group++) {
         int64_t end = (group + 1) * folding->entries;
-        for (int64_t next = end - folding->entries; next < end; next += WAYS) {
-            int64_t first = step_at(next, WAYS, end);
+        for (int64_t next = end - folding->entries; next < end; next += ENTRIES_AT_ONCE) {
+            int64_t first = step_at(next, ENTRIES_AT_ONCE, end);
 #pragma omp simd
-            for (int i = 0; i < WAYS; i++) misfits[i] |= formula(folding, group, first + i);
+            for (int i = 0; i < ENTRIES_AT_ONCE; i++)
+                misfits[i] |= formula(folding, group, first + i);
         }
     }
-    for (int i = 0; i < WAYS; i++) any |= misfits[i];
+    for (int i = 0; i < ENTRIES_AT_ONCE; i++) any |= misfits[i];
     return any;
 }
 
@@ -134,7 +135,9 @@ INLINE bool form_entries(const struct folding *shared, entry_formula *formula, e
         for (int64_t i = 0; i < groups; i++) any |= formula(&folding, i, i);
         if (!any) return false;
     }
-    if (NORMKIT_TUNED && kind == OFTEN_MANY && !form_by_eights(&folding, formula)) return false;
+    if (NORMKIT_TUNED && kind == OFTEN_MANY && entries >= ENTRIES_AT_ONCE &&
+        !form_by_eights(&folding, formula))
+        return false;
     /* Group by group, which also finds those that do not fit. Many have only four entries. */
     for (int64_t group = 0; group < groups; group++) {
         int64_t misfit = 0;

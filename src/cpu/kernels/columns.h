@@ -15,7 +15,7 @@ enum { LONG_BAND = 32, WAITING_COLUMNS = SMALL_STACK ? 128 : 512 };
 INLINE int bands_of(struct variant how) { return reads_dy(how) ? 4 : 8; }
 
 /* The turns' sums wait in an array until a run is whole. A term is then rounded at most 11 times,
- * or 15 for 16-bit data. */
+ * or 15 for 16-bit data, whose powers may have no longer runs: see sums.h. */
 INLINE int run_turns(struct variant how) { return (sizeof(stored) < 4 ? 16 : 12) - bands_of(how); }
 
 /* Sums in f64 go straight to their totals. */

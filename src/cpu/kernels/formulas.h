@@ -35,6 +35,14 @@ struct place {
     int count;
 };
 
+/* One tile is summed, and another may be written in the same loop, so that the loads of one overlap
+ * the stores of the other; prefetching does not achieve that. */
+struct sweep {
+    const struct tile *summed, *written;
+    struct variant sum, write;
+    bool is_short;
+};
+
 /* A private copy, which the compiler knows that no store can change, and that is not empty. */
 INLINE struct tile own_copy(const struct tile *shared) {
     const struct tile tile = *shared;

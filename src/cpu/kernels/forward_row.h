@@ -9,9 +9,9 @@
  * much as 4 more.
  * - About a mean, runs are trees, in which a square meets 4 and a term 3. With r = |mean| /
  * deviation, var is then within (4 (1 + r^2) + 6 r sqrt(1 + r^2)) u. So r^2 may be 1/2, or 1/3.
- * - For 16-bit data u is 64 times as large, which leaves 1,000 roundings of var. Runs of up to 32
- * terms and 4 across the lanes lose fewer while r^2 is below 9. A long row adds its lanes in f64,
- * so in bf16 it loses fewer at any r: see sums.h. */
+ * - For 16-bit data u is 64 times as large, which leaves 1,000 roundings of var. A square meets at
+ * most 32 in its run, or 16 and 5 across the lanes, which lose fewer while r^2 is below 9. A long
+ * row adds its lanes in f64, so in bf16 it loses fewer at any r: see sums.h. */
 #ifndef NORMKIT_CPU_KERNELS_FORWARD_ROW_H
 #define NORMKIT_CPU_KERNELS_FORWARD_ROW_H
 

@@ -33,8 +33,8 @@ static int64_t given_z(const struct quick_z *shared, const float *means, const f
 #if NORMKIT_TUNED
 
 /* The checks below are stricter than the general ones, and take a third of their time. While
- * eps <= 1 and the amplification is below 2^40, they imply that the sums can be trusted, and that
- * no group is extreme or has a coefficient that does not fit. */
+ * eps <= 1, which the route sees to, and the amplification is below 2^40, they imply that the sums
+ * can be trusted, and that no group is extreme or has a coefficient that does not fit. */
 #define PLAIN_VAR 0x1p-50    /* Or more, or 0. */
 #define PLAIN_GAMMA 0x1p-80F /* Likewise. */
 #define MOST_PLAIN_PARAMETER 0x1p80F
@@ -47,8 +47,9 @@ INLINE void save_lanes(const struct quick_sums *sums, int64_t first, dreg mean, 
     for (int i = 0; i < DREG_LANES; i++)
         if (first + i < sums->groups.count)
             put_record((double *)sums->moments.data + (first + i) * sums->moments.stride,
-                       (normkit_moments){
-                           .count = sums->count, .mean_hi = means[i], .squares_hi = spreads[i]},
+                       (normkit_moments){.count = sums->group_size,
+                                         .mean_hi = means[i],
+                                         .squares_hi = spreads[i]},
                        sums->streams_moments);
 }
 
@@ -56,7 +57,8 @@ INLINE void save_lanes(const struct quick_sums *sums, int64_t first, dreg mean, 
 INLINE bool settle_plainly(const struct quick_z *quick, const struct quick_sums *sums) {
     const struct trust trust = sums->trust;
     bool allows_0 = trust.least_square == 0 && inverse_of_rstd(0, quick->eps) >= 1 / MOST_RSTD;
-    const dreg count = dreg_splat(sums->count), least_var = dreg_splat(allows_0 ? 0 : PLAIN_VAR);
+    const dreg count = dreg_splat(sums->group_size);
+    const dreg least_var = dreg_splat(allows_0 ? 0 : PLAIN_VAR);
     const dreg allowance = dreg_splat(-0.99 * trust.amplification);
     const dreg weight = dreg_splat(MOST_NARROW_VAR / trust.most_squares);
     dreg sizes = dreg_splat(0), excess = dreg_splat(0); /* The first keeps any NaN. */

@@ -9,7 +9,7 @@
 #include "cpu/kernels/batches.h"
 
 /* Of mean^2 / var, for sums in f32. It is below their slack, so they never need a pivot. */
-enum { MOST_OFFSET_OF_16_BITS = 9, MOST_OFFSET_OF_LONG_BF16 = 63 };
+enum { MOST_OFFSET_OF_16_BITS = 9, MOST_OFFSET_OF_LONG_BF16 = FORWARD_SLACK_OF_16_BITS - 1 };
 
 INLINE void keep_moments(const struct pipeline *pipeline, int64_t row, dreg mean, dreg spread) {
     const struct groups *groups = &pipeline->rows.groups;

@@ -7,17 +7,6 @@
 
 #include "cpu/kernels/formulas.h"
 
-/* One tile is summed, and another may be written in the same loop, so that the loads of one overlap
- * the stores of the other; prefetching does not achieve that. */
-struct sweep {
-    const struct tile *summed, *written;
-    struct variant sum, write;
-    bool is_short;
-};
-
-/* Of a row's sums, outside f64. No short plane has more than one run. */
-enum { RUN_STEPS = 16 };
-
 /* The caller sees to a plain form, or in forward a clamped one. */
 INLINE bool has_short_planes(const struct tile *tile, bool writes) {
     if (!NORMKIT_TUNED || NORMKIT_WIDE || STORED_8 || !tile->by_row) return false;

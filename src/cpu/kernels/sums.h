@@ -3,10 +3,11 @@
  * A check can see cancellation and range, but not rounding, so the runs' lengths bound that: a run
  * of n steps whose two registers are then added is off by at most (n + 1)u of its terms' sizes.
  *
- * bf16 does better, as its squares have only 16 bits. A run whose squares total S is exact unless
- * a term is below sqrt(S) / 16, and each such term causes roundings of under 3u S. In a run of up
- * to 64 terms it then lies far from the mean, and adds to var as well. So var is within 1,000u,
- * however large the mean is. */
+ * bf16 does better about 0, as its squares have only 16 bits. With u = 2^-24, a run whose squares
+ * total S is exact unless a term is below sqrt(S) / 16, and each such term causes roundings of
+ * under 3u S. Its plain sum is exact unless a term is nearly 0. In a run of up to 64 terms, that
+ * term or an outlier then lies far from the mean, and adds to var as well. So var is within 1,000u,
+ * however large the mean is; the worst data known loses 250. Columns and long rows use all 64. */
 #ifndef NORMKIT_CPU_KERNELS_SUMS_H
 #define NORMKIT_CPU_KERNELS_SUMS_H
 
@@ -22,6 +23,9 @@ typedef reg dreg;
 #endif
 
 enum { DREG_LANES = sizeof(reg) / sizeof(double), DREGS = LANES / DREG_LANES };
+
+/* Of a run along a plane of f32 or 16 bits. A short plane has only one. */
+enum { RUN_STEPS = 16 };
 
 /* The compiler drops the members that a loop does not use. */
 struct run {

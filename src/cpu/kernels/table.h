@@ -391,7 +391,7 @@ struct trust {
 #define MOST_RSTD 0x1p44
 /* The greatest sum of squares that leaves room for merging. */
 #define MOST_SQUARES 0x1p900
-/* The amplifications that sums in f64 of f32 data allow, and sums in f32 of f16 data. */
+/* The amplifications that sums in f64 of f32 data allow, and sums in f32 of any 16-bit data. */
 #define EXACT_AMPLIFICATION 4096
 #define SHORT_AMPLIFICATION 24
 
@@ -407,10 +407,12 @@ static inline bool is_off_center(struct trust trust, double offset, double sprea
     return offset * offset * count > trust.amplification * spread;
 }
 
+enum { FORWARD_SLACK_OF_16_BITS = 64 };
+
 /* The mean^2 / var below which the bounds allow x * a + b, which saves a subtraction. */
 static inline double slack_for(bool is_f32, bool backward) {
     if (is_f32) return backward ? 0.5 : 4;
-    return backward ? 16 : 64;
+    return backward ? 16 : FORWARD_SLACK_OF_16_BITS;
 }
 
 /* Whether the f32 runs behind a gradient's sums stayed well clear of overflow and underflow. */
@@ -443,12 +445,12 @@ struct quick_z {
     struct eps_terms eps;
 };
 
-/* Where it measures: sums about 0, of `count` elements each. The above must then count at least
- * QUICK_GROUPS, but only those in `groups` have their moments saved. */
+/* Its sums about 0, where it measures. A block of under QUICK_GROUPS is padded to that count, but
+ * only those in `groups` have their moments saved. */
 struct quick_sums {
     struct groups groups;
     struct totals totals;
-    double count;
+    double group_size;
     struct trust trust;
     double slack;
     struct strip moments; /* To save. The stride is in doubles. */
@@ -456,7 +458,7 @@ struct quick_sums {
 };
 
 enum { QUICK_GROUPS = 16 };
-/* Bits of what their kernels find. */
+/* Bits of what given_z and measured_z find. */
 enum { SOME_MISFIT = 1, SOME_PIVOT = 2 };
 
 struct common_kernels {
