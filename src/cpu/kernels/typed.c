@@ -96,9 +96,11 @@ static void normalize(const struct tile *tile) {
 #include "cpu/kernels/rows_forward.h"
 #include "cpu/kernels/rows_lone.h"
 
-static const struct row_loops row_loops = {LONE_LOOPS, FORWARD_LOOPS, BUFFERED_LOOPS,
-                                           BACKWARD_LOOPS,
-                                           .is_bf16 = NORMKIT_STORED == NORMKIT_BF16};
+static const struct row_loops row_loops = {.is_bf16 = NORMKIT_STORED == NORMKIT_BF16,
+                                           LONE_LOOPS,
+                                           FORWARD_LOOPS,
+                                           BUFFERED_LOOPS,
+                                           BACKWARD_LOOPS};
 
 LOOP normalize_and_sum_short(const struct tile *tile, int64_t distance,
                              const struct totals *totals) {
