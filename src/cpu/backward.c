@@ -5,6 +5,7 @@
 #include "cpu/gradient_outputs.h"
 #include "cpu/gradient_sums.h"
 #include "cpu/passes.h"
+#include "cpu/records.h"
 #include "cpu/rows.h"
 #include "cpu/statistics.h"
 #include "cpu/tasks.h"

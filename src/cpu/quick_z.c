@@ -3,7 +3,7 @@
 
 #include "cpu/lines.h"
 #include "cpu/measure.h"
-#include "cpu/statistics.h"
+#include "cpu/records.h"
 #include "plan/features.h"
 
 /* The kernel takes whole steps, so a smaller block is padded with copies of its first group. */
@@ -21,7 +21,7 @@ static void pad(struct quick_z *quick, const struct totals *totals,
     quick->beta = parameters[1];
 }
 
-static int64_t measure(struct block *block, struct quick_z quick) {
+static int64_t measure(struct block *block, struct quick_z quick, double slack) {
     const struct job *job = block->job;
     normkit_start_measuring(block);
     float parameters[2][QUICK_GROUPS];
@@ -30,7 +30,7 @@ static int64_t measure(struct block *block, struct quick_z quick) {
                               .totals = block->totals,
                               .group_size = (double)job->plan->group_size,
                               .trust = normkit_trust_of(job),
-                              .slack = normkit_slack_of(job)};
+                              .slack = slack};
     if (has(job->plan, SAVED_MOMENTS)) {
         const struct records records = records_of(block, SAVED_MOMENTS);
         sums.moments = (struct strip){record_at(&records, 0), records.step};
@@ -42,7 +42,7 @@ static int64_t measure(struct block *block, struct quick_z quick) {
     return found;
 }
 
-bool normkit_prepare_quick_z(struct block *block) {
+bool normkit_prepare_quick_z(struct block *block, double slack) {
     const struct job *job = block->job;
     if (!block->scratch) return false;
     const struct part whole = {.block = block,
@@ -55,7 +55,7 @@ bool normkit_prepare_quick_z(struct block *block) {
                                   eps_terms_of(job->plan->op->eps_mode, job->plan->op->eps)};
     int64_t found =
         NORMKIT_WITH_VECTORS && job->route.measures
-            ? measure(block, quick)
+            ? measure(block, quick, slack)
             : common_of(job)->given_z(&quick, f32_array_of(block, MEAN), f32_array_of(block, VAR));
     block->has_z = !(found & SOME_MISFIT);
     block->pivoted = found & SOME_PIVOT;

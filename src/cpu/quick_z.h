@@ -7,6 +7,6 @@
 
 /* For a route that has `quick_z`. If every group is ordinary, it prepares z for the whole block,
  * and saves any moments. It sets and returns `has_z`. */
-bool normkit_prepare_quick_z(struct block *block);
+bool normkit_prepare_quick_z(struct block *block, double slack);
 
 #endif

@@ -2,6 +2,7 @@
 #include "cpu/rows.h"
 
 #include "cpu/dy.h"
+#include "cpu/records.h"
 #include "cpu/row_parameters.h"
 #include "cpu/slots.h"
 #include "cpu/statistics.h"

@@ -3,6 +3,7 @@
 
 #include "cpu/measure.h"
 #include "cpu/quick_z.h"
+#include "cpu/records.h"
 #include "cpu/running.h"
 #include "cpu/transfer.h"
 #include "plan/operation.h"
@@ -180,9 +181,10 @@ void normkit_use_moments(const struct block *block) {
     if (saves) save_statistics(block);
 }
 
-/* Given statistics have a tighter bound. So, in effect, has an activation: backward must meet its
- * kinks as forward did, and cannot tell whether forward was given the moments. */
-double normkit_slack_of(const struct job *job) {
+/* The mean^2 / var below which a group needs no pivot. Given statistics have a tighter bound. So,
+ * in effect, has an activation: backward must meet its kinks as forward did, and cannot tell
+ * whether forward was given the moments. */
+static double slack_of(const struct job *job) {
     const struct plan *plan = job->plan;
     bool given = plan->backward ? plan->given : !job->route.measures;
     if (given || plan->op->activation.kind != NORMKIT_NO_ACTIVATION) return 0;
@@ -193,7 +195,7 @@ void normkit_find_statistics(struct block *block) {
     const struct job *job = block->job;
     const struct plan *plan = job->plan;
     block->scaled = block->has_z = false;
-    if (job->route.quick_z && normkit_prepare_quick_z(block)) {
+    if (job->route.quick_z && normkit_prepare_quick_z(block, slack_of(job))) {
         if (job->route.measures) save_statistics(block);
         return;
     }
@@ -205,6 +207,6 @@ void normkit_find_statistics(struct block *block) {
         normkit_use_moments(block);
     }
     if (!is_paired(&job->route))
-        block->pivoted = common_of(job)->narrow_groups(&block->groups, !has_given_mean(plan),
-                                                       normkit_slack_of(job));
+        block->pivoted =
+            common_of(job)->narrow_groups(&block->groups, !has_given_mean(plan), slack_of(job));
 }
