@@ -98,7 +98,7 @@ static void check_moved_neighbour(everyday_layer subject, normkit_dtype dtype) {
     normkit_view others[2];
     for (int moved = 0; moved < 2; moved++) {
         both[moved] = fixture_make(&s);
-        fill_groups(both[moved], X, last_group_shifted, &(double){moved * 200});
+        fill_groups(both[moved], X, last_group_shifted, &(double){moved * 1000});
         run_fixture(&tested_backend, both[moved]);
         others[moved] = slice(*view_of(both[moved], SAVED_MOMENTS), 0, 0, MOVED_GROUP);
     }

@@ -111,7 +111,7 @@ static scenario training_of(int subject, normkit_dtype type, rng *r) {
     return s;
 }
 
-/* A gamma with gaps takes the steps that serve any, and the bits must be the same. */
+/* Vectors with gaps take the steps that serve any, and the bits must be the same. */
 static void check_training(int subject, normkit_dtype type, const oddity *odd_values) {
     rng r = rng_of(case_seed(), 0);
     scenario s = training_of(subject, type, &r);
@@ -120,7 +120,8 @@ static void check_training(int subject, normkit_dtype type, const oddity *odd_va
     describe_scenario(&s);
     fixture *both[2];
     for (int gaps = 0; gaps < 2; gaps++) {
-        if (gaps) s.operands[GAMMA].layout = SLICED;
+        operand *o = s.operands;
+        if (gaps) o[GAMMA].layout = o[RUNNING_MEAN].layout = o[RUNNING_VAR].layout = SLICED;
         fixture *f = both[gaps] = fixture_make(&s);
         fill_groups(f, X, x_of, &odd);
         const normkit_view *gamma = view_of(f, GAMMA), *beta = view_of(f, BETA);
@@ -132,7 +133,7 @@ static void check_training(int subject, normkit_dtype type, const oddity *odd_va
         run_fixture(&tested_backend, f);
         if (odd_values == oddities) EXPECT((general_measurings == 0) == is_quick);
     }
-    expect_same_outputs(both[0], both[1], "where gamma has gaps");
+    expect_same_outputs(both[0], both[1], "where vectors have gaps");
     fixture_free(both[0]);
     fixture_free(both[1]);
 }
