@@ -14,6 +14,7 @@ enum usage {
     INFERENCE_WITH_SILU,
     F64,
     MASKED,
+    MASKED_INFERENCE,
     OTHER_DY,
     OTHER_Y
 };
@@ -33,6 +34,8 @@ static const struct {
     {20, 4, F64, true, true},
     {20, 5, F64, false, false},
     {20, 7, MASKED, true, true},
+    {20, 6, MASKED_INFERENCE, true, true},
+    {20, 7, MASKED_INFERENCE, false, true},
     {20, 7, OTHER_DY, true, false},
     {20, 2, OTHER_Y, false, true},
     {22, 7, WITHOUT_RELU, true, false},
@@ -51,8 +54,10 @@ static void check_batch(int i) {
     s.op.activation =
         normkit_activation_of(how == INFERENCE_WITH_SILU ? NORMKIT_SILU : NORMKIT_RELU);
     if (how == WITHOUT_RELU) s.op.activation.kind = NORMKIT_NO_ACTIVATION;
-    if (how == INFERENCE || how == INFERENCE_WITH_SILU) give_statistics(&s);
-    if (how == MASKED) s.operands[MASK] = (operand){NORMKIT_BOOL, PADDED, FULL_RANK, 0};
+    if (how == INFERENCE || how == INFERENCE_WITH_SILU || how == MASKED_INFERENCE)
+        give_statistics(&s);
+    if (how == MASKED || how == MASKED_INFERENCE)
+        s.operands[MASK] = (operand){NORMKIT_BOOL, PADDED, FULL_RANK, 0};
     if (how == OTHER_DY) s.operands[DY].layout = CHANNELS_LAST;
     if (how == OTHER_Y) s.operands[Y].layout = CHANNELS_LAST;
     describe_scenario(&s);

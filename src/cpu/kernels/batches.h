@@ -8,8 +8,7 @@
 enum {
     /* Two batches of inputs and one of outputs leave room in the first-level cache. */
     BATCH_BYTES = 8192,
-    LEAST_ARRANGED_ROWS = 4,
-    EVERY_LANE = (1 << DREG_LANES) - 1
+    LEAST_ARRANGED_ROWS = 4
 };
 
 INLINE int64_t stored_size(const struct rows *rows) { return rows->is_f32 ? 4 : 2; }

@@ -169,7 +169,7 @@ static void derive(const struct groups *groups, const normkit_op *op, bool measu
     }
 }
 
-INLINE void blend(float *running, const double *values, double factor, double momentum,
+static void blend(float *running, const double *values, double factor, double momentum,
                   int64_t count) {
 #pragma omp simd
     for (int64_t i = 0; i < count; i++)

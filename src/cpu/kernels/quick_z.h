@@ -78,7 +78,7 @@ INLINE bool settle_plainly(const struct quick_z *quick, const struct quick_sums 
         sizes = dreg_add(sizes, dreg_fma(squares, weight, var));
         excess = dreg_max(excess, dreg_max(too_small, off_center));
     }
-    return dreg_less(sizes, dreg_splat(MOST_NARROW_VAR)) == (1U << DREG_LANES) - 1 &&
+    return dreg_less(sizes, dreg_splat(MOST_NARROW_VAR)) == EVERY_LANE &&
            !dreg_less(dreg_splat(0), excess);
 }
 

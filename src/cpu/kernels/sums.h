@@ -23,6 +23,8 @@ typedef reg dreg;
 #endif
 
 enum { DREG_LANES = sizeof(reg) / sizeof(double), DREGS = LANES / DREG_LANES };
+/* The bits that a comparison of dregs gives where it holds throughout. */
+enum { EVERY_LANE = (1 << DREG_LANES) - 1 };
 
 /* Of a run along a plane of f32 or 16 bits. A short plane has only one. */
 enum { RUN_STEPS = 16 };
