@@ -50,13 +50,13 @@ bool normkit_prepare_quick_z(struct block *block, double slack) {
                                .groups = block->groups.count,
                                .lines = job->route.inner_step,
                                .join = job->route.join};
-    const struct quick_z quick = {whole.groups, f32_array_of(block, GAMMA),
-                                  f32_array_of(block, BETA), set_of(&whole, Z_SET),
+    const struct quick_z quick = {whole.groups, normkit_f32_array_of(block, GAMMA),
+                                  normkit_f32_array_of(block, BETA), set_of(&whole, Z_SET),
                                   eps_terms_of(job->plan->op->eps_mode, job->plan->op->eps)};
-    int64_t found =
-        NORMKIT_WITH_VECTORS && job->route.measures
-            ? measure(block, quick, slack)
-            : common_of(job)->given_z(&quick, f32_array_of(block, MEAN), f32_array_of(block, VAR));
+    int64_t found = NORMKIT_WITH_VECTORS && job->route.measures
+                        ? measure(block, quick, slack)
+                        : common_of(job)->given_z(&quick, normkit_f32_array_of(block, MEAN),
+                                                  normkit_f32_array_of(block, VAR));
     block->has_z = !(found & SOME_MISFIT);
     block->pivoted = found & SOME_PIVOT;
     if (block->has_z) normkit_spread_to_lines(&whole, quick.out, 1, 0, XHAT_COEFFICIENTS, false);

@@ -104,7 +104,7 @@ static bool update_in_place(const struct block *block) {
     for (int array = NEW_MEAN; array <= NEW_VAR; array++)
         if (has(plan, RUNNING_MEAN + array))
             common_of(job)->blend(
-                f32_array_of(block, RUNNING_MEAN + array),
+                normkit_f32_array_of(block, RUNNING_MEAN + array),
                 field_of(&block->groups, array == NEW_MEAN ? MEAN_HI : SPREAD),
                 array == NEW_MEAN ? 1 : running_correction(plan->op, (double)plan->group_size),
                 plan->op->momentum, block->groups.count);

@@ -219,3 +219,12 @@ void normkit_scatter(const struct job *job, enum role role, const struct region 
                      normkit_dtype type, const void *from) {
     transfer(job, role, region, type, (char *)from, SCATTER);
 }
+
+float *normkit_f32_array_of(const struct block *block, enum role role) {
+    const struct job *job = block->job;
+    float *first = (float *)(void *)job->plan->operands[role].data +
+                   outer_offset(job, role, block->at) + block->at[KEPT];
+    int64_t bytes = block->groups.count * (int64_t)sizeof *first;
+    if (job->far) fetch_bytes(first, bytes, bytes);
+    return first;
+}

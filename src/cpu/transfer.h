@@ -34,14 +34,7 @@ static inline void fetch_bytes(const void *from, int64_t offset, int64_t bytes) 
 }
 
 /* A block's values of a role that `are_f32_arrays`. Far ones are fetched for the next block. */
-static inline float *f32_array_of(const struct block *block, enum role role) {
-    const struct job *job = block->job;
-    float *first = (float *)(void *)job->plan->operands[role].data +
-                   outer_offset(job, role, block->at) + block->at[KEPT];
-    int64_t bytes = block->groups.count * (int64_t)sizeof *first;
-    if (job->far) fetch_bytes(first, bytes, bytes);
-    return first;
-}
+float *normkit_f32_array_of(const struct block *block, enum role role);
 
 static inline struct format format_of(const struct operand *operand) {
     return (struct format){operand->dtype, operand->zero_point, operand->scale};

@@ -205,10 +205,12 @@ INLINE int64_t write_run(const struct tile *shared, struct variant how) {
 }
 
 /* Whether a row's tail may be a whole step, which runs on into rows that are written after it. That
- * halves the time of 7x7 planes in 8 bits. */
+ * gains 7x7 planes twice in 8 bits, a fifth in 16 without masks, and nothing in f32. */
 INLINE bool may_overrun(const struct tile *tile, struct variant how) {
-    return STORED_8 && how.by_row && how.form < CROSSED && adjoins(tile, how) &&
-           tile->out.data != tile->x.data;
+    if (!STORED_8 && !(STORED_16 && !REG_HAS_MASKS)) return false;
+    if (!how.by_row || how.form >= CROSSED || tile->stream || has_extras(tile)) return false;
+    const void *out = tile->out.data;
+    return adjoins(tile, how) && out != tile->x.data && out != tile->dy.data;
 }
 
 INLINE void write_tile(const struct tile *shared, struct variant how) {
