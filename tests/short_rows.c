@@ -1,5 +1,5 @@
-/* Backward's kernel for f32 rows of up to 32 elements. It reads saved moments itself, and has range
- * checks of its own. */
+/* Backward's kernel for f32 rows of up to 48 elements. It reads saved moments itself, and has range
+ * checks of its own. So have batches of longer rows, and single ones. */
 #include "fixture.h"
 #include "harness.h"
 
@@ -22,8 +22,10 @@ static double row_values(site *at, const void *settings) {
 static void check_magnitudes(void) {
     rng r = rng_of(case_seed(), 0);
     const layer kinds[] = {LAYER, LAYER, RMS, L2};
-    const int64_t shape[] = {1 + random_below(&r, 5), 2 + random_below(&r, 20),
-                             2 + random_below(&r, random_chance(&r, 70) ? 15 : 31)};
+    const int longest[] = {16, 16, 32, 48, 48, 300};
+    const int64_t shape[] = {
+        1 + random_below(&r, 5), 2 + random_below(&r, 20),
+        2 + random_below(&r, longest[random_below(&r, COUNT_OF(longest))] - 1)};
     layout order = random_chance(&r, 30) ? PERMUTED : random_chance(&r, 50) ? PADDED : DENSE;
     scenario s = training_scenario(kinds[random_below(&r, 4)], NORMKIT_F32, order, 3, shape);
     if (random_chance(&r, 50)) s.op.eps = random_chance(&r, 50) ? 0 : 1;
@@ -60,8 +62,8 @@ static const struct {
                {39, -58, 0, false},     /* So is dx's slope. */
                {-23, -130, 0, true}};   /* The products underflow, and look like padding. */
 
-static void check_corner(int i, layer kind) {
-    scenario s = training_scenario(kind, NORMKIT_F32, DENSE, 2, (const int64_t[]){20, 8});
+static void check_corner(int i, layer kind, int64_t length) {
+    scenario s = training_scenario(kind, NORMKIT_F32, DENSE, 2, (const int64_t[]){20, length});
     s.op.eps = corners[i].eps;
     describe_scenario(&s);
     fixture *f = fixture_make(&s);
@@ -144,8 +146,10 @@ int main(int argc, char **argv) {
     start_tests(argc, argv);
     for (int64_t i = 0; i < scaled(3000); i++)
         if (next_case()) check_magnitudes();
+    const int64_t lengths[] = {8, 40, 72, 300};
     for (int i = 0; i < 2 * COUNT_OF(corners); i++)
-        if (next_case()) check_corner(i / 2, i % 2 ? RMS : LAYER);
+        for (int length = 0; length < COUNT_OF(lengths); length++)
+            if (next_case()) check_corner(i / 2, i % 2 ? RMS : LAYER, lengths[length]);
     for (oddity odd = AN_EXPONENT; odd < ODDITIES; odd++)
         if (next_case()) check_foreign_record(odd);
     for (int inner = 1; inner <= 160; inner += 7)

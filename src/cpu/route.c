@@ -165,7 +165,7 @@ suits_rows(const struct route *route, const struct plan *plan, bool buffered) {
 }
 
 static void choose_short_rows(struct route *route, const struct plan *plan) {
-    route->short_rows = plan->group_size <= route->kernels->common->lanes &&
+    route->short_rows = plan->group_size <= route->kernels->common->longest_short_row &&
                         route->narrow_type == NORMKIT_F32 && !addends_of(plan) && !plan->from_y &&
                         !plan->op->activation.kind;
     route->reads_moments = route->short_rows && has(plan, MOMENTS) && has_usual_rstd(plan->op);

@@ -82,7 +82,7 @@ struct route {
     bool buffers_rows;       /* The rows loop is that of buffered.c. */
     bool gathers_dy;         /* dy goes to dx first, through any activation, for the rows kernel. */
     bool keeps_dz;      /* Likewise in the pass that sums tiles, for the one that writes them. */
-    bool short_rows;    /* Backward's rows are f32 and one step, and have a kernel of their own. */
+    bool short_rows;    /* Backward's rows are f32 and short, and have a kernel of their own. */
     bool reads_moments; /* Short rows take the saved records, without the passes. */
     bool overlaps;      /* A block can be summed in the loop that writes the one before. */
     bool quick_z;       /* Sums or statistics lead straight to z, as in the usual batch norm. */

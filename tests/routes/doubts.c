@@ -69,7 +69,7 @@ static void check_data(layer kind, normkit_dtype type, int64_t width, data value
 }
 
 void check_doubts(void) {
-    const int64_t widths[] = {8, 72, 768};
+    const int64_t widths[] = {8, 40, 72, 768};
     for (int type = 0; type < FLOAT_TYPES; type++)
         for (data values = CENTERED; values < DATA && has_rows_kernels(float_types[type]); values++)
             for (int i = 0; i < 2 * COUNT_OF(widths); i++)

@@ -22,7 +22,7 @@ INLINE float *place_in(struct strip strip, int64_t row, int64_t column) {
 }
 
 INLINE void start_pipeline(struct pipeline *pipeline, const struct rows *rows, int64_t first,
-                           int inputs, bool brief, bool batched) {
+                           int inputs, bool brief, int most_rows) {
     pipeline->rows = *rows;
     pipeline->centered = takes_mean(rows->op);
     bool any = rows->addend.data || !rows->gamma || rows->gamma_addend != 0;
@@ -30,7 +30,7 @@ INLINE void start_pipeline(struct pipeline *pipeline, const struct rows *rows, i
     pipeline->brief = brief;
     pipeline->flags = 0;
     int at_once = pipeline->brief ? REG_LANES : DREG_LANES;
-    pipeline->batch = batched ? MAX_BATCH : 1;
+    pipeline->batch = most_rows;
     while (pipeline->batch > at_once && !fits_a_batch(rows, inputs * pipeline->batch))
         pipeline->batch /= 2;
     /* Lanes that no row fills are settled too. */

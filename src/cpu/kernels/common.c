@@ -38,6 +38,7 @@ const struct common_kernels TABLE_NAME(NORMKIT_ISA, common) = {
     .normalize_rows = normalize_rows,
     .differentiate_rows = FOR_BACKWARD(differentiate_rows),
     .differentiate_short_rows = FOR_BACKWARD(differentiate_short_rows),
+    .longest_short_row = LONGEST_SHORT_ROW,
     .lanes = LANES,
 #endif
 #if REG_TRANSPOSES

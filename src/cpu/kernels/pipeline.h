@@ -73,7 +73,6 @@ struct pipeline {
 
     /* Backward. */
     row_loop *usual, *general; /* For turns that both sum and write, and for any. */
-    uint32_t misfits;          /* A bit for each row whose coefficients do not fit f32. */
     int64_t emptied;           /* The parts hold the rows from this one on. */
 };
 

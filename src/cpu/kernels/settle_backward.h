@@ -3,65 +3,77 @@
 #define NORMKIT_CPU_KERNELS_SETTLE_BACKWARD_H
 
 #include "cpu/kernels/batches.h"
+#include "cpu/kernels/dx.h"
 
 /* Such rows, with gamma and the parts, outgrow the first-level cache. Two at a time halve the trips
  * to the second for those. Shorter ones would lose more, by confusing the prefetcher. */
 enum { LEAST_PAIRED_BYTES = 8192 };
+/* Of a batch. A block's first and last take the loop that asks, which is twice as slow on AVX2. */
+enum { MOST_BACKWARD_ROWS = REG_LANES == 8 ? 8 : MAX_BATCH };
 
 /* Sums that fit show mean|g| to be above 2^-84. With this gain, flushing a subnormal dx then costs
  * 4u of the bound's rstd mean|g| for 16-bit data. */
 #define LEAST_GAIN 0x1p-26
 
-/* The bits of the lanes that would overflow, or lose bits to underflow, in f32. */
-INLINE unsigned lanes_outside(dreg v, double least, double most) {
-    return lanes_within(dreg_abs(v), 0, least) | dreg_less(dreg_splat(most), dreg_abs(v));
-}
+/* A row whose numbers are well within the limits is *plain*. Any other is flagged for the tests
+ * that the general path has. */
+#define MOST_PLAIN_SIZE 0x1p60
+#define LEAST_PLAIN_SUM 0x1p-60
 
-INLINE dreg read_field(const struct pipeline *pipeline, enum group_field field, int64_t row,
-                       bool alone) {
-    const double *from = field_of(&pipeline->rows.groups, field) + row;
-    return alone ? dreg_splat(*from) : dreg_load(from);
-}
+struct row_gradient {
+    double g_xhat, slope, bias;
+};
 
-/* A row that is `alone` has its sums in every lane. The tests are those of set_narrow_dx and
- * fits_f32, which the general path has. */
-INLINE unsigned settle_gradients(struct pipeline *pipeline, int64_t row, int place, bool alone,
-                                 bool centered, dreg g_d, dreg g) {
-    dreg rstd = read_field(pipeline, GROUP_RSTD, row, alone), zero = dreg_splat(0);
-    dreg gain = read_field(pipeline, DX_GAIN, row, alone);
-    dreg rest = centered ? dreg_sub(zero, read_field(pipeline, MEAN_LO, row, alone)) : zero;
-    dreg g_xhat = dreg_mul(centered ? dreg_fma(rest, g, g_d) : g_d, rstd);
+INLINE struct row_gradient gradient_of_row(const struct pipeline *pipeline, int64_t row,
+                                           bool centered, double g_d, double g) {
+    const struct groups *groups = &pipeline->rows.groups;
+    double rstd = field_of(groups, GROUP_RSTD)[row], rest = -field_of(groups, MEAN_LO)[row];
     /* What dx loses for each unit of a sum. L2 has sums where the others have means. */
-    dreg loss = dreg_sub(zero, gain), count = read_field(pipeline, COUNT, row, alone);
+    double loss = -field_of(groups, DX_GAIN)[row];
+    if (pipeline->rows.op->method != NORMKIT_L2) loss /= field_of(groups, COUNT)[row];
+    double g_xhat = (centered ? rest * g + g_d : g_d) * rstd;
+    double slope = g_xhat * (field_of(groups, MEAN_G_XHAT)[row] * rstd * loss);
+    return (struct row_gradient){g_xhat, slope, centered ? g * loss + rest * slope : slope};
+}
+
+INLINE dreg lanes_of_field(const struct groups *groups, enum group_field field, int64_t row) {
+    return dreg_load(field_of(groups, field) + row);
+}
+
+/* As settle_long_row, for the rows from `row` on that fill a dreg. Returns their flags. */
+INLINE unsigned settle_gradients(struct pipeline *pipeline, const struct groups *groups,
+                                 int64_t row, int place) {
+    const dreg zero = dreg_splat(0);
+    dreg rstd = lanes_of_field(groups, GROUP_RSTD, row),
+         gain = lanes_of_field(groups, DX_GAIN, row);
+    dreg loss = dreg_sub(zero, gain), count = lanes_of_field(groups, COUNT, row);
     if (pipeline->rows.op->method != NORMKIT_L2) loss = dreg_div(loss, count);
-    dreg k = read_field(pipeline, MEAN_G_XHAT, row, alone);
-    dreg slope = dreg_mul(g_xhat, dreg_mul(dreg_mul(k, rstd), loss));
+    dreg weight = dreg_mul(dreg_mul(lanes_of_field(groups, MEAN_G_XHAT, row), rstd), loss);
+    dreg g_xhat = dreg_load(pipeline->g_d + place), slope, sizes = gain;
+    unsigned plain = dreg_less(dreg_splat(LEAST_GAIN), gain) & ~dreg_less(count, dreg_splat(1)) &
+                     ~dreg_less(zero, lanes_of_field(groups, EXTREME, row));
+    if (pipeline->centered) {
+        dreg g = dreg_load(pipeline->g + place);
+        dreg rest = dreg_sub(zero, lanes_of_field(groups, MEAN_LO, row));
+        g_xhat = dreg_mul(dreg_add(dreg_mul(rest, g), g_xhat), rstd);
+        slope = dreg_mul(g_xhat, weight);
+        dreg bias = dreg_add(dreg_mul(g, loss), dreg_mul(rest, slope));
+        set_coefficient(pipeline, PIVOT, place, lanes_of_field(groups, MEAN_HI, row));
+        set_coefficient(pipeline, OFFSET, place, dreg_mul(rest, rstd));
+        set_coefficient(pipeline, BIAS, place, bias);
+        sizes = dreg_add(dreg_add(sizes, dreg_abs(g)), dreg_abs(bias));
+        plain &= dreg_less(dreg_splat(FLT_MIN), dreg_abs(bias));
+    } else {
+        g_xhat = dreg_mul(g_xhat, rstd);
+        slope = dreg_mul(g_xhat, weight);
+    }
     set_coefficient(pipeline, SLOPE, place, rstd);
     set_coefficient(pipeline, WEIGHT, place, gain);
     set_coefficient(pipeline, DX_SLOPE, place, slope);
-    dreg_store(pipeline->g + place, g);
-    dreg_store(pipeline->g_d + place, g_d);
-    unsigned misfits = lanes_outside(gain, pipeline->rows.is_f32 ? FLT_MIN : LEAST_GAIN, 0x1p127) |
-                       lanes_outside(slope, FLT_MIN, 0x1p60) |
-                       dreg_less(zero, read_field(pipeline, EXTREME, row, alone)) |
-                       dreg_less(count, dreg_splat(1));
-    if (centered) {
-        dreg bias = dreg_fma(g, loss, dreg_mul(rest, slope));
-        set_coefficient(pipeline, PIVOT, place, read_field(pipeline, MEAN_HI, row, alone));
-        set_coefficient(pipeline, OFFSET, place, dreg_mul(rest, rstd));
-        set_coefficient(pipeline, BIAS, place, bias);
-        misfits |= lanes_outside(bias, FLT_MIN, 0x1p120);
-    }
-    pipeline->misfits |= (alone ? misfits & 1 : misfits) << place;
-    dreg size = dreg_abs(g_xhat);
-    unsigned fits = lanes_within(dreg_add(size, dreg_abs(g)), 0x1p-60, 0x1p80) &
-                    dreg_less(dreg_splat(0x1p-80), size);
-    return misfits | (fits ^ EVERY_LANE);
-}
-
-INLINE unsigned settle_gradient_lanes(struct pipeline *pipeline, int64_t first, int place,
-                                      bool centered, dreg g_d, dreg g) {
-    return settle_gradients(pipeline, first + place, place, false, centered, g_d, g);
+    slope = dreg_abs(slope), g_xhat = dreg_abs(g_xhat);
+    plain &= dreg_less(dreg_add(dreg_add(sizes, g_xhat), slope), dreg_splat(MOST_PLAIN_SIZE)) &
+             dreg_less(dreg_splat(FLT_MIN), slope) & dreg_less(dreg_splat(LEAST_PLAIN_SUM), g_xhat);
+    return plain ^ EVERY_LANE;
 }
 
 INLINE void empty_step(double *totals, float *part, bool alternate, int count) {
@@ -99,49 +111,51 @@ INLINE void limit_parts(struct pipeline *pipeline, int64_t first, int count) {
 }
 
 static void settle_short_rows(struct pipeline *pipeline, int64_t first, int count) {
-    pipeline->misfits = 0;
-    settle_batch(pipeline, first, count, pipeline->centered, settle_gradient_lanes);
+    for (int sum = PRODUCTS; sum <= (pipeline->centered ? TERMS : PRODUCTS); sum++) {
+        double *totals = sum == TERMS ? pipeline->g : pipeline->g_d;
+        for (int i = 0; pipeline->brief && i < count; i += REG_LANES) {
+            reg sums = reg_sums(pipeline->lanes[sum].brief + i);
+            dreg_store(totals + i, dreg_low(sums));
+            dreg_store(totals + i + DREG_LANES, dreg_high(sums));
+        }
+        for (int i = 0; !pipeline->brief && i < count; i += DREG_LANES)
+            dreg_store(totals + i, dreg_sums(pipeline->lanes[sum].wide + i));
+    }
+    const struct groups groups = pipeline->rows.groups;
+    uint32_t flags = 0;
+    for (int i = 0; i < count; i += DREG_LANES)
+        flags |= settle_gradients(pipeline, &groups, first + i, i) << i;
+    pipeline->flags = flags & first_rows(count);
     limit_parts(pipeline, first, count);
-}
-
-/* It spoils the places after its own. */
-static __attribute__((noinline, cold)) void
-settle_alone_with_care(struct pipeline *pipeline, int64_t row, int place, double g_d, double g) {
-    unsigned flags = settle_gradients(pipeline, row, place, true, pipeline->centered,
-                                      dreg_splat(g_d), dreg_splat(g));
-    pipeline->flags |= (flags & 1) << place;
 }
 
 INLINE double lesser(double a, double b) { return a < b ? a : b; }
 
-/* The next row waits for this, so a row that is well within all the limits takes a short cut. */
 INLINE void settle_long_row(struct pipeline *pipeline, int64_t row, int place, bool centered) {
     const struct groups *groups = &pipeline->rows.groups;
     double rstd = field_of(groups, GROUP_RSTD)[row], gain = field_of(groups, DX_GAIN)[row];
-    double rest = -field_of(groups, MEAN_LO)[row], count = field_of(groups, COUNT)[row];
-    double loss = pipeline->rows.op->method == NORMKIT_L2 ? -gain : -gain / count;
     double g = centered ? dreg_sum(pipeline->lanes[TERMS].wide[place]) : 0;
     double g_d = dreg_sum(pipeline->lanes[PRODUCTS].wide[place]);
-    double g_xhat = (centered ? rest * g + g_d : g_d) * rstd;
-    double slope = g_xhat * (field_of(groups, MEAN_G_XHAT)[row] * rstd * loss);
-    double bias = centered ? g * loss + rest * slope : slope;
-    if (!(fabs(slope) + fabs(bias) + fabs(g_xhat) + fabs(g) + gain < 0x1p60 &&
-          lesser(fabs(slope), fabs(bias)) > FLT_MIN && gain > LEAST_GAIN &&
-          fabs(g_xhat) > 0x1p-60 && count >= 1 && field_of(groups, EXTREME)[row] <= 0)) {
-        settle_alone_with_care(pipeline, row, place, g_d, g);
-        return;
+    struct row_gradient dx = gradient_of_row(pipeline, row, centered, g_d, g);
+    if (!(fabs(dx.slope) + fabs(dx.bias) + fabs(dx.g_xhat) + fabs(g) + gain < MOST_PLAIN_SIZE &&
+          lesser(fabs(dx.slope), fabs(dx.bias)) > FLT_MIN && gain > LEAST_GAIN &&
+          fabs(dx.g_xhat) > LEAST_PLAIN_SUM && field_of(groups, COUNT)[row] >= 1 &&
+          field_of(groups, EXTREME)[row] <= 0)) {
+        pipeline->g[place] = g;
+        pipeline->g_d[place] = g_d;
+        pipeline->flags |= 1U << place;
     }
     pipeline->coefficients[SLOPE][place] = (float)rstd;
     pipeline->coefficients[WEIGHT][place] = (float)gain;
-    pipeline->coefficients[DX_SLOPE][place] = (float)slope;
+    pipeline->coefficients[DX_SLOPE][place] = (float)dx.slope;
     if (!centered) return;
     pipeline->coefficients[PIVOT][place] = (float)field_of(groups, MEAN_HI)[row];
-    pipeline->coefficients[OFFSET][place] = (float)(rest * rstd);
-    pipeline->coefficients[BIAS][place] = (float)bias;
+    pipeline->coefficients[OFFSET][place] = (float)(-field_of(groups, MEAN_LO)[row] * rstd);
+    pipeline->coefficients[BIAS][place] = (float)dx.bias;
 }
 
 INLINE void settle_long_rows(struct pipeline *pipeline, int64_t first, int count, bool centered) {
-    pipeline->flags = pipeline->misfits = 0;
+    pipeline->flags = 0;
     for (int place = 0; place < (HAS_PAIRS && !centered ? count : 1); place++)
         settle_long_row(pipeline, first + place, place, centered);
     limit_parts(pipeline, first, count);
@@ -176,8 +190,15 @@ INLINE void choose_backward_loops(struct pipeline *pipeline) {
  * and not by an underflow. */
 static bool is_backward_in_doubt(struct pipeline *pipeline, int64_t row, int place) {
     const struct rows *rows = &pipeline->rows;
-    if (pipeline->misfits >> place & 1 || pipeline->g_d[place] != 0) return true;
-    double g = pipeline->g[place];
+    const struct groups *groups = &rows->groups;
+    double g = pipeline->centered ? pipeline->g[place] : 0, g_d = pipeline->g_d[place];
+    struct row_gradient dx = gradient_of_row(pipeline, row, pipeline->centered, g_d, g);
+    if (field_of(groups, EXTREME)[row] > 0 || field_of(groups, COUNT)[row] < 1 ||
+        is_outside(field_of(groups, DX_GAIN)[row], rows->is_f32 ? FLT_MIN : LEAST_GAIN, 0x1p127) ||
+        is_outside(dx.slope, FLT_MIN, 0x1p60) || is_outside(dx.bias, FLT_MIN, 0x1p120))
+        return true;
+    if (fits_f32(g, dx.g_xhat)) return false;
+    if (g_d != 0) return true;
     if (g == 0 && is_all_zeros(rows, rows->unsloped_dy, row)) return false;
     if (field_of(&rows->groups, MEAN_HI)[row] != 0 || !is_all_zeros(rows, rows->x, row))
         return true;
@@ -201,7 +222,7 @@ static uint32_t find_backward_doubts(struct pipeline *pipeline, int64_t first, i
 static struct progress differentiate_rows(const struct rows *rows, int64_t first) {
     struct pipeline pipeline;
     start_pipeline(&pipeline, rows, first, 2, rows->length <= 8 * LANES,
-                   rows->length <= BATCHED_LENGTH);
+                   rows->length <= BATCHED_LENGTH ? MOST_BACKWARD_ROWS : 1);
     /* The lanes' order decides the sums' bits, so every loop takes bf16 alternately, or none. */
     if (rows->loops->arrange && rows->gamma && !rows->stored_parameters) {
         pipeline.rows.arranged = arrange_parameters(&pipeline, first, false);

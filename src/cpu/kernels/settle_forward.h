@@ -256,9 +256,10 @@ static struct progress normalize_rows(const struct rows *rows, int64_t first) {
     enum settling settling = settling_for(op, rows->length, rows->is_f32);
     pipeline.is_long = settling == LONG_ROWS;
     int arrays = rows->addend.data ? 3 : 1; /* That take room in the cache, beside y. */
+    bool batched =
+        !pipeline.is_long || (BATCHES_LONG_ROWS && fits_a_batch(rows, arrays * DREG_LANES));
     start_pipeline(&pipeline, rows, first, 1, settling == BRIEF_IN_F32 || settling == BRIEF_IN_F64,
-                   !pipeline.is_long ||
-                       (BATCHES_LONG_ROWS && fits_a_batch(rows, arrays * DREG_LANES)));
+                   batched ? MAX_BATCH : 1);
     pipeline.odd_parameters =
         rows->gamma_addend != 0 || (rows->beta != NULL) != (pipeline.centered && rows->gamma);
     if (pipeline.odd_parameters || (rows->stream && (rows->is_f32 || !STREAMS_PLAIN_16_BITS)))

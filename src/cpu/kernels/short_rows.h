@@ -1,13 +1,18 @@
-/* Backward on f32 rows of one step, from saved moments to dx in one loop.
+/* Backward on short f32 rows, from saved moments to dx in one loop.
  *
  * Most of the work is on statistics there. Passes over a block would store and check each number
  * several times, and wait for their roots and divisions in turn. Here a batch of rows goes through
- * every step. Its sums and formulas are those of rows_backward.h. */
+ * every stage, a step of its columns at a time. Its formulas are those of rows_backward.h, and its
+ * sums round no more often. */
 #ifndef NORMKIT_CPU_KERNELS_SHORT_ROWS_H
 #define NORMKIT_CPU_KERNELS_SHORT_ROWS_H
 
 #include "cpu/kernels/batches.h"
 #include "cpu/kernels/groups.h"
+
+/* Whether a row may be several steps. On AVX2 a fourth is slower here than in the pipeline. */
+#define HAS_STEPS (REG_LANES == 8)
+enum { LONGEST_SHORT_ROW = HAS_STEPS ? 3 * LANES : LANES };
 
 /* A batch, before its sums. */
 struct few_moments {
@@ -23,9 +28,9 @@ struct few_gradients {
     float slopes[MAX_BATCH], offsets[MAX_BATCH], dx_slopes[MAX_BATCH], biases[MAX_BATCH];
 };
 
-/* A row has `count` elements, and at most so many as the constant says. */
-struct row_width {
-    int count, most;
+/* The `count` elements of a row from `column` on, and at most so many as the constant says. */
+struct row_step {
+    int column, count, most;
 };
 
 /* A record of another count, or with an exponent, is read as NaN. Rows past the last repeat it. */
@@ -87,21 +92,27 @@ INLINE uint32_t copy_few(struct few_moments *few, const struct rows *rows, int64
 }
 
 /* Where `most` is one register, nothing reads the other. */
-INLINE vec load_short_row(const float *from, struct row_width width) {
-    if (width.most == LANES) return vec_load(from, width.count);
-    return (vec){reg_load_bytes(from, width.count * (int)sizeof *from), reg_splat(0)};
+INLINE vec load_short_row(const float *from, struct row_step step) {
+    if (step.most == LANES) return vec_load(from, step.count);
+    return (vec){reg_load_bytes(from, step.count * (int)sizeof *from), reg_splat(0)};
 }
 
 INLINE void sum_few(struct few_gradients *few, const struct few_moments *moments,
                     const struct rows *rows, vec gamma, int64_t first, int count,
-                    struct row_width width) {
+                    struct row_step step) {
     for (int i = 0; i < count; i++) {
-        vec g = vec_mul(load_short_row(place_in(rows->dy, first + i, 0), width), gamma);
-        vec d = vec_sub(load_short_row(place_in(rows->x, first + i, 0), width),
+        vec g = vec_mul(load_short_row(place_in(rows->dy, first + i, step.column), step), gamma);
+        vec d = vec_sub(load_short_row(place_in(rows->x, first + i, step.column), step),
                         vec_splat(moments->pivots[i]));
         reg g_d = reg_mul(g.low, d.low);
-        few->lanes[PRODUCTS][i] = width.most == LANES ? reg_fma(g.high, d.high, g_d) : g_d;
-        few->lanes[TERMS][i] = width.most == LANES ? reg_add(g.low, g.high) : g.low;
+        if (step.most == LANES) g_d = reg_fma(g.high, d.high, g_d);
+        reg terms = step.most == LANES ? reg_add(g.low, g.high) : g.low;
+        if (step.column) {
+            g_d = reg_add(g_d, few->lanes[PRODUCTS][i]);
+            terms = reg_add(terms, few->lanes[TERMS][i]);
+        }
+        few->lanes[PRODUCTS][i] = g_d;
+        few->lanes[TERMS][i] = terms;
     }
 }
 
@@ -153,38 +164,55 @@ static __attribute__((noinline)) uint32_t find_padding(const struct few_gradient
 /* Returns the batch's parts of dgamma and dbeta. */
 INLINE struct run write_few_rows(const struct few_gradients *few, const struct few_moments *moments,
                                  const struct rows *rows, vec gamma, int64_t first, int count,
-                                 uint32_t doubts, struct row_width width) {
+                                 uint32_t doubts, struct row_step step) {
     struct run parts = empty_run();
-    for (int i = 0; i < count; i++) {
+    const bool is_whole = HAS_STEPS && __builtin_constant_p(step.count);
+    const bool streams = is_whole && rows->stream == STREAM_64;
+    /* Whole steps fetch rows in the order of memory, or far ones take 1.5 times as long. */
+    int64_t ahead = AHEAD_BYTES / (int64_t)sizeof(float);
+    if (is_whole) ahead += (MAX_BATCH - 1) * (int64_t)step.column;
+    for (int i = 0; i < count; i++, ahead -= is_whole ? rows->length - LANES : 0) {
         if (__builtin_expect(doubts >> i & 1, 0)) continue;
-        const float *x = place_in(rows->x, first + i, 0), *from = place_in(rows->dy, first + i, 0);
-        float *to = place_in(rows->out, first + i, 0);
-        vec d = vec_sub(load_short_row(x, width), vec_splat(moments->pivots[i]));
-        vec dy = vec_held(load_short_row(from, width)), rstd = vec_splat(few->slopes[i]);
+        const float *x = place_in(rows->x, first + i, step.column),
+                    *from = place_in(rows->dy, first + i, step.column);
+        float *to = place_in(rows->out, first + i, step.column);
+        vec d = vec_sub(load_short_row(x, step), vec_splat(moments->pivots[i]));
+        vec dy = vec_held(load_short_row(from, step)), rstd = vec_splat(few->slopes[i]);
         vec dx = vec_fma(vec_mul(dy, gamma), rstd,
                          vec_fma(d, vec_splat(few->dx_slopes[i]), vec_splat(few->biases[i])));
         add_to_run(&parts, dy, dy, vec_fma(d, rstd, vec_splat(few->offsets[i])));
-        if (width.most == LANES)
-            vec_store(to, dx, width.count, false);
+        if (streams)
+            vec_stream_aligned(to, dx, false);
+        else if (step.most == LANES)
+            vec_store(to, dx, step.count, false);
         else
-            reg_store_bytes(to, dx.low, width.count * (int)sizeof *to);
-        for (int line = 0; line < width.most * (int)sizeof *x; line += 64) {
-            __builtin_prefetch(moved_by(x, AHEAD_BYTES + line));
-            __builtin_prefetch(moved_by(from, AHEAD_BYTES + line));
-            __builtin_prefetch(moved_by(to, HALF_AHEAD_BYTES + line));
+            reg_store_bytes(to, dx.low, step.count * (int)sizeof *to);
+        for (int line = 0; line < step.most * (int)sizeof *x; line += 64) {
+            int64_t bytes = ahead * (int64_t)sizeof *x + line;
+            __builtin_prefetch(moved_by(x, bytes));
+            __builtin_prefetch(moved_by(from, bytes));
+            if (!streams)
+                __builtin_prefetch(moved_by(to, is_whole ? bytes : bytes - HALF_AHEAD_BYTES));
         }
     }
-    if (width.most < LANES) parts.sums[PRODUCTS].high = parts.sums[TERMS].high = reg_splat(0);
+    if (step.most < LANES) parts.sums[PRODUCTS].high = parts.sums[TERMS].high = reg_splat(0);
     return parts;
 }
 
-/* Each of the two loops over rows has a second form, for rows that spare it a register or its
+/* Each of the two loops over rows has a second form, for steps that spare it a register or its
  * masks. */
-#define FOR_WIDTH(length, function, ...)                                                           \
-    ((REG_HAS_MASKS ? (length) <= REG_LANES : (length) == LANES)                                   \
-         ? function(__VA_ARGS__, REG_HAS_MASKS ? (struct row_width){length, REG_LANES}             \
-                                               : (struct row_width){LANES, LANES})                 \
-         : function(__VA_ARGS__, (struct row_width){length, LANES}))
+#define FOR_STEP(column, left, function, ...)                                                      \
+    ((REG_HAS_MASKS ? (left) <= REG_LANES : (left) >= LANES)                                       \
+         ? function(__VA_ARGS__, REG_HAS_MASKS ? (struct row_step){column, left, REG_LANES}        \
+                                               : (struct row_step){column, LANES, LANES})          \
+         : function(__VA_ARGS__, (struct row_step){column, left, LANES}))
+
+INLINE vec gamma_of_step(const struct rows *rows, int column) {
+    if (!rows->gamma) return vec_splat(1);
+    int left = (int)rows->length - column;
+    return vec_add(vec_load((const float *)rows->gamma + column, left < LANES ? left : LANES),
+                   vec_splat(rows->gamma_addend));
+}
 
 /* The next batch's roots and divisions are a long chain, so they start before this one's stores. */
 static __attribute__((unused)) struct progress differentiate_short_rows(const struct rows *shared,
@@ -192,12 +220,18 @@ static __attribute__((unused)) struct progress differentiate_short_rows(const st
     const struct rows rows = *shared;
     const int length = (int)rows.length;
     const double share = rows.op->method == NORMKIT_L2 ? 1 : 1 / (double)length;
-    const vec gamma = rows.gamma
-                          ? vec_add(vec_load(rows.gamma, length), vec_splat(rows.gamma_addend))
-                          : vec_splat(1);
+    const int end = HAS_STEPS ? length : 1; /* No step starts from here on. */
+    vec gammas[LONGEST_SHORT_ROW / LANES];
+    _Alignas(64) double sums[2][LONGEST_SHORT_ROW];
+    const struct totals totals = {sums[0], LONGEST_SHORT_ROW, 2, false};
+    for (int column = 0; column < end; column += LANES) {
+        gammas[column / LANES] = gamma_of_step(&rows, column);
+#pragma GCC unroll 8
+        for (int i = 0; i < 2 * LANES; i += DREG_LANES)
+            dreg_store(sums[i / LANES] + column + i % LANES, dreg_splat(0));
+    }
     _Alignas(64) struct few_moments both[2];
     struct few_moments *moments = both, *next = both + 1;
-    _Alignas(64) double totals[2][LANES] = {{0}};
     struct few_gradients few;
     struct progress done = {first, 0, 0};
     int count = 0;
@@ -205,7 +239,9 @@ static __attribute__((unused)) struct progress differentiate_short_rows(const st
     if (!rows.moments.data) pad_last_batch(rows.groups);
     do {
         int following = batch_from(&rows, done.end + count);
-        FOR_WIDTH(length, sum_few, &few, moments, &rows, gamma, done.end, count);
+        for (int column = 0; column < end; column += LANES)
+            FOR_STEP(column, length - column, sum_few, &few, moments, &rows, gammas[column / LANES],
+                     done.end, count);
         for (int i = count; i < MAX_BATCH && count; i++)
             few.lanes[PRODUCTS][i] = few.lanes[TERMS][i] = reg_splat(0);
         if (following && rows.moments.data)
@@ -218,10 +254,13 @@ static __attribute__((unused)) struct progress differentiate_short_rows(const st
                 : rows.moments.data ? derive_few(next, &rows, share)
                                     : copy_few(next, &rows, done.end + count);
         plain &= first_rows(following);
-        struct run parts = FOR_WIDTH(length, write_few_rows, &few, moments, &rows, gamma, done.end,
-                                     count, done.doubts);
-        add_lanes(&parts, PRODUCTS, &(struct totals){totals[0], LANES, 2, false}, 0, LANES);
-        add_lanes(&parts, TERMS, &(struct totals){totals[0], LANES, 2, false}, 0, LANES);
+        for (int column = 0; column < end; column += LANES) {
+            struct run parts =
+                FOR_STEP(column, length - column, write_few_rows, &few, moments, &rows,
+                         gammas[column / LANES], done.end, count, done.doubts);
+            add_lanes(&parts, PRODUCTS, &totals, column, LANES);
+            add_lanes(&parts, TERMS, &totals, column, LANES);
+        }
         done.end += count;
         done.count = count;
         count = following;
@@ -230,7 +269,7 @@ static __attribute__((unused)) struct progress differentiate_short_rows(const st
         next = spent;
     } while (count && !done.doubts);
     for (int sum = PRODUCTS; sum < rows.totals.arrays; sum++)
-        for (int i = 0; i < length; i++) total_of(&rows.totals, sum)[i] += totals[sum][i];
+        for (int i = 0; i < length; i++) total_of(&rows.totals, sum)[i] += sums[sum][i];
     return done;
 }
 

@@ -507,7 +507,8 @@ struct common_kernels {
                               const normkit_op *op, bool frozen);
     rows_kernel *normalize_rows, *differentiate_rows; /* Where there are loops for them. */
     rows_kernel *differentiate_short_rows;            /* Likewise, for f32. */
-    int lanes; /* Likewise: the f32 elements in a step, which is the most in a short row. */
+    int longest_short_row;
+    int lanes; /* Likewise: the f32 elements in a step. */
     /* Likewise. `present` is the plan's. */
     void (*prepare_lone)(struct lone_rows *lone, const normkit_op *op, uint32_t present);
     /* Likewise. As given_z, but it also settles, and sets COUNT, MEAN_HI, SPREAD and GROUP_RSTD. */
