@@ -31,7 +31,11 @@ enum {
     FAIR_CHUNKS = 8,
     /* Of each line. Where nothing is summed, no way of cutting can change a bit. */
     INFERRED_CHUNK = 64,
-    /* Columns need this many rows to be halved, and a further row for every so many groups. */
+    /* Inference is halved from this many elements on, which may have two threads, and rows. */
+    LEAST_INFERRED_HALVES = 8192,
+    LEAST_INFERRED_ROWS = 32,
+    /* Other columns need this many rows to be halved, and a further row for every so many groups.
+     */
     LEAST_HALVED_ROWS = 48,
     GROUPS_FOR_A_ROW = 10,
     /* Chunks begin at whole runs of sums, unless that would make them unequal. */
@@ -194,14 +198,18 @@ static int64_t along_grain(const struct route *route) {
 
 /* Two threads that share out the columns of rows keep taking each other's cache lines, and can be
  * three times slower than one. So even a few rows are halved, if they pay for sending the groups'
- * sums between cores. Gradients of parameters within a group would take up to a fifth longer. */
+ * sums between cores. Gradients of parameters within a group would take up to a fifth longer.
+ * Inference sends nothing, and halves a batch of planes too. */
 static bool suits_halves(const struct route *route, const struct plan *plan) {
     const struct space *spaces = route->spaces;
     int64_t rows = spaces[ALONG].extent;
-    if (rows * spaces[LINES].extent < 2 * CHUNK_ELEMENTS) return false;
-    if (plan->backward && varies_in_groups(plan)) return false;
-    int64_t sent = is_inference(plan) ? 0 : spaces[KEPT].extent;
-    return rows >= LEAST_HALVED_ROWS + sent / GROUPS_FOR_A_ROW;
+    if (is_inference(plan))
+        return plan->group_size * spaces[KEPT].extent >= LEAST_INFERRED_HALVES &&
+               (route->by_row ? route->inner == 1 && spaces[SLABS].dims
+                              : rows >= LEAST_INFERRED_ROWS);
+    if (route->by_row || (plan->backward && varies_in_groups(plan))) return false;
+    return rows * spaces[LINES].extent >= 2 * CHUNK_ELEMENTS &&
+           rows >= LEAST_HALVED_ROWS + spaces[KEPT].extent / GROUPS_FOR_A_ROW;
 }
 
 static int64_t count_chunks(const struct route *route, const struct plan *plan) {
@@ -213,7 +221,7 @@ static int64_t count_chunks(const struct route *route, const struct plan *plan) 
     } else if (is_inference(plan) && route->inner == 1) {
         elements = most(INFERRED_CHUNK, elements / most(1, spaces[LINES].extent));
     }
-    if (plan->group_size < 2 * elements) return !route->by_row && suits_halves(route, plan) ? 2 : 1;
+    if (plan->group_size < 2 * elements) return suits_halves(route, plan) ? 2 : 1;
     int64_t grains = spaces[SLABS].extent * (route->by_row ? route->inner : 1) *
                      most(1, spaces[ALONG].extent / along_grain(route));
     int64_t chunks = plan->group_size / elements;

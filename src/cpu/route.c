@@ -23,9 +23,14 @@ enum {
     LEAST_SLOT_DEPTH = 32,
     FAIR_SLOTS = 16,
     FULL_SLOT_DEPTH = 128,
+    /* Fewer are not worth a task, and each slot starts the loops anew. */
+    LEAST_SLOT_ELEMENTS = 8192,
     /* Across channels, a slot's depth is the length of its rows. A third of this takes up to half
      * as long again. */
-    LEAST_SLOT_WIDTH = 96
+    LEAST_SLOT_WIDTH = 96,
+    /* Two tasks that share out the columns of a matrix within both limits are slower than one. */
+    MOST_UNSHARED_COLUMNS = 512,
+    MOST_UNSHARED_ELEMENTS = 128 * 1024
 };
 
 static bool any_is_f64(const struct route *route, uint32_t roles) {
@@ -315,23 +320,32 @@ static void cut_slots(struct route *route, const struct plan *plan) {
     const struct space *spaces = route->spaces;
     int64_t own = spaces[OWN].extent, shared = spaces[SHARED].extent;
     if (route->kept_shared)
-        shared *= parts_of(spaces[KEPT].extent, route->grain);
+        shared *= parts_of(spaces[KEPT].extent, route->task_grain);
     else
         own *= parts_of(spaces[KEPT].extent, route->block_groups);
     if (shared < 2 || !own) return;
-    int64_t slots = least(least(parts_of(MAX_PARTS, own), normkit_most_slots(route, plan)), shared);
+    int64_t tasks =
+        most(1, least(plan->groups * plan->group_size / LEAST_SLOT_ELEMENTS, MAX_PARTS));
+    int64_t slots = least(least(parts_of(tasks, own), normkit_most_slots(route, plan)), shared);
     route->slots = slots > 2 && slots < shared ? slots & ~INT64_C(1) : slots;
+}
+
+static bool has_unshared_rows(const struct route *route) {
+    int64_t columns = route->spaces[LINES].extent;
+    return !route->by_row && !route->kept_shared && columns <= MOST_UNSHARED_COLUMNS &&
+           route->positions <= MOST_UNSHARED_ELEMENTS / most(columns, 1);
 }
 
 static void cut_work(struct route *route, const struct plan *plan) {
     int64_t kept = route->spaces[KEPT].extent;
-    route->block_groups = route->grain = 1;
+    route->block_groups = route->grain = route->task_grain = 1;
     if (kept > 1) {
         route->block_groups = most(1, least(kept, groups_in_a_block(route, plan)));
         if (!route->by_row)
             route->grain = route->join > 1 ? kept : parts_of(MAX_LANES, route->inner_step);
         else if (route->transposed || (route->crossed && route->kept_shared))
             route->grain = parts_of(ROW_DEPTH, most(route->inner, 1));
+        route->task_grain = has_unshared_rows(route) ? kept : route->grain;
     }
     cut_slots(route, plan);
 }

@@ -7,13 +7,13 @@
 enum {
     MOST_ARRAYS = 5,
     FEW_BLOCKS = 12,
-    /* A task's piece of a slab is long from this size on. Too few slabs make unequal chunks. */
+    /* A task's piece of a slab is long from this size on. Fewer slabs may make unequal chunks. */
     LONG_PIECE_BYTES = 128 * 1024,
     FAIR_SLABS = 8
 };
 
 static int64_t own_grains(const struct route *route) {
-    int64_t grains = parts_of(route->spaces[KEPT].extent, route->grain);
+    int64_t grains = parts_of(route->spaces[KEPT].extent, route->task_grain);
     return route->kept_shared ? grains > 0 : grains;
 }
 
@@ -43,7 +43,7 @@ static bool would_interleave(const struct job *job, int threads) {
     const struct route *route = &job->route;
     if (!route->by_row) return !route->kept_shared;
     int64_t slabs = route->spaces[SLABS].extent;
-    return sums_nothing(job) && slabs >= FAIR_SLABS &&
+    return sums_nothing(job) && (slabs >= FAIR_SLABS || slabs % threads == 0) &&
            bytes_of_x(job->plan) / slabs / threads < LONG_PIECE_BYTES;
 }
 
@@ -102,7 +102,7 @@ static void run_kept(struct block *block, block_pass *pass, int64_t first, int64
 static void run_slot(struct block *block, block_pass *pass, int64_t first, int64_t end) {
     const struct route *route = &block->job->route;
     int64_t kept = route->spaces[KEPT].extent;
-    int64_t grains = route->kept_shared ? parts_of(kept, route->grain) : 1;
+    int64_t grains = route->kept_shared ? parts_of(kept, route->task_grain) : 1;
     int64_t all = route->spaces[SHARED].extent * grains;
     int64_t from = part_start(all, route->slots, block->slot);
     int64_t to = part_start(all, route->slots, block->slot + 1);
@@ -114,7 +114,7 @@ static void run_slot(struct block *block, block_pass *pass, int64_t first, int64
         }
         block->at[SHARED] = shared;
         block->wraps = wraps || shared + 1 < to;
-        run_kept(block, pass, first * route->grain, least(end * route->grain, kept));
+        run_kept(block, pass, first * route->task_grain, least(end * route->task_grain, kept));
     }
 }
 

@@ -25,6 +25,10 @@ static const struct {
     {LAYER_OVER_CHANNELS, DENSE, {1, 384, 196}, SAVED, true, false},
     {BATCH, DENSE, {33, 20, 144}, GIVEN, true, false},
     {BATCH, DENSE, {3, 64, 400}, GIVEN, false, false}, /* Its samples do not halve. */
+    {BATCH, DENSE, {2, 144, 49}, GIVEN, true, false},
+    {BATCH, CHANNELS_LAST, {1, 256, 49}, GIVEN, true, false},
+    {BATCH, DENSE, {40, 208, 1}, GIVEN, true, false},
+    {BATCH, DENSE, {16, 1024, 1}, GIVEN, false, false}, /* Each would form every coefficient. */
 };
 
 static void check_routes(const fixture *f, int subject) {
@@ -58,7 +62,38 @@ static void check_subject(int subject, normkit_dtype type) {
     fixture_free(alone);
 }
 
+/* Calls that would only lose by more tasks, and like ones that gain. */
+static const struct {
+    layer kind;
+    layout order;
+    int64_t shape[3], ranges[DIRECTIONS];
+} small_calls[] = {
+    {BATCH, DENSE, {40, 512, 1}, {1, 1}},
+    {BATCH, DENSE, {40, 544, 1}, {17, 17}},
+    {INSTANCE, CHANNELS_LAST, {3, 128, 49}, {3, 2}},
+    {GROUP, CHANNELS_LAST, {1, 512, 256}, {1, 1}},
+    {GROUP, CHANNELS_LAST, {1, 512, 400}, {16, 16}},
+    {LAYER, DENSE, {1, 200, 64}, {200, 1}},
+    {LAYER, DENSE, {1, 200, 1024}, {200, 6}},
+};
+
+static void check_small_call(int i) {
+    scenario s = training_scenario(small_calls[i].kind, NORMKIT_F32, small_calls[i].order, 3,
+                                   small_calls[i].shape);
+    if (small_calls[i].kind == GROUP) s.op.groups = 32;
+    describe_scenario(&s);
+    fixture *f = fixture_outline(&s);
+    for (int direction = 0; direction < DIRECTIONS; direction++) {
+        int64_t ranges = checked_route(f, direction).ranges;
+        if (ranges != small_calls[i].ranges[direction])
+            fail("%s has %d ranges", direction_names[direction], (int)ranges);
+    }
+    fixture_free(f);
+}
+
 void check_dealing(void) {
+    for (int i = 0; i < COUNT_OF(small_calls); i++)
+        if (next_case()) check_small_call(i);
     for (int subject = 0; subject < COUNT_OF(subjects); subject++) {
         if (next_case()) check_subject(subject, NORMKIT_F32);
         if (next_sampled_case()) check_subject(subject, NORMKIT_BF16);

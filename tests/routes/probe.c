@@ -89,6 +89,7 @@ route_facts probe_route(probed_call call) {
                          .lines_of_a_group = route->inner_step,
                          .cuts_columns = cuts_columns,
                          .deals_chunks = normkit_choose_dealing(&job, 2) != WHOLE_BLOCKS,
+                         .ranges = normkit_independent_ranges(route),
                          .spare_stack_bytes = STACK_SCRATCH_BYTES - job.areas[AREA_COUNT],
                          .splits_joined_rows =
                              route->join > 1 && job.block_groups < route->spaces[KEPT].extent};

@@ -24,6 +24,7 @@ typedef struct route_facts {
     bool splits_joined_rows;
     bool cuts_columns; /* Even with the workspace that one task may have. */
     bool deals_chunks; /* To two threads. */
+    int64_t ranges;    /* The most tasks, if they take whole blocks. */
 } route_facts;
 
 route_facts probe_route(probed_call call);
