@@ -1,4 +1,4 @@
-/* Backward's kernel for f32 rows of up to 48 elements. It reads saved moments itself, and has range
+/* Backward's kernel for f32 rows of up to 64 elements. It reads saved moments itself, and has range
  * checks of its own. So have batches of longer rows, and single ones. */
 #include "fixture.h"
 #include "harness.h"
@@ -22,7 +22,7 @@ static double row_values(site *at, const void *settings) {
 static void check_magnitudes(void) {
     rng r = rng_of(case_seed(), 0);
     const layer kinds[] = {LAYER, LAYER, RMS, L2};
-    const int longest[] = {16, 16, 32, 48, 48, 300};
+    const int longest[] = {16, 16, 32, 64, 64, 300};
     const int64_t shape[] = {
         1 + random_below(&r, 5), 2 + random_below(&r, 20),
         2 + random_below(&r, longest[random_below(&r, COUNT_OF(longest))] - 1)};
@@ -146,7 +146,7 @@ int main(int argc, char **argv) {
     start_tests(argc, argv);
     for (int64_t i = 0; i < scaled(3000); i++)
         if (next_case()) check_magnitudes();
-    const int64_t lengths[] = {8, 40, 72, 300};
+    const int64_t lengths[] = {8, 40, 64, 72, 300};
     for (int i = 0; i < 2 * COUNT_OF(corners); i++)
         for (int length = 0; length < COUNT_OF(lengths); length++)
             if (next_case()) check_corner(i / 2, i % 2 ? RMS : LAYER, lengths[length]);

@@ -315,7 +315,7 @@ int main(int argc, char **argv) {
     if (next_case()) check_second_cache(INSTANCE);
     if (next_case()) check_second_cache(LAYER);
     if (next_case()) check_share_of_socket();
-    for (int64_t length = 16; length <= 48; length += 8)
+    for (int64_t length = 16; length <= 64; length += 8)
         if (next_case()) check_short_rows(length);
     return finish_tests();
 }

@@ -10,9 +10,9 @@
 #include "cpu/kernels/batches.h"
 #include "cpu/kernels/groups.h"
 
-/* Whether a row may be several steps. On AVX2 a fourth is slower here than in the pipeline. */
+/* Whether a row may be several steps. On AVX2 a fifth is slower here than in the pipeline. */
 #define HAS_STEPS (REG_LANES == 8)
-enum { LONGEST_SHORT_ROW = HAS_STEPS ? 3 * LANES : LANES };
+enum { LONGEST_SHORT_ROW = HAS_STEPS ? 4 * LANES : LANES };
 
 /* A batch, before its sums. */
 struct few_moments {
@@ -31,6 +31,7 @@ struct few_gradients {
 /* The `count` elements of a row from `column` on, and at most so many as the constant says. */
 struct row_step {
     int column, count, most;
+    bool lacks_mean; /* A constant, which spares some steps of RMS norm the terms that are 0. */
 };
 
 /* A record of another count, or with an exponent, is read as NaN. Rows past the last repeat it. */
@@ -97,13 +98,22 @@ INLINE vec load_short_row(const float *from, struct row_step step) {
     return (vec){reg_load_bytes(from, step.count * (int)sizeof *from), reg_splat(0)};
 }
 
+INLINE vec short_deviation(const float *x, float pivot, struct row_step step) {
+    vec values = load_short_row(x, step);
+    return step.lacks_mean ? vec_held(values) : vec_sub(values, vec_splat(pivot));
+}
+
+INLINE vec times_and_plus(vec d, vec factor, float term, struct row_step step) {
+    return step.lacks_mean ? vec_mul(d, factor) : vec_fma(d, factor, vec_splat(term));
+}
+
 INLINE void sum_few(struct few_gradients *few, const struct few_moments *moments,
                     const struct rows *rows, vec gamma, int64_t first, int count,
                     struct row_step step) {
     for (int i = 0; i < count; i++) {
         vec g = vec_mul(load_short_row(place_in(rows->dy, first + i, step.column), step), gamma);
-        vec d = vec_sub(load_short_row(place_in(rows->x, first + i, step.column), step),
-                        vec_splat(moments->pivots[i]));
+        vec d =
+            short_deviation(place_in(rows->x, first + i, step.column), moments->pivots[i], step);
         reg g_d = reg_mul(g.low, d.low);
         if (step.most == LANES) g_d = reg_fma(g.high, d.high, g_d);
         reg terms = step.most == LANES ? reg_add(g.low, g.high) : g.low;
@@ -176,11 +186,11 @@ INLINE struct run write_few_rows(const struct few_gradients *few, const struct f
         const float *x = place_in(rows->x, first + i, step.column),
                     *from = place_in(rows->dy, first + i, step.column);
         float *to = place_in(rows->out, first + i, step.column);
-        vec d = vec_sub(load_short_row(x, step), vec_splat(moments->pivots[i]));
+        vec d = short_deviation(x, moments->pivots[i], step);
         vec dy = vec_held(load_short_row(from, step)), rstd = vec_splat(few->slopes[i]);
         vec dx = vec_fma(vec_mul(dy, gamma), rstd,
-                         vec_fma(d, vec_splat(few->dx_slopes[i]), vec_splat(few->biases[i])));
-        add_to_run(&parts, dy, dy, vec_fma(d, rstd, vec_splat(few->offsets[i])));
+                         times_and_plus(d, vec_splat(few->dx_slopes[i]), few->biases[i], step));
+        add_to_run(&parts, dy, dy, times_and_plus(d, rstd, few->offsets[i], step));
         if (streams)
             vec_stream_aligned(to, dx, false);
         else if (step.most == LANES)
@@ -199,13 +209,16 @@ INLINE struct run write_few_rows(const struct few_gradients *few, const struct f
     return parts;
 }
 
-/* Each of the two loops over rows has a second form, for steps that spare it a register or its
- * masks. */
-#define FOR_STEP(column, left, function, ...)                                                      \
-    ((REG_HAS_MASKS ? (left) <= REG_LANES : (left) >= LANES)                                       \
-         ? function(__VA_ARGS__, REG_HAS_MASKS ? (struct row_step){column, left, REG_LANES}        \
-                                               : (struct row_step){column, LANES, LANES})          \
-         : function(__VA_ARGS__, (struct row_step){column, left, LANES}))
+/* Each of the two loops over rows has further forms, for steps that spare it a register, or its
+ * masks, or those and the mean. */
+#define FOR_STEP(column, left, centered, function, ...)                                            \
+    (REG_HAS_MASKS && (left) <= REG_LANES                                                          \
+         ? function(__VA_ARGS__, (struct row_step){column, left, REG_LANES, false})                \
+     : REG_HAS_MASKS || (left) < LANES                                                             \
+         ? function(__VA_ARGS__, (struct row_step){column, left, LANES, false})                    \
+     : HAS_STEPS && !(centered)                                                                    \
+         ? function(__VA_ARGS__, (struct row_step){column, LANES, LANES, true})                    \
+         : function(__VA_ARGS__, (struct row_step){column, LANES, LANES, false}))
 
 INLINE vec gamma_of_step(const struct rows *rows, int column) {
     if (!rows->gamma) return vec_splat(1);
@@ -219,6 +232,7 @@ static __attribute__((unused)) struct progress differentiate_short_rows(const st
                                                                         int64_t first) {
     const struct rows rows = *shared;
     const int length = (int)rows.length;
+    const bool centered = takes_mean(rows.op);
     const double share = rows.op->method == NORMKIT_L2 ? 1 : 1 / (double)length;
     const int end = HAS_STEPS ? length : 1; /* No step starts from here on. */
     vec gammas[LONGEST_SHORT_ROW / LANES];
@@ -240,13 +254,13 @@ static __attribute__((unused)) struct progress differentiate_short_rows(const st
     do {
         int following = batch_from(&rows, done.end + count);
         for (int column = 0; column < end; column += LANES)
-            FOR_STEP(column, length - column, sum_few, &few, moments, &rows, gammas[column / LANES],
-                     done.end, count);
+            FOR_STEP(column, length - column, centered, sum_few, &few, moments, &rows,
+                     gammas[column / LANES], done.end, count);
         for (int i = count; i < MAX_BATCH && count; i++)
             few.lanes[PRODUCTS][i] = few.lanes[TERMS][i] = reg_splat(0);
         if (following && rows.moments.data)
             read_few(next, &rows, done.end + count - first, following);
-        uint32_t sure = count ? settle_few(&few, moments, takes_mean(rows.op), share) : 0;
+        uint32_t sure = count ? settle_few(&few, moments, centered, share) : 0;
         if (__builtin_expect(plain & ~sure, 0))
             sure |= find_padding(&few, moments, shared, done.end, plain & ~sure);
         done.doubts = ~(plain & sure) & first_rows(count);
@@ -256,7 +270,7 @@ static __attribute__((unused)) struct progress differentiate_short_rows(const st
         plain &= first_rows(following);
         for (int column = 0; column < end; column += LANES) {
             struct run parts =
-                FOR_STEP(column, length - column, write_few_rows, &few, moments, &rows,
+                FOR_STEP(column, length - column, centered, write_few_rows, &few, moments, &rows,
                          gammas[column / LANES], done.end, count, done.doubts);
             add_lanes(&parts, PRODUCTS, &totals, column, LANES);
             add_lanes(&parts, TERMS, &totals, column, LANES);
