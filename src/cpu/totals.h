@@ -22,8 +22,10 @@ void normkit_collect_output(const struct job *job, enum role role, collecting_st
 void normkit_collect(const struct collection *collection, const struct region *region,
                      const double *totals, double *hi, double *lo);
 
-/* The crew for a pass over so many of the totals. */
+/* The crew for a pass over so many of the totals. If one task formed them all, they are in its
+ * cache. */
 static inline struct crew crew_over(const struct job *job, int64_t doubles) {
+    if (job->crew.tasks == 1) return normkit_crew_for(job->context, 1, 0);
     int threads = normkit_threads_for(job->context, doubles * (int64_t)sizeof(double));
     return normkit_crew_for(job->context, threads, 0);
 }
