@@ -12,7 +12,7 @@
 #ifndef NORMKIT_CPU_ROUTE_H
 #define NORMKIT_CPU_ROUTE_H
 
-#include "cpu/kernels/table.h"
+#include "cpu/kernels/rows_table.h"
 #include "cpu/space.h"
 
 /* Enough tasks for 64 cores, and few enough partial sums to add up quickly. */

@@ -4,7 +4,7 @@
 #ifndef NORMKIT_CPU_KERNELS_BUFFERED_H
 #define NORMKIT_CPU_KERNELS_BUFFERED_H
 
-#include "cpu/kernels/table.h"
+#include "cpu/kernels/rows_table.h"
 
 enum buffered_form { UNGATED, GATE_IS_LAST, GATE_IS_FIRST, FROM_Y = UNGATED };
 

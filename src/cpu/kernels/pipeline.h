@@ -10,6 +10,7 @@
 #ifndef NORMKIT_CPU_KERNELS_PIPELINE_H
 #define NORMKIT_CPU_KERNELS_PIPELINE_H
 
+#include "cpu/kernels/rows_table.h"
 #include "cpu/kernels/sums.h"
 
 /* The steps in a run of f32 sums. The loops' headers say what they cost in roundings. Forward
