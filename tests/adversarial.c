@@ -331,6 +331,37 @@ static void check_16_bit_offset(everyday_layer subject, normkit_dtype dtype, dou
     fixture_free(f);
 }
 
+/* Each f16 of a run along a plane is chosen so that adding its square rounds down the most. */
+static void check_rounding_squares(double offset) {
+    enum { GROUPS = 32, WIDTH = 2048, RUN = 16, CHOICES = 48 };
+    scenario s = scenario_with_groups(INSTANCE, NORMKIT_F16, DENSE, GROUPS, WIDTH);
+    s.name = "squares that round down";
+    s.operands[SAVED_VAR].dtype = NORMKIT_F64;
+    describe_scenario(&s);
+    int lanes = lanes_of(PLANES_LOOP);
+    double *x = allocate(GROUPS, WIDTH * sizeof *x);
+    for (int64_t line = 0; line < GROUPS * WIDTH / RUN; line++) {
+        int64_t first = line / lanes * lanes * RUN + line % lanes, group = first / WIDTH;
+        double usual = (1.2 + (double)group / 40) * (1 + (line % 2 ? 1 : -1) / offset);
+        double ulp = ldexp(1, ilogb(usual + 0.1) - 10), sum = 0;
+        for (int64_t step = 0; step < RUN; step++) {
+            double *best = x + first + step * lanes, worst = -1;
+            for (int choice = -CHOICES / 2; choice < CHOICES / 2; choice++) {
+                double value = (round(usual / ulp) + choice) * ulp, exact = sum + value * value;
+                if (exact - (float)exact <= worst) continue;
+                worst = exact - (float)exact;
+                *best = value;
+            }
+            sum = (float)(sum + *best * *best);
+        }
+    }
+    fixture *f = fixture_make(&s);
+    fill_groups(f, X, look_up, x);
+    check_fixture(&tested_backend, f);
+    fixture_free(f);
+    free(x);
+}
+
 /* A short row's lanes are added in f32 too. Here each square that meets the first, down its lane
  * and across the others, is half of its last place, a little more or a little less. */
 static void check_lossy_lanes(int64_t width, bool plus_one) {
@@ -459,6 +490,8 @@ int main(int argc, char **argv) {
             if (next_sampled_case())
                 check_16_bit_offset(everyday_layers[i / 2], i % 2 ? NORMKIT_F16 : NORMKIT_BF16,
                                     offset);
+    for (int offset = 7; offset <= 28; offset += 3)
+        if (next_case()) check_rounding_squares(offset + 0.3);
     for (int i = 2; i < 18; i++)
         if (next_case()) check_lossy_lanes(i / 2 * lanes_of(ROWS_LOOP) - i / 2, i % 2);
     if (next_case()) check_blocks_of_extremes();

@@ -7,7 +7,13 @@
  * total S is exact unless a term is below sqrt(S) / 16, and each such term causes roundings of
  * under 3u S. Its plain sum is exact unless a term is nearly 0. In a run of up to 64 terms, that
  * term or an outlier then lies far from the mean, and adds to var as well. So var is within 1,000u,
- * however large the mean is; the worst data known loses 250. Columns and long rows use all 64. */
+ * however large the mean is; the worst data known loses 250. Columns and long rows use all 64.
+ *
+ * f16's squares have 22 bits. In a tile, one meets at most 16 roundings, but on average only 8.75
+ * down columns and 9.5 along planes. With r = |mean| / deviation, they put var off by under
+ * (average r^2 + 16 r + 16) u. The plain sum is exact unless a term is below 2^-13 of its run's
+ * sizes. Such a term adds its own share to var, of which under 350u is then lost in columns, and
+ * half as much in planes. So var is within 1,000u while r^2 is below 56. */
 #ifndef NORMKIT_CPU_KERNELS_SUMS_H
 #define NORMKIT_CPU_KERNELS_SUMS_H
 

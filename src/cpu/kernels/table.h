@@ -254,9 +254,10 @@ struct trust {
 #define MOST_RSTD 0x1p44
 /* The greatest sum of squares that leaves room for merging. */
 #define MOST_SQUARES 0x1p900
-/* The amplifications that sums in f64 of f32 data allow, and sums in f32 of any 16-bit data. */
+/* The amplifications that sums in f64 of f32 data allow, and a tile's sums in f32 of any 16-bit
+ * data: see sums.h. */
 #define EXACT_AMPLIFICATION 4096
-#define SHORT_AMPLIFICATION 24
+#define SHORT_AMPLIFICATION 56
 
 static inline bool is_too_large(struct trust trust, double squares) {
     return !(squares <= trust.most_squares);
