@@ -11,6 +11,7 @@
 
 #include "cpu/kernels/elementary.h"
 #include "cpu/simd/simd.h"
+#include "plan/features.h"
 
 #include <math.h>
 #include <normkit/normkit.h>
@@ -128,8 +129,9 @@ INLINE void map_curve(normkit_activation_kind kind, curve c, bool backward, acti
     if (run.bytes <= 0) __builtin_unreachable();
     for (int64_t at = 0; at < run.bytes; at += (int64_t)sizeof(reg)) {
         reg z = reg_load(run.z + at);
-        reg_store(run.out + at, backward ? activation_gradient(kind, c, z, reg_load(run.dy + at))
-                                         : activation_value(kind, c, z));
+        reg_store(run.out + at, NORMKIT_WITH_BACKWARD && backward
+                                    ? activation_gradient(kind, c, z, reg_load(run.dy + at))
+                                    : activation_value(kind, c, z));
     }
 }
 
@@ -161,7 +163,7 @@ static __attribute__((noinline)) void map_registers(const normkit_activation *ac
                                                     const void *z, const void *dy, void *out,
                                                     int64_t bytes) {
     activation_run run = {z, dy, out, bytes};
-    if (dy) {
+    if (NORMKIT_WITH_BACKWARD && dy) {
         map_activation(activation, true, run);
     } else {
         map_activation(activation, false, run);

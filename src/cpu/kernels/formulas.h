@@ -5,6 +5,7 @@
 
 #include "cpu/kernels/elementary.h"
 #include "cpu/kernels/sums.h"
+#include "plan/features.h"
 
 #define HAS_SILU (NORMKIT_TUNED && !NORMKIT_WIDE)
 /* Backward on f32 does better to take dy back apart, and only once. */
@@ -286,10 +287,12 @@ INLINE vec dx_at(const struct tile *tile, struct variant how, const struct line 
     return asks(how, tile->addend.data) ? vec_add(dx, read_at(tile, how, tile->addend, at)) : dx;
 }
 
+/* Where nothing is inlined, only the constant keeps backward out of a build that lacks it. */
 INLINE vec output_at(const struct tile *tile, struct variant how, const struct line *line,
                      struct place at, vec *dz) {
-    return how.formula == Y ? y_of(z_at(tile, how, line, at), tile, how, at)
-                            : dx_at(tile, how, line, at, dz);
+    return !NORMKIT_WITH_BACKWARD || how.formula == Y
+               ? y_of(z_at(tile, how, line, at), tile, how, at)
+               : dx_at(tile, how, line, at, dz);
 }
 
 INLINE bool reads_dy(struct variant how) { return how.formula != POWERS && how.formula != Y; }
@@ -404,7 +407,7 @@ INLINE bool defers_xhat(const struct tile *tile, struct variant how) {
 
 INLINE void sum_step(struct run *run, const struct tile *tile, struct variant how,
                      const struct line *line, struct place at) {
-    if (how.formula == POWERS) {
+    if (!NORMKIT_WITH_BACKWARD || how.formula == POWERS) {
         add_powers(run, tile, how, line, at);
         return;
     }
