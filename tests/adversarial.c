@@ -362,6 +362,33 @@ static void check_rounding_squares(double offset) {
     free(x);
 }
 
+/* Found by annealing, to lose the most of var down one run of a column, 7.48 deviations from 0. */
+static double lossy_column(site *at, const void *unused) {
+    (void)unused;
+    static const double column[] = {
+        1007.5, 1144,   1088,   1040,   1119,   1041,   1033,   1084,   1092,   1056,   1023.5,
+        1000.5, 1059,   1117,   1015.5, 1176,   1070,   1102,   1037,   1024,   1057,   0.604,
+        1094,   1004.5, 1079,   1012.5, 1091,   1115,   988.5,  1130,   1039,   1096,   1019.5,
+        1012.5, 1059,   998.5,  1123,   1064,   1011.5, 964.5,  988.5,  1013.5, 1015.5, 1085,
+        1021.5, 992.5,  1020.5, 1012.5, 1023.5, 1009.5, 1019.5, 1020.5, 1020.5, 1023.5, 1012.5,
+        1003.5, 988.5,  999.5,  1009.5, 997.5,  1000.5, 988.5,  976.5,  1004.5};
+    return column[at->position];
+}
+
+static void check_lossy_columns(void) {
+    scenario s =
+        training_scenario(BATCH, NORMKIT_F16, CHANNELS_LAST, 3, (const int64_t[]){1, 80, 64});
+    s.name = "lossy columns";
+    s.operands[Y].dtype = s.operands[DX].dtype = NORMKIT_F32;
+    s.operands[SAVED_VAR].dtype = NORMKIT_F64;
+    describe_scenario(&s);
+    fixture *f = fixture_make(&s);
+    fill_groups(f, X, lossy_column, NULL);
+    fill(view_of(f, BETA), 0);
+    check_fixture(&tested_backend, f);
+    fixture_free(f);
+}
+
 /* A short row's lanes are added in f32 too. Here each square that meets the first, down its lane
  * and across the others, is half of its last place, a little more or a little less. */
 static void check_lossy_lanes(int64_t width, bool plus_one) {
@@ -494,6 +521,7 @@ int main(int argc, char **argv) {
         if (next_case()) check_rounding_squares(offset + 0.3);
     for (int i = 2; i < 18; i++)
         if (next_case()) check_lossy_lanes(i / 2 * lanes_of(ROWS_LOOP) - i / 2, i % 2);
+    if (next_case()) check_lossy_columns();
     if (next_case()) check_blocks_of_extremes();
     for (int i = 0; i < 12; i++)
         if (next_case()) check_blocks_across_samples(i % 2 ? GROUP : INSTANCE, i < 4 ? 514 : 20);

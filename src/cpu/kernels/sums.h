@@ -9,11 +9,13 @@
  * term or an outlier then lies far from the mean, and adds to var as well. So var is within 1,000u,
  * however large the mean is; the worst data known loses 250. Columns and long rows use all 64.
  *
- * f16's squares have 22 bits. In a tile, one meets at most 16 roundings, but on average only 8.75
- * down columns and 9.5 along planes. With r = |mean| / deviation, they put var off by under
- * (average r^2 + 16 r + 16) u. The plain sum is exact unless a term is below 2^-13 of its run's
- * sizes. Such a term adds its own share to var, of which under 350u is then lost in columns, and
- * half as much in planes. So var is within 1,000u while r^2 is below 56. */
+ * f16's squares have 22 bits. In a tile one meets at most 16 roundings, and in a whole run 8.75 on
+ * average down columns, or 9.5 along planes. With r = |mean| / deviation, they put var off by under
+ * (average r^2 + 16 r + 16) u. A run's plain sum is exact unless a term is below 2^-13 of T, the
+ * sum of their sizes. Each such term causes roundings of under 2u T, but adds about mean^2 to the
+ * spread. So they put var off by about 4u times the run's length: 64 in columns, and 32 in planes.
+ * A mask may raise the average a little, but only by shortening the run. So var is within 1,000u
+ * while r^2 is below 56; the worst data known loses 480. */
 #ifndef NORMKIT_CPU_KERNELS_SUMS_H
 #define NORMKIT_CPU_KERNELS_SUMS_H
 
