@@ -320,7 +320,7 @@ static void cut_slots(struct route *route, const struct plan *plan) {
     const struct space *spaces = route->spaces;
     int64_t own = spaces[OWN].extent, shared = spaces[SHARED].extent;
     if (route->kept_shared)
-        shared *= parts_of(spaces[KEPT].extent, route->task_grain);
+        shared *= parts_of(spaces[KEPT].extent, route->grain);
     else
         own *= parts_of(spaces[KEPT].extent, route->block_groups);
     if (shared < 2 || !own) return;
@@ -332,7 +332,8 @@ static void cut_slots(struct route *route, const struct plan *plan) {
 
 static bool has_unshared_rows(const struct route *route) {
     int64_t columns = route->spaces[LINES].extent;
-    return !route->by_row && !route->kept_shared && columns <= MOST_UNSHARED_COLUMNS &&
+    return !route->by_row && !route->kept_shared && route->chunks == 1 &&
+           columns <= MOST_UNSHARED_COLUMNS &&
            route->positions <= MOST_UNSHARED_ELEMENTS / most(columns, 1);
 }
 

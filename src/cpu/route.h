@@ -90,7 +90,7 @@ struct route {
     /* The work. */
     int64_t block_groups; /* Where memory allows. */
     int64_t grain;        /* KEPT is cut only at multiples of this. */
-    int64_t task_grain;   /* Likewise between tasks and slots. */
+    int64_t task_grain;   /* Likewise between tasks. */
     int64_t slots;
     int64_t chunk_slots; /* Each slot is this many: 1, unless chunks share parameters. */
 };

@@ -71,7 +71,7 @@ static const struct {
     {BATCH, DENSE, {40, 512, 1}, {1, 1}},
     {BATCH, DENSE, {40, 544, 1}, {17, 17}},
     {INSTANCE, CHANNELS_LAST, {3, 128, 49}, {3, 2}},
-    {GROUP, CHANNELS_LAST, {1, 512, 256}, {1, 1}},
+    {GROUP, CHANNELS_LAST, {1, 512, 256}, {16, 1}}, /* Only forward is halved. */
     {GROUP, CHANNELS_LAST, {1, 512, 400}, {16, 16}},
     {LAYER, DENSE, {1, 200, 64}, {200, 1}},
     {LAYER, DENSE, {1, 200, 1024}, {200, 6}},
