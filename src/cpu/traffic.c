@@ -85,15 +85,18 @@ static bool should_stream(const struct job *job, int64_t bytes, struct room room
 
 /* Narrow registers sum so slowly that hiding it behind the stores gains a fifth. With wide ones,
  * far blocks are measured early only if they are fetched early. Beside a streamed output, that
- * gains up to a third, but loses up to a fifth where a batch's planes end inside cache lines. */
+ * gains up to a third, but loses up to a fifth where a batch's planes end inside cache lines, and
+ * in backward over any batch. */
 static bool should_overlap(const struct job *job) {
     const struct route *route = &job->route;
-    if (!route->overlaps || !job->far || !has_wide_registers(job)) return route->overlaps;
+    if (!route->overlaps || !has_wide_registers(job)) return route->overlaps;
+    bool spans_batch = route->spaces[SLABS].extent > 1;
+    if (job->plan->backward && spans_batch) return false;
+    if (!job->far) return true;
     const struct operand *y = &job->plan->operands[OUT];
     uintptr_t edges =
         (uintptr_t)y->data | (uintptr_t)(route->spaces[ALONG].extent * size_of(y->dtype));
-    return job->fetches_next_block &&
-           (!job->stream || route->spaces[SLABS].extent == 1 || edges % 64 == 0);
+    return job->fetches_next_block && (!job->stream || !spans_batch || edges % 64 == 0);
 }
 
 /* The last cache keeps inputs that fit it while the output streams past. */

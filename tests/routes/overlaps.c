@@ -5,6 +5,8 @@
 #include "harness.h"
 #include "probe.h"
 
+#include <string.h>
+
 typedef struct planes {
     layer kind;
     int64_t shape[3], groups;
@@ -78,9 +80,10 @@ static void check_planes(planes subject, enum usage how) {
         expect_same_outputs(apart, together, "where blocks overlap");
         fixture_free(together);
     }
+    bool pays = subject.kind != BATCH || strncmp(normkit_isa(), "avx512", 6) != 0;
     /* A small stack has no room for two blocks. */
     if (has_rows_kernels(NORMKIT_F32) && NORMKIT_STACK_BYTES / 1024 >= 48)
-        EXPECT((unwritten_blocks > 0) == (how < ACCUMULATED));
+        EXPECT((unwritten_blocks > 0) == (how < ACCUMULATED && pays));
     feigned_traffic = (traffic){0};
     fixture_free(apart);
 }
