@@ -189,12 +189,12 @@ static void check_bands(int64_t rows, int64_t channels) {
     check_streamed(&s, must_stream(subject, NORMKIT_F32, NO_STEP, false));
 }
 
-/* Backward's kernel for short rows streams only on AVX2, and only whole cache lines. */
+/* Backward's kernel for short rows streams whole cache lines at once, and gathers other rows. */
 static void check_short_rows(int64_t length) {
     scenario s = training_scenario(LAYER, NORMKIT_F32, DENSE, 2, (const int64_t[]){500, length});
     s.placement = GUARD_AFTER;
     s.threads = 1;
-    check_streamed(&s, strcmp(normkit_isa(), "avx2") == 0 && length % 16 == 0);
+    check_streamed(&s, strncmp(normkit_isa(), "avx", 3) == 0);
 }
 
 /* The moments of short groups are larger than y. */
@@ -315,7 +315,7 @@ int main(int argc, char **argv) {
     if (next_case()) check_second_cache(INSTANCE);
     if (next_case()) check_second_cache(LAYER);
     if (next_case()) check_share_of_socket();
-    for (int64_t length = 16; length <= 64; length += 8)
+    for (int64_t length = 12; length <= 64; length += 4)
         if (next_case()) check_short_rows(length);
     return finish_tests();
 }

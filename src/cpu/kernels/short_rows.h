@@ -10,9 +10,9 @@
 #include "cpu/kernels/batches.h"
 #include "cpu/kernels/groups.h"
 
-/* Whether a row may be several steps. On AVX2 a fifth is slower here than in the pipeline. */
-#define HAS_STEPS (REG_LANES == 8)
-enum { LONGEST_SHORT_ROW = HAS_STEPS ? 4 * LANES : LANES };
+/* Whether a row may be several steps. A longer one gains less, and loses more where it is far. */
+#define HAS_STEPS (REG_LANES >= 8)
+enum { LONGEST_SHORT_ROW = HAS_STEPS ? 64 : LANES };
 
 /* A batch, before its sums. */
 struct few_moments {
@@ -174,39 +174,52 @@ static __attribute__((noinline)) uint32_t find_padding(const struct few_gradient
 /* Returns the batch's parts of dgamma and dbeta. */
 INLINE struct run write_few_rows(const struct few_gradients *few, const struct few_moments *moments,
                                  const struct rows *rows, vec gamma, int64_t first, int count,
-                                 uint32_t doubts, struct row_step step) {
+                                 uint32_t doubts, struct strip out, struct row_step step) {
     struct run parts = empty_run();
-    const bool is_whole = HAS_STEPS && __builtin_constant_p(step.count);
-    const bool streams = is_whole && rows->stream == STREAM_64;
-    /* Whole steps fetch rows in the order of memory, or far ones take 1.5 times as long. */
-    int64_t ahead = AHEAD_BYTES / (int64_t)sizeof(float);
-    if (is_whole) ahead += (MAX_BATCH - 1) * (int64_t)step.column;
-    for (int i = 0; i < count; i++, ahead -= is_whole ? rows->length - LANES : 0) {
+    /* Rows that are whole cache lines have only whole registers. */
+    const bool is_whole = REG_HAS_MASKS || __builtin_constant_p(step.count);
+    const bool streams = HAS_STEPS && is_whole && rows->stream == STREAM_64;
+    /* Steps fetch rows in the order of memory, or far ones take 1.5 times as long. */
+    int64_t ahead = AHEAD_BYTES / (int64_t)sizeof(float) + (MAX_BATCH - 1) * (int64_t)step.column;
+    for (int i = 0; i < count; i++, ahead -= HAS_STEPS ? rows->length - step.count : 0) {
         if (__builtin_expect(doubts >> i & 1, 0)) continue;
         const float *x = place_in(rows->x, first + i, step.column),
                     *from = place_in(rows->dy, first + i, step.column);
-        float *to = place_in(rows->out, first + i, step.column);
+        float *to = place_in(out, i, step.column);
         vec d = short_deviation(x, moments->pivots[i], step);
         vec dy = vec_held(load_short_row(from, step)), rstd = vec_splat(few->slopes[i]);
         vec dx = vec_fma(vec_mul(dy, gamma), rstd,
                          times_and_plus(d, vec_splat(few->dx_slopes[i]), few->biases[i], step));
         add_to_run(&parts, dy, dy, times_and_plus(d, rstd, few->offsets[i], step));
-        if (streams)
-            vec_stream_aligned(to, dx, false);
-        else if (step.most == LANES)
-            vec_store(to, dx, step.count, false);
-        else
-            reg_store_bytes(to, dx.low, step.count * (int)sizeof *to);
         for (int line = 0; line < step.most * (int)sizeof *x; line += 64) {
             int64_t bytes = ahead * (int64_t)sizeof *x + line;
             __builtin_prefetch(moved_by(x, bytes));
             __builtin_prefetch(moved_by(from, bytes));
-            if (!streams)
-                __builtin_prefetch(moved_by(to, is_whole ? bytes : bytes - HALF_AHEAD_BYTES));
+            if (!streams) __builtin_prefetch(moved_by(to, bytes));
+        }
+        if (__builtin_expect(streams, 0)) {
+            reg_stream_aligned(to, dx.low);
+            if (step.most == LANES) reg_stream_aligned(to + REG_LANES, dx.high);
+        } else if (step.most == LANES) {
+            vec_store(to, dx, step.count, false);
+        } else {
+            reg_store_bytes(to, dx.low, step.count * (int)sizeof *to);
         }
     }
     if (step.most < LANES) parts.sums[PRODUCTS].high = parts.sums[TERMS].high = reg_splat(0);
     return parts;
+}
+
+/* A step goes down the rows, so it cannot stream those that share cache lines. */
+static __attribute__((noinline)) void stream_few_rows(const struct rows *rows, const float *from,
+                                                      int64_t first, uint32_t which) {
+    const int64_t length = rows->length;
+    for (; which; which &= which - 1) {
+        int i = __builtin_ctz(which);
+        float *to = place_in(rows->out, first + i, 0);
+        for (int64_t column = 0; column < length; column += 4)
+            reg_stream_16(to + column, from + i * length + column);
+    }
 }
 
 /* Each of the two loops over rows has further forms, for steps that spare it a register, or its
@@ -215,7 +228,8 @@ INLINE struct run write_few_rows(const struct few_gradients *few, const struct f
     (REG_HAS_MASKS && (left) <= REG_LANES                                                          \
          ? function(__VA_ARGS__, (struct row_step){column, left, REG_LANES, false})                \
      : REG_HAS_MASKS || (left) < LANES                                                             \
-         ? function(__VA_ARGS__, (struct row_step){column, left, LANES, false})                    \
+         ? function(__VA_ARGS__,                                                                   \
+                    (struct row_step){column, (left) < LANES ? (left) : LANES, LANES, false})      \
      : HAS_STEPS && !(centered)                                                                    \
          ? function(__VA_ARGS__, (struct row_step){column, LANES, LANES, true})                    \
          : function(__VA_ARGS__, (struct row_step){column, LANES, LANES, false}))
@@ -247,6 +261,8 @@ static __attribute__((unused)) struct progress differentiate_short_rows(const st
     _Alignas(64) struct few_moments both[2];
     struct few_moments *moments = both, *next = both + 1;
     struct few_gradients few;
+    const bool gathers = HAS_STEPS && rows.stream == STREAM_16;
+    _Alignas(64) float gathered[HAS_STEPS ? MAX_BATCH * LONGEST_SHORT_ROW : 1];
     struct progress done = {first, 0, 0};
     int count = 0;
     uint32_t plain = 0;
@@ -268,13 +284,16 @@ static __attribute__((unused)) struct progress differentiate_short_rows(const st
                 : rows.moments.data ? derive_few(next, &rows, share)
                                     : copy_few(next, &rows, done.end + count);
         plain &= first_rows(following);
+        struct strip out = {place_in(rows.out, done.end, 0), rows.out.stride};
+        if (gathers) out = (struct strip){gathered, length};
         for (int column = 0; column < end; column += LANES) {
             struct run parts =
                 FOR_STEP(column, length - column, centered, write_few_rows, &few, moments, &rows,
-                         gammas[column / LANES], done.end, count, done.doubts);
+                         gammas[column / LANES], done.end, count, done.doubts, out);
             add_lanes(&parts, PRODUCTS, &totals, column, LANES);
             add_lanes(&parts, TERMS, &totals, column, LANES);
         }
+        if (gathers) stream_few_rows(shared, gathered, done.end, first_rows(count) & ~done.doubts);
         done.end += count;
         done.count = count;
         count = following;
