@@ -62,11 +62,25 @@ static bool rereads_from_near(const struct job *job, struct room room) {
                near / size_of(job->plan->operands[X].dtype);
 }
 
+/* Whether these are RMS or L2 norm's plain rows, and staggered by a whole row. */
+static bool has_light_single_rows(const struct job *job) {
+    const struct plan *plan = job->plan;
+    return plan->group_size > LONGEST_OVERLAPPED && job->route.narrow_type == NORMKIT_F32 &&
+           !takes_mean(plan->op) && !has(plan, RESIDUAL) &&
+           normkit_caches().first >= ROOMY_FIRST_CACHE;
+}
+
 /* Prefetching gains up to a third if the data has left the last cache, which others use too, and
  * loses up to a sixth if it has not. Threads that share a way to memory gain later, and rows in
- * backward, which often pause to settle, sooner. */
+ * backward, which often pause to settle, sooner. Light rows that go singly lose up to a tenth by
+ * it, until they fill most of the cache. */
 static bool is_far(const struct job *job, int64_t bytes, struct room room) {
-    if (job->route.loop == ROWS && job->plan->backward) bytes *= 4;
+    if (job->route.loop == ROWS) {
+        if (job->plan->backward)
+            bytes *= 4;
+        else if (has_light_single_rows(job))
+            return bytes >= room.bytes / 8 * 5;
+    }
     return bytes >= (room.is_bound_by_cores ? room.bytes / 2 : room.bytes);
 }
 

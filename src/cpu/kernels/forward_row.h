@@ -126,7 +126,8 @@ INLINE vec with_row_parameters(vec xhat, const struct rows *rows, const struct f
 INLINE void forward_step(struct run *run, const struct rows *rows, struct forward_rows *row,
                          struct forward_form form, int64_t column, int count) {
     if (form.fetches && __builtin_expect(rows->far, 0)) fetch_ahead(rows, row, form, column);
-    if (form.fetches && !form.writing) read_ahead(row->y + column, 0);
+    if (form.fetches && !form.writing && (is_centered(form) || rows->far))
+        read_ahead(row->y + column, 0);
     if (form.summing) {
         const stored *from = row->x + column;
         if (is_any(form) && row->addend) {
