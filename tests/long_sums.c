@@ -18,7 +18,8 @@ static const struct {
     {BATCH, CHANNELS_LAST, {1, 64, 2000}, 5},       /* The same, about a pivot. */
     {INSTANCE, DENSE, {30000, 1, 4}, 0},            /* Over many groups. */
     {LAYER, DENSE, {60000, 1, 2}, 0},               /* Across short rows. */
-    {LAYER, DENSE, {20000, 1, 33}, 0},              /* And those of the pipeline. */
+    {LAYER, DENSE, {20000, 1, 33}, 0},              /* And those of several steps. */
+    {LAYER, DENSE, {10000, 1, 65}, 0},              /* And those of the pipeline. */
     {LAYER_OVER_CHANNELS, DENSE, {1, 2, 60000}, 0}, /* Across columns. */
 };
 

@@ -22,10 +22,11 @@ static double row_values(site *at, const void *settings) {
 static void check_magnitudes(void) {
     rng r = rng_of(case_seed(), 0);
     const layer kinds[] = {LAYER, LAYER, RMS, L2};
-    const int longest[] = {16, 16, 32, 64, 64, 300};
-    const int64_t shape[] = {
-        1 + random_below(&r, 5), 2 + random_below(&r, 20),
-        2 + random_below(&r, longest[random_below(&r, COUNT_OF(longest))] - 1)};
+    /* The shortest and the longest row. Batches of the pipeline need a range of their own. */
+    const int ranges[][2] = {{2, 16}, {2, 16}, {2, 32}, {2, 64}, {65, 96}, {65, 96}, {2, 300}};
+    const int *range = ranges[random_below(&r, COUNT_OF(ranges))];
+    const int64_t shape[] = {1 + random_below(&r, 5), 2 + random_below(&r, 20),
+                             range[0] + random_below(&r, range[1] - range[0] + 1)};
     layout order = random_chance(&r, 30) ? PERMUTED : random_chance(&r, 50) ? PADDED : DENSE;
     scenario s = training_scenario(kinds[random_below(&r, 4)], NORMKIT_F32, order, 3, shape);
     if (random_chance(&r, 50)) s.op.eps = random_chance(&r, 50) ? 0 : 1;
