@@ -327,7 +327,7 @@ INLINE bool must_ask_to_stream(const struct tile *tile) {
 INLINE void write_step(const struct tile *tile, struct variant how, const struct line *line,
                        struct place at) {
     vec dz, out = output_at(tile, how, line, at, &dz);
-    if (how.formula == DX && asks_extra(how, tile->dskip.data))
+    if (NORMKIT_WITH_BACKWARD && how.formula == DX && asks_extra(how, tile->dskip.data))
         write_at(tile, how, tile->dskip, at, dz, false);
     if (how.formula == DX && asks(how, !tile->out.data)) return;
     bool stream = false;
