@@ -90,30 +90,6 @@ INLINE struct progress run_batches(struct pipeline *pipeline, struct direction d
     }
 }
 
-/* Settles the rows from `first` + `place` on that fill a dreg, and returns their flags. */
-typedef unsigned settler(struct pipeline *pipeline, int64_t first, int place, bool centered,
-                         dreg products, dreg terms);
-
-INLINE void settle_batch(struct pipeline *pipeline, int64_t first, int count, bool centered,
-                         settler *lanes) {
-    uint32_t flags = 0;
-    for (int i = 0; pipeline->brief && i < count; i += REG_LANES) {
-        reg products = reg_sums(pipeline->lanes[PRODUCTS].brief + i);
-        reg terms = centered ? reg_sums(pipeline->lanes[TERMS].brief + i) : reg_splat(0);
-        int high = i + DREG_LANES;
-        flags |= lanes(pipeline, first, i, centered, dreg_low(products), dreg_low(terms)) << i;
-        if (high >= count) break;
-        flags |= lanes(pipeline, first, high, centered, dreg_high(products), dreg_high(terms))
-                 << high;
-    }
-    for (int i = 0; !pipeline->brief && i < count; i += DREG_LANES) {
-        dreg products = dreg_sums(pipeline->lanes[PRODUCTS].wide + i);
-        dreg terms = centered ? dreg_sums(pipeline->lanes[TERMS].wide + i) : dreg_splat(0);
-        flags |= lanes(pipeline, first, i, centered, products, terms) << i;
-    }
-    pipeline->flags = flags & first_rows(count);
-}
-
 INLINE void set_coefficient(struct pipeline *pipeline, enum coefficient which, int place, dreg v) {
     dreg_store_f32(pipeline->coefficients[which] + place, v);
 }

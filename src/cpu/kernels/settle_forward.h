@@ -149,13 +149,34 @@ static void settle_brief_centered(struct pipeline *pipeline, int64_t first, int 
     settle_centered(pipeline, first, count, true);
 }
 
+INLINE void settle_batch(struct pipeline *pipeline, int64_t first, int count, bool centered) {
+    uint32_t flags = 0;
+    for (int i = 0; pipeline->brief && i < count; i += REG_LANES) {
+        reg products = reg_sums(pipeline->lanes[PRODUCTS].brief + i);
+        reg terms = centered ? reg_sums(pipeline->lanes[TERMS].brief + i) : reg_splat(0);
+        int high = i + DREG_LANES;
+        flags |= settle_lanes(pipeline, first, i, centered, dreg_low(products), dreg_low(terms))
+                 << i;
+        if (high >= count) break;
+        flags |=
+            settle_lanes(pipeline, first, high, centered, dreg_high(products), dreg_high(terms))
+            << high;
+    }
+    for (int i = 0; !pipeline->brief && i < count; i += DREG_LANES) {
+        dreg products = dreg_sums(pipeline->lanes[PRODUCTS].wide + i);
+        dreg terms = centered ? dreg_sums(pipeline->lanes[TERMS].wide + i) : dreg_splat(0);
+        flags |= settle_lanes(pipeline, first, i, centered, products, terms) << i;
+    }
+    pipeline->flags = flags & first_rows(count);
+}
+
 static void settle_batch_of_squares(struct pipeline *pipeline, int64_t first, int count) {
-    settle_batch(pipeline, first, count, false, settle_lanes);
+    settle_batch(pipeline, first, count, false);
 }
 
 static void settle_long_centered_batch(struct pipeline *pipeline, int64_t first, int count) {
     if (pipeline->brief) __builtin_unreachable();
-    settle_batch(pipeline, first, count, true, settle_lanes);
+    settle_batch(pipeline, first, count, true);
 }
 
 static void settle_each_row(struct pipeline *pipeline, int64_t first, int count) {
