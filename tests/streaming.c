@@ -194,7 +194,7 @@ static void check_short_rows(int64_t length) {
     scenario s = training_scenario(LAYER, NORMKIT_F32, DENSE, 2, (const int64_t[]){500, length});
     s.placement = GUARD_AFTER;
     s.threads = 1;
-    check_streamed(&s, strncmp(normkit_isa(), "avx", 3) == 0);
+    check_streamed(&s, strncmp(normkit_isa(), "avx", 3) == 0 && NORMKIT_STACK_BYTES / 1024 >= 48);
 }
 
 /* The moments of short groups are larger than y. */

@@ -10,8 +10,9 @@
 #include "cpu/kernels/batches.h"
 #include "cpu/kernels/groups.h"
 
-/* Whether a row may be several steps. A longer one gains less, and loses more where it is far. */
-#define HAS_STEPS (REG_LANES >= 8)
+/* Whether a row may be several steps, which takes 5 KiB more stack. One longer than 64 gains less,
+ * and loses more where it is far. */
+#define HAS_STEPS (REG_LANES >= 8 && !SMALL_STACK)
 enum { LONGEST_SHORT_ROW = HAS_STEPS ? 64 : LANES };
 
 /* A batch, before its sums. */
@@ -31,7 +32,8 @@ struct few_gradients {
 /* The `count` elements of a row from `column` on, and at most so many as the constant says. */
 struct row_step {
     int column, count, most;
-    bool lacks_mean; /* A constant, which spares some steps of RMS norm the terms that are 0. */
+    bool is_full;    /* A constant, which says that `count` is `most`. */
+    bool lacks_mean; /* Another, which spares some steps of RMS norm the terms that are 0. */
 };
 
 /* A record of another count, or with an exponent, is read as NaN. Rows past the last repeat it. */
@@ -177,7 +179,7 @@ INLINE struct run write_few_rows(const struct few_gradients *few, const struct f
                                  uint32_t doubts, struct strip out, struct row_step step) {
     struct run parts = empty_run();
     /* Rows that are whole cache lines have only whole registers. */
-    const bool is_whole = REG_HAS_MASKS || __builtin_constant_p(step.count);
+    const bool is_whole = REG_HAS_MASKS || step.is_full;
     const bool streams = HAS_STEPS && is_whole && rows->stream == STREAM_64;
     /* Steps fetch rows in the order of memory, or far ones take 1.5 times as long. */
     int64_t ahead = AHEAD_BYTES / (int64_t)sizeof(float) + (MAX_BATCH - 1) * (int64_t)step.column;
@@ -226,13 +228,13 @@ static __attribute__((noinline)) void stream_few_rows(const struct rows *rows, c
  * masks, or those and the mean. */
 #define FOR_STEP(column, left, centered, function, ...)                                            \
     (REG_HAS_MASKS && (left) <= REG_LANES                                                          \
-         ? function(__VA_ARGS__, (struct row_step){column, left, REG_LANES, false})                \
+         ? function(__VA_ARGS__, (struct row_step){column, left, REG_LANES, false, false})         \
      : REG_HAS_MASKS || (left) < LANES                                                             \
-         ? function(__VA_ARGS__,                                                                   \
-                    (struct row_step){column, (left) < LANES ? (left) : LANES, LANES, false})      \
+         ? function(__VA_ARGS__, (struct row_step){column, (left) < LANES ? (left) : LANES, LANES, \
+                                                   false, false})                                  \
      : HAS_STEPS && !(centered)                                                                    \
-         ? function(__VA_ARGS__, (struct row_step){column, LANES, LANES, true})                    \
-         : function(__VA_ARGS__, (struct row_step){column, LANES, LANES, false}))
+         ? function(__VA_ARGS__, (struct row_step){column, LANES, LANES, true, true})              \
+         : function(__VA_ARGS__, (struct row_step){column, LANES, LANES, true, false}))
 
 INLINE vec gamma_of_step(const struct rows *rows, int column) {
     if (!rows->gamma) return vec_splat(1);
