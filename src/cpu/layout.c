@@ -31,7 +31,7 @@ enum {
     FAIR_CHUNKS = 8,
     /* Of each line. Where nothing is summed, no way of cutting can change a bit. */
     INFERRED_CHUNK = 64,
-    /* Inference is halved from these sizes on. With fewer elements it has only one thread. */
+    /* Inference is halved from these sizes on. With fewer elements, f32 has only one thread. */
     LEAST_INFERRED_HALVES = 8192,
     LEAST_INFERRED_ROWS = 32,
     /* Other columns need this many rows to be halved, and a further row for every so many groups.

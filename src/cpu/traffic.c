@@ -62,7 +62,7 @@ static bool rereads_from_near(const struct job *job, struct room room) {
                near / size_of(job->plan->operands[X].dtype);
 }
 
-/* Whether these are RMS or L2 norm's plain rows, and staggered by a whole row. */
+/* Whether these are RMS or L2 norm's rows, of the kind that plain loops stagger by a whole row. */
 static bool has_light_single_rows(const struct job *job) {
     const struct plan *plan = job->plan;
     return plan->group_size > LONGEST_OVERLAPPED && job->route.narrow_type == NORMKIT_F32 &&
