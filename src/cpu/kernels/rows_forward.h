@@ -4,13 +4,9 @@
 
 #include "cpu/kernels/forward_writers.h"
 
-enum {
-    /* In a loop over pairs, the hardware follows near rows of x that are this long by itself. */
-    LEAST_FORESEEN = 128,
-    /* How far ahead that loop fetches. One page is a tenth slower while others use the last cache,
-       and two crowd the first. */
-    PAIR_BYTES = AHEAD_BYTES + AHEAD_BYTES / 8
-};
+/* How far ahead the loop over pairs fetches. One page is a tenth slower while others use the last
+ * cache, and two crowd the first. */
+enum { PAIR_BYTES = AHEAD_BYTES + AHEAD_BYTES / 8 };
 
 INLINE struct forward_rows rows_at(const struct pipeline *pipeline, const struct rows *rows,
                                    struct turn_of_rows turn, struct forward_form form) {
@@ -85,7 +81,8 @@ INLINE void sweep_forward(struct pipeline *pipeline, const struct rows *rows,
 }
 
 /* As sweep_forward, for plain f32 rows: while each row is summed, half the columns of two are
- * written. The hardware cannot foresee such stores, so the loop always fetches y ahead. */
+ * written. The hardware cannot foresee such stores, so the loop always fetches y ahead. It follows
+ * x by itself, and fetching a near one costs up to a tenth. */
 INLINE void sweep_by_pairs(struct pipeline *pipeline, const struct rows *rows,
                            struct turn_of_rows turn, struct forward_form form, bool fetches_x,
                            bool has_tail) {
@@ -269,7 +266,7 @@ INLINE int64_t forward_loop(struct pipeline *pipeline, struct turn_of_rows turn,
             sweep_forward(pipeline, &rows, turn, form, true, pipeline->brief);
         else if (rows.length % LANES)
             sweep_by_pairs(pipeline, &rows, turn, form, true, true);
-        else if (rows.far || rows.length < LEAST_FORESEEN)
+        else if (rows.far)
             sweep_by_pairs(pipeline, &rows, turn, form, true, false);
         else
             sweep_by_pairs(pipeline, &rows, turn, form, false, false);
