@@ -517,8 +517,9 @@ int main(int argc, char **argv) {
             if (next_sampled_case())
                 check_16_bit_offset(everyday_layers[i / 2], i % 2 ? NORMKIT_F16 : NORMKIT_BF16,
                                     offset);
-    for (int offset = 7; offset <= 28; offset += 3)
-        if (next_case()) check_rounding_squares(offset + 0.3);
+    if (next_case()) check_rounding_squares(7.3);
+    for (int offset = 10; offset <= 28; offset += 3)
+        if (next_sampled_case()) check_rounding_squares(offset + 0.3);
     for (int i = 2; i < 18; i++)
         if (next_case()) check_lossy_lanes(i / 2 * lanes_of(ROWS_LOOP) - i / 2, i % 2);
     if (next_case()) check_lossy_columns();

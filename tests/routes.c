@@ -358,7 +358,7 @@ static void check_everyday_calls(void) {
         for (int i = 0; i < COUNT_OF(models); i++)
             if (next_case()) check_model(i, type);
         for (int i = 0; i < COUNT_OF(wide_shapes) && !is_quantized(type); i++)
-            if (next_case()) check_wide_groups(type, i);
+            if (type == NORMKIT_F32 ? next_case() : next_sampled_case()) check_wide_groups(type, i);
         for (int kind = NORMKIT_RELU; kind <= NORMKIT_HARD_SWISH && !is_quantized(type); kind++)
             for (int dense_dy = 0; dense_dy < 2; dense_dy++)
                 if (next_case()) check_activated_rows(type, kind, dense_dy);
