@@ -32,8 +32,7 @@ struct few_gradients {
 /* The `count` elements of a row from `column` on, and at most so many as the constant says. */
 struct row_step {
     int column, count, most;
-    bool is_full;    /* A constant, which says that `count` is `most`. */
-    bool lacks_mean; /* Another, which spares some steps of RMS norm the terms that are 0. */
+    bool lacks_mean; /* A constant, which spares some steps of RMS norm the terms that are 0. */
 };
 
 /* A record of another count, or with an exponent, is read as NaN. Rows past the last repeat it. */
@@ -179,7 +178,7 @@ INLINE struct run write_few_rows(const struct few_gradients *few, const struct f
                                  uint32_t doubts, struct strip out, struct row_step step) {
     struct run parts = empty_run();
     /* Rows that are whole cache lines have only whole registers. */
-    const bool is_whole = REG_HAS_MASKS || step.is_full;
+    const bool is_whole = REG_HAS_MASKS || step.count == LANES;
     const bool streams = HAS_STEPS && is_whole && rows->stream == STREAM_64;
     /* Steps fetch rows in the order of memory, or far ones take 1.5 times as long. */
     int64_t ahead = AHEAD_BYTES / (int64_t)sizeof(float) + (MAX_BATCH - 1) * (int64_t)step.column;
@@ -228,13 +227,13 @@ static __attribute__((noinline)) void stream_few_rows(const struct rows *rows, c
  * masks, or those and the mean. */
 #define FOR_STEP(column, left, centered, function, ...)                                            \
     (REG_HAS_MASKS && (left) <= REG_LANES                                                          \
-         ? function(__VA_ARGS__, (struct row_step){column, left, REG_LANES, false, false})         \
+         ? function(__VA_ARGS__, (struct row_step){column, left, REG_LANES, false})                \
      : REG_HAS_MASKS || (left) < LANES                                                             \
-         ? function(__VA_ARGS__, (struct row_step){column, (left) < LANES ? (left) : LANES, LANES, \
-                                                   false, false})                                  \
+         ? function(__VA_ARGS__,                                                                   \
+                    (struct row_step){column, (left) < LANES ? (left) : LANES, LANES, false})      \
      : HAS_STEPS && !(centered)                                                                    \
-         ? function(__VA_ARGS__, (struct row_step){column, LANES, LANES, true, true})              \
-         : function(__VA_ARGS__, (struct row_step){column, LANES, LANES, true, false}))
+         ? function(__VA_ARGS__, (struct row_step){column, LANES, LANES, true})                    \
+         : function(__VA_ARGS__, (struct row_step){column, LANES, LANES, false}))
 
 INLINE vec gamma_of_step(const struct rows *rows, int column) {
     if (!rows->gamma) return vec_splat(1);
