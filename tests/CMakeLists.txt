@@ -51,7 +51,7 @@ endforeach()
 if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL wasm32)
   normkit_add_test(rounding_modes ${instruction_sets})
 endif()
-target_sources(test_adversarial PRIVATE adversarial/groups.c)
+target_sources(test_adversarial PRIVATE adversarial/groups.c adversarial/roundings.c)
 
 if(sampled_sets)
   normkit_register(conversions avx512bf16)

@@ -2,6 +2,7 @@
 #include "groups.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { MOST_LANES = 32, CANDIDATES = 12 };
 
@@ -147,4 +148,15 @@ void draw_dy(double *dy, const double *x, dy_pattern pattern, group_plan group, 
         default: dy[i] = size * random_bell(r);
         }
     }
+}
+
+/* A row is summed in two registers, and a column in one lane. */
+int lanes_of(fused_loop loop) {
+    const char *isa = normkit_isa();
+    if (loop >= COLUMNS_LOOP) return 1;
+    return strcmp(isa, "avx512") == 0 ? 32 : strcmp(isa, "avx2") == 0 ? 16 : 8;
+}
+
+double look_up(site *at, const void *table) {
+    return ((const double *)table)[at->group * at->group_size + at->position];
 }

@@ -3,6 +3,7 @@
 #define NORMKIT_TESTS_ADVERSARIAL_GROUPS_H
 
 #include "element.h"
+#include "fixture.h"
 #include "random.h"
 
 typedef enum x_pattern {
@@ -35,6 +36,8 @@ typedef struct chains {
     int lanes, steps;
 } chains;
 
+int lanes_of(fused_loop loop);
+
 typedef struct group_plan {
     normkit_dtype dtype;
     int64_t size;
@@ -44,5 +47,8 @@ typedef struct group_plan {
 void draw_x(double *x, x_pattern pattern, group_plan group, rng *r);
 /* `leads` tells whether the group comes first in a chain that runs across groups. */
 void draw_dy(double *dy, const double *x, dy_pattern pattern, group_plan group, bool leads, rng *r);
+
+/* For fill_groups, from a table of doubles with a row for each group. */
+double look_up(site *at, const void *table);
 
 #endif
