@@ -107,7 +107,7 @@ static void survey_extreme_shapes(void) {
 static bool suits_8_bit_rows(const scenario *s) {
     normkit_dtype gamma = s->operands[GAMMA].dtype;
     int64_t length = scenario_geometry(s).group_size;
-    int64_t longest = NORMKIT_STACK_BYTES / 1024 < 48 ? 1536 : 6144;
+    int64_t longest = has_small_stack() ? 1536 : 6144;
     if (!gamma || s->op.flags & NORMKIT_GAMMA_PLUS_ONE) longest /= 2;
     return length >= 64 && length <= longest && !is_quantized(gamma);
 }
@@ -269,7 +269,7 @@ static void check_wide_groups(normkit_dtype type, int i) {
     fixture *f = fixture_outline(&s);
     for (int direction = 0; direction < DIRECTIONS; direction++) {
         route_facts route = checked_route(f, direction);
-        bool as_columns = wide_shapes[i].as_columns[direction] && NORMKIT_STACK_BYTES / 1024 >= 48;
+        bool as_columns = wide_shapes[i].as_columns[direction] && !has_small_stack();
         EXPECT(strcmp(route.loop, loop_names[as_columns ? COLUMNS_LOOP : PLANES_LOOP]) == 0);
         EXPECT(route.lines_of_a_group >= 9);
     }
@@ -365,7 +365,7 @@ static void check_everyday_calls(void) {
         for (int64_t width = 128; width <= 256 && !is_quantized(type); width *= 2)
             if (next_case()) check_crowded_stage(type, width);
         for (usage how = TRAINING; how < USAGES; how++)
-            if (next_case() && NORMKIT_STACK_BYTES / 1024 >= 48) check_whole_pixels(type, how);
+            if (next_case() && !has_small_stack()) check_whole_pixels(type, how);
         for (int i = 0; i < EVERYDAY_LAYERS; i++)
             for (usage how = TRAINING; how < USAGES; how++) {
                 if (!(how == TRAINING ? next_case() : next_sampled_case())) continue;

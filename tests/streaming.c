@@ -124,7 +124,7 @@ static bool can_stream(normkit_dtype dtype, bool ragged) {
 /* Blocks of columns may share cache lines if rows are ragged, or if a small stack keeps them
  * narrow. Given statistics with a gamma that varies within a group are staged in f64. */
 static bool must_stream(everyday_layer subject, normkit_dtype dtype, enum step step, bool ragged) {
-    bool cuts_lines = ragged || NORMKIT_STACK_BYTES / 1024 < 48;
+    bool cuts_lines = ragged || has_small_stack();
     return can_stream(dtype, ragged) && (!cuts_lines || subject.loop <= PLANES_LOOP) &&
            (step != GIVEN || subject.kind <= INSTANCE);
 }
@@ -194,7 +194,7 @@ static void check_short_rows(int64_t length) {
     scenario s = training_scenario(LAYER, NORMKIT_F32, DENSE, 2, (const int64_t[]){500, length});
     s.placement = GUARD_AFTER;
     s.threads = 1;
-    check_streamed(&s, strncmp(normkit_isa(), "avx", 3) == 0 && NORMKIT_STACK_BYTES / 1024 >= 48);
+    check_streamed(&s, can_stream(NORMKIT_F32, false) && !has_small_stack());
 }
 
 /* The moments of short groups are larger than y. */
@@ -210,7 +210,7 @@ static void check_moments(layer kind) {
     fixture *streamed = run_watched(&s, 0);
     watched = Y;
     expect_same_outputs(cached, streamed, "when streamed");
-    if (strncmp(normkit_isa(), "avx", 3) == 0 && NORMKIT_STACK_BYTES / 1024 >= 48)
+    if (can_stream(NORMKIT_F32, false) && !has_small_stack())
         expect_streamed("saved.moments", forward_stores);
     fixture_free(cached);
     fixture_free(streamed);
@@ -287,7 +287,7 @@ static void check_share_of_socket(void) {
     caches.last_spans_socket = true;
     fixture *streamed = run_watched(&s, 2 * traffic);
     expect_same_outputs(cached, streamed, "with a cache that spans a socket");
-    if (strncmp(normkit_isa(), "avx", 3) == 0) expect_streamed("y", forward_stores);
+    if (can_stream(NORMKIT_F32, false)) expect_streamed("y", forward_stores);
     caches.second = traffic / 8;
     fixture_free(run_watched(&s, 2 * traffic));
     EXPECT(forward_stores.ordinary > 0 && forward_stores.streamed == 0);

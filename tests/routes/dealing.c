@@ -51,7 +51,7 @@ static void check_subject(int subject, normkit_dtype type) {
     describe_scenario(&s);
     fixture *alone = fixture_make(&s);
     /* A smaller stack takes some of these by other loops. */
-    if (NORMKIT_STACK_BYTES / 1024 >= 48) check_routes(alone, subject);
+    if (!has_small_stack()) check_routes(alone, subject);
     check_fixture(&tested_backend, alone);
     s.threads = 2;
     s.shuffled = s.workspace = true;

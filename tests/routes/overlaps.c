@@ -82,7 +82,7 @@ static void check_planes(planes subject, enum usage how) {
     }
     bool pays = subject.kind != BATCH || strncmp(normkit_isa(), "avx512", 6) != 0;
     /* A small stack has no room for two blocks. */
-    if (has_rows_kernels(NORMKIT_F32) && NORMKIT_STACK_BYTES / 1024 >= 48)
+    if (has_rows_kernels(NORMKIT_F32) && !has_small_stack())
         EXPECT((unwritten_blocks > 0) == (how < ACCUMULATED && pays));
     feigned_traffic = (traffic){0};
     fixture_free(apart);

@@ -63,7 +63,7 @@ static void check_batch(int i) {
     describe_scenario(&s);
     fixture *f = fixture_make(&s);
     /* A smaller stack holds fewer columns. */
-    if (NORMKIT_STACK_BYTES / 1024 >= 48) {
+    if (!has_small_stack()) {
         EXPECT(takes_columns(f, FORWARD) == batches[i].forward);
         EXPECT(takes_columns(f, BACKWARD) == batches[i].backward);
     }

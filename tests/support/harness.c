@@ -104,6 +104,8 @@ const char *tested_level(void) {
     return unlimited && cpu_converts_bf16() ? "avx512bf16" : used;
 }
 
+bool has_small_stack(void) { return NORMKIT_STACK_BYTES / 1024 < 48; }
+
 static void require_instruction_set(void) {
     const char *wanted = getenv("NORMKIT_ISA");
     const char *used = tested_level();

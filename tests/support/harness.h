@@ -22,6 +22,8 @@
 void start_tests(int argc, char **argv);
 /* normkit_isa(), or avx512bf16 where the library also uses AVX-512's bf16 conversion. */
 const char *tested_level(void);
+/* Whether the library was built for less than the default stack, and so has shorter blocks. */
+bool has_small_stack(void);
 /* Prints the worst ratio against each bound, and returns the exit status. */
 int finish_tests(void);
 
