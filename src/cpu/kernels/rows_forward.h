@@ -82,7 +82,8 @@ INLINE void sweep_forward(struct pipeline *pipeline, const struct rows *rows,
 
 /* As sweep_forward, for plain f32 rows: while each row is summed, half the columns of two are
  * written. The hardware cannot foresee such stores, so the loop always fetches y ahead. It follows
- * x by itself, and fetching a near one costs up to a tenth. */
+ * x by itself, and fetching a near one costs up to a tenth. Rows with a tail lose less, and have no
+ * loop that does without. */
 INLINE void sweep_by_pairs(struct pipeline *pipeline, const struct rows *rows,
                            struct turn_of_rows turn, struct forward_form form, bool fetches_x,
                            bool has_tail) {
