@@ -17,7 +17,7 @@ add_compile_options(
 set(programs ../cross_product.c ../hard_inputs.c ../reproducible.c ../contained.c ../tails.c
   ../activations.c ../long_sums.c ../adversarial.c ../buffered_rows.c smallest.c rows.c
   tilings.c records.c interface.cpp)
-set(more_of_adversarial ../adversarial/groups.c)
+set(more_of_adversarial ../adversarial/groups.c ../adversarial/roundings.c)
 foreach(name rows tilings few_blocks)
   set(more_of_${name} loops.cpp)
 endforeach()
