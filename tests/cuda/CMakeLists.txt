@@ -51,6 +51,8 @@ if(NORMKIT_CUDA_HARNESS)
   target_link_libraries(normkit_harness_backend PUBLIC normkit_grid)
   # Sixteen bytes are read as one vector whatever their elements' type, as nvcc allows.
   target_compile_options(normkit_harness_backend PRIVATE ${flags} -fno-strict-aliasing)
+  # GCC 12 drops the rounding from (double)(float)x where it vectorizes a pack's lanes.
+  target_compile_options(normkit_harness_backend PRIVATE -fno-tree-vectorize)
   target_link_options(normkit_harness_backend INTERFACE ${flags})
 
   add_custom_target(harness_tests)
