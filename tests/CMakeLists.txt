@@ -100,7 +100,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   target_sources(test_streaming PRIVATE streaming/watch.c)
   target_sources(test_routes PRIVATE
     routes/checked.c routes/dealing.c routes/doubts.c routes/kept_dz.c routes/overlaps.c
-    routes/probe.c routes/quick_z.c routes/recast.c routes/short_planes.c)
+    routes/probe.c routes/quick_moments.c routes/quick_z.c routes/recast.c routes/short_planes.c)
   target_include_directories(test_routes PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_include_directories(test_streaming PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_options(test_routes PRIVATE

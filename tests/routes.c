@@ -8,6 +8,7 @@
 #include "routes/kept_dz.h"
 #include "routes/overlaps.h"
 #include "routes/probe.h"
+#include "routes/quick_moments.h"
 #include "routes/quick_z.h"
 #include "routes/recast.h"
 #include "routes/short_planes.h"
@@ -385,6 +386,7 @@ int main(int argc, char **argv) {
     if (next_case()) check_longest_row(32767, ROWS_LOOP);
     if (next_case()) check_longest_row(32768, PLANES_LOOP);
     check_quick_z();
+    check_quick_moments();
     check_short_planes();
     check_overlaps();
     check_kept_dz();

@@ -9,11 +9,16 @@
 
 enum quantity { GRADIENTS, MAGNITUDES };
 
-/* Returns totals with one sum for each entry. It also writes the like tiles of any `writer`. */
+static struct totals no_sums(const struct part *piece, enum area area) {
+    return zeroed_totals(piece->block->job, area_of(piece, area), line_count(piece), 2);
+}
+
+/* Leaves one sum for each entry in `totals`, which have a 0 for each line. It also writes the like
+ * tiles of any `writer`. */
 static struct totals sum_entries(const struct part *piece, unsigned precision,
-                                 enum quantity quantity, enum area area, struct reader *writer) {
+                                 enum quantity quantity, struct totals totals,
+                                 struct reader *writer) {
     const struct job *job = piece->block->job;
-    struct totals totals = zeroed_totals(job, area_of(piece, area), line_count(piece), 2);
     struct reader reader;
     normkit_start_reading(&reader, piece, precision, (struct demand){.sums = true});
     reader.walk.tile.magnitudes = quantity == MAGNITUDES;
@@ -40,7 +45,7 @@ static struct totals sum_magnitudes(const struct part *piece, int64_t first, int
     some.first += first;
     some.groups = count;
     if (count < piece->groups) normkit_prepare_reading(&some, 0, false);
-    return sum_entries(&some, 0, MAGNITUDES, SPARE_PAIR, NULL);
+    return sum_entries(&some, 0, MAGNITUDES, no_sums(&some, SPARE_PAIR), NULL);
 }
 
 /* Notes the groups whose f32 sums came near overflow or underflow, and returns whether any did.
@@ -80,7 +85,8 @@ static void redo_misfits(const struct part *piece, const struct totals *sums,
     for (struct part some = none_of(piece); normkit_next_alike(&some, piece, &precision);) {
         if (!needs_of(&some)[0]) continue;
         normkit_prepare_reading(&some, precision, false);
-        struct totals wide = sum_entries(&some, precision, GRADIENTS, SPARE_PAIR, NULL);
+        struct totals wide =
+            sum_entries(&some, precision, GRADIENTS, no_sums(&some, SPARE_PAIR), NULL);
         for (int sum = PRODUCTS; sum <= TERMS; sum++)
             memcpy(total_of(sums, sum) + some.first * entries, total_of(&wide, sum),
                    (size_t)(some.groups * entries) * sizeof(double));
@@ -115,15 +121,11 @@ static void apply_parameters(const struct part *piece, const struct totals *sums
     if (!has(job->plan, GAMMA)) return;
     int64_t count = piece->groups * entries_in_a_group(piece);
     const double *gamma = normkit_read_folded(piece, GAMMA, spare);
-    for (int sum = PRODUCTS; sum <= TERMS; sum++) {
-        double *hi = total_of(sums, sum), *lo = dropped_from(sums, sum);
-        for (int64_t i = 0; i < count; i++) hi[i] *= gamma[i];
-        for (int64_t i = 0; lo && i < count; i++) lo[i] *= gamma[i];
-    }
+    common_of(job)->weigh_totals(sums, gamma, count);
 }
 
 /* Also writes the same piece of the earlier block: in the same loop, unless a group is extreme. */
-static __attribute__((noinline)) struct totals sum_and_write(const struct part *piece) {
+static __attribute__((noinline)) void sum_and_write(const struct part *piece, struct totals sums) {
     struct part earlier = *piece;
     earlier.block = piece->block->earlier;
     earlier.scratch = earlier.block->scratch;
@@ -134,19 +136,24 @@ static __attribute__((noinline)) struct totals sum_and_write(const struct part *
         normkit_write_gradients(&earlier);
     else
         normkit_start_reading(&writer, &earlier, 0, (struct demand){.roles = BIT(OUT)});
-    return sum_entries(piece, 0, GRADIENTS, LINE_TOTALS, extreme ? NULL : &writer);
+    sum_entries(piece, 0, GRADIENTS, sums, extreme ? NULL : &writer);
 }
 
 static void sum_chunk(const struct part *part, const struct totals *totals) {
     const struct job *job = part->block->job;
     unsigned precision = job->route.precision;
+    /* The part is then one piece, whose lines are its groups. */
+    bool is_direct = !varies_in_groups(job->plan) && line_count(part) == part->groups;
     for (struct part piece = none_of(part); normkit_next_piece(&piece, part);) {
         bool misfits = normkit_prepare_reading(&piece, precision, false);
-        struct totals sums = part->block->preceded
-                                 ? sum_and_write(&piece)
-                                 : sum_entries(&piece, precision, GRADIENTS, LINE_TOTALS, NULL);
+        struct totals sums = is_direct ? *totals : no_sums(&piece, LINE_TOTALS);
+        if (part->block->preceded)
+            sum_and_write(&piece, sums);
+        else
+            sum_entries(&piece, precision, GRADIENTS, sums, NULL);
         if (!precision) misfits |= find_misfits(&piece, &sums);
         if (misfits) redo_misfits(&piece, &sums, totals);
+        if (is_direct) return;
         if (!job->route.crossed && varies_in_groups(job->plan))
             apply_parameters(&piece, &sums, area_of(&piece, SPARE_PAIR));
         common_of(job)->collapse(&sums, piece.groups, entries_in_a_group(&piece), 1);

@@ -101,17 +101,20 @@ bool normkit_prepare_gradient(const struct part *piece, unsigned precision, bool
     const struct common_kernels *kernels = common_of(piece->block->job);
     bool wide = precision & WIDE_GRADIENT;
     struct folding folding = folding_into(piece, GRADIENT_SET, WIDE_GRADIENT);
-    /* xhat owes nothing to the parameters, and a group's few entries would not fill a register. */
-    folding.entries = 1;
-    bool misfits = kernels->z_coefficients(&folding, wide);
-    /* Outside f64, dx reads only the pivot, unless its pass also sums across the lines. */
-    bool uses_xhat = !with_dx || wide || piece->block->job->route.crossed;
-    normkit_spread_to_lines(piece, folding.out, folding.entries, PIVOT,
-                            uses_xhat ? XHAT_COEFFICIENTS : PIVOT + 1, wide);
+    /* Outside f64, dx has a pivot of its own, and needs xhat only to sum across the lines. */
+    bool has_pivot = with_dx && !wide, misfits = false;
+    if (!has_pivot || piece->block->job->route.crossed) {
+        /* xhat owes nothing to the parameters, and a few entries would not fill a register. */
+        folding.entries = 1;
+        misfits = kernels->z_coefficients(&folding, wide);
+        normkit_spread_to_lines(piece, folding.out, 1, has_pivot ? SLOPE : PIVOT, XHAT_COEFFICIENTS,
+                                wide);
+    }
     if (!with_dx) return misfits;
     folding.entries = entries_in_a_group(piece);
     folding.gamma = normkit_read_folded(piece, GAMMA, area_of(piece, SPARE_PAIR));
     misfits |= kernels->dx_coefficients(&folding, wide);
+    if (has_pivot) normkit_spread_to_lines(piece, folding.out, folding.entries, PIVOT, SLOPE, wide);
     normkit_spread_to_lines(piece, folding.out, folding.entries, XHAT_COEFFICIENTS, DX_COEFFICIENTS,
                             wide);
     return misfits;

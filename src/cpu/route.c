@@ -191,6 +191,12 @@ static bool has_quick_z(const struct route *route, const struct plan *plan) {
     return are_f32_arrays(route, plan, read);
 }
 
+static bool has_quick_moments(const struct route *route, const struct plan *plan) {
+    return (plan->present & READ_STATISTICS) == BIT(MOMENTS) && !is_paired(route) &&
+           route->kernels->common->read_plain_moments && plan->op->method != NORMKIT_MEAN_ONLY &&
+           plan->op->eps <= 1 && is_linear(&route->spaces[KEPT], MOMENTS);
+}
+
 /* A reduction for each short plane costs more than overlapping its sums would save. Staging may not
  * change the count, so that y is the same whether or not a residual's sum is stored as x is. */
 static int64_t count_merged(const struct route *route, const struct plan *plan) {
@@ -277,6 +283,7 @@ static void choose_kernels(struct route *route, const struct plan *plan) {
                     data & ~(route->direct & route->of_type[type]);
     route->planes_in_a_row = 1;
     route->overlaps = route->keeps_dz = route->quick_z = false;
+    route->quick_moments = plan->backward && has_quick_moments(route, plan);
     if (route->loop != ROWS) choose_shortcuts(route, plan);
 }
 

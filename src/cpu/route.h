@@ -86,6 +86,7 @@ struct route {
     bool reads_moments; /* Short rows take the saved records, without the passes. */
     bool overlaps;      /* A block can be summed in the loop that writes the one before. */
     bool quick_z;       /* Sums or statistics lead straight to z, as in the usual batch norm. */
+    bool quick_moments; /* Backward's statistics come from saved moments in one loop. */
 
     /* The work. */
     int64_t block_groups; /* Where memory allows. */

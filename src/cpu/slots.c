@@ -82,14 +82,21 @@ static void write_gradient(const struct collection *collection, const struct reg
     const struct job *job = collection->job;
     bool is_dbeta = collection->role == DBETA, paired = is_paired(&job->route);
     int64_t count = region->columns.count;
+    bool accumulates =
+        job->plan->accumulate & (is_dbeta ? NORMKIT_ACCUMULATE_DBETA : NORMKIT_ACCUMULATE_DGAMMA);
+    const struct totals totals = job->totals ? slot_at(job, 0) : (struct totals){.data = NULL};
+    int sum = is_dbeta ? TERMS : PRODUCTS;
+    if (job->totals && !accumulates && !paired && collection->summed.extent == 1 &&
+        is_contiguous(collection)) {
+        normkit_scatter(job, collection->role, region, NORMKIT_F64,
+                        total_of(&totals, sum) + region->columns.first);
+        return;
+    }
     double hi[COLLECTED], lo[COLLECTED];
     memset(hi, 0, sizeof hi);
     if (paired) memset(lo, 0, sizeof lo);
-    if (job->plan->accumulate & (is_dbeta ? NORMKIT_ACCUMULATE_DBETA : NORMKIT_ACCUMULATE_DGAMMA))
-        normkit_gather(job, collection->role, region, NORMKIT_F64, hi);
+    if (accumulates) normkit_gather(job, collection->role, region, NORMKIT_F64, hi);
     if (job->totals) {
-        struct totals totals = slot_at(job, 0);
-        int sum = is_dbeta ? TERMS : PRODUCTS;
         normkit_collect(collection, region, total_of(&totals, sum), hi, paired ? lo : NULL);
         if (paired) normkit_collect(collection, region, dropped_from(&totals, sum), lo, NULL);
     }

@@ -6,6 +6,7 @@
 #include "cpu/records.h"
 #include "cpu/running.h"
 #include "cpu/transfer.h"
+#include "plan/features.h"
 #include "plan/operation.h"
 
 /* With short groups, the records are a good part of the memory that a call moves. */
@@ -13,44 +14,19 @@ static inline void fetch_next_record(const normkit_moments *record, int64_t dist
     __builtin_prefetch(moved_by(record, distance * (int64_t)sizeof *record));
 }
 
-static inline void read_record(const struct groups *groups, int64_t i,
-                               const normkit_moments *moments) {
-    field_of(groups, COUNT)[i] = moments->count;
-    field_of(groups, MEAN_HI)[i] = moments->mean_hi;
-    field_of(groups, MEAN_LO)[i] = moments->mean_lo;
-    field_of(groups, SPREAD)[i] = moments->squares_hi + moments->squares_lo;
-}
-
-static inline uint64_t bits_of(const double *value) {
-    uint64_t bits;
-    memcpy(&bits, value, sizeof bits);
-    return bits;
-}
-
-/* Returns false if some record has an exponent, or a mean that is not wanted. */
-static bool read_even_records(struct groups groups, struct records records, bool centered) {
-    const double *first = record_at(&records, 0);
-    uint64_t exponents = 0, means = 0;
-    for (int64_t i = 0; i < groups.count; i++) {
-        const normkit_moments *record = (const void *)(first + i * records.step);
-        fetch_next_record(record, groups.count);
-        exponents |= bits_of(&record->exponent);
-        means |= bits_of(&record->mean_hi) | bits_of(&record->mean_lo);
-        read_record(&groups, i, record);
-    }
-    return !exponents && (centered || !means);
-}
-
 static void read_moments(struct block *block) {
     const struct groups *groups = &block->groups;
     const struct records records = records_of(block, MOMENTS);
     bool centered = takes_mean(block->job->plan->op);
     fill(field_of(groups, GROUP_SCALE), groups->count, 1);
-    if (records.step && read_even_records(*groups, records, centered)) return;
     for (int64_t i = 0; i < groups->count; i++) {
         const normkit_moments *record = record_at(&records, i);
         normkit_moments moments = centered ? *record : without_mean(*record);
-        read_record(groups, i, &moments);
+        fetch_next_record(record, groups->count);
+        field_of(groups, COUNT)[i] = moments.count;
+        field_of(groups, MEAN_HI)[i] = moments.mean_hi;
+        field_of(groups, MEAN_LO)[i] = moments.mean_lo;
+        field_of(groups, SPREAD)[i] = moments.squares_hi + moments.squares_lo;
         if (moments.exponent == 0 || !exponent_of(&moments)) continue;
         field_of(groups, GROUP_SCALE)[i] = ldexp(1, -exponent_of(&moments));
         block->scaled = true;
@@ -191,6 +167,18 @@ static double slack_of(const struct job *job) {
     return slack_for(job->route.value_type == NORMKIT_F32, plan->backward);
 }
 
+/* Returns false if the block needs the general steps. */
+static bool read_plain_moments(struct block *block) {
+    const struct job *job = block->job;
+    if (!job->route.quick_moments || block->groups.count < QUICK_GROUPS) return false;
+    const struct records records = records_of(block, MOMENTS);
+    int64_t found = common_of(job)->read_plain_moments(
+        &block->groups, (struct strip){record_at(&records, 0), records.step}, job->plan->op,
+        slack_of(job));
+    block->pivoted = found & SOME_PIVOT;
+    return !(found & SOME_MISFIT);
+}
+
 void normkit_find_statistics(struct block *block) {
     const struct job *job = block->job;
     const struct plan *plan = job->plan;
@@ -199,6 +187,7 @@ void normkit_find_statistics(struct block *block) {
         if (job->route.measures) save_statistics(block);
         return;
     }
+    if (NORMKIT_WITH_BACKWARD && read_plain_moments(block)) return;
     if (job->route.measures) normkit_measure(block);
     if (has_any(plan, BIT(MEAN) | BIT(VAR) | BIT(RSTD)) || (plan->from_y && !has(plan, MOMENTS))) {
         read_plain_statistics(block);

@@ -31,7 +31,7 @@ void normkit_collect(const struct collection *collection, const struct region *r
     const struct plan *plan = collection->job->plan;
     const struct space *own = &collection->own;
     int64_t first = region->columns.first, count = region->columns.count;
-    bool contiguous = is_linear(own, TOTAL_INDEX) && step_of(plan, own, TOTAL_INDEX) == 1;
+    bool contiguous = is_contiguous(collection);
     for (int64_t index = 0; index < collection->summed.extent; index++) {
         const double *row = totals + offset_of(plan, &collection->summed, TOTAL_INDEX, index);
         if (contiguous && !lo) {

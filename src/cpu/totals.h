@@ -30,4 +30,10 @@ static inline struct crew crew_over(const struct job *job, int64_t doubles) {
     return normkit_crew_for(job->context, threads, 0);
 }
 
+/* Whether neighbouring outputs have their totals side by side. */
+static inline bool is_contiguous(const struct collection *collection) {
+    return is_linear(&collection->own, TOTAL_INDEX) &&
+           step_of(collection->job->plan, &collection->own, TOTAL_INDEX) == 1;
+}
+
 #endif

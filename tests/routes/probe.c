@@ -9,7 +9,26 @@
 
 _Atomic int64_t general_writes, general_measurings, unwritten_blocks;
 traffic feigned_traffic;
+moments_way feigned_moments;
+int64_t plain_readings;
 static bool feigns_portable;
+
+static int64_t count_reading(const struct groups *groups, struct strip moments,
+                             const normkit_op *op, double slack) {
+    int64_t found = normkit_kernels()->common->read_plain_moments(groups, moments, op, slack);
+    plain_readings += !(found & SOME_MISFIT);
+    return found;
+}
+
+static void count_readings(struct route *route) {
+    static struct common_kernels common;
+    static struct kernels kernels;
+    common = *route->kernels->common;
+    common.read_plain_moments = count_reading;
+    kernels = *route->kernels;
+    kernels.common = &common;
+    route->kernels = &kernels;
+}
 
 // NOLINTBEGIN(*-reserved-identifier): the linker's names
 const struct kernels *__real_normkit_kernels(void);
@@ -47,6 +66,8 @@ void __wrap_normkit_leave_unwritten(struct block *block) {
 void __wrap_normkit_suit_caches(struct job *job, int64_t bytes, int threads) {
     __real_normkit_suit_caches(job, feigned_traffic.is_far ? INT64_C(1) << 40 : bytes, threads);
     job->overlaps &= !feigned_traffic.never_overlaps;
+    job->route.quick_moments &= feigned_moments != NEVER_QUICK;
+    if (feigned_moments == COUNTED) count_readings(&job->route);
 }
 
 int64_t __wrap_normkit_most_cached_groups(const struct job *job) {

@@ -52,4 +52,10 @@ typedef struct traffic {
 
 extern traffic feigned_traffic;
 
+/* For calls on one thread. */
+typedef enum moments_way { AS_ROUTED, COUNTED, NEVER_QUICK } moments_way;
+extern moments_way feigned_moments;
+/* Counts the blocks whose saved moments all go the quick way, while they are COUNTED. */
+extern int64_t plain_readings;
+
 #endif

@@ -380,6 +380,7 @@ static void check_arithmetic_on_doubles(void) {
         expect("dreg_div", lane_of(dreg_div(a, b), i), x / y);
         expect("dreg_sqrt", lane_of(dreg_sqrt(a), i), sqrt(x));
         expect("dreg_abs", lane_of(dreg_abs(a), i), fabs(x));
+        expect("dreg_if_less", lane_of(dreg_if_less(a, b, c, a), i), x < y ? third[i] : x);
         expect("reg_narrowed", lane_of(dreg_low(reg_narrowed(a, c)), i), (float)x);
         expect("reg_narrowed", lane_of(dreg_high(reg_narrowed(a, c)), i), (float)third[i]);
         expect("dreg_store_f32", floats[i], (float)x);
@@ -401,6 +402,19 @@ static void check_arithmetic_on_doubles(void) {
             expect("reg_estimate_inverse_root",
                    fabs(estimates.at[i] * sqrt(fabs((double)v.at[i])) - 1) <= 0x1p-14, 1);
 #endif
+}
+
+static void check_pair_loads(void) {
+    for (int step = -6; step <= 6; step++) {
+        double values[12 * DREG_LANES], *from = values + 6 * DREG_LANES;
+        for (int i = 0; i < 12 * DREG_LANES; i++) values[i] = random_between(-1, 1);
+        dreg first, second;
+        dreg_load_pairs(from, step, &first, &second);
+        for (int i = 0; i < DREG_LANES; i++) {
+            expect("dreg_load_pairs", lane_of(first, i), from[i * step]);
+            expect("dreg_load_pairs", lane_of(second, i), from[i * step + 1]);
+        }
+    }
 }
 
 static void check_alternate_loads(void) {
@@ -588,6 +602,7 @@ void check_contract(void) {
     for (int trial = 0; trial < TRIALS; trial++) {
         check_row_sums();
         check_arithmetic_on_doubles();
+        check_pair_loads();
         check_alternate_loads();
 #if REG_HAS_BF16
         check_dot();

@@ -36,20 +36,27 @@ INLINE int64_t is_z_outside(double slope, double offset) {
     return is_outside(slope, FLT_MIN, 0x1p127) | (int64_t)(fabs(offset) > 0x1p127);
 }
 
-INLINE int64_t set_narrow_z(const struct folding *folding, int64_t group, int64_t i, double pivot,
-                            double slope, double offset) {
+/* Returns 0 unless the group is extreme. */
+INLINE int64_t set_narrow_line(const struct folding *folding, int64_t group, int64_t i,
+                               double pivot, double slope, double offset) {
     float *out = (float *)folding->out.data + i;
     out[PIVOT * folding->out.pitch] = (float)pivot;
     out[SLOPE * folding->out.pitch] = (float)slope;
     out[OFFSET * folding->out.pitch] = (float)offset;
-    return (int64_t)(field_of(&folding->groups, EXTREME)[group] != 0) | is_z_outside(slope, offset);
+    return field_of(&folding->groups, EXTREME)[group] != 0;
 }
 
+INLINE int64_t set_narrow_z(const struct folding *folding, int64_t group, int64_t i, double pivot,
+                            double slope, double offset) {
+    return set_narrow_line(folding, group, i, pivot, slope, offset) | is_z_outside(slope, offset);
+}
+
+/* The limits on a group that is not extreme make these fit. */
 INLINE int64_t narrow_xhat(const struct folding *folding, int64_t group, int64_t i) {
     const struct groups *groups = &folding->groups;
     double rstd = field_of(groups, GROUP_RSTD)[group];
-    return set_narrow_z(folding, group, i, field_of(groups, MEAN_HI)[group], rstd,
-                        0 - field_of(groups, MEAN_LO)[group] * rstd);
+    return set_narrow_line(folding, group, i, field_of(groups, MEAN_HI)[group], rstd,
+                           0 - field_of(groups, MEAN_LO)[group] * rstd);
 }
 
 INLINE int64_t narrow_z(const struct folding *folding, int64_t group, int64_t i) {
@@ -93,9 +100,11 @@ INLINE int64_t wide_dx(const struct folding *folding, int64_t group, int64_t i) 
 INLINE int64_t narrow_dx(const struct folding *folding, int64_t group, int64_t i) {
     const struct groups *groups = &folding->groups;
     struct averages means = {field_of(groups, MEAN_G)[group], field_of(groups, MEAN_G_XHAT)[group]};
-    return set_narrow_dx(folding->out.data, folding->out.pitch, i, groups, group, means,
-                         folding->gamma[i]) |
-           (int64_t)(field_of(groups, DX_EXTREME)[group] != 0);
+    float *out = folding->out.data;
+    out[PIVOT * folding->out.pitch + i] = (float)field_of(groups, MEAN_HI)[group];
+    return set_narrow_dx(out, folding->out.pitch, i, groups, group, means, folding->gamma[i]) |
+           (int64_t)(field_of(groups, DX_EXTREME)[group] != 0) |
+           (int64_t)(field_of(groups, EXTREME)[group] != 0);
 }
 
 /* Where a step of `size` begins. The last one goes back over the one before, to stop at `end`. */
@@ -105,17 +114,19 @@ INLINE int64_t step_at(int64_t next, int64_t size, int64_t end) {
 
 enum { ENTRIES_AT_ONCE = 8 };
 
-/* A loop over a group's few entries would be mostly its ending. Here the last eight may go back
- * over those before, and the groups share what is found. Returns whether any does not fit. */
-INLINE bool form_by_eights(const struct folding *folding, entry_formula *formula) {
+/* A loop over a few entries would be mostly its ending. Here the last eight may go back over those
+ * before, and the groups share what is found. Returns whether any does not fit. */
+INLINE bool form_by_eights(const struct folding *folding, entry_formula *formula, bool one_each) {
     int64_t misfits[ENTRIES_AT_ONCE] = {0}, any = 0;
-    for (int64_t group = 0; group < folding->groups.count; group++) {
-        int64_t end = (group + 1) * folding->entries;
-        for (int64_t next = end - folding->entries; next < end; next += ENTRIES_AT_ONCE) {
+    int64_t runs = one_each ? 1 : folding->groups.count;
+    int64_t length = one_each ? folding->groups.count : folding->entries;
+    for (int64_t run = 0; run < runs; run++) {
+        int64_t end = (run + 1) * length;
+        for (int64_t next = end - length; next < end; next += ENTRIES_AT_ONCE) {
             int64_t first = step_at(next, ENTRIES_AT_ONCE, end);
 #pragma omp simd
             for (int i = 0; i < ENTRIES_AT_ONCE; i++)
-                misfits[i] |= formula(folding, group, first + i);
+                misfits[i] |= formula(folding, one_each ? first + i : run, first + i);
         }
     }
     for (int i = 0; i < ENTRIES_AT_ONCE; i++) any |= misfits[i];
@@ -130,13 +141,10 @@ INLINE bool form_entries(const struct folding *shared, entry_formula *formula, e
     const struct folding folding = *shared;
     int64_t groups = folding.groups.count, any = 0;
     int64_t entries = kind == ONE_ENTRY ? 1 : folding.entries;
-    if (entries == 1) {
-#pragma omp simd reduction(| : any)
-        for (int64_t i = 0; i < groups; i++) any |= formula(&folding, i, i);
-        if (!any) return false;
-    }
+    if (entries == 1 && groups >= ENTRIES_AT_ONCE && !form_by_eights(&folding, formula, true))
+        return false;
     if (NORMKIT_TUNED && kind == OFTEN_MANY && entries >= ENTRIES_AT_ONCE &&
-        !form_by_eights(&folding, formula))
+        !form_by_eights(&folding, formula, false))
         return false;
     /* Group by group, which also finds those that do not fit. Many have only four entries. */
     for (int64_t group = 0; group < groups; group++) {

@@ -7,6 +7,7 @@
 #include "plan/features.h"
 
 #if NORMKIT_TUNED
+#include "cpu/kernels/quick_moments.h"
 #include "cpu/kernels/settle_backward.h"
 #include "cpu/kernels/settle_forward.h"
 #include "cpu/kernels/short_rows.h"
@@ -20,6 +21,7 @@ const struct common_kernels TABLE_NAME(NORMKIT_ISA, common) = {
     .end_rows = end_rows,
     .collapse = collapse,
     .add_totals = add_totals,
+    .weigh_totals = FOR_BACKWARD(weigh_totals),
     .settle = settle,
     .derive = derive,
     .narrow_groups = narrow_groups,
@@ -32,6 +34,7 @@ const struct common_kernels TABLE_NAME(NORMKIT_ISA, common) = {
 #if NORMKIT_TUNED
     .prepare_lone = prepare_lone,
     .measured_z = measured_z,
+    .read_plain_moments = FOR_BACKWARD(read_plain_moments),
     .store_scaled = NORMKIT_WITH_Y_SCALE ? store_scaled : NULL,
     .move_parts = FOR_BACKWARD(move_parts),
     .is_all_zeros = is_all_zeros,

@@ -25,6 +25,14 @@ static void add_totals(const struct totals *to, const struct totals *from, int64
                  dropped_from(from, sum), count);
 }
 
+static void weigh_totals(const struct totals *totals, const double *weights, int64_t count) {
+    for (int i = 0; i < (totals->paired ? 4 : 2); i++) {
+        double *sums = i < 2 ? total_of(totals, i) : dropped_from(totals, i - 2);
+#pragma omp simd
+        for (int64_t k = 0; k < count; k++) sums[k] *= weights[k];
+    }
+}
+
 static __attribute__((unused)) void move_parts(double *totals, float *parts, int64_t count) {
 #pragma omp simd
     for (int64_t i = 0; i < count; i++) {

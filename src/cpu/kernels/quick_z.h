@@ -39,6 +39,34 @@ static int64_t given_z(const struct quick_z *shared, const float *means, const f
 #define PLAIN_GAMMA 0x1p-80F /* Likewise. */
 #define MOST_PLAIN_PARAMETER 0x1p80F
 
+INLINE double least_plain_var(struct eps_terms eps) {
+    return inverse_of_rstd(0, eps) >= 1 / MOST_RSTD ? 0 : PLAIN_VAR;
+}
+
+/* Above 0 where var is too small to be plain. */
+INLINE dreg shortfall_of(dreg var, dreg least_var) {
+    return dreg_max(dreg_sub(least_var, var), dreg_mul(var, dreg_sub(dreg_splat(PLAIN_VAR), var)));
+}
+
+INLINE bool are_plain(dreg sizes, dreg excess) {
+    return dreg_less(sizes, dreg_splat(MOST_NARROW_VAR)) == EVERY_LANE &&
+           !dreg_less(dreg_splat(0), excess);
+}
+
+/* As pivot_for. */
+INLINE dreg pivots_for(dreg mean, dreg var, double slack) {
+    const dreg zero = dreg_splat(0);
+    dreg pivot = dreg_if_less(dreg_mul(mean, mean), dreg_mul(dreg_splat(slack), var), zero, mean);
+    return dreg_add(dreg_low(reg_narrowed(pivot, pivot)), zero);
+}
+
+/* As rstd_of, where that is not 0. */
+INLINE dreg plain_rstds(dreg var, struct eps_terms eps) {
+    dreg spread =
+        dreg_add(dreg_sqrt(dreg_add(var, dreg_splat(eps.inside))), dreg_splat(eps.outside));
+    return dreg_div(dreg_splat(1), dreg_max(dreg_splat(eps.floor), spread));
+}
+
 INLINE void save_lanes(const struct quick_sums *sums, int64_t first, dreg mean, dreg spread) {
     double means[DREG_LANES], spreads[DREG_LANES];
     dreg_store(means, mean);
@@ -56,9 +84,9 @@ INLINE void save_lanes(const struct quick_sums *sums, int64_t first, dreg mean, 
 /* Sets COUNT, MEAN_HI and SPREAD, which is var. Returns whether they are all plain. */
 INLINE bool settle_plainly(const struct quick_z *quick, const struct quick_sums *sums) {
     const struct trust trust = sums->trust;
-    bool allows_0 = trust.least_square == 0 && inverse_of_rstd(0, quick->eps) >= 1 / MOST_RSTD;
     const dreg count = dreg_splat(sums->group_size);
-    const dreg least_var = dreg_splat(allows_0 ? 0 : PLAIN_VAR);
+    const dreg least_var =
+        dreg_splat(trust.least_square == 0 ? least_plain_var(quick->eps) : PLAIN_VAR);
     const dreg allowance = dreg_splat(-0.99 * trust.amplification);
     const dreg weight = dreg_splat(MOST_NARROW_VAR / trust.most_squares);
     dreg sizes = dreg_splat(0), excess = dreg_splat(0); /* The first keeps any NaN. */
@@ -72,14 +100,11 @@ INLINE bool settle_plainly(const struct quick_z *quick, const struct quick_sums 
         dreg_store(field_of(&sums->groups, MEAN_HI) + i, mean);
         dreg_store(field_of(&sums->groups, SPREAD) + i, var);
         if (sums->moments.data) save_lanes(sums, i, mean, spread);
-        dreg too_small =
-            dreg_max(dreg_sub(least_var, var), dreg_mul(var, dreg_sub(dreg_splat(PLAIN_VAR), var)));
         dreg off_center = dreg_fma(var, allowance, dreg_mul(mean, mean));
         sizes = dreg_add(sizes, dreg_fma(squares, weight, var));
-        excess = dreg_max(excess, dreg_max(too_small, off_center));
+        excess = dreg_max(excess, dreg_max(shortfall_of(var, least_var), off_center));
     }
-    return dreg_less(sizes, dreg_splat(MOST_NARROW_VAR)) == EVERY_LANE &&
-           !dreg_less(dreg_splat(0), excess);
+    return are_plain(sizes, excess);
 }
 
 /* In one loop, the chain of divisions would be too long for neighbouring steps to overlap. */
@@ -89,28 +114,33 @@ static int64_t measured_z(const struct quick_z *shared, const struct quick_sums 
     if (!settle_plainly(&quick, &sums)) return SOME_MISFIT;
     const double *means = field_of(&sums.groups, MEAN_HI), *vars = field_of(&sums.groups, SPREAD);
     double *rstds = field_of(&sums.groups, GROUP_RSTD);
-    const float *pivots = (float *)quick.out.data + PIVOT * quick.out.pitch;
+    float *out = quick.out.data;
+    dreg pivots = dreg_splat(0);
+    for (int64_t next = 0; next < quick.count; next += DREG_LANES) {
+        int64_t i = step_at(next, DREG_LANES, quick.count);
+        dreg mean = dreg_load(means + i), var = dreg_load(vars + i);
+        dreg rstd = plain_rstds(var, quick.eps), pivot = pivots_for(mean, var, sums.slack);
+        dreg rest = dreg_add(dreg_splat(0), dreg_sub(mean, pivot));
+        dreg slope = dreg_mul(dreg_load_f32(quick.gamma + i), rstd);
+        dreg_store(rstds + i, rstd);
+        dreg_store_f32(out + PIVOT * quick.out.pitch + i, pivot);
+        dreg_store_f32(out + SLOPE * quick.out.pitch + i, slope);
+        dreg_store_f32(out + OFFSET * quick.out.pitch + i,
+                       dreg_sub(dreg_load_f32(quick.beta + i), dreg_mul(rest, slope)));
+        pivots = dreg_max(pivots, dreg_abs(pivot));
+    }
     const reg zero = reg_splat(0);
     reg sizes = zero;
-    unsigned tiny = 0, pivoted = 0;
-    for (int64_t next = 0; next < quick.count; next += QUICK_GROUPS) {
-        int64_t first = step_at(next, QUICK_GROUPS, quick.count);
-#pragma omp simd
-        for (int64_t i = first; i < first + QUICK_GROUPS; i++) {
-            rstds[i] = 1 / inverse_of_rstd(vars[i], quick.eps);
-            float pivot = pivot_for(means[i], vars[i], sums.slack);
-            set_quick_z(&quick, i, pivot, 0 + (means[i] - pivot), rstds[i]);
-        }
-        for (int64_t i = first; i < first + QUICK_GROUPS; i += REG_LANES) {
-            reg gamma = reg_abs(reg_load(quick.gamma + i));
-            sizes = reg_add(sizes, reg_add(gamma, reg_abs(reg_load(quick.beta + i))));
-            tiny |= reg_less(zero, gamma) & reg_less(gamma, reg_splat(PLAIN_GAMMA));
-            pivoted |= reg_less(zero, reg_abs(reg_load(pivots + i)));
-        }
+    unsigned tiny = 0;
+    for (int64_t next = 0; next < quick.count; next += REG_LANES) {
+        int64_t i = step_at(next, REG_LANES, quick.count);
+        reg gamma = reg_abs(reg_load(quick.gamma + i));
+        sizes = reg_add(sizes, reg_add(gamma, reg_abs(reg_load(quick.beta + i))));
+        tiny |= reg_less(zero, gamma) & reg_less(gamma, reg_splat(PLAIN_GAMMA));
     }
     if (tiny || reg_less(sizes, reg_splat(MOST_PLAIN_PARAMETER)) != (1U << REG_LANES) - 1)
         return SOME_MISFIT;
-    return pivoted ? SOME_PIVOT : 0;
+    return dreg_less(dreg_splat(0), pivots) ? SOME_PIVOT : 0;
 }
 
 #endif

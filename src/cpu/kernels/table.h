@@ -348,6 +348,8 @@ struct common_kernels {
     /* Undoes `spread` by adding, in place. */
     void (*collapse)(const struct totals *totals, int64_t count, int64_t repeat, int64_t join);
     void (*add_totals)(const struct totals *to, const struct totals *from, int64_t count);
+    /* Multiplies both sums. */
+    void (*weigh_totals)(const struct totals *totals, const double *weights, int64_t count);
     /* Sets MEAN_LO and SPREAD from sums about MEAN_HI. Returns whether all can be trusted. */
     bool (*settle)(const struct groups *groups, const struct totals *totals, struct trust trust);
     /* Sets GROUP_RSTD, first making SPREAD var if it was measured. */
@@ -377,6 +379,9 @@ struct common_kernels {
     void (*prepare_lone)(struct lone_rows *lone, const normkit_op *op, uint32_t present);
     /* Likewise. As given_z, but it also settles, and sets COUNT, MEAN_HI, SPREAD and GROUP_RSTD. */
     int64_t (*measured_z)(const struct quick_z *quick, const struct quick_sums *sums);
+    /* Likewise. The bits of reading QUICK_GROUPS records or more, derive and narrow_groups. */
+    int64_t (*read_plain_moments)(const struct groups *groups, struct strip moments,
+                                  const normkit_op *op, double slack);
     /* Saves unscaled groups past the cache. The records adjoin, at a multiple of 16 bytes. */
     void (*stream_moments)(normkit_moments *to, const struct groups *groups);
     void (*fence)(void); /* Ends a task that streamed. */

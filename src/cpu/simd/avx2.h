@@ -289,6 +289,17 @@ INLINE unsigned dreg_less(dreg a, dreg b) {
     return (unsigned)_mm256_movemask_pd(_mm256_cmp_pd(a, b, _CMP_LT_OQ));
 }
 
+INLINE dreg dreg_if_less(dreg a, dreg b, dreg yes, dreg no) {
+    return _mm256_blendv_pd(no, yes, _mm256_cmp_pd(a, b, _CMP_LT_OQ));
+}
+
+INLINE void dreg_load_pairs(const double *from, int64_t step, dreg *first, dreg *second) {
+    dreg even = _mm256_loadu2_m128d(from + 2 * step, from);
+    dreg odd = _mm256_loadu2_m128d(from + 3 * step, from + step);
+    *first = _mm256_unpacklo_pd(even, odd);
+    *second = _mm256_unpackhi_pd(even, odd);
+}
+
 INLINE reg reg_narrowed(dreg low, dreg high) {
     return _mm256_setr_m128(_mm256_cvtpd_ps(low), _mm256_cvtpd_ps(high));
 }

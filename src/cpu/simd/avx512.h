@@ -287,6 +287,17 @@ INLINE dreg dreg_max(dreg limit, dreg v) { return _mm512_max_pd(limit, v); }
 INLINE void dreg_store_f32(float *to, dreg v) { _mm256_storeu_ps(to, _mm512_cvtpd_ps(v)); }
 INLINE unsigned dreg_less(dreg a, dreg b) { return _mm512_cmp_pd_mask(a, b, _CMP_LT_OQ); }
 
+INLINE dreg dreg_if_less(dreg a, dreg b, dreg yes, dreg no) {
+    return _mm512_mask_blend_pd(_mm512_cmp_pd_mask(a, b, _CMP_LT_OQ), no, yes);
+}
+
+INLINE void dreg_load_pairs(const double *from, int64_t step, dreg *first, dreg *second) {
+    dreg even = _mm512_castps_pd(reg_load_fours((const float *)from, 4 * step));
+    dreg odd = _mm512_castps_pd(reg_load_fours((const float *)(from + step), 4 * step));
+    *first = _mm512_unpacklo_pd(even, odd);
+    *second = _mm512_unpackhi_pd(even, odd);
+}
+
 INLINE reg reg_narrowed(dreg low, dreg high) {
     return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(low)), _mm512_cvtpd_ps(high),
                               1);

@@ -201,6 +201,15 @@ INLINE unsigned dreg_less(dreg a, dreg b) {
     return (unsigned)((vgetq_lane_u64(less, 0) & 1) | (vgetq_lane_u64(less, 1) & 2));
 }
 
+INLINE dreg dreg_if_less(dreg a, dreg b, dreg yes, dreg no) {
+    return vbslq_f64(vcltq_f64(a, b), yes, no);
+}
+
+INLINE void dreg_load_pairs(const double *from, int64_t step, dreg *first, dreg *second) {
+    *first = vzip1q_f64(dreg_load(from), dreg_load(from + step));
+    *second = vzip2q_f64(dreg_load(from), dreg_load(from + step));
+}
+
 INLINE reg reg_narrowed(dreg low, dreg high) { return vcvt_high_f32_f64(vcvt_f32_f64(low), high); }
 
 INLINE reg reg_sqrt(reg v) { return vsqrtq_f32(v); }

@@ -35,7 +35,8 @@
  * A layer for a vector instruction set also gives:
  *
  *   reg_sums(v)                             lane i is the sum of v[i]'s lanes, as a balanced tree
- *   dreg_sub, dreg_div, dreg_sqrt, dreg_abs, dreg_max(limit, v), dreg_store_f32
+ *   dreg_sub, dreg_div, dreg_sqrt, dreg_abs, dreg_max(limit, v), dreg_if_less, dreg_store_f32
+ *   dreg_load_pairs(from, step, a, b)       lane i of *a and *b is the pair at from + i * step
  *   reg_narrowed(low, high)                 the lanes of two dregs, rounded to f32
  *   reg_sqrt
  *   reg_less(a, b), dreg_less(a, b)         bit i is set if a < b in lane i

@@ -228,6 +228,15 @@ INLINE void dreg_store_f32(float *to, dreg v) {
     wasm_v128_store64_lane(to, wasm_f32x4_demote_f64x2_zero(v), 0);
 }
 
+INLINE dreg dreg_if_less(dreg a, dreg b, dreg yes, dreg no) {
+    return wasm_v128_bitselect(yes, no, wasm_f64x2_lt(a, b));
+}
+
+INLINE void dreg_load_pairs(const double *from, int64_t step, dreg *first, dreg *second) {
+    *first = wasm_i64x2_shuffle(dreg_load(from), dreg_load(from + step), 0, 2);
+    *second = wasm_i64x2_shuffle(dreg_load(from), dreg_load(from + step), 1, 3);
+}
+
 INLINE reg reg_narrowed(dreg low, dreg high) {
     return wasm_i64x2_shuffle(wasm_f32x4_demote_f64x2_zero(low), wasm_f32x4_demote_f64x2_zero(high),
                               0, 2);
