@@ -273,8 +273,12 @@ static void choose_kernels(struct route *route, const struct plan *plan) {
     if (pipelined || route->buffers_rows) route->loop = ROWS;
     route->gathers_dy =
         pipelined && (plan->present & BIT(DY) & ~route->direct || plan->op->activation.kind);
-    route->short_rows = route->reads_moments = false;
-    if (NORMKIT_WITH_VECTORS && pipelined && plan->backward) choose_short_rows(route, plan);
+    route->short_rows = route->reads_moments = route->quick_moments = false;
+    route->overlaps = route->keeps_dz = route->quick_z = false;
+    if (NORMKIT_WITH_VECTORS && plan->backward) {
+        if (pipelined) choose_short_rows(route, plan);
+        route->quick_moments = has_quick_moments(route, plan);
+    }
     /* With nowhere else to keep the sum, the rows kernel keeps it in y. */
     if (pipelined && route->value == RESIDUAL) route->value = OUT;
     route->keeps_nothing = pipelined && !plan->backward && !has_any(plan, SAVED_STATISTICS);
@@ -282,8 +286,6 @@ static void choose_kernels(struct route *route, const struct plan *plan) {
     route->staged = apart || route->derived || route->value == RESIDUAL || has(plan, MASK) ||
                     data & ~(route->direct & route->of_type[type]);
     route->planes_in_a_row = 1;
-    route->overlaps = route->keeps_dz = route->quick_z = false;
-    route->quick_moments = plan->backward && has_quick_moments(route, plan);
     if (route->loop != ROWS) choose_shortcuts(route, plan);
 }
 

@@ -84,9 +84,9 @@ struct route {
     bool keeps_dz;      /* Likewise in the pass that sums tiles, for the one that writes them. */
     bool short_rows;    /* Backward's rows are f32 and short, and have a kernel of their own. */
     bool reads_moments; /* Short rows take the saved records, without the passes. */
+    bool quick_moments; /* Backward's statistics come from saved moments in one loop. */
     bool overlaps;      /* A block can be summed in the loop that writes the one before. */
     bool quick_z;       /* Sums or statistics lead straight to z, as in the usual batch norm. */
-    bool quick_moments; /* Backward's statistics come from saved moments in one loop. */
 
     /* The work. */
     int64_t block_groups; /* Where memory allows. */
