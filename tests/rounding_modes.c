@@ -6,6 +6,7 @@
 
 #include <fenv.h>
 #include <math.h>
+#include <string.h>
 
 static const struct {
     int mode;
@@ -142,6 +143,36 @@ static void check_activation(int rounding, normkit_activation_kind kind, normkit
     fixture_free(f);
 }
 
+/* A block's coefficients are formed in vectors, and those of a lone row are not. A compiler that
+ * moves a negation across a product in only one of the two would round them differently. */
+static void check_rows_alone(int rounding) {
+    describe_case("rows of f64 alone and in a batch, rounding %s", roundings[rounding].name);
+    enum { ROWS = 24, LENGTH = 9 };
+    double x[ROWS][LENGTH], dy[ROWS][LENGTH], y[2][ROWS][LENGTH], dx[2][ROWS][LENGTH];
+    rng r = rng_of(case_seed(), 0);
+    for (int row = 0; row < ROWS; row++)
+        for (int i = 0; i < LENGTH; i++) {
+            x[row][i] = random_bell(&r) + row;
+            dy[row][i] = random_bell(&r);
+        }
+    for (int alone = 0; alone < 2; alone++)
+        for (int row = 0, rows = alone ? 1 : ROWS; row < ROWS; row += rows) {
+            const normkit_forward_args forward = {
+                .size = sizeof forward,
+                .x = normkit_matrix(x[row], NORMKIT_F64, rows, LENGTH),
+                .y = normkit_matrix(y[alone][row], NORMKIT_F64, rows, LENGTH)};
+            const normkit_backward_args backward = {
+                .size = sizeof backward,
+                .x = forward.x,
+                .dy = normkit_matrix(dy[row], NORMKIT_F64, rows, LENGTH),
+                .dx = normkit_matrix(dx[alone][row], NORMKIT_F64, rows, LENGTH)};
+            call_in_mode(roundings[rounding].mode, normkit_layer_norm(), &forward, NULL);
+            call_in_mode(roundings[rounding].mode, normkit_layer_norm(), NULL, &backward);
+        }
+    EXPECT(memcmp((char *)y[0], (char *)y[1], sizeof *y) == 0);
+    EXPECT(memcmp((char *)dx[0], (char *)dx[1], sizeof *dx) == 0);
+}
+
 static void check_type(int rounding, normkit_dtype dtype) {
     for (normkit_activation_kind kind = NORMKIT_RELU; kind <= NORMKIT_HARD_SWISH; kind++)
         if (next_case()) check_activation(rounding, kind, dtype);
@@ -160,5 +191,7 @@ int main(int argc, char **argv) {
     }
     for (int i = 0; i < 2 * COUNT_OF(roundings); i++)
         if (next_case()) check_gamma_of_zero(i / 2, i % 2);
+    for (int rounding = 0; rounding < COUNT_OF(roundings); rounding++)
+        if (next_case()) check_rows_alone(rounding);
     return finish_tests();
 }

@@ -4,7 +4,7 @@
 
 #include "cpu/lines.h"
 
-/* Forms the coefficients of the activation's input and of xhat, and those of dx if `with_dx`.
+/* Forms the coefficients of the activation's input and those of normkit_prepare_gradient.
  * Returns whether some group needs more than `precision`. */
 bool normkit_prepare_reading(const struct part *piece, unsigned precision, bool with_dx);
 

@@ -22,7 +22,7 @@ static inline struct part none_of(const struct part *part) {
 
 /* Both return whether they found a group that needs more than `precision`. */
 bool normkit_prepare_z(const struct part *piece, unsigned precision);
-/* The coefficients of xhat, and those of dx too if `with_dx`. */
+/* The coefficients of xhat, or `with_dx` those of dx. That adds xhat's in f64, or if crossed. */
 bool normkit_prepare_gradient(const struct part *piece, unsigned precision, bool with_dx);
 /* Copies the coefficients from `first` to `end`, of each group's `entries`, to their lines. */
 void normkit_spread_to_lines(const struct part *piece, struct coefficients set, int64_t entries,

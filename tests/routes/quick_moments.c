@@ -25,6 +25,7 @@ static const oddity oddities[] = {
     {"all zeros, with no eps", 0, 0, 0, .is_plain = false},
     {"all zeros, with a tiny eps", 0, 0, 1e-40, .is_plain = false},
     {"tiny", 0, 1e-14, 1e-5, .is_plain = false},
+    {"subnormal", 0, 0, 1e-5, false, {.squares_lo = 1e-310}},
     {"wide", 0, 3e12, 1e-5, .is_plain = false},
     {"flat and far", 1e30, 0, 1e-5, .is_plain = false},
     {"NaN", NAN, 1, 1e-5, .is_plain = false},

@@ -1,7 +1,10 @@
 /* From statistics and parameters to the coefficients of lines, formed in f64 and rounded once.
  *
  * The pivot, MEAN_HI, is near enough to the mean that x - pivot does not cancel; the rest of the
- * mean is folded into the offset. */
+ * mean is folded into the offset.
+ *
+ * Products are subtracted from 0, here and in dx.h. GCC would move a negation across one in scalar
+ * code alone, so that under directed rounding a group's bits would depend on its neighbours. */
 #ifndef NORMKIT_CPU_KERNELS_COEFFICIENTS_H
 #define NORMKIT_CPU_KERNELS_COEFFICIENTS_H
 
@@ -20,7 +23,7 @@ INLINE int64_t wide_xhat(const struct folding *folding, int64_t group, int64_t i
     /* A step's value is not an f32, so a constant group would be left with a rest of its mean. */
     out[PIVOT * pitch] = folding->steps.dtype ? hi + lo : hi;
     out[SLOPE * pitch] = rstd;
-    out[OFFSET * pitch] = folding->steps.dtype ? 0 : -lo * rstd;
+    out[OFFSET * pitch] = folding->steps.dtype ? 0 : 0 - lo * rstd;
     out[SCALE * pitch] = field_of(groups, GROUP_SCALE)[group];
     return 0;
 }
@@ -89,11 +92,12 @@ INLINE int64_t wide_dx(const struct folding *folding, int64_t group, int64_t i) 
     const struct groups *groups = &folding->groups;
     double *out = (double *)folding->out.data + i;
     int64_t pitch = folding->out.pitch;
-    double slope = -field_of(groups, MEAN_G_XHAT)[group] * field_of(groups, GROUP_RSTD)[group];
+    double slope = 0 - field_of(groups, MEAN_G_XHAT)[group] * field_of(groups, GROUP_RSTD)[group];
     out[GAIN * pitch] = field_of(groups, DX_GAIN)[group];
     out[WEIGHT * pitch] = folding->gamma[i];
     out[DX_SLOPE * pitch] = slope;
-    out[BIAS * pitch] = -field_of(groups, MEAN_G)[group] - field_of(groups, MEAN_LO)[group] * slope;
+    out[BIAS * pitch] =
+        0 - field_of(groups, MEAN_G)[group] - field_of(groups, MEAN_LO)[group] * slope;
     return 0;
 }
 

@@ -42,8 +42,8 @@ INLINE int64_t set_narrow_dx(float *out, int64_t pitch, int64_t i, const struct 
                              int64_t group, struct averages means, double gamma) {
     double gain = field_of(groups, DX_GAIN)[group];
     double weight = gamma * gain;
-    double slope = -means.g_xhat * gain * field_of(groups, GROUP_RSTD)[group];
-    double bias = -means.g * gain - field_of(groups, MEAN_LO)[group] * slope;
+    double slope = 0 - means.g_xhat * gain * field_of(groups, GROUP_RSTD)[group];
+    double bias = 0 - means.g * gain - field_of(groups, MEAN_LO)[group] * slope;
     out[WEIGHT * pitch + i] = (float)weight;
     out[DX_SLOPE * pitch + i] = (float)slope;
     out[BIAS * pitch + i] = (float)bias;

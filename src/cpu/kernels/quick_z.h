@@ -45,7 +45,7 @@ INLINE double least_plain_var(struct eps_terms eps) {
 
 /* Above 0 where var is too small to be plain. */
 INLINE dreg shortfall_of(dreg var, dreg least_var) {
-    return dreg_max(dreg_sub(least_var, var), dreg_mul(var, dreg_sub(dreg_splat(PLAIN_VAR), var)));
+    return dreg_sub(dreg_if_less(dreg_splat(0), var, dreg_splat(PLAIN_VAR), least_var), var);
 }
 
 INLINE bool are_plain(dreg sizes, dreg excess) {

@@ -8,7 +8,7 @@
 #define NORMKIT_CPU_KERNELS_SHORT_ROWS_H
 
 #include "cpu/kernels/batches.h"
-#include "cpu/kernels/groups.h"
+#include "cpu/kernels/quick_z.h"
 
 /* Whether a row may be several steps, which takes 5 KiB more stack. One longer than 64 gains less,
  * and loses more where it is far. */
@@ -54,7 +54,6 @@ INLINE void read_few(struct few_moments *few, const struct rows *rows, int64_t f
 
 /* Returns a bit for each row that narrow_groups surely would not call extreme, given eps <= 1. */
 INLINE uint32_t derive_few(struct few_moments *few, const struct rows *rows, double share) {
-    const dreg zero = dreg_splat(0), plain_var = dreg_splat(0x1p-50); /* Or more, or 0. */
     const dreg mean_weight =
         dreg_splat(takes_mean(rows->op) ? MOST_NARROW_VAR / MOST_PIVOT : DBL_MAX);
     uint32_t plain = 0;
@@ -68,8 +67,7 @@ INLINE uint32_t derive_few(struct few_moments *few, const struct rows *rows, dou
         dreg_store(few->rests + i, dreg_sub(dreg_load_f32(few->pivots + i), mean));
         dreg sizes = dreg_fma(rstd, dreg_splat(MOST_NARROW_VAR / MOST_RSTD),
                               dreg_fma(dreg_abs(mean), mean_weight, var));
-        plain |= (dreg_less(sizes, dreg_splat(MOST_NARROW_VAR)) &
-                  ~dreg_less(zero, dreg_mul(var, dreg_sub(plain_var, var))))
+        plain |= (dreg_less(sizes, dreg_splat(MOST_NARROW_VAR)) & ~lanes_within(var, 0, PLAIN_VAR))
                  << i;
     }
     return plain;

@@ -322,7 +322,7 @@ struct quick_sums {
 };
 
 enum { QUICK_GROUPS = 16 };
-/* Bits of what given_z and measured_z find. */
+/* Bits of what given_z, measured_z and read_plain_moments find. */
 enum { SOME_MISFIT = 1, SOME_PIVOT = 2 };
 
 struct common_kernels {
@@ -379,7 +379,8 @@ struct common_kernels {
     void (*prepare_lone)(struct lone_rows *lone, const normkit_op *op, uint32_t present);
     /* Likewise. As given_z, but it also settles, and sets COUNT, MEAN_HI, SPREAD and GROUP_RSTD. */
     int64_t (*measured_z)(const struct quick_z *quick, const struct quick_sums *sums);
-    /* Likewise. The bits of reading QUICK_GROUPS records or more, derive and narrow_groups. */
+    /* Likewise. From QUICK_GROUPS records or more, it sets the fields as derive and narrow_groups
+     * would, or finds SOME_MISFIT. */
     int64_t (*read_plain_moments)(const struct groups *groups, struct strip moments,
                                   const normkit_op *op, double slack);
     /* Saves unscaled groups past the cache. The records adjoin, at a multiple of 16 bytes. */

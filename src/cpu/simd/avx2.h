@@ -294,8 +294,8 @@ INLINE dreg dreg_if_less(dreg a, dreg b, dreg yes, dreg no) {
 }
 
 INLINE void dreg_load_pairs(const double *from, int64_t step, dreg *first, dreg *second) {
-    dreg even = _mm256_loadu2_m128d(from + 2 * step, from);
-    dreg odd = _mm256_loadu2_m128d(from + 3 * step, from + step);
+    dreg even = _mm256_setr_m128d(_mm_loadu_pd(from), _mm_loadu_pd(from + 2 * step));
+    dreg odd = _mm256_setr_m128d(_mm_loadu_pd(from + step), _mm_loadu_pd(from + 3 * step));
     *first = _mm256_unpacklo_pd(even, odd);
     *second = _mm256_unpackhi_pd(even, odd);
 }
