@@ -168,7 +168,7 @@ static double slack_of(const struct job *job) {
 }
 
 /* Returns false if the block needs the general steps. */
-static bool read_plain_moments(struct block *block) {
+static bool try_quick_moments(struct block *block) {
     const struct job *job = block->job;
     if (!job->route.quick_moments || block->groups.count < QUICK_GROUPS) return false;
     const struct records records = records_of(block, MOMENTS);
@@ -187,7 +187,7 @@ void normkit_find_statistics(struct block *block) {
         if (job->route.measures) save_statistics(block);
         return;
     }
-    if (NORMKIT_WITH_BACKWARD && read_plain_moments(block)) return;
+    if (NORMKIT_WITH_BACKWARD && try_quick_moments(block)) return;
     if (job->route.measures) normkit_measure(block);
     if (has_any(plan, BIT(MEAN) | BIT(VAR) | BIT(RSTD)) || (plan->from_y && !has(plan, MOMENTS))) {
         read_plain_statistics(block);

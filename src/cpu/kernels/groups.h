@@ -25,11 +25,16 @@ static void add_totals(const struct totals *to, const struct totals *from, int64
                  dropped_from(from, sum), count);
 }
 
-static void weigh_totals(const struct totals *totals, const double *weights, int64_t count) {
-    for (int i = 0; i < (totals->paired ? 4 : 2); i++) {
-        double *sums = i < 2 ? total_of(totals, i) : dropped_from(totals, i - 2);
+static __attribute__((noinline)) void weigh_sums(double *sums, const double *weights,
+                                                 int64_t count) {
 #pragma omp simd
-        for (int64_t k = 0; k < count; k++) sums[k] *= weights[k];
+    for (int64_t i = 0; i < count; i++) sums[i] *= weights[i];
+}
+
+static void weigh_totals(const struct totals *totals, const double *weights, int64_t count) {
+    for (int sum = PRODUCTS; sum <= TERMS; sum++) {
+        weigh_sums(total_of(totals, sum), weights, count);
+        if (totals->paired) weigh_sums(dropped_from(totals, sum), weights, count);
     }
 }
 

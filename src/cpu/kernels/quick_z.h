@@ -5,10 +5,10 @@
 
 #include "cpu/kernels/coefficients.h"
 
-/* `rest` is the mean, less the pivot. Returns 0 if the coefficients fit. */
-INLINE int64_t set_quick_z(const struct quick_z *quick, int64_t i, float pivot, double rest,
-                           double rstd) {
-    double slope = quick->gamma[i] * rstd, offset = quick->beta[i] - rest * slope;
+/* The pivot is the whole mean. Its rest of 0 is still subtracted, for the sign of a zero offset.
+ * Returns 0 if the coefficients fit. */
+INLINE int64_t set_given_z(const struct quick_z *quick, int64_t i, float pivot, double rstd) {
+    double slope = quick->gamma[i] * rstd, offset = quick->beta[i] - 0 * slope;
     float *out = (float *)quick->out.data + i;
     out[PIVOT * quick->out.pitch] = pivot;
     out[SLOPE * quick->out.pitch] = (float)slope;
@@ -25,7 +25,7 @@ static int64_t given_z(const struct quick_z *shared, const float *means, const f
         double mean = means[i], rstd = 1 / inverse_of_rstd(vars[i], quick.eps);
         int64_t fits = (int64_t)(fabs(mean) <= MOST_PIVOT) & (int64_t)(rstd <= MOST_RSTD) &
                        (int64_t)(rstd >= 1 / MOST_RSTD);
-        found |= (fits ^ 1) | set_quick_z(&quick, i, means[i] + 0.0F, 0, rstd);
+        found |= (fits ^ 1) | set_given_z(&quick, i, means[i] + 0.0F, rstd);
     }
     return found | SOME_PIVOT;
 }
