@@ -42,10 +42,12 @@ static void normalize_in_one_kernel(const struct part *piece, normkit_dtype type
     while (normkit_next_tile(&walk)) {
         normkit_read_z(&walk, type);
         aim_at_output(&walk, type);
-        if (ahead)
-            typed_of(job, type)->normalize_and_sum(tile, distance, ahead);
-        else
-            typed_of(job, type)->normalize(tile);
+        do {
+            if (ahead)
+                typed_of(job, type)->normalize_and_sum(tile, distance, ahead);
+            else
+                typed_of(job, type)->normalize(tile);
+        } while (normkit_next_slab(&walk));
         normkit_write(&walk, OUT, type, tile->out);
     }
 }

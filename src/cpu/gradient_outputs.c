@@ -74,7 +74,8 @@ static void write_data_gradients(struct walk *walk, normkit_dtype type) {
     if (only_weighs(walk->job, type))
         weigh(typed_of(walk->job, type), *tile);
     else if (!sum_across(walk, type))
-        typed_of(walk->job, type)->input_gradient(tile);
+        do typed_of(walk->job, type)->input_gradient(tile);
+        while (normkit_next_slab(walk));
     if (writes_dx) normkit_write(walk, OUT, type, tile->out);
     if (gates) write_through_gate(walk, type);
     if (accumulates_dskip(plan))

@@ -29,9 +29,12 @@ static struct totals sum_entries(const struct part *piece, unsigned precision,
         const struct typed_kernels *kernels = typed_of(job, reader.type);
         if (writer && normkit_read_next(writer)) {
             aim_at_output(&writer->walk, reader.type);
-            kernels->input_gradient_and_sum(&writer->walk.tile, &reader.walk.tile, &own);
+            do kernels->input_gradient_and_sum(&writer->walk.tile, &reader.walk.tile, &own);
+            while (has_like_slab(&reader.walk) && normkit_next_slab(&writer->walk) &&
+                   normkit_next_slab(&reader.walk));
         } else {
-            kernels->sum_gradients(&reader.walk.tile, &own);
+            do kernels->sum_gradients(&reader.walk.tile, &own);
+            while (normkit_next_slab(&reader.walk));
         }
     }
     common_of(job)->collapse(&totals, piece->groups * entries_in_a_group(piece),

@@ -99,7 +99,8 @@ void normkit_sum_powers(const struct part *piece, const struct totals *lines) {
         walk.tile.z = coefficients_from(set_of(piece, Z_SET), first, is_wide(job));
         walk.tile.x = read_value(&walk, type);
         if (merged > 1) merge_rows(&walk.tile, merged);
-        typed_of(job, type)->sum_powers(&walk.tile, &own);
+        do typed_of(job, type)->sum_powers(&walk.tile, &own);
+        while (normkit_next_slab(&walk));
         if (walk.tile.mask) common_of(job)->count_unmasked(&walk.tile, &own);
     }
 }

@@ -88,6 +88,20 @@ static bool has_narrow_rows(const struct job *job) {
            step_of(job->plan, &route->spaces[ALONG], route->value) == lines;
 }
 
+/* For a walk that stages nothing. A step that left a cache line could change how y is streamed. */
+static int64_t find_slab_bytes(const struct job *job, struct demand demand) {
+    const struct route *route = &job->route;
+    const struct space *slabs = &route->spaces[SLABS];
+    if (!slabs->dims || slabs->scattered & demand.roles || route->inner_ranges > 1 ||
+        route->crossed || !route->by_row)
+        return 0;
+    int64_t step = step_of(job->plan, slabs, __builtin_ctz(demand.roles));
+    for (uint32_t roles = demand.roles; roles; roles &= roles - 1)
+        if (step_of(job->plan, slabs, __builtin_ctz(roles)) != step) return 0;
+    int64_t bytes = step * size_of(demand.type);
+    return job->stream && bytes % 64 ? 0 : bytes;
+}
+
 void normkit_start_walk(struct walk *walk, const struct part *part, struct demand demand) {
     const struct job *job = part->block->job;
     const struct route *route = &job->route;
@@ -99,6 +113,7 @@ void normkit_start_walk(struct walk *walk, const struct part *part, struct deman
     walk->capacity = walk->all_lines = 0;
     uint32_t buffers = buffers_for(job, demand);
     if (buffers) share_stage(walk, buffers, demand);
+    walk->slab_bytes = buffers ? 0 : find_slab_bytes(job, demand);
     walk->inner_range = normkit_locate(walk->at, part);
     walk->tile = (struct tile){.by_row = route->by_row,
                                .crossed = route->crossed,
@@ -170,6 +185,24 @@ bool normkit_next_tile(struct walk *walk) {
     }
     size_tile(walk);
     if (walk->roles & BIT(MASK)) read_mask(walk);
+    return true;
+}
+
+static inline void move_strip(struct strip *strip, int64_t bytes) {
+    if (strip->data) strip->data = (char *)strip->data + bytes;
+}
+
+bool normkit_next_slab(struct walk *walk) {
+    if (!has_like_slab(walk)) return false;
+    int64_t bytes = walk->slab_bytes;
+    walk->rest.start += walk->along;
+    walk->at[SLABS]++;
+    move_strip(&walk->tile.x, bytes);
+    move_strip(&walk->tile.skip, bytes);
+    move_strip(&walk->tile.dy, bytes);
+    move_strip(&walk->tile.out, bytes);
+    move_strip(&walk->tile.dskip, bytes);
+    move_strip(&walk->tile.addend, bytes);
     return true;
 }
 

@@ -36,6 +36,7 @@ struct walk {
     int64_t most_lines, most_along; /* In a tile. */
     int64_t capacity;               /* Of a buffer, in elements; 0 if no data is staged. */
     void *buffers[BUFFER_COUNT];
+    int64_t slab_bytes; /* The step that all its data takes between slabs, or 0. */
     int64_t inner_range;
     int64_t all_lines, along_end; /* The LINES, and the end of ALONG, that are being cut up. */
 
@@ -52,6 +53,14 @@ int64_t normkit_locate(int64_t *at, const struct part *part);
 void normkit_start_walk(struct walk *walk, const struct part *part, struct demand demand);
 /* Moves on, and reads the new tile's mask if that is among the roles. */
 bool normkit_next_tile(struct walk *walk);
+
+/* Whether the next tile is this one, a slab further on. */
+static inline bool has_like_slab(const struct walk *walk) {
+    return walk->slab_bytes && !walk->at[ALONG] && walk->rest.end - walk->rest.start >= walk->along;
+}
+/* Moves on to such a tile, strips and all, if there is one. Reading it anew would add a tenth to a
+ * batch of small planes. */
+bool normkit_next_slab(struct walk *walk);
 
 /* The tile of an operand. */
 struct strip normkit_read(const struct walk *walk, enum role role, normkit_dtype type,

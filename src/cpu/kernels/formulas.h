@@ -337,7 +337,8 @@ INLINE void write_step(const struct tile *tile, struct variant how, const struct
             seldom_read_ahead(address_of(tile->out, at), tile->out_ahead);
         } else if (how.form == ANY) {
             stream = true;
-        } else if (STREAMS_PARTS && tile->stream == STREAM_16) {
+        } else if (STREAMS_PARTS && (tile->stream == STREAM_16 || at.count != LANES)) {
+            /* Were a row's tail alone stored plainly, the streams behind it would wait for it. */
             write_at(tile, how, tile->out, at, out, true);
             return;
         } else if (at.count == LANES) {
