@@ -3,9 +3,10 @@
 
 #include "cpu/scratch.h"
 #include "cpu/transfer.h"
+#include "plan/features.h"
 #include "plan/operation.h"
 
-enum { LEAST_STAGING_ROWS = 8 };
+enum { LEAST_STAGING_ROWS = 8, LEAST_OVERRUN_ROW = 384 };
 
 /* The scratch has room from the groups' fields on. */
 static void find_room(const struct block *block, struct rows *rows) {
@@ -24,6 +25,17 @@ static float *take_room(struct rows *rows, int64_t floats) {
     rows->spare += floats;
     rows->spare_floats -= floats;
     return rows->spare - floats;
+}
+
+/* A core's prefetcher can run 32 KiB past the parts, and then takes a quarter longer if another
+ * task's lie there. On the stack they have no such neighbour. Two forms of gamma must still fit. */
+static void find_parts(const struct block *block, struct rows *rows) {
+    const struct job *job = block->job;
+    int64_t floats = row_part_floats(&job->route);
+    rows->parts = block->row_parts;
+    if (rows->parts && job->crew.tasks > 1 && rows->length >= LEAST_OVERRUN_ROW &&
+        2 * floats <= rows->spare_floats)
+        rows->parts = memset(take_room(rows, floats), 0, (size_t)floats * sizeof(float));
 }
 
 static void add_one_to_gamma(const struct job *job, struct rows *rows) {
@@ -73,6 +85,7 @@ void normkit_find_row_parameters(const struct block *block, struct rows *rows) {
     rows->gamma_addend = gamma_addend(rows->op);
     rows->arranged = false;
     find_room(block, rows);
+    if (NORMKIT_WITH_BACKWARD) find_parts(block, rows);
     bool stages = rows->groups.count >= LEAST_STAGING_ROWS && !is_quantized(type);
     if (stages && rows->gamma_addend != 0) add_one_to_gamma(job, rows);
     if (stages && !job->plan->backward) add_constants(type, rows);

@@ -9,8 +9,8 @@ static inline bool has_stored_parameters(const struct route *route, const struct
            ~route->of_type[NORMKIT_F32];
 }
 
-/* Sets the parameters and the spare room of `rows`. They last until a row in doubt uses the
- * scratch. */
+/* Sets the parameters, backward's parts and the spare room of `rows`. They last until a row in
+ * doubt uses the scratch. */
 void normkit_find_row_parameters(const struct block *block, struct rows *rows);
 
 #endif

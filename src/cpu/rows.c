@@ -96,7 +96,6 @@ static void add_backward_operands(const struct block *block, struct rows *rows) 
     if (job->totals)
         rows->totals =
             totals_from(normkit_slot_totals(block, 0), outer_offset(job, TOTAL_INDEX, block->at));
-    rows->parts = block->row_parts;
     rows->moments.data = NULL;
 }
 
