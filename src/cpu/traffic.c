@@ -62,6 +62,21 @@ static bool rereads_from_near(const struct job *job, struct room room) {
                near / size_of(job->plan->operands[X].dtype);
 }
 
+/* Where f32 or f64 inputs fill the last cache, wide registers lose up to a fifth by fetching the
+ * next block beside a streamed dx: if that pushes this one out of the second cache, or if a lone
+ * core reads it as one run. */
+static bool is_better_alone(const struct job *job, int64_t inputs, struct room room) {
+    const struct plan *plan = job->plan;
+    int64_t size = size_of(plan->operands[X].dtype);
+    if (!plan->backward || !job->stream || !has_wide_registers(job) || size < 4) return false;
+    struct caches caches = normkit_caches();
+    int64_t with_dy = 2 * job->route.block_groups * plan->group_size * size;
+    if (caches.last_spans_socket || inputs < room.bytes / 8 * 7 || with_dy > caches.second)
+        return false;
+    return 2 * with_dy >= caches.second ||
+           (room.is_bound_by_cores && !job->route.spaces[SLABS].dims);
+}
+
 /* Whether these are RMS or L2 norm's rows, of the kind that plain loops stagger by a whole row. */
 static bool has_light_single_rows(const struct job *job) {
     const struct plan *plan = job->plan;
@@ -139,7 +154,8 @@ void normkit_suit_caches(struct job *job, int64_t bytes, int threads) {
     job->far = job->stream || is_far(job, traffic, room);
     job->fetches_bands = should_fetch_bands(job, inputs, room);
     job->fetches_planes = should_fetch_planes(job, inputs, room);
-    job->fetches_next_block = job->far && job->fetches_planes && rereads_from_near(job, room);
+    job->fetches_next_block = job->far && job->fetches_planes && rereads_from_near(job, room) &&
+                              !is_better_alone(job, inputs, room);
     job->overlaps = should_overlap(job);
 }
 
