@@ -3,6 +3,7 @@
 #include "cpu/lines.h"
 #include "cpu/measure.h"
 #include "cpu/passes.h"
+#include "cpu/quick_z.h"
 #include "cpu/rows.h"
 #include "cpu/scales.h"
 #include "cpu/statistics.h"
@@ -95,6 +96,7 @@ static void measure_next_block(const struct part *piece, const struct totals *ah
 static void write_pieces(const struct part *part, const struct totals *ahead) {
     for (struct part piece = none_of(part); normkit_next_piece(&piece, part);) {
         unsigned precision = part->block->job->route.precision;
+        if (part->block->has_z && !part->block->scratch) normkit_take_shared_z(&piece);
         if (part->block->has_z || !normkit_prepare_z(&piece, precision)) {
             write_tiles(&piece, precision, ahead);
             continue;

@@ -72,7 +72,7 @@ struct block {
     bool shifted;  /* Some group is measured with a pivot or a scale. */
     bool scaled;   /* Some group's GROUP_SCALE is not 1. */
     bool pivoted;  /* Some group's MEAN_HI is not 0. */
-    bool has_z;    /* Z_SET holds its coefficients, which all fit f32. */
+    bool has_z;    /* The quick way has formed its coefficients, which all fit f32. */
     bool followed; /* By a like block that it overlaps. In forward, that lies just after. */
     bool preceded; /* By a block that was `followed`. */
     bool wraps;    /* The task's next range of KEPT starts with a like block. */

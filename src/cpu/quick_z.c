@@ -42,16 +42,30 @@ static int64_t measure(struct block *block, struct quick_z quick, double slack) 
     return found;
 }
 
+/* A block that tasks share has no scratch. It keeps z in two fields that this way leaves unset. */
+static struct coefficients shared_z(const struct block *block) {
+    _Static_assert(EXTREME == GROUP_SCALE + 1 && OFFSET < 4, "they hold four arrays of floats");
+    return (struct coefficients){field_of(&block->groups, GROUP_SCALE), block->groups.pitch};
+}
+
+void normkit_take_shared_z(const struct part *piece) {
+    struct coefficients from = shared_z(piece->block), to = set_of(piece, Z_SET);
+    for (int which = PIVOT; which <= OFFSET; which++)
+        memcpy((float *)to.data + which * to.pitch, (float *)from.data + which * from.pitch,
+               (size_t)piece->groups * sizeof(float));
+    normkit_spread_to_lines(piece, to, 1, 0, XHAT_COEFFICIENTS, false);
+}
+
 bool normkit_prepare_quick_z(struct block *block, double slack) {
     const struct job *job = block->job;
-    if (!block->scratch) return false;
     const struct part whole = {.block = block,
                                .scratch = block->scratch,
                                .groups = block->groups.count,
                                .lines = job->route.inner_step,
                                .join = job->route.join};
     const struct quick_z quick = {whole.groups, normkit_f32_array_of(block, GAMMA),
-                                  normkit_f32_array_of(block, BETA), set_of(&whole, Z_SET),
+                                  normkit_f32_array_of(block, BETA),
+                                  block->scratch ? set_of(&whole, Z_SET) : shared_z(block),
                                   eps_terms_of(job->plan->op->eps_mode, job->plan->op->eps)};
     int64_t found = NORMKIT_WITH_VECTORS && job->route.measures
                         ? measure(block, quick, slack)
@@ -59,6 +73,7 @@ bool normkit_prepare_quick_z(struct block *block, double slack) {
                                                   normkit_f32_array_of(block, VAR));
     block->has_z = !(found & SOME_MISFIT);
     block->pivoted = found & SOME_PIVOT;
-    if (block->has_z) normkit_spread_to_lines(&whole, quick.out, 1, 0, XHAT_COEFFICIENTS, false);
+    if (block->has_z && block->scratch)
+        normkit_spread_to_lines(&whole, quick.out, 1, 0, XHAT_COEFFICIENTS, false);
     return block->has_z;
 }

@@ -8,5 +8,7 @@
 /* For a route that has `quick_z`. If every group is ordinary, it prepares z for the whole block,
  * and saves any moments. It sets and returns `has_z`. */
 bool normkit_prepare_quick_z(struct block *block, double slack);
+/* Where tasks share such a block, each copies z to its own scratch. */
+void normkit_take_shared_z(const struct part *piece);
 
 #endif
