@@ -34,6 +34,8 @@ static const struct {
     {GROUP, DENSE, {1, 20, 64, 65}},
     {GROUP, DENSE, {1, 12, 111, 112}},
     {GROUP, DENSE, {1, 10, 111, 127}},
+    /* Each sample has more of a group's rows than a tile takes. */
+    {BATCH, PADDED, {3, 2, 150, 100}},
 };
 
 static void check_shape(int i, normkit_dtype dtype, bool inference) {
@@ -78,6 +80,18 @@ static void check_gaps_between_samples(void) {
     free(y);
 }
 
+/* A walk steps from one sample to the next only while all of its operands keep pace. */
+static void check_one_padded(role padded, bool fused) {
+    scenario s = training_scenario(BATCH, NORMKIT_F32, DENSE, 3, (const int64_t[]){3, 96, 400});
+    if (fused) {
+        s.operands[SKIP] = s.operands[DSKIP] = s.operands[DSUM] = s.operands[X];
+        s.op.activation = normkit_activation_of(NORMKIT_RELU);
+    }
+    s.operands[padded].layout = PADDED;
+    s.threads = 1;
+    check_scenario(&tested_backend, &s);
+}
+
 int main(int argc, char **argv) {
     start_tests(argc, argv);
     for (int i = 0; i < COUNT_OF(shapes); i++) {
@@ -90,5 +104,10 @@ int main(int argc, char **argv) {
         }
     }
     if (next_case()) check_gaps_between_samples();
+    const role data[] = {X, Y, DY, DX, SKIP, DSKIP, DSUM};
+    for (int i = 0; i < COUNT_OF(data); i++) {
+        if (i < 4 && next_sampled_case()) check_one_padded(data[i], false);
+        if (next_sampled_case()) check_one_padded(data[i], true);
+    }
     return finish_tests();
 }

@@ -189,6 +189,27 @@ static void check_bands(int64_t rows, int64_t channels) {
     check_streamed(&s, must_stream(subject, NORMKIT_F32, NO_STEP, false));
 }
 
+/* The first sample's planes are whole cache lines, but a gap moves the others off their edges. */
+static void check_gaps_between_samples(int gap) {
+    enum { SAMPLES = 4, PLANE = 512, SAMPLE = 2 * PLANE, MOST_GAP = 8 };
+    static _Alignas(64) float x[SAMPLES * (SAMPLE + MOST_GAP)], y[COUNT_OF(x)];
+    describe_case("a gap of %d between samples", gap);
+    for (int i = 0; i < COUNT_OF(x); i++) x[i] = i % 2 ? 4 : 2, y[i] = 0;
+    normkit_op op = normkit_batch_norm();
+    op.eps = 0;
+    const int64_t shape[] = {SAMPLES, 2, PLANE};
+    normkit_forward_args args = {.size = sizeof args,
+                                 .x = normkit_contiguous(x, NORMKIT_F32, 3, shape),
+                                 .y = normkit_contiguous(y, NORMKIT_F32, 3, shape)};
+    args.x.strides[0] = args.y.strides[0] = SAMPLE + gap;
+    caches.last = 0;
+    EXPECT(normkit_forward(op, &args, NULL) == NORMKIT_OK);
+    int wrong = 0;
+    for (int i = 0; i < SAMPLES * (SAMPLE + gap); i++)
+        wrong += y[i] != (i % (SAMPLE + gap) < SAMPLE ? x[i] - 3 : 0);
+    EXPECT(wrong == 0);
+}
+
 /* Backward's kernel for short rows streams whole cache lines at once, and gathers other rows. */
 static void check_short_rows(int64_t length) {
     scenario s = training_scenario(LAYER, NORMKIT_F32, DENSE, 2, (const int64_t[]){500, length});
@@ -307,6 +328,8 @@ int main(int argc, char **argv) {
         if (next_case()) check_narrow_columns(i % 2, i / 2 ? AS_MALLOC : GUARD_AFTER);
     for (int64_t channels = 16; channels <= 1024; channels *= 4)
         if (next_case()) check_bands(256, channels);
+    for (int gap = 1; gap <= 8; gap *= 2)
+        if (next_case()) check_gaps_between_samples(gap);
     if (next_case()) check_moments(BATCH);
     if (next_case()) check_moments(LAYER);
     check_long_rows(DENSE, false);
