@@ -74,7 +74,7 @@ static void survey_cross_product(void) {
     }
     if (surveyed < CROSS_PRODUCT_CASES) return;
     expect_all_reached(&counts, NORMKIT_BF16, "cross_product's cases");
-    if (!counts.quick_z) fail("none goes from statistics to z in one loop");
+    if (!counts.quick_z) fail("none goes from statistics to z the quick way");
     if (has_rows_kernels(NORMKIT_F32) && !(counts.short_rows[false] && counts.short_rows[true]))
         fail("none takes the kernel for short rows, with moments or without");
 }

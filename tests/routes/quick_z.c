@@ -11,9 +11,9 @@ enum { SAMPLES = 2, CHANNELS = 40, PIXELS_IN_A_PLANE = 6, ODD_CHANNEL = 21 };
 
 /* One channel's mean, var, gamma and beta. All but the first three need f64. */
 static const float odd_channels[][4] = {
-    {1, 2, 3, 4},         {0, 1, -1, -0.0F}, {-0.0F, 1, 1, -0.0F}, {0, 0, 1, 1},
-    {-3e38F, 4e4F, 1, 0}, {0, 1e-40F, 1, 0}, {0, 1e-6F, 3e38F, 0}, {0, 1e20F, 1e-35F, 0},
-    {0, 3e38F, 1e19F, 0}, {0, NAN, 1, 0}};
+    {1, 2, 3, 4},         {0, 1, -1, -0.0F}, {-0.0F, 1, 1, -0.0F},      {0, 0, 1, 1},
+    {-3e38F, 4e4F, 1, 0}, {0, 1e-40F, 1, 0}, {0, 1e-6F, 3e38F, 0},      {0, 1e20F, 1e-35F, 0},
+    {0, 3e38F, 1e19F, 0}, {0, NAN, 1, 0},    {1e3F, 7, 9e35F, 3.3e38F}, {1e15F, 1e20F, 1e-32F, 0}};
 
 static normkit_view statistics_in(const void *values, normkit_dtype dtype, bool per_sample) {
     return per_sample ? normkit_matrix(values, dtype, SAMPLES, CHANNELS)

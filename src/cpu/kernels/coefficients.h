@@ -35,10 +35,6 @@ INLINE int64_t wide_z(const struct folding *folding, int64_t group, int64_t i) {
     return wide_xhat(folding, group, i);
 }
 
-INLINE int64_t is_z_outside(double slope, double offset) {
-    return is_outside(slope, FLT_MIN, 0x1p127) | (int64_t)(fabs(offset) > 0x1p127);
-}
-
 /* Returns 0 unless the group is extreme. */
 INLINE int64_t set_narrow_line(const struct folding *folding, int64_t group, int64_t i,
                                double pivot, double slope, double offset) {
@@ -51,7 +47,8 @@ INLINE int64_t set_narrow_line(const struct folding *folding, int64_t group, int
 
 INLINE int64_t set_narrow_z(const struct folding *folding, int64_t group, int64_t i, double pivot,
                             double slope, double offset) {
-    return set_narrow_line(folding, group, i, pivot, slope, offset) | is_z_outside(slope, offset);
+    return set_narrow_line(folding, group, i, pivot, slope, offset) |
+           is_outside(slope, FLT_MIN, 0x1p127) | (int64_t)(fabs(offset) > 0x1p127);
 }
 
 /* The limits on a group that is not extreme make these fit. */

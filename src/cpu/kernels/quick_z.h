@@ -5,29 +5,36 @@
 
 #include "cpu/kernels/coefficients.h"
 
-/* The pivot is the whole mean. Its rest of 0 is still subtracted, for the sign of a zero offset.
- * Returns 0 if the coefficients fit. */
-INLINE int64_t set_given_z(const struct quick_z *quick, int64_t i, float pivot, double rstd) {
-    double slope = quick->gamma[i] * rstd, offset = quick->beta[i] - 0 * slope;
-    float *out = (float *)quick->out.data + i;
-    out[PIVOT * quick->out.pitch] = pivot;
-    out[SLOPE * quick->out.pitch] = (float)slope;
-    out[OFFSET * quick->out.pitch] = (float)offset;
-    return is_z_outside(slope, offset);
+/* Strict, since rstd and the slope have been rounded. An rstd of 0, and a NaN, are rare, and count
+ * as misfits. */
+INLINE int32_t given_z_fits(float mean, float rstd, float gamma, float slope, float beta) {
+    int32_t is_normal = (int32_t)(fabsf(slope) > FLT_MIN) & (int32_t)(fabsf(slope) < 0x1p127F);
+    return (int32_t)(fabsf(mean) <= (float)MOST_PIVOT) & (int32_t)(rstd < (float)MOST_RSTD) &
+           (int32_t)(rstd > (float)(1 / MOST_RSTD)) & (int32_t)(fabsf(beta) <= 0x1p127F) &
+           (is_normal | (int32_t)(gamma == 0));
 }
 
-/* An rstd of 0, and a NaN, are rare, and count as misfits. */
+/* In one loop, the checks would wait on the divisions. Between the two, each rstd lies in its
+ * offset's place. */
 static int64_t given_z(const struct quick_z *shared, const float *means, const float *vars) {
     const struct quick_z quick = *shared;
-    int64_t found = 0;
-#pragma omp simd reduction(| : found)
+    float *out = quick.out.data, *pivots = out + PIVOT * quick.out.pitch;
+    float *slopes = out + SLOPE * quick.out.pitch, *offsets = out + OFFSET * quick.out.pitch;
+#pragma omp simd
     for (int64_t i = 0; i < quick.count; i++) {
-        double mean = means[i], rstd = 1 / inverse_of_rstd(vars[i], quick.eps);
-        int64_t fits = (int64_t)(fabs(mean) <= MOST_PIVOT) & (int64_t)(rstd <= MOST_RSTD) &
-                       (int64_t)(rstd >= 1 / MOST_RSTD);
-        found |= (fits ^ 1) | set_given_z(&quick, i, means[i] + 0.0F, rstd);
+        double rstd = 1 / inverse_of_rstd(vars[i], quick.eps);
+        slopes[i] = (float)(quick.gamma[i] * rstd);
+        offsets[i] = (float)rstd;
     }
-    return found | SOME_PIVOT;
+    int32_t fit = 1;
+#pragma omp simd reduction(& : fit)
+    for (int64_t i = 0; i < quick.count; i++) {
+        fit &= given_z_fits(means[i], offsets[i], quick.gamma[i], slopes[i], quick.beta[i]);
+        /* The pivot is the whole mean. Its rest of 0 is still subtracted, for a zero's sign. */
+        pivots[i] = means[i] + 0.0F;
+        offsets[i] = quick.beta[i] - 0 * slopes[i];
+    }
+    return fit ? SOME_PIVOT : SOME_MISFIT;
 }
 
 #if NORMKIT_TUNED

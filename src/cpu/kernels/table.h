@@ -362,7 +362,7 @@ struct common_kernels {
      * is xhat, and dx adds to such a set. */
     bool (*z_coefficients)(const struct folding *folding, bool wide);
     bool (*dx_coefficients)(const struct folding *folding, bool wide);
-    /* The bits of derive, narrow_groups and z_coefficients, in one loop. */
+    /* The bits of derive, narrow_groups and z_coefficients, in one call. */
     int64_t (*given_z)(const struct quick_z *quick, const float *means, const float *vars);
     /* Moves running statistics toward `values` times `factor`. */
     void (*blend)(float *running, const double *values, double factor, double momentum,
