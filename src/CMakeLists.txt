@@ -19,8 +19,10 @@ if(NOT NORMKIT_WITH_OS)
   add_compile_options(-ffunction-sections -fdata-sections)
 endif()
 
-# A frame is larger than a guard page. Without probes, a small stack would be overrun in silence.
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  # Binding a function at its first call saves the vector registers: 3 KiB of stack with AVX-512.
+  add_compile_options(-fno-plt)
+  # A frame is larger than a guard page. Without probes, a small stack would be overrun in silence.
   include(CheckCCompilerFlag)
   check_c_compiler_flag("-Werror -fstack-clash-protection" normkit_has_stack_probes)
   if(normkit_has_stack_probes)

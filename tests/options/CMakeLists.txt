@@ -17,6 +17,9 @@ add_test(NAME options.stack.portable COMMAND test_stack --effort 0.2)
 set_tests_properties(options.stack.portable PROPERTIES
   LABELS options ENVIRONMENT NORMKIT_ISA=portable SKIP_RETURN_CODE 77)
 
+# glibc then treats every call of a lazily bound function as the first, which takes more stack.
+set_property(TEST options.stack options.stack.portable APPEND PROPERTY ENVIRONMENT LD_BIND_NOT=1)
+
 # From the options themselves, so that one that fails to reach the library fails the test.
 foreach(feature OS BACKWARD F16 BF16 QUANTIZED F8 GATE Y_SCALE LRN)
   target_compile_definitions(test_left_out PRIVATE HAS_${feature}=$<BOOL:${NORMKIT_WITH_${feature}}>)
